@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.25)
+# C is enabled because Cap'n Proto's package file cannot find libatomic without it.
+project(trainback VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TRAINBACK_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TRAINBACK_WERROR "Treat compiler warnings as errors" OFF)
+set(TRAINBACK_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(schema)
+add_subdirectory(snapshot)
+add_subdirectory(replay)
+
+if(TRAINBACK_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,51 @@
+@0x9ec15f5d69b460a6;
+# What a run folder holds beside its snapshots and its journal.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("trainback::schema");
+
+using import "manifest.capnp".Hash128;
+using import "journal.capnp".JournalEntry;
+
+struct Fact {
+  name @0 :Text;
+  value @1 :Text;
+}
+
+struct DataFile {
+  name @0 :Text;            # Relative to the data folder, unless the run file made it absolute.
+  bytes @1 :UInt64;
+  hashedBytes @2 :UInt64;   # Below `bytes`, the hash covers evenly spaced blocks only.
+  hash @3 :Hash128;
+}
+
+struct RunInfo {
+  client @0 :Text;          # "engine", or a name that the recording program chose.
+  environment @1 :List(Fact);
+  dataFolder @2 :Text;
+  dataFiles @3 :List(DataFile);
+}
+
+struct Record {
+  file @0 :Text;            # Empty for a sample that has only an index.
+  index @1 :Int64;          # From 0 within the file.
+  offset @2 :Int64;         # In bytes, or -1 if unknown.
+}
+
+struct Failure {
+  enum Kind {
+    shape @0;
+    data @1;
+    nonfinite @2;
+    exception @3;
+    signal @4;
+  }
+  kind @0 :Kind;
+  step @1 :Int64;
+  where @2 :Text;
+  message @3 :Text;
+  expected @4 :Text;
+  actual @5 :Text;
+  records @6 :List(Record); # Those to blame, not the whole batch.
+  entry @7 :JournalEntry;   # As much as the failing step got to fill in.
+}

@@ -1,0 +1,35 @@
+// Lossless compression of one chunk of numbers. The elements are split into byte planes, and each
+// plane goes through zstd alone: a float's exponent, or an index's high bytes, then shrink although
+// the bytes beside them are noise.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "snapshot/bytes.h"
+#include "snapshot/dtype.h"
+
+namespace trainback {
+
+// Holds scratch memory: use one on each thread.
+class Codec {
+ public:
+  Codec();
+  ~Codec();
+
+  // The result is valid until the next call.
+  Bytes encode(DType dtype, Bytes raw);
+
+  // Fills `raw` exactly, or throws Damage.
+  void decode(DType dtype, Bytes stored, std::span<std::byte> raw);
+
+  static size_t max_encoded_size(size_t raw_size);
+
+ private:
+  struct Zstd;
+  std::unique_ptr<Zstd> zstd_;
+  Buffer planes_;
+  Buffer encoded_;
+};
+
+}  // namespace trainback

@@ -1,0 +1,30 @@
+// The one way that trainback reports a call or an input that it cannot use. A training step that
+// fails is a result, not an error: see failure.h.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace trainback {
+
+class Error : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit Error(fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+// Stored bytes are not what was written. A caller may fall back on something older.
+class Damage : public Error {
+ public:
+  using Error::Error;
+};
+
+// Takes what the user should know although the work goes on.
+using Notify = std::function<void(const std::string&)>;
+
+}  // namespace trainback

@@ -1,0 +1,109 @@
+#include "snapshot/internal/run_layout.h"
+
+#include <charconv>
+
+#include "schema/run.capnp.h"
+#include "snapshot/internal/container.h"
+
+namespace trainback::internal {
+namespace {
+
+constexpr FileKind kInfoFile{"TRBKINFO", "run description"};
+constexpr FileKind kFailureFile{"TRBKFAIL", "failure record"};
+
+}  // namespace
+
+Path snapshot_path(int64_t step) { return Path(kSnapshotsName) / fmt::format("{:012}.tbs", step); }
+
+std::optional<int64_t> step_of_snapshot(std::string_view file_name) {
+  int64_t step = -1;
+  std::from_chars(file_name.data(), file_name.data() + file_name.size(), step);
+  if (step < 0 || snapshot_path(step).filename() != file_name) return std::nullopt;
+  return step;
+}
+
+RunInfo read_run_info(const Path& path) {
+  RunInfo info;
+  read_container(InputFile(path), kInfoFile, [&](capnp::MessageReader& message) {
+    const auto in = message.getRoot<schema::RunInfo>();
+    info.client = from_message(in.getClient());
+    info.data_folder = from_message(in.getDataFolder());
+    for (const auto fact : in.getEnvironment()) {
+      info.environment[from_message(fact.getName())] = from_message(fact.getValue());
+    }
+    for (const auto file : in.getDataFiles()) {
+      info.data_files.push_back({from_message(file.getName()), file.getBytes(),
+                                 file.getHashedBytes(), from_message(file.getHash())});
+    }
+  });
+  return info;
+}
+
+void write_run_info(const Path& path, const RunInfo& info) {
+  capnp::MallocMessageBuilder message;
+  auto out = message.initRoot<schema::RunInfo>();
+  out.setClient(as_text(info.client));
+  out.setDataFolder(as_text(info.data_folder));
+  auto facts = out.initEnvironment(info.environment.size());
+  unsigned position = 0;
+  for (const auto& [name, value] : info.environment) {
+    auto fact = facts[position++];
+    fact.setName(as_text(name));
+    fact.setValue(as_text(value));
+  }
+  auto files = out.initDataFiles(info.data_files.size());
+  position = 0;
+  for (const DataFile& data_file : info.data_files) {
+    auto file = files[position++];
+    file.setName(as_text(data_file.name));
+    file.setBytes(data_file.bytes);
+    file.setHashedBytes(data_file.hashed_bytes);
+    to_message(data_file.hash, file.initHash());
+  }
+  ContainerWriter(path, kInfoFile).commit(message);
+}
+
+RecordedFailure read_failure(const Path& path) {
+  RecordedFailure recorded;
+  read_container(InputFile(path), kFailureFile, [&](capnp::MessageReader& message) {
+    const auto in = message.getRoot<schema::Failure>();
+    if (in.getKind() > schema::Failure::Kind::SIGNAL) throw Damage("its kind is unknown");
+    if (in.getStep() < 0 || in.getStep() == kEndless) throw Damage("its step is impossible");
+    recorded.failure = {.kind = static_cast<FailureKind>(in.getKind()),
+                        .step = in.getStep(),
+                        .where = from_message(in.getWhere()),
+                        .message = from_message(in.getMessage()),
+                        .expected = from_message(in.getExpected()),
+                        .actual = from_message(in.getActual())};
+    for (const auto record : in.getRecords()) {
+      recorded.failure.records.push_back(
+          {from_message(record.getFile()), record.getIndex(), record.getOffset()});
+    }
+    recorded.entry = from_message(in.getEntry());
+  });
+  return recorded;
+}
+
+void write_failure(const Path& path, const RecordedFailure& recorded) {
+  const Failure& failure = recorded.failure;
+  capnp::MallocMessageBuilder message;
+  auto out = message.initRoot<schema::Failure>();
+  out.setKind(static_cast<schema::Failure::Kind>(failure.kind));
+  out.setStep(failure.step);
+  out.setWhere(as_text(failure.where));
+  out.setMessage(as_text(failure.message));
+  out.setExpected(as_text(failure.expected));
+  out.setActual(as_text(failure.actual));
+  auto records = out.initRecords(failure.records.size());
+  unsigned position = 0;
+  for (const RecordOrigin& origin : failure.records) {
+    auto record = records[position++];
+    record.setFile(as_text(origin.file));
+    record.setIndex(origin.index);
+    record.setOffset(origin.offset);
+  }
+  to_message(recorded.entry, out.initEntry());
+  ContainerWriter(path, kFailureFile).commit(message);
+}
+
+}  // namespace trainback::internal

@@ -1,0 +1,44 @@
+// The journal and the step index, in one LMDB file. The index holds the digest of each state that
+// was saved, and outlives the snapshot. Losing this file costs verification, never a snapshot.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+
+#include "snapshot/files.h"
+#include "snapshot/hash.h"
+#include "snapshot/journal_entry.h"
+
+namespace trainback {
+
+inline constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
+
+// A stretch of the file.
+struct JournalPart {
+  std::map<int64_t, JournalEntry> steps;
+  std::map<int64_t, Hash128> digests;
+};
+
+// Holds nothing open between calls. Any number of readers may work beside the one writer, and they
+// change no byte. A missing file reads as empty; a broken one throws Damage.
+class Journal {
+ public:
+  explicit Journal(Path path) : path_(std::move(path)) {}
+
+  JournalPart read(int64_t first = 0, int64_t end = kEndless) const;
+
+  // The state after the last step that is recorded, or 0.
+  int64_t end() const;
+
+  // All or nothing, and durable on return. A step that was recorded otherwise before starts a new
+  // history: all that followed it is dropped.
+  void write(const JournalPart& part);
+
+  const Path& path() const { return path_; }
+
+ private:
+  Path path_;
+};
+
+}  // namespace trainback

@@ -1,0 +1,66 @@
+// A run on disk, for reading. Nothing here changes a byte of it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "snapshot/error.h"
+#include "snapshot/failure.h"
+#include "snapshot/journal.h"
+#include "snapshot/snapshot_file.h"
+
+namespace trainback {
+
+struct DataFile {
+  std::string name;
+  uint64_t bytes = 0;
+  uint64_t hashed_bytes = 0;  // Below `bytes`, the hash covers evenly spaced blocks only.
+  Hash128 hash;
+
+  bool operator==(const DataFile&) const = default;
+};
+
+struct RunInfo {
+  std::string client;  // What recorded the run.
+  std::map<std::string, std::string> environment;
+  std::string data_folder;
+  std::vector<DataFile> data_files;
+};
+
+struct RecordedFailure {
+  Failure failure;
+  JournalEntry entry;  // As much as the failing step got to fill in.
+};
+
+struct SnapshotListing {
+  int64_t step = 0;
+  Path path;  // Relative to the run.
+  uint64_t bytes = 0;
+};
+
+class RunFolder {
+ public:
+  // Throws if `path` holds no run.
+  explicit RunFolder(Path path);
+  static bool holds_run(const Path& path);
+
+  const Path& path() const { return path_; }
+  const RunInfo& info() const { return info_; }
+  Path run_file() const;  // Only the engine's runs have one.
+  Journal journal() const;
+  std::optional<RecordedFailure> failure() const;
+  std::vector<SnapshotListing> snapshots() const;  // Ascending.
+
+  // The newest whole snapshot at or before `step`. Damaged ones are reported and passed over.
+  std::optional<Snapshot> load_nearest(int64_t step, const Notify& notify) const;
+
+ private:
+  friend class RunWriter;
+
+  Path path_;
+  RunInfo info_;
+};
+
+}  // namespace trainback

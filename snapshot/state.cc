@@ -1,0 +1,50 @@
+#include "snapshot/state.h"
+
+#include <algorithm>
+
+#include "snapshot/error.h"
+
+namespace trainback {
+
+Entry& State::add(const std::string& path, Entry entry) {
+  if (entry.shape.size() > kMaxRank) {
+    throw Error("state entry {} has {} dimensions; the limit is {}", path, entry.shape.size(),
+                kMaxRank);
+  }
+  if (entry.bytes.size() != element_count(entry.shape) * size_of(entry.dtype)) {
+    throw Error("state entry {} is {} but comes with {} bytes", path,
+                describe(entry.dtype, entry.shape), entry.bytes.size());
+  }
+  const auto [place, added] = entries_.emplace(path, std::move(entry));
+  if (!added) throw Error("the state has two entries named {}", path);
+  return place->second;
+}
+
+const Entry& State::at(const std::string& path) const {
+  const auto place = entries_.find(path);
+  if (place == entries_.end()) {
+    throw Error("the snapshot has no {}; restore it with the settings that made it", path);
+  }
+  return place->second;
+}
+
+void State::copy_out(const std::string& path, DType dtype, const Shape& shape,
+                     std::span<std::byte> to) const {
+  const Entry& entry = at(path);
+  if (entry.dtype != dtype || entry.shape != shape || entry.bytes.size() != to.size()) {
+    throw Error("{} is {} in the snapshot but {} here; restore it with the settings that made it",
+                path, describe(entry.dtype, entry.shape), describe(dtype, shape));
+  }
+  std::ranges::copy(entry.bytes, to.begin());
+}
+
+void State::own_all() {
+  for (auto& [path, entry] : entries_) {
+    if (entry.owner) continue;
+    const auto copy = std::make_shared<const Buffer>(entry.bytes.begin(), entry.bytes.end());
+    entry.bytes = *copy;
+    entry.owner = copy;
+  }
+}
+
+}  // namespace trainback
