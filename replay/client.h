@@ -1,0 +1,52 @@
+// What a training loop gives trainback so that it can be recorded and replayed. The engine, a
+// user's C++ loop and the Python adapters all come in through these two classes.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "snapshot/failure.h"
+#include "snapshot/journal_entry.h"
+#include "snapshot/state.h"
+
+namespace trainback {
+
+struct StepReport {
+  JournalEntry entry;              // After a failure, as much as the step got to fill in.
+  std::optional<Failure> failure;  // Its step is filled in for you.
+  bool state_intact = false;       // After a failure: the step left the state as it found it.
+  double untimed_seconds = 0;      // Spent on something else than training, such as validation.
+};
+
+// A loop that runs itself, and tells a Session about each step. Called between steps only, and on
+// the thread that uses the Session.
+class Client {
+ public:
+  virtual ~Client() = default;
+
+  // Entries may be lent: they are copied or used up before the next step.
+  virtual State capture() = 0;
+  virtual void restore(const State& state) = 0;
+
+  // The figures to show for the current state.
+  virtual Metrics metrics() const { return {}; }
+
+  // The records of the last step, in the order of its BatchHash.
+  virtual std::vector<RecordOrigin> last_batch() const { return {}; }
+
+  // A snapshot is restored only into a client with the same version.
+  virtual uint32_t numerics_version() const { return 0; }
+};
+
+// A loop that trainback can run a step at a time.
+class Steppable : public Client {
+ public:
+  virtual bool finished() const = 0;
+  virtual StepReport step() = 0;
+
+  // Moves the data on by one step without training, and returns that step's `data` and `cursor`.
+  // The rest of the state is then stale until it is restored. A client that cannot returns nothing.
+  virtual std::optional<JournalEntry> step_data_only() { return std::nullopt; }
+};
+
+}  // namespace trainback

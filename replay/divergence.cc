@@ -1,0 +1,90 @@
+#include "replay/divergence.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <set>
+
+#include "snapshot/digest.h"
+
+namespace trainback {
+namespace {
+
+bool same_loss(std::optional<double> a, std::optional<double> b) {
+  if (!a || !b) return !a && !b;
+  if (std::isnan(*a)) return std::isnan(*b);
+  return std::bit_cast<uint64_t>(*a) == std::bit_cast<uint64_t>(*b);
+}
+
+std::string describe(std::optional<double> loss) {
+  return loss ? fmt::format("{}", *loss) : "not logged";
+}
+
+Hash128 entry_digest(const std::string& path, const State& state) {
+  State alone;
+  if (state.entries().contains(path)) alone.add(path, state.at(path));
+  return digest_of(alone);
+}
+
+}  // namespace
+
+std::string_view name_of(Divergence::Cause cause) {
+  constexpr std::array<std::string_view, 4> kNames{"data", "rng", "arithmetic", "state"};
+  return kNames.at(static_cast<size_t>(cause));
+}
+
+std::optional<Divergence> compare_data(int64_t step, const JournalEntry& recorded,
+                                       const JournalEntry& replayed, const Client& client) {
+  if (recorded.cursor == replayed.cursor && recorded.data == replayed.data) return std::nullopt;
+  Divergence found{step, Divergence::Cause::kData,
+                   fmt::format("the data changed at step {}: ", step)};
+  if (recorded.cursor != replayed.cursor) {
+    found.message += "its batch holds other records than it did";
+    return found;
+  }
+  const std::vector<RecordOrigin> batch = client.last_batch();
+  if (const auto position = recorded.data.sole_difference(replayed.data, batch.size())) {
+    found.records = {batch[*position]};
+    found.message += fmt::format("{} has other bytes than it had", describe(batch[*position]));
+  } else {
+    found.message += "records in its batch have other bytes than they had";
+  }
+  return found;
+}
+
+std::optional<Divergence> compare_steps(int64_t step, const JournalEntry& recorded,
+                                        const JournalEntry& replayed, const Client& client) {
+  if (auto found = compare_data(step, recorded, replayed, client)) return found;
+  if (recorded.rng != replayed.rng) {
+    return Divergence{step, Divergence::Cause::kRng,
+                      fmt::format("the RNG state moved at step {}: the batch is the same, but the "
+                                  "random streams end elsewhere than they did",
+                                  step)};
+  }
+  const bool loss_matches = same_loss(recorded.loss, replayed.loss);
+  if (loss_matches && recorded.update == replayed.update) return std::nullopt;
+  const std::string what = loss_matches
+                               ? "the update has other bits"
+                               : fmt::format("the loss was {} and is now {}",
+                                             describe(recorded.loss), describe(replayed.loss));
+  return Divergence{step, Divergence::Cause::kArithmetic,
+                    fmt::format("the arithmetic moved at step {}: with the same batch and random "
+                                "streams, {}",
+                                step, what)};
+}
+
+std::vector<std::string> differing_entries(const State& a, const State& b) {
+  std::set<std::string> paths;
+  for (const State* state : {&a, &b}) {
+    for (const auto& [path, entry] : state->entries()) paths.insert(path);
+  }
+  std::vector<std::string> differing;
+  for (const std::string& path : paths) {
+    if (entry_digest(path, a) != entry_digest(path, b)) differing.push_back(path);
+  }
+  return differing;
+}
+
+}  // namespace trainback

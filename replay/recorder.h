@@ -1,0 +1,62 @@
+// Records a run: a journal entry for each step, snapshots at a cadence, and the failure if there is
+// one. The writing happens beside training, and a write that fails throws from a later call.
+#pragma once
+
+#include "replay/background_writer.h"
+#include "replay/cadence.h"
+#include "replay/session.h"
+#include "snapshot/run_writer.h"
+
+namespace trainback {
+
+struct RecordOptions {
+  Cadence cadence;
+  int64_t until = kEndless;  // Stop at this state.
+  Requests* requests = nullptr;
+  Notify notify;
+};
+
+class Recorder : public Session {
+ public:
+  // Restores the run's newest whole snapshot. In a run without snapshots, the client must be at
+  // state 0, and that is saved.
+  Recorder(RunWriter writer, Client& client, RecordOptions options);
+
+  bool running() const override;
+  void report(StepReport report) override;
+
+  // Saves the state unless a failed step spoiled it. On return everything is durable.
+  Outcome finish() override;
+
+  // After a step that failed and spoiled the state, replays to the state before it, so that
+  // finish() can save that. `steppable` is the client.
+  void rebuild_state(Steppable& steppable);
+
+  const RunFolder& folder() const { return writer_.folder(); }
+
+ private:
+  void go_on_from_newest();
+  void save();
+  void flush_journal();
+  void write(const Snapshot& snapshot, const JournalPart& steps);
+  void write(const JournalPart& part);
+  void wait_for_writer();
+
+  RunWriter writer_;
+  RecordOptions options_;
+  std::optional<int64_t> earlier_failure_;  // The step at which the run failed before.
+  JournalPart unwritten_;
+  Stopwatch since_flush_;
+  Stopwatch since_save_;
+  int64_t saved_step_ = -1;
+  double stall_seconds_ = 0;
+
+  // Set on the writer's thread. All but the first are read only while it is idle.
+  std::atomic<double> write_seconds_{0};
+  Hash128 saved_digest_;
+  std::vector<std::string> notes_;
+
+  BackgroundWriter background_;  // Last, as its jobs use the rest.
+};
+
+}  // namespace trainback

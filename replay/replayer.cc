@@ -1,0 +1,207 @@
+#include "replay/replayer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "snapshot/digest.h"
+
+namespace trainback {
+namespace {
+
+// The journal is read this many steps at a time.
+constexpr int64_t kWindow = 2048;
+
+// The message may hold an address or a time, so it does not count.
+bool same_failure(const Failure& a, const Failure& b) {
+  return a.kind == b.kind && a.step == b.step && a.where == b.where && a.records == b.records;
+}
+
+}  // namespace
+
+Replayer::Replayer(RunFolder run, Client& client, ReplayOptions options)
+    : Session(client, options.requests),
+      run_(std::move(run)),
+      options_(std::move(options)),
+      recorded_failure_(run_.failure()) {
+  if (!options_.notify) options_.notify = [](const std::string&) {};
+  for (const SnapshotListing& listed : run_.snapshots()) {
+    snapshot_files_[listed.step] = run_.path() / listed.path;
+  }
+  const int64_t end = recorded_end();
+  to_ = options_.to.value_or(recorded_failure_ ? end + 1 : end);
+  if (options_.from > end) {
+    throw Error("cannot replay from state {}: the run reached only state {}", *options_.from, end);
+  }
+  if (options_.from > to_) {
+    throw Error("cannot replay from state {} back to state {}", *options_.from, to_);
+  }
+  const auto snapshot =
+      run_.load_nearest(options_.from.value_or(std::max<int64_t>(to_ - 1, 0)), options_.notify);
+  if (!snapshot) {
+    throw Damage("{} has no whole snapshot to start the replay from", run_.path().string());
+  }
+  restore(*snapshot);
+  from_ = options_.from.value_or(step());
+  if (options_.verify) last_digest_ = {step(), snapshot->digest};
+  if (const JournalEntry* before = step() > 0 ? recorded_step(step() - 1) : nullptr) {
+    set_last_loss(before->loss);
+  }
+}
+
+int64_t Replayer::recorded_end() {
+  if (recorded_failure_) return recorded_failure_->failure.step;
+  int64_t end = snapshot_files_.empty() ? 0 : snapshot_files_.rbegin()->first;
+  try {
+    end = std::max(end, run_.journal().end());
+  } catch (const Damage& damage) {
+    lose_journal(damage);
+  }
+  return end;
+}
+
+const JournalPart& Replayer::journal_around(int64_t step) {
+  const int64_t start = step / kWindow * kWindow;
+  if (start == window_start_) return window_;
+  window_start_ = start;
+  window_ = {};
+  try {
+    window_ = run_.journal().read(start, std::min(start, kEndless - kWindow) + kWindow);
+  } catch (const Damage& damage) {
+    lose_journal(damage);
+  }
+  return window_;
+}
+
+void Replayer::lose_journal(const Damage& damage) {
+  if (!std::exchange(journal_lost_, true)) options_.notify(damage.what());
+}
+
+const JournalEntry* Replayer::recorded_step(int64_t step) {
+  const auto& steps = journal_around(step).steps;
+  const auto place = steps.find(step);
+  return place == steps.end() ? nullptr : &place->second;
+}
+
+bool Replayer::failure_ahead() const {
+  return recorded_failure_ && step() <= recorded_failure_->failure.step &&
+         recorded_failure_->failure.step < to_;
+}
+
+bool Replayer::running() const {
+  if (failure() || step() >= to_ || stop_signal() != 0) return false;
+  // With the same data but other bits, the failure may still come back, and that is worth knowing.
+  return !divergence_ || (divergence_->cause != Divergence::Cause::kData && failure_ahead());
+}
+
+void Replayer::report(StepReport report) {
+  const int64_t number = step();
+  account_for(report);
+  if (!options_.verify || divergence_) return;
+  check_step(number, report);
+  if (!report.failure && !divergence_) check_state();
+}
+
+void Replayer::check_step(int64_t number, const StepReport& report) {
+  if (recorded_failure_ && number == recorded_failure_->failure.step) {
+    // A crash, or a batch that could not be made, leaves no hashes to compare.
+    const JournalEntry& recorded = recorded_failure_->entry;
+    if (recorded.data != BatchHash{} || recorded.cursor != 0) {
+      diverge(compare_data(number, recorded, report.entry, client()));
+    }
+    return;
+  }
+  const JournalEntry* recorded = recorded_step(number);
+  if (recorded == nullptr) {
+    if (!report.failure) ++unverified_steps_;
+  } else if (report.failure) {
+    diverge(compare_data(number, *recorded, report.entry, client()));
+    diverge(Divergence{number, Divergence::Cause::kArithmetic,
+                       fmt::format("step {} passed when it was recorded, and fails now on the same "
+                                   "batch: the program or its settings changed",
+                                   number)});
+  } else {
+    diverge(compare_steps(number, *recorded, report.entry, client()));
+    if (!divergence_ && number >= from_) ++verified_steps_;
+  }
+}
+
+void Replayer::check_state() {
+  const auto& digests = journal_around(step()).digests;
+  const auto file = snapshot_files_.find(step());
+  const bool has_file = file != snapshot_files_.end();
+  const bool fails_next = recorded_failure_ && step() == recorded_failure_->failure.step;
+  if (!has_file && !digests.contains(step()) && !fails_next) return;
+
+  const State state = client().capture();
+  last_digest_ = {step(), digest_of(state)};
+  std::optional<Hash128> expected;
+  std::vector<std::string> differing;
+  if (digests.contains(step())) expected = digests.at(step());
+  try {
+    if (has_file && !expected) expected = read_snapshot_summary(file->second).digest;
+    if (has_file && expected != last_digest_->second) {
+      differing = differing_entries(read_snapshot(file->second).state, state);
+    }
+  } catch (const Error& error) {
+    options_.notify(error.what());
+  }
+  if (!expected) return;
+  if (expected == last_digest_->second) {
+    unverified_steps_ = 0;
+    return;
+  }
+  const std::string where = differing.empty() ? "" : ", first in " + differing.front();
+  diverge(Divergence{step(), Divergence::Cause::kState,
+                     fmt::format("state {} differs from its snapshot{}", step(), where)});
+}
+
+void Replayer::diverge(std::optional<Divergence> divergence) {
+  if (!divergence_) divergence_ = std::move(divergence);
+}
+
+std::optional<Reproduced> Replayer::verdict() const {
+  const bool exact = options_.verify && !divergence_ && unverified_steps_ == 0;
+  if (failure()) {
+    if (!recorded_failure_) return divergence_ ? std::optional(Reproduced::kNo) : std::nullopt;
+    if (!same_failure(*failure(), recorded_failure_->failure)) return Reproduced::kNo;
+    return exact ? Reproduced::kIdentical : Reproduced::kSameFailure;
+  }
+  if (divergence_ || (recorded_failure_ && step() > recorded_failure_->failure.step)) {
+    return Reproduced::kNo;
+  }
+  return exact && step() == to_ ? std::optional(Reproduced::kIdentical) : std::nullopt;
+}
+
+Outcome Replayer::finish() {
+  if (running()) {  // The client has no more steps.
+    const bool recorded = recorded_step(step()) != nullptr || failure_ahead();
+    if (!recorded) throw Error("there is no state {}: the run ends at state {}", to_, step());
+    if (options_.verify) {
+      diverge(Divergence{step(), Divergence::Cause::kData,
+                         fmt::format("the data changed at step {}: it ends here, and the recorded "
+                                     "run went on",
+                                     step())});
+    }
+  }
+  Outcome outcome = common_outcome();
+  outcome.reproduced = verdict();
+  outcome.verified_steps = verified_steps_;
+  if (unverified_steps_ > 0) {
+    options_.notify(fmt::format("{} steps are not in the journal, and could not be verified",
+                                unverified_steps_));
+  }
+  if (divergence_) {
+    outcome.status = Status::kDiverged;
+    outcome.step = divergence_->step;
+    outcome.divergence = divergence_;
+    outcome.loss.reset();
+    outcome.metrics.clear();
+  } else if (last_digest_ && last_digest_->first == step()) {
+    outcome.digest = last_digest_->second;
+  } else if (state_intact()) {
+    outcome.digest = digest_of(client().capture());
+  }
+  return outcome;
+}
+
+}  // namespace trainback

@@ -1,0 +1,54 @@
+#include "replay/session.h"
+
+#include "snapshot/error.h"
+
+namespace trainback {
+
+void Session::restore(const Snapshot& snapshot) {
+  if (snapshot.numerics != client_.numerics_version()) {
+    throw Error(
+        "the snapshot of state {} has numerics version {}, and this program has {}: use "
+        "the program and the trainback that recorded it",
+        snapshot.step, snapshot.numerics, client_.numerics_version());
+  }
+  client_.restore(snapshot.state);
+  arrive_at(snapshot.step);
+}
+
+void Session::arrive_at(int64_t step) {
+  step_ = step;
+  state_intact_ = true;
+  if (timed_steps_ == 0) clock_.restart();
+}
+
+void Session::account_for(StepReport& report) {
+  if (failure_) throw Error("step {} failed, so no step can follow it", failure_->step);
+  untimed_seconds_ += report.untimed_seconds;
+  if (report.failure) {
+    report.failure->step = step_;
+    failure_ = report.failure;
+    state_intact_ = report.state_intact;
+    return;
+  }
+  last_loss_ = report.entry.loss;
+  ++step_;
+  ++timed_steps_;
+}
+
+Outcome Session::common_outcome() const {
+  Outcome outcome{.step = step_, .loss = last_loss_, .failure = failure_};
+  if (state_intact_) outcome.metrics = client_.metrics();
+  if (timed_steps_ > 0) {
+    outcome.ms_per_step =
+        1e3 * (clock_.seconds() - untimed_seconds_) / static_cast<double>(timed_steps_);
+  }
+  if (failure_) {
+    outcome.status = Status::kFailed;
+  } else if (stop_signal() != 0) {
+    outcome.status = Status::kInterrupted;
+    outcome.signal = stop_signal();
+  }
+  return outcome;
+}
+
+}  // namespace trainback

@@ -1,0 +1,74 @@
+// Recording and replaying look the same from inside a training loop:
+//
+//   while (session.running() && !finished()) session.report(run_one_step());
+//   Outcome outcome = session.finish();
+//
+// Making a Recorder or a Replayer restores the client to the state that it goes on from.
+#pragma once
+
+#include <atomic>
+
+#include "replay/client.h"
+#include "replay/outcome.h"
+#include "replay/stopwatch.h"
+#include "snapshot/snapshot_file.h"
+
+namespace trainback {
+
+// Asks a session for something at the end of the current step. Safe to set in a signal handler.
+struct Requests {
+  std::atomic<int> stop_signal{0};
+  std::atomic<bool> snapshot{false};
+};
+
+class Session {
+ public:
+  Session(const Session&) = delete;
+  virtual ~Session() = default;
+
+  // The state that the client is in, which is also the number of its next step.
+  int64_t step() const { return step_; }
+
+  // Whether the client should run another step.
+  virtual bool running() const = 0;
+
+  virtual void report(StepReport report) = 0;
+
+  // Call once, when the session stops running or the client has no more steps.
+  virtual Outcome finish() = 0;
+
+ protected:
+  Session(Client& client, Requests* requests) : client_(client), requests_(requests) {}
+
+  Client& client() { return client_; }
+  Requests* requests() const { return requests_; }
+  int stop_signal() const { return requests_ != nullptr ? requests_->stop_signal.load() : 0; }
+  const std::optional<Failure>& failure() const { return failure_; }
+  bool state_intact() const { return state_intact_; }
+
+  void restore(const Snapshot& snapshot);
+
+  // Says that the client is at `step` again, by other means than a report.
+  void arrive_at(int64_t step);
+
+  // Counts the step, or keeps its failure.
+  void account_for(StepReport& report);
+
+  // Fills in what every kind of session knows.
+  Outcome common_outcome() const;
+
+  void set_last_loss(std::optional<double> loss) { last_loss_ = loss; }
+
+ private:
+  Client& client_;
+  Requests* requests_;
+  int64_t step_ = 0;
+  std::optional<Failure> failure_;
+  bool state_intact_ = true;
+  std::optional<double> last_loss_;
+  Stopwatch clock_;
+  int64_t timed_steps_ = 0;
+  double untimed_seconds_ = 0;
+};
+
+}  // namespace trainback
