@@ -12,6 +12,8 @@ include(cmake/dependencies.cmake)
 add_subdirectory(schema)
 add_subdirectory(snapshot)
 add_subdirectory(replay)
+add_subdirectory(engine)
+add_subdirectory(tools)
 
 if(TRAINBACK_TESTS)
   enable_testing()

@@ -31,6 +31,9 @@ struct Failure {
   bool operator==(const Failure&) const = default;
 };
 
+// `what` is the thing that has `value`: "the loss".
+Failure non_finite_failure(std::string where, std::string_view what, double value);
+
 std::string_view name_of(FailureKind kind);
 std::string describe(const RecordOrigin& record);
 

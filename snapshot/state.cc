@@ -28,6 +28,12 @@ const Entry& State::at(const std::string& path) const {
   return place->second;
 }
 
+int64_t State::count(const std::string& path) const {
+  const auto value = scalar<int64_t>(path);
+  if (value < 0 || value > int64_t{1} << 62) throw Error("the snapshot's {} is {}", path, value);
+  return value;
+}
+
 void State::copy_out(const std::string& path, DType dtype, const Shape& shape,
                      std::span<std::byte> to) const {
   const Entry& entry = at(path);

@@ -67,6 +67,7 @@ class State {
     read_into(path, std::span(&value, 1), {});
     return value;
   }
+  int64_t count(const std::string& path) const;  // A scalar that is safe to go on counting from.
   template <class T>
   std::vector<T> vector(const std::string& path) const {
     std::vector<T> values(at(path).bytes.size() / sizeof(T));

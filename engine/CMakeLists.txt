@@ -1,0 +1,8 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_library(trainback_engine STATIC ${sources})
+target_include_directories(trainback_engine SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+target_link_libraries(trainback_engine
+  PUBLIC trainback_replay Eigen3::Eigen
+  PRIVATE PkgConfig::hwy PkgConfig::isal nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+# GCC's vectorizer can fuse a multiply and an add even with -ffp-contract=off.
+target_compile_options(trainback_engine PRIVATE -fno-tree-vectorize)

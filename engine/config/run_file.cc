@@ -1,0 +1,148 @@
+#include "engine/config/run_file.h"
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <sstream>
+
+#include "snapshot/error.h"
+
+namespace trainback {
+namespace {
+
+constexpr uint64_t kMaxBytes = uint64_t{1} << 20;
+// toml++ recurses on each part of a dotted key, with no limit of its own.
+constexpr size_t kMaxKeyParts = 64;
+
+// Counts the dots between two separators, which is no fewer than any key has. Dots in strings
+// count too: no name or pattern comes near the limit.
+void check_key_depth(std::string_view text, const std::string& name) {
+  size_t dots = 0;
+  size_t line = 1;
+  bool quoted = false;
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\'') quoted = true;
+    if (letter == '\n' || (letter == ',' && !quoted)) dots = 0;
+    if (letter == '\n') ++line, quoted = false;
+    if (letter == '.' && ++dots > kMaxKeyParts * (quoted ? 16 : 1)) {
+      throw Error("{}:{}: too many dots on one line; a key may have {} parts", name, line,
+                  kMaxKeyParts);
+    }
+  }
+}
+
+// A bare word is taken as text, since the shell has usually eaten its quotes.
+toml::table parse_value(const std::string& change, const std::string& value) {
+  try {
+    toml::table holder = toml::parse("value = " + value);
+    if (holder.size() == 1) return holder;
+  } catch (const toml::parse_error& error) {
+    if (value.empty() || std::string_view("[{\"'").find(value[0]) != std::string_view::npos) {
+      throw Error("--set {}: the value is not TOML: {}", change, error.description());
+    }
+  }
+  return toml::table{{"value", value}};
+}
+
+size_t position_in(const toml::array& list, const std::string& part, const std::string& change) {
+  size_t position = 0;
+  const char* end = part.data() + part.size();
+  const auto [stop, problem] = std::from_chars(part.data(), end, position);
+  if (problem != std::errc() || stop != end || position >= list.size()) {
+    throw Error("--set {}: \"{}\" is no position in a list of {}, counted from 0", change, part,
+                list.size());
+  }
+  return position;
+}
+
+void apply(const std::string& change, toml::table& root) {
+  check_key_depth(change, "--set");
+  const size_t equals = change.find('=');
+  if (equals == std::string::npos) throw Error("--set {}: expected KEY=VALUE", change);
+  const toml::table holder = parse_value(change, change.substr(equals + 1));
+  const toml::node& value = *holder.get("value");
+
+  std::istringstream key(change.substr(0, equals));
+  toml::node* node = &root;
+  for (std::string part; !key.eof();) {
+    part.clear();
+    std::getline(key >> std::ws, part, '.');
+    part.erase(part.find_last_not_of(' ') + 1);
+    if (part.empty()) throw Error("--set {}: the key has an empty part", change);
+    if (toml::array* list = node->as_array()) {
+      const size_t position = position_in(*list, part, change);
+      if (key.eof()) list->replace(list->cbegin() + static_cast<ptrdiff_t>(position), value);
+      node = list->get(position);
+    } else if (toml::table* table = node->as_table()) {
+      if (key.eof()) table->insert_or_assign(part, value);
+      node = &table->emplace<toml::table>(part).first->second;
+    } else {
+      throw Error("--set {}: what comes before \"{}\" is not a table or a list", change, part);
+    }
+  }
+}
+
+Setting convert(const toml::node& node, const std::string& key, const std::string& parent) {
+  Setting setting{.key = key, .path = parent.empty() ? key : parent + "." + key, .origin = "--set"};
+  if (const auto& source = node.source(); source.path) {
+    setting.origin = fmt::format("{}:{}", *source.path, source.begin.line);
+  }
+  if (const toml::table* table = node.as_table()) {
+    for (const auto& [name, child] : *table) {
+      setting.children.push_back(convert(child, std::string(name.str()), setting.path));
+    }
+  } else if (const toml::array* list = node.as_array()) {
+    setting.value = Setting::Group::kArray;
+    for (const toml::node& child : *list) {
+      setting.children.push_back(
+          convert(child, std::to_string(setting.children.size()), setting.path));
+    }
+  } else if (const auto flag = node.value_exact<bool>()) {
+    setting.value = *flag;
+  } else if (const auto whole = node.value_exact<int64_t>()) {
+    setting.value = *whole;
+  } else if (const auto number = node.value_exact<double>()) {
+    setting.value = *number;
+  } else if (const auto text = node.value_exact<std::string>()) {
+    setting.value = *text;
+  } else {
+    throw Error("{}: {}: no setting is a date or a time", setting.origin, setting.path);
+  }
+  return setting;
+}
+
+}  // namespace
+
+RunFile RunFile::load(const Path& path, std::span<const std::string> changes) {
+  return parse(read_text(path, kMaxBytes), path.string(), changes);
+}
+
+RunFile RunFile::parse(std::string_view text, const std::string& name,
+                       std::span<const std::string> changes) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    throw Error("{} is UTF-16, and TOML must be UTF-8: save it again as that", name);
+  }
+  check_key_depth(text, name);
+  toml::table root;
+  try {
+    root = toml::parse(text, name);
+  } catch (const toml::parse_error& error) {
+    throw Error("{}:{}: not valid TOML: {}", name, error.source().begin.line, error.description());
+  }
+  for (const std::string& change : changes) apply(change, root);
+
+  RunFile file;
+  file.root_ = convert(root, "", "");
+  file.root_.origin = name;
+  if (changes.empty()) {
+    file.resolved_ = text;
+  } else {
+    std::ostringstream out;
+    out << root << '\n';
+    file.resolved_ = out.str();
+  }
+  return file;
+}
+
+}  // namespace trainback

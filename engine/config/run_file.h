@@ -1,0 +1,29 @@
+// A run file: TOML, with the command line's changes applied. Knows nothing of what its keys mean.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "engine/config/settings.h"
+#include "snapshot/files.h"
+
+namespace trainback {
+
+class RunFile {
+ public:
+  // Each change is KEY=VALUE, where KEY may hold list positions: "model.layers.2.rate=0".
+  static RunFile load(const Path& path, std::span<const std::string> changes = {});
+  static RunFile parse(std::string_view text, const std::string& name,
+                       std::span<const std::string> changes = {});
+
+  Settings settings() const { return Settings(root_); }
+
+  // TOML that gives the same settings with no changes.
+  const std::string& resolved() const { return resolved_; }
+
+ private:
+  Setting root_;
+  std::string resolved_;
+};
+
+}  // namespace trainback

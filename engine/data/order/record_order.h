@@ -1,0 +1,33 @@
+// The stages that decide which record comes when. They move references and decode nothing, so they
+// are cheap, run on one thread, and are the whole of the data cursor.
+#pragma once
+
+#include <span>
+
+#include "engine/data/dataset.h"
+#include "snapshot/state.h"
+
+namespace trainback {
+
+class RecordOrder {
+ public:
+  virtual ~RecordOrder() = default;
+
+  // Call at the start, and whenever next() has returned false.
+  virtual void start_epoch() = 0;
+
+  // Replaces `record`, whose memory it may reuse. Returns false at the end of the epoch.
+  virtual bool next(RecordRef& record) = 0;
+
+  // These cover the stages before this one too.
+  virtual void save(State& state) const = 0;
+  virtual void restore(const State& state) = 0;
+  virtual uint64_t hash_streams() const = 0;
+};
+
+// A list of records as the entries PATH/file, PATH/index and PATH/offset.
+void save_places(State& state, const std::string& path, std::span<const RecordRef> records);
+std::vector<RecordRef> restore_places(const State& state, const std::string& path,
+                                      const Dataset& dataset);
+
+}  // namespace trainback

@@ -1,0 +1,45 @@
+#include "engine/data/order/shuffle.h"
+
+#include <utility>
+
+namespace trainback {
+
+Shuffle::Shuffle(std::unique_ptr<RecordOrder> input, const Dataset& dataset, int64_t capacity,
+                 uint64_t seed, const std::string& name)
+    : input_(std::move(input)),
+      dataset_(dataset),
+      capacity_(capacity),
+      name_(name),
+      stream_(seed, name) {}
+
+void Shuffle::start_epoch() {
+  buffer_.clear();
+  input_->start_epoch();
+}
+
+bool Shuffle::next(RecordRef& record) {
+  while (buffer_.size() < capacity_ && input_->next(spare_)) {
+    buffer_.push_back(std::exchange(spare_, {}));
+  }
+  if (buffer_.empty()) return false;
+  std::swap(buffer_[stream_.below(buffer_.size())], buffer_.back());
+  spare_ = std::exchange(record, std::move(buffer_.back()));
+  buffer_.pop_back();
+  return true;
+}
+
+void Shuffle::save(State& state) const {
+  input_->save(state);
+  save_places(state, name_, buffer_);
+  stream_.save(state, "rng/" + name_);
+}
+
+void Shuffle::restore(const State& state) {
+  input_->restore(state);
+  buffer_ = restore_places(state, name_, dataset_);
+  stream_.restore(state, "rng/" + name_);
+}
+
+uint64_t Shuffle::hash_streams() const { return stream_.mixed_into(input_->hash_streams()); }
+
+}  // namespace trainback

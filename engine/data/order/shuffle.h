@@ -1,0 +1,31 @@
+// A shuffle buffer, as in tf.data: it is topped up, and one record is drawn from it at random.
+#pragma once
+
+#include "engine/data/order/record_order.h"
+#include "engine/rng/stream.h"
+
+namespace trainback {
+
+class Shuffle : public RecordOrder {
+ public:
+  // `name` is that of its random stream and of its entries in the state.
+  Shuffle(std::unique_ptr<RecordOrder> input, const Dataset& dataset, int64_t capacity,
+          uint64_t seed, const std::string& name);
+
+  void start_epoch() override;
+  bool next(RecordRef& record) override;
+  void save(State& state) const override;
+  void restore(const State& state) override;
+  uint64_t hash_streams() const override;
+
+ private:
+  std::unique_ptr<RecordOrder> input_;
+  const Dataset& dataset_;
+  size_t capacity_;
+  std::string name_;
+  Stream stream_;
+  std::vector<RecordRef> buffer_;
+  RecordRef spare_;  // Memory for the next record that comes in.
+};
+
+}  // namespace trainback

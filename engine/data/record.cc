@@ -1,0 +1,79 @@
+#include "engine/data/record.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace trainback {
+namespace {
+
+constexpr size_t kMaxFields = 4096;
+constexpr size_t kFieldsListed = 12;
+
+}  // namespace
+
+BadRecord::BadRecord(FailureKind kind, std::string_view problem, std::string expected,
+                     std::string actual)
+    : std::runtime_error(fmt::format("{}: expected {}, got {}", problem, expected, actual)),
+      kind_(kind),
+      expected_(std::move(expected)),
+      actual_(std::move(actual)) {}
+
+Failure BadRecord::failure(std::string where) const {
+  return {.kind = kind_,
+          .where = std::move(where),
+          .message = what(),
+          .expected = expected_,
+          .actual = actual_};
+}
+
+std::span<std::byte> Field::rewrite(DType new_dtype, size_t count) {
+  const size_t size = count * size_of(new_dtype);
+  // Keeps clear of the buffer that `bytes` is in, and otherwise stays with the one in the cache.
+  if (!bytes.empty() && bytes.data() == storage_.data()) storage_.swap(spare_);
+  if (storage_.size() < size) storage_.resize(size);
+  const std::span<std::byte> fresh(storage_.data(), size);
+  dtype = new_dtype;
+  bytes = fresh;
+  strings.reset();
+  return fresh;
+}
+
+void Field::require_numbers() const {
+  if (!strings) return;
+  throw BadRecord(FailureKind::kData, fmt::format("{} has not been decoded", name), "numbers",
+                  "bytes (decode_raw turns them into numbers)");
+}
+
+Field& Record::add(std::string_view name) {
+  const std::span<Field> present = fields();
+  const size_t position = std::ranges::find(present, name, &Field::name) - present.begin();
+  if (position == kMaxFields) {
+    throw BadRecord(FailureKind::kData, "the record has too many fields",
+                    fmt::format("at most {}", kMaxFields), "more");
+  }
+  if (position == fields_.size()) fields_.emplace_back();
+  used_ = std::max(used_, position + 1);
+  Field& field = fields_[position];
+  field.name = name;
+  field.dtype = DType::kUInt8;
+  field.shape.clear();
+  field.bytes = {};
+  field.strings.reset();
+  return field;
+}
+
+Field& Record::at(std::string_view name) {
+  for (Field& field : fields()) {
+    if (field.name == name) return field;
+  }
+  std::string present;
+  for (const Field& field : fields().first(std::min(used_, kFieldsListed))) {
+    present += (present.empty() ? "only " : ", ") + field.name;
+  }
+  if (used_ > kFieldsListed) present += fmt::format(" and {} more", used_ - kFieldsListed);
+  throw BadRecord(FailureKind::kData, "a field is missing", fmt::format("a field \"{}\"", name),
+                  present.empty() ? "no fields" : present);
+}
+
+}  // namespace trainback

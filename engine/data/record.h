@@ -1,0 +1,84 @@
+// One record on its way through the pipeline: first as a reference, then as decoded fields.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "snapshot/bytes.h"
+#include "snapshot/dtype.h"
+#include "snapshot/failure.h"
+
+namespace trainback {
+
+// Where a record is. This is all that the cursor keeps of it.
+struct RecordPlace {
+  uint32_t file = 0;  // Among the source's files.
+  int64_t index = 0;
+  int64_t offset = 0;
+};
+
+struct RecordRef {
+  RecordPlace place;
+  Buffer bytes;  // As they are in the file. Empty after a restore, until they are needed.
+};
+
+// Thrown by a source or a stage about one record. It fails the step that consumes the record.
+class BadRecord : public std::runtime_error {
+ public:
+  // The message becomes "PROBLEM: expected EXPECTED, got ACTUAL".
+  BadRecord(FailureKind kind, std::string_view problem, std::string expected, std::string actual);
+
+  Failure failure(std::string where) const;
+
+ private:
+  FailureKind kind_;
+  std::string expected_;
+  std::string actual_;
+};
+
+class Field {
+ public:
+  std::string name;
+  DType dtype = DType::kUInt8;
+  Shape shape;
+  Bytes bytes;  // At any alignment.
+  // Byte strings, which a stage has to decode, and how many. `bytes` is the last of them.
+  std::optional<int64_t> strings;
+
+  // Makes the field `count` new values, and returns them to be filled in. The old ones stay
+  // readable until the next call. The shape is the caller's to set.
+  template <class T>
+  std::span<T> rewrite(size_t count) {
+    return {reinterpret_cast<T*>(rewrite(dtype_of<T>(), count).data()), count};
+  }
+  std::span<std::byte> rewrite(DType new_dtype, size_t count);
+
+  size_t count() const { return bytes.size() / size_of(dtype); }
+  void require_numbers() const;
+
+ private:
+  Buffer storage_;
+  Buffer spare_;
+};
+
+// Reused from record to record, so that decoding stops allocating once it has seen the largest.
+class Record {
+ public:
+  void clear() { used_ = 0; }
+
+  // An empty field, which replaces any of that name.
+  Field& add(std::string_view name);
+
+  Field& at(std::string_view name);  // Throws BadRecord if there is none.
+
+  std::span<Field> fields() { return {fields_.data(), used_}; }
+
+ private:
+  std::vector<Field> fields_;
+  size_t used_ = 0;
+};
+
+}  // namespace trainback

@@ -1,0 +1,125 @@
+// Reverse-mode differentiation over a list of operations. The graph is built once, all its memory
+// is planned once, and a pass then allocates nothing.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/graph/initializer.h"
+#include "engine/graph/operation.h"
+#include "snapshot/state.h"
+
+namespace trainback {
+
+// Names a tensor of the graph. Changing the shape here is all that a reshape takes.
+struct Value {
+  size_t id = 0;
+  Shape shape;  // Of one row of the batch; for a parameter, of the whole.
+
+  int64_t size() const { return element_count(shape); }
+};
+
+struct Parameter {
+  std::string name;
+  Shape shape;
+  Initializer initializer;
+  bool trainable = true;
+  // Stored [..., inputs, outputs], the order that the products read; PyTorch has [outputs, inputs,
+  // ...].
+  bool outputs_last = false;
+  int64_t offset = 0;  // Among the trainable weights, or among the others.
+
+  int64_t size() const { return element_count(shape); }
+};
+
+struct InputIds {
+  std::string layer;
+  int64_t count = 0;
+};
+
+class Graph {
+ public:
+  Graph(Compute& compute, uint64_t seed, Shape input_shape);
+
+  // Building.
+  const Value& input() const { return input_; }
+  Value add_parameter(Parameter parameter);
+  Value add(std::unique_ptr<Operation> operation, const std::vector<Value>& inputs, Shape shape);
+  // The graph saves it, and moves it on by `words_per_row` for each row of each training batch.
+  const Stream& add_stream(const std::string& name, int64_t words_per_row);
+  // Says that a layer takes the input for whole numbers below `count`, which the data must ensure.
+  void require_input_ids(const std::string& layer, int64_t count);
+  const std::optional<InputIds>& input_ids() const { return input_ids_; }
+  void plan(const Value& output, int64_t max_rows);
+
+  // Running. forward() returns the output. Fill in output_gradient(), and backward() then writes
+  // the gradient of weights() for the same rows to `gradients`.
+  const float* forward(const float* input, int64_t rows, int64_t first_row, bool training);
+  float* output_gradient() const { return tensors_[output_].gradient; }
+  void backward(float* gradients);
+  void advance_streams(int64_t batch_rows);
+
+  // All trainable parameters, each padded with zeros to a cache line.
+  std::span<float> weights() const { return {weights_.get(), static_cast<size_t>(weight_count_)}; }
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+  std::span<float> values_of(const Parameter& parameter) const;
+
+  void initialize();
+  void save(State& state) const;
+  void restore(const State& state);
+  uint64_t mix_streams_into(uint64_t hash) const;
+
+ private:
+  struct Tensor {
+    int64_t size = 0;  // Of one row, unless it is a parameter.
+    std::optional<size_t> parameter;
+    bool wants_gradient = false;
+    float* value = nullptr;
+    float* gradient = nullptr;
+
+    int64_t floats(int64_t rows) const { return parameter ? size : size * rows; }
+  };
+  struct Use {
+    size_t tensor = 0;
+    float* extra_gradient =
+        nullptr;  // For every use but the last: added to the tensor's afterwards.
+  };
+  struct Node {
+    std::unique_ptr<Operation> operation;
+    std::vector<Use> uses;
+    size_t output = 0;
+    bool differentiated = false;
+    float* saved = nullptr;
+    std::vector<Operand> operands;
+  };
+  struct NamedStream {
+    std::string name;
+    Stream stream;
+    int64_t words_per_row;
+  };
+
+  void plan_activations(int64_t max_rows);
+  Call call_of(Node& node);
+
+  Compute& compute_;
+  uint64_t seed_;
+  Value input_;
+  std::optional<InputIds> input_ids_;
+  size_t output_ = 0;
+  std::vector<Tensor> tensors_;
+  std::vector<Node> nodes_;
+  std::vector<Parameter> parameters_;
+  std::deque<NamedStream> streams_;
+  int64_t weight_count_ = 0;
+  int64_t fixed_count_ = 0;
+  Allocation<float> weights_;
+  Allocation<float> fixed_;
+  Allocation<float> activations_;
+  int64_t rows_ = 0;
+  int64_t first_row_ = 0;
+  bool training_ = false;
+};
+
+}  // namespace trainback

@@ -1,0 +1,161 @@
+#include "engine/kernels/compute.h"
+
+#include <algorithm>
+#include <array>
+
+namespace trainback {
+namespace {
+
+// Room for the sums of a long product's groups, until they are added in order. Larger products go
+// through it piece by piece.
+constexpr int64_t kGroupSumFloats = int64_t{1} << 20;
+constexpr int64_t kMaxPieceColumns = 4096;
+
+constexpr int64_t kTileColumns = 64;  // A multiple of every panel's width.
+constexpr int64_t kMaxTileRows = 264;
+constexpr int64_t kMinTileRows = 16;
+constexpr int64_t kMinTaskFmas = int64_t{1} << 16;
+
+Product part_of(const Product& p, int64_t top, int64_t rows, int64_t left, int64_t columns) {
+  return {.m = std::min(rows, p.m - top),
+          .n = std::min(columns, p.n - left),
+          .k = p.k,
+          .a = p.a.from(top, 0),
+          .b = p.b.from(0, left),
+          .c = p.c + top * p.c_stride + left,
+          .c_stride = p.c_stride,
+          .bias = p.bias != nullptr ? p.bias + left : nullptr,
+          .column_sums = p.column_sums != nullptr && top == 0 ? p.column_sums + left : nullptr};
+}
+
+Product group_of(Product p, int64_t group) {
+  const int64_t start = group * kGroupLength;
+  if (p.k > kGroupLength) p.bias = nullptr;  // It is added after the last group.
+  p.a = p.a.from(0, start);
+  p.b = p.b.from(start, 0);
+  p.k = std::min(kGroupLength, p.k - start);
+  return p;
+}
+
+// Tall tiles make the most of each packed panel; but there must be enough to share out evenly.
+int64_t row_tiles_for(const Product& p, int64_t other_tiles, int threads) {
+  const int64_t fewest = divide_up(p.m, kMaxTileRows);
+  const int64_t fmas = p.m * std::min(p.n, kTileColumns) * std::min(p.k, kGroupLength);
+  const int64_t most = std::min(p.m / kMinTileRows, fmas / kMinTaskFmas);
+  const int64_t wanted = other_tiles >= 8 * int64_t{threads} ? fewest : round_up(fewest, threads);
+  return std::max(fewest, std::min(wanted, most));
+}
+
+}  // namespace
+
+Compute::Compute(ComputeOptions options)
+    : kernels_(kernels_for(options.isa)),
+      pool_(options.threads ? *options.threads : ThreadPool::available_cores()),
+      group_sums_(allocate_untouched<float>(kGroupSumFloats)),
+      scratch_(pool_.threads()) {}
+
+void Compute::reserve_scratch(int64_t floats) {
+  if (floats <= scratch_floats_) return;
+  require_memory(floats * sizeof(float) * scratch_.size(), "the model");
+  scratch_floats_ = floats;
+  for (Allocation<float>& memory : scratch_) memory = allocate_untouched<float>(floats);
+}
+
+void Compute::matmul(const Product& product) {
+  const int64_t groups = divide_up(product.k, kGroupLength);
+  if (groups == 1) {
+    multiply_groups(product, 0, 1);
+    return;
+  }
+  const int64_t columns = std::min(product.n, kMaxPieceColumns);
+  const int64_t rows = std::min(product.m, kGroupSumFloats / columns - 1);
+  const int64_t at_once = kGroupSumFloats / ((rows + 1) * columns);
+  for (int64_t top = 0; top < product.m; top += rows) {
+    for (int64_t left = 0; left < product.n; left += columns) {
+      const Product piece = part_of(product, top, rows, left, columns);
+      for (int64_t first = 0; first < groups;) {
+        const int64_t count = std::min(groups - first, first == 0 ? at_once + 1 : at_once);
+        multiply_groups(piece, first, count);
+        first += count;
+      }
+    }
+  }
+}
+
+// Group 0 goes straight to the result. Each other goes to a slot of m + 1 rows, the last for its
+// column sums, and the slots are then added to the result in order.
+void Compute::multiply_groups(const Product& p, int64_t first_group, int64_t groups) {
+  const int64_t first_in_slot = std::max<int64_t>(first_group, 1);
+  const auto slot = [&](int64_t group) {
+    return group_sums_.get() + (group - first_in_slot) * (p.m + 1) * p.n;
+  };
+  const int64_t column_tiles = divide_up(p.n, kTileColumns);
+  const int64_t row_tiles =
+      row_tiles_for(p, column_tiles * groups, groups % pool_.threads() == 0 ? 1 : pool_.threads());
+  pool_.run(groups * row_tiles * column_tiles, [&](int64_t task, int) {
+    const int64_t group = first_group + task / (row_tiles * column_tiles);
+    Product whole = group_of(p, group);
+    if (group > 0) {
+      whole.c = slot(group);
+      whole.c_stride = p.n;
+      if (p.column_sums != nullptr) whole.column_sums = whole.c + p.m * p.n;
+    }
+    const int64_t row_tile = task / column_tiles % row_tiles;
+    const int64_t top = p.m * row_tile / row_tiles;
+    const int64_t rows = p.m * (row_tile + 1) / row_tiles - top;
+    kernels_.matmul(part_of(whole, top, rows, task % column_tiles * kTileColumns, kTileColumns));
+  });
+  if (p.k <= kGroupLength) return;
+
+  const int64_t end_group = first_group + groups;
+  const bool biased = p.bias != nullptr && end_group * kGroupLength >= p.k;
+  const int64_t rows = p.column_sums != nullptr ? p.m + 1 : p.m;
+  pool_.split(rows, grain_of(p.n * groups), [&](int64_t begin, int64_t end, int) {
+    for (int64_t row = begin; row < end; ++row) {
+      float* c = row < p.m ? p.c + row * p.c_stride : p.column_sums;
+      for (int64_t group = first_in_slot; group < end_group; ++group) {
+        kernels_.add(c, slot(group) + row * p.n, c, p.n);
+      }
+      if (biased && row < p.m) kernels_.add(c, p.bias, c, p.n);
+    }
+  });
+}
+
+void Compute::matmul_in_task(const Product& p) const {
+  kernels_.matmul(group_of(p, 0));
+  if (p.k <= kGroupLength) return;
+  std::array<float, kTileColumns * kTileColumns> sums{};
+  for (int64_t top = 0; top < p.m; top += kTileColumns) {
+    for (int64_t left = 0; left < p.n; left += kTileColumns) {
+      const Product tile = part_of(p, top, kTileColumns, left, kTileColumns);
+      const auto add_to_rows = [&](const float* from, int64_t stride) {
+        for (int64_t row = 0; row < tile.m; ++row) {
+          float* c = tile.c + row * tile.c_stride;
+          kernels_.add(c, from + row * stride, c, tile.n);
+        }
+      };
+      for (int64_t group = 1; group * kGroupLength < p.k; ++group) {
+        Product part = group_of(tile, group);
+        part.c = sums.data();
+        part.c_stride = kTileColumns;
+        kernels_.matmul(part);
+        add_to_rows(sums.data(), kTileColumns);
+      }
+      if (tile.bias != nullptr) add_to_rows(tile.bias, 0);
+    }
+  }
+}
+
+void Compute::add(const float* a, const float* b, float* y, int64_t n) {
+  pool_.split(n, kElementGrain, [&](int64_t begin, int64_t end, int) {
+    kernels_.add(a + begin, b + begin, y + begin, end - begin);
+  });
+}
+
+void Compute::copy(const float* from, float* to, int64_t n) {
+  pool_.split(n, kElementGrain, [&](int64_t begin, int64_t end, int) {
+    std::copy(from + begin, from + end, to + begin);
+  });
+}
+
+}  // namespace trainback

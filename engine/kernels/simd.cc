@@ -1,0 +1,57 @@
+// The kernels on Highway vectors. Highway includes this file once for each instruction set; only
+// those with a fused multiply-add are used.
+#include <array>
+#include <cstring>
+
+#include "engine/kernels/backends.h"
+#include "engine/rng/philox.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/kernels/simd.cc"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
+
+#define TRAINBACK_INLINE HWY_INLINE
+#define TRAINBACK_UNROLL _Pragma("GCC unroll 16")
+
+HWY_BEFORE_NAMESPACE();
+namespace trainback::HWY_NAMESPACE {
+namespace {
+
+constexpr Isa kIsa = HWY_TARGET == HWY_AVX2   ? Isa::kAvx2
+                     : HWY_TARGET == HWY_AVX3 ? Isa::kAvx512
+                                              : Isa::kNeon;
+
+#include "engine/kernels/simd_helpers-inl.h"
+#include "engine/kernels/simd_matmul-inl.h"
+#include "engine/kernels/simd_philox-inl.h"
+#include "engine/kernels/table-inl.h"
+
+}  // namespace
+}  // namespace trainback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
+
+#if HWY_ONCE
+namespace trainback {
+
+const Kernels* simd_kernels(Isa isa) {
+  [[maybe_unused]] const int64_t supported = hwy::SupportedTargets();
+#if HWY_TARGETS & HWY_AVX2
+  if (isa == Isa::kAvx2 && (supported & HWY_AVX2) != 0) return &N_AVX2::kTable;
+#endif
+#if HWY_TARGETS & HWY_AVX3
+  if (isa == Isa::kAvx512 && (supported & HWY_AVX3) != 0) return &N_AVX3::kTable;
+#endif
+#if HWY_TARGETS & HWY_NEON
+  if (isa == Isa::kNeon && (supported & HWY_NEON) != 0) return &N_NEON::kTable;
+#endif
+  return nullptr;
+}
+
+}  // namespace trainback
+#endif

@@ -1,0 +1,144 @@
+#include "engine/kernels/thread_pool.h"
+
+#include <sched.h>
+
+#include <fstream>
+#include <optional>
+#include <utility>
+
+#include "engine/kernels/float_mode.h"
+#include "engine/rng/philox.h"
+#include "replay/stopwatch.h"
+#include "snapshot/error.h"
+
+namespace trainback {
+namespace {
+
+constexpr int kSpinsBetweenYields = 256;
+constexpr double kSecondsBeforeSleep = 1e-3;
+
+// Spins briefly, then offers the core to others, in case the thread that it waits for needs it.
+template <class Done>
+bool spin_until(const Done& done) {
+  for (int spin = 0; spin < kSpinsBetweenYields; ++spin) {
+    if (done()) return true;
+#if defined(__x86_64__)
+    _mm_pause();
+#else
+    asm volatile("yield");
+#endif
+  }
+  ::sched_yield();
+  return false;
+}
+
+// The owner takes from the front and others from the back, so each keeps to neighbouring rows.
+std::optional<uint32_t> claim(std::atomic<uint64_t>& share, bool from_front) {
+  uint64_t range = share.load(std::memory_order_relaxed);
+  while (low_word(range) < high_word(range)) {
+    const uint64_t rest = from_front ? range + 1 : range - (uint64_t{1} << 32);
+    if (share.compare_exchange_weak(range, rest, std::memory_order_acquire)) {
+      return from_front ? low_word(range) : high_word(rest);
+    }
+  }
+  return std::nullopt;
+}
+
+size_t checked(int threads) {
+  if (threads < 1 || threads > ThreadPool::kMaxThreads) {
+    throw Error("the number of threads must be from 1 to {}, got {}", ThreadPool::kMaxThreads,
+                threads);
+  }
+  return threads;
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) : shares_(checked(threads)) {
+  try {
+    for (int thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back([this, thread] { work(thread); });
+    }
+  } catch (const std::system_error& error) {
+    stop();
+    throw Error("cannot start {} threads: {}", threads, error.what());
+  }
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  stopping_ = true;
+  ++generation_;
+  generation_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+int ThreadPool::available_cores() {
+  cpu_set_t allowed;
+  int64_t cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                      ? CPU_COUNT(&allowed)
+                      : std::thread::hardware_concurrency();
+  // A container may see every core and be allowed the time of two.
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
+    cores = std::min(cores, (quota + period - 1) / period);
+  }
+  return static_cast<int>(std::clamp<int64_t>(cores, 1, kMaxThreads));
+}
+
+void ThreadPool::run_erased(int64_t tasks, const void* task, Invoke invoke) {
+  if (tasks <= 1 || workers_.empty()) {
+    for (int64_t number = 0; number < tasks; ++number) invoke(task, number, 0);
+    return;
+  }
+  task_ = task;
+  invoke_ = invoke;
+  unfinished_.store(tasks, std::memory_order_relaxed);
+  const int64_t count = threads();
+  const auto start = [&](int64_t thread) { return low_word((tasks * thread + count - 1) / count); };
+  for (int64_t thread = 0; thread < count; ++thread) {
+    shares_[thread].range.store(join_words(start(thread), start(thread + 1)),
+                                std::memory_order_release);
+  }
+  ++generation_;
+  generation_.notify_all();
+  take_tasks(0);
+  while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+  }
+  if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void ThreadPool::take_tasks(int thread) {
+  int64_t done = 0;
+  for (int other = 0; other < threads(); ++other) {
+    std::atomic<uint64_t>& share = shares_[(thread + other) % threads()].range;
+    while (const auto number = claim(share, other == 0)) {
+      try {
+        invoke_(task_, *number, thread);
+      } catch (...) {
+        const std::scoped_lock lock(error_mutex_);
+        error_ = std::current_exception();
+      }
+      ++done;
+    }
+  }
+  if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
+}
+
+void ThreadPool::work(int thread) {
+  const StandardFloatMode mode;
+  uint32_t seen = 0;
+  while (true) {
+    const Stopwatch waiting;
+    while (!spin_until([&] { return generation_.load(std::memory_order_acquire) != seen; })) {
+      if (waiting.seconds() > kSecondsBeforeSleep) generation_.wait(seen);
+    }
+    seen = generation_;
+    if (stopping_) return;
+    take_tasks(thread);
+  }
+}
+
+}  // namespace trainback

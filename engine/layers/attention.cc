@@ -1,0 +1,169 @@
+// Multi-head self-attention, with the parameters of PyTorch's MultiheadAttention. One task does one
+// head of one row.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/layers/layers.h"
+
+namespace trainback {
+namespace {
+
+// Causal attention works on bands of this many positions, and skips the products between bands that
+// are wholly masked.
+constexpr int64_t kBand = 32;
+
+// Its input is [length, 3 * width]: the queries, keys and values side by side.
+class Attention : public Operation {
+ public:
+  Attention(int64_t length, int64_t width, int64_t heads, bool causal)
+      : length_(length),
+        width_(width),
+        heads_(heads),
+        depth_(width / heads),
+        band_(causal ? kBand : length),
+        causal_(causal),
+        scale_(static_cast<float>(1 / std::sqrt(static_cast<double>(depth_)))) {}
+
+  int64_t plan(Compute& compute, int64_t max_rows) override {
+    compute.reserve_scratch(length_ * (depth_ + length_));
+    return element_count(Shape{max_rows, heads_, length_, length_});
+  }
+
+  void forward(const Call& call) override {
+    for_each_head(call, [&](const Head& head, float* scratch) {
+      const float* qkv = call.inputs[0].value + head.input;
+      score(call, Matrix::row_major(qkv, 3 * width_), qkv + width_, scratch, head.weights);
+      for_each_query(head.weights, [&](int64_t at, int64_t seen) {
+        call.kernels().softmax(head.weights + at, scale_, head.weights + at, seen);
+      });
+      mix_keys(call, head.weights, qkv + 2 * width_, call.output.value + head.output, width_);
+    });
+  }
+
+  void backward(const Call& call) override {
+    for_each_head(call, [&](const Head& head, float* scratch) {
+      const float* qkv = call.inputs[0].value + head.input;
+      float* dqkv = call.inputs[0].gradient + head.input;
+      const Matrix dy = Matrix::row_major(call.output.gradient + head.output, width_);
+      float* dscores = scratch + length_ * depth_;
+      mix_queries(call, head.weights, dy, dqkv + 2 * width_);
+      score(call, dy, qkv + 2 * width_, scratch, dscores);
+      for_each_query(dscores, [&](int64_t at, int64_t seen) {
+        call.kernels().softmax_backward(head.weights + at, dscores + at, scale_, dscores + at,
+                                        seen);
+      });
+      mix_keys(call, dscores, qkv + width_, dqkv, 3 * width_);
+      mix_queries(call, dscores, Matrix::row_major(qkv, 3 * width_), dqkv + width_);
+    });
+  }
+
+ private:
+  struct Head {
+    int64_t input;
+    int64_t output;
+    float* weights;  // [query, key]
+  };
+
+  template <class Body>
+  void for_each_head(const Call& call, const Body& body) const {
+    call.compute.for_each(call.rows * heads_, length_ * length_, [&](int64_t task, int thread) {
+      const int64_t start = task / heads_ * length_ * width_;
+      const int64_t column = task % heads_ * depth_;
+      body(Head{3 * start + column, start + column, call.saved + task * length_ * length_},
+           call.compute.scratch(thread));
+    });
+  }
+
+  int64_t band_end(int64_t position) const {
+    return std::min(length_, (position / band_ + 1) * band_);
+  }
+
+  // Calls body(offset, keys seen) for each line of `square`, and zeroes the rest of its band.
+  template <class Body>
+  void for_each_query(float* square, const Body& body) const {
+    for (int64_t query = 0; query < length_; ++query) {
+      const int64_t at = query * length_;
+      const int64_t seen = causal_ ? query + 1 : length_;
+      body(at, seen);
+      std::fill(square + at + seen, square + at + band_end(query), 0.0F);
+    }
+  }
+
+  // square = by_query by_key^T
+  void score(const Call& call, const Matrix& by_query, const float* by_key, float* transposed,
+             float* square) const {
+    call.kernels().transpose(by_key, 3 * width_, length_, depth_, transposed, length_);
+    for (int64_t top = 0; top < length_; top += band_) {
+      call.compute.matmul_in_task({.m = band_end(top) - top,
+                                   .n = band_end(top),
+                                   .k = depth_,
+                                   .a = by_query.from(top, 0),
+                                   .b = Matrix::row_major(transposed, length_),
+                                   .c = square + top * length_,
+                                   .c_stride = length_});
+    }
+  }
+
+  // result = square by_key
+  void mix_keys(const Call& call, const float* square, const float* by_key, float* result,
+                int64_t stride) const {
+    for (int64_t top = 0; top < length_; top += band_) {
+      call.compute.matmul_in_task({.m = band_end(top) - top,
+                                   .n = depth_,
+                                   .k = band_end(top),
+                                   .a = Matrix::row_major(square + top * length_, length_),
+                                   .b = Matrix::row_major(by_key, 3 * width_),
+                                   .c = result + top * stride,
+                                   .c_stride = stride});
+    }
+  }
+
+  // result = square^T by_query
+  void mix_queries(const Call& call, const float* square, const Matrix& by_query,
+                   float* result) const {
+    for (int64_t top = 0; top < length_; top += band_) {
+      call.compute.matmul_in_task(
+          {.m = band_end(top) - top,
+           .n = depth_,
+           .k = length_ - top,
+           .a = Matrix::row_major(square, length_).transposed().from(top, top),
+           .b = by_query.from(top, 0),
+           .c = result + top * 3 * width_,
+           .c_stride = 3 * width_});
+    }
+  }
+
+  int64_t length_;
+  int64_t width_;
+  int64_t heads_;
+  int64_t depth_;
+  int64_t band_;
+  bool causal_;
+  float scale_;
+};
+
+}  // namespace
+
+Value self_attention(const Scope& scope, const Settings& settings, const Value& input) {
+  const int64_t width = input.shape[1];
+  const int64_t heads = settings.integer("heads", kSize);
+  if (width % heads != 0) {
+    settings.fail("heads",
+                  fmt::format("{} does not fit its input: {} heads do not divide the width of {}",
+                              settings.text("type"), heads, describe(input.shape)));
+  }
+  const Value qkv = dense(scope, settings, input, 3 * width, "in_proj_");
+  const Value mixed = scope.apply<Attention>({qkv}, input.shape, input.shape[0], width, heads,
+                                             settings.flag("causal", false));
+  return dense(scope.within("out_proj"), settings, mixed, width);
+}
+
+Value attention_layer(const Scope& scope, const Settings& settings, const Value& input) {
+  settings.allow({"heads", "causal", "init"});
+  require_rank(settings, input, 2, "[positions, width]");
+  return self_attention(scope, settings, input);
+}
+
+}  // namespace trainback

@@ -1,0 +1,68 @@
+// Zeroes each element with a probability, and scales up the rest. An element's random word follows
+// from its place in the whole batch, so backward draws it again and no mask is kept.
+#include <algorithm>
+#include <array>
+
+#include "engine/layers/layers.h"
+
+namespace trainback {
+namespace {
+
+class Dropout : public Operation {
+ public:
+  Dropout(const Stream& stream, double rate, int64_t size)
+      : stream_(stream),
+        threshold_(static_cast<uint32_t>(Stream::bernoulli_threshold(rate))),
+        scale_(static_cast<float>(1 / (1 - rate))),
+        size_(size) {}
+
+  void forward(const Call& call) override { drop(call, call.inputs[0].value, call.output.value); }
+  void backward(const Call& call) override {
+    drop(call, call.output.gradient, call.inputs[0].gradient);
+  }
+
+ private:
+  static constexpr int64_t kPiece = 1024;
+
+  void drop(const Call& call, const float* from, float* to) const {
+    if (!call.training || threshold_ == 0) {
+      call.compute.copy(from, to, call.rows * size_);
+      return;
+    }
+    const uint64_t first_word = stream_.counter() + call.first_row * size_;
+    call.compute.pool().split(call.rows * size_, kPiece, [&](int64_t begin, int64_t end, int) {
+      alignas(64) std::array<uint32_t, kPiece + 4> words;
+      for (int64_t at = begin; at < end; at += kPiece) {
+        const int64_t count = std::min(kPiece, end - at);
+        const uint64_t word = first_word + at;
+        const auto skipped = static_cast<int64_t>(word % 4);
+        call.kernels().philox(stream_.key(), stream_.substream_number(), word / 4,
+                              divide_up(skipped + count, 4), words.data());
+        call.kernels().dropout(from + at, words.data() + skipped, threshold_, scale_, to + at,
+                               count);
+      }
+    });
+  }
+
+  const Stream& stream_;
+  uint32_t threshold_;
+  float scale_;
+  int64_t size_;
+};
+
+}  // namespace
+
+Value dropout(const Scope& scope, const Settings& settings, std::string_view rate_key,
+              const Value& input) {
+  const double rate = settings.number(rate_key, kFraction);
+  if (rate == 1) settings.fail(rate_key, "must be below 1, or nothing gets through");
+  return scope.apply<Dropout>({input}, input.shape,
+                              scope.graph.add_stream(scope.name, input.size()), rate, input.size());
+}
+
+Value dropout_layer(const Scope& scope, const Settings& settings, const Value& input) {
+  settings.allow({"rate"});
+  return dropout(scope, settings, "rate", input);
+}
+
+}  // namespace trainback

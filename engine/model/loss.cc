@@ -1,0 +1,83 @@
+#include "engine/model/loss.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+namespace trainback {
+namespace {
+
+constexpr std::array<std::string_view, 3> kNames{"cross_entropy", "binary_cross_entropy",
+                                                 "mean_squared_error"};
+
+Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+}  // namespace
+
+Loss::Loss(const Settings& model, const Shape& output, const Shape& target)
+    : kind_(static_cast<Kind>(model.choice("loss", kNames))),
+      name_(kNames.at(static_cast<size_t>(kind_))) {
+  Shape wanted = output;
+  if (kind_ == Kind::kCrossEntropy) {
+    classes_ = wanted.back();
+    wanted.pop_back();
+  }
+  items_per_row_ = element_count(wanted);
+  const bool flat_match = (without_ones(wanted).size() == 1 || without_ones(target).size() == 1) &&
+                          items_per_row_ == element_count(target);
+  if (without_ones(wanted) == without_ones(target) || flat_match) return;
+  const bool unflattened = kind_ == Kind::kCrossEntropy && element_count(target) == 1;
+  model.fail(
+      "layers",
+      fmt::format(
+          "the last layer does not fit the target: it gives {}, so {} needs \"{}\" to be {}, "
+          "but that is {}{}",
+          describe(output), name_, model.text("target"), describe(wanted), describe(target),
+          unflattened ? "; is a flatten layer missing before a dense one?" : ""));
+}
+
+void Loss::evaluate(Compute& compute, const Part& part) const {
+  const auto count = static_cast<float>(part.batch_rows * items_per_row_);
+  const Kernels& kernels = compute.kernels();
+  // An item of cross entropy costs much the same up to a few vectors of classes.
+  const int64_t grain =
+      grain_of(kind_ == Kind::kCrossEntropy ? std::max<int64_t>(classes_, 256) : 1);
+  compute.pool().split(part.rows * items_per_row_, grain, [&](int64_t begin, int64_t end, int) {
+    if (kind_ == Kind::kCrossEntropy) {
+      cross_entropy(kernels, part, count, begin, end);
+      return;
+    }
+    const auto kernel =
+        kind_ == Kind::kSquaredError ? kernels.squared_error : kernels.binary_cross_entropy;
+    kernel(part.output + begin, part.target + begin, count, part.losses + begin,
+           part.gradient + begin, end - begin);
+    for (int64_t i = begin; i < end; ++i)
+      part.hits[i] = (part.output[i] > 0) == (part.target[i] > 0.5F) ? 1 : 0;
+  });
+}
+
+void Loss::cross_entropy(const Kernels& kernels, const Part& part, float count, int64_t begin,
+                         int64_t end) const {
+  for (int64_t i = begin; i < end; ++i) {
+    const float* logits = part.output + i * classes_;
+    float* gradient = part.gradient + i * classes_;
+    const auto label = static_cast<int64_t>(part.target[i]);
+    const SoftmaxScale scale = kernels.softmax(logits, 1, gradient, classes_);
+    float log_sum = 0;
+    kernels.apply(Function::kLog, &scale.sum, &log_sum, 1);
+    part.losses[i] = log_sum - (logits[label] - scale.max);
+    // Of equal logits, the first is the prediction.
+    const bool hit = logits[label] == scale.max &&
+                     std::find(logits, logits + label, scale.max) == logits + label;
+    part.hits[i] = hit ? 1 : 0;
+    gradient[label] -= 1;
+  }
+  float* gradients = part.gradient + begin * classes_;
+  kernels.divide(gradients, count, gradients, (end - begin) * classes_);
+}
+
+}  // namespace trainback

@@ -1,0 +1,161 @@
+#include "engine/model/model.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "engine/data/numbers.h"
+#include "engine/layers/layers.h"
+
+namespace trainback {
+namespace {
+
+std::vector<FieldSpec> probe_fields(const Settings& settings, Pipeline& pipeline) {
+  settings.allow({"input", "target", "loss", "layers", "init"});
+  const std::vector<std::string> names{settings.text("input"), settings.text("target")};
+  std::vector<FieldSpec> fields = pipeline.probe(names);
+  for (FieldSpec& field : fields) {
+    field.dtype = DType::kFloat32;
+    if (field.bytes() > 0) continue;
+    settings.fail(field.name == names[0] ? "input" : "target",
+                  fmt::format("\"{}\" is empty in the data", field.name));
+  }
+  return fields;
+}
+
+Shape at_least_vector(const Shape& shape) { return shape.empty() ? Shape{1} : shape; }
+
+Value build_layers(Graph& graph, const Settings& settings, const std::vector<LayerType>& extra) {
+  std::vector<LayerType> types = built_in_layers();
+  types.insert(types.end(), extra.begin(), extra.end());
+  return sequence({graph, types}, settings.tables("layers"), graph.input());
+}
+
+// Refuses values outside [0, highest], as they are before rounding to float.
+Transform range_check(int64_t highest, bool whole) {
+  return [highest, whole](Field& field, StageContext&) {
+    field.require_numbers();
+    with_number_type(field.dtype, [&]<class T>(T) {
+      for (size_t at = 0; at < field.bytes.size(); at += sizeof(T)) {
+        const T value = load<T>(&field.bytes[at]);
+        const auto real = static_cast<double>(value);
+        if (real >= 0 && real <= static_cast<double>(highest) &&
+            (!whole || real == std::floor(real)))
+          continue;
+        throw BadRecord(
+            FailureKind::kData, fmt::format("{} is out of range", field.name),
+            fmt::format("{} from 0 to {}", whole ? "a whole number" : "a number", highest),
+            fmt::format("{}", value));
+      }
+    });
+  };
+}
+
+void make_float(Field& field, StageContext& context) {
+  if (field.dtype != DType::kFloat32) convert_to_float(context.kernels, field, 1);
+}
+
+}  // namespace
+
+Score& Score::operator+=(const Score& other) {
+  loss += other.loss;
+  hits += other.hits;
+  items += other.items;
+  return *this;
+}
+
+Model::Model(const Settings& settings, Pipeline& training, Compute& compute, const Options& options)
+    : compute_(compute),
+      shards_(options.shards),
+      fields_(probe_fields(settings, training)),
+      graph_(compute, options.seed, at_least_vector(fields_[0].shape)),
+      output_(build_layers(graph_, settings, options.extra_layers)),
+      loss_(settings, output_.shape, fields_[1].shape) {
+  graph_.plan(output_, divide_up(training.batch_size(), shards_));
+  const size_t levels = std::bit_width(static_cast<uint64_t>(shards_));
+  require_memory((levels + 1) * graph_.weights().size_bytes(), "the model");
+  for (size_t level = 0; level < levels; ++level)
+    gradients_.push_back(allocate_zeros<float>(graph_.weights().size()));
+  const int64_t items = element_count(Shape{training.batch_size(), loss_.items_per_row()});
+  require_memory(2 * items * sizeof(float), "a batch");
+  losses_.resize(items);
+  hits_.resize(items);
+}
+
+void Model::attach(Pipeline& pipeline) const {
+  const std::string& input = fields_[0].name;
+  const std::string& target = fields_[1].name;
+  const std::string at_loss = fmt::format("loss {}({})", loss_.name(), target);
+  if (const auto& ids = graph_.input_ids()) {
+    pipeline.add_stage(
+        {fmt::format("layer {}({})", ids->layer, input), input, range_check(ids->count - 1, true)});
+  }
+  if (loss_.kind() == Loss::Kind::kCrossEntropy) {
+    pipeline.add_stage({at_loss, target, range_check(loss_.classes() - 1, true)});
+  } else if (loss_.kind() == Loss::Kind::kBinaryCrossEntropy) {
+    pipeline.add_stage({at_loss, target, range_check(1, false)});
+  }
+  pipeline.add_stage({fmt::format("model input({})", input), input, make_float});
+  pipeline.add_stage({at_loss, target, make_float});
+  pipeline.start(fields_);
+}
+
+std::span<const float> Model::predict(const Batch& batch, int64_t first_row, int64_t rows,
+                                      bool training) {
+  const float* input = batch.columns[0].floats() + first_row * graph_.input().size();
+  return {graph_.forward(input, rows, first_row, training),
+          static_cast<size_t>(rows * output_.size())};
+}
+
+// Trains if there is a place for the gradients.
+void Model::run_shard(const Batch& batch, int64_t shard, float* gradients) {
+  const int64_t first = batch.rows() * shard / shards_;
+  const int64_t rows = batch.rows() * (shard + 1) / shards_ - first;
+  if (rows == 0) {
+    if (gradients != nullptr) std::fill_n(gradients, graph_.weights().size(), 0.0F);
+    return;
+  }
+  const int64_t item = first * loss_.items_per_row();
+  loss_.evaluate(compute_, {.rows = rows,
+                            .batch_rows = batch.rows(),
+                            .output = predict(batch, first, rows, gradients != nullptr).data(),
+                            .target = batch.columns[1].floats() + item,
+                            .losses = &losses_[item],
+                            .hits = &hits_[item],
+                            .gradient = graph_.output_gradient()});
+  if (gradients != nullptr) graph_.backward(gradients);
+}
+
+// The sum of some shards is that of their first half, rounded up, plus that of the rest.
+void Model::sum_shards(const Batch& batch, int64_t first, int64_t end, size_t level) {
+  float* sum = gradients_[level].get();
+  if (end - first == 1) {
+    run_shard(batch, first, sum);
+    return;
+  }
+  const int64_t middle = first + divide_up(end - first, 2);
+  sum_shards(batch, first, middle, level);
+  sum_shards(batch, middle, end, level + 1);
+  compute_.add(sum, gradients_[level + 1].get(), sum, std::ssize(graph_.weights()));
+}
+
+Score Model::score(const Batch& batch) const {
+  const int64_t items = batch.rows() * loss_.items_per_row();
+  return {compute_.kernels().sum(losses_.data(), items),
+          std::count(hits_.begin(), hits_.begin() + items, 1.0F), items};
+}
+
+Score Model::evaluate(const Batch& batch) {
+  for (int64_t shard = 0; shard < shards_; ++shard) run_shard(batch, shard, nullptr);
+  return score(batch);
+}
+
+Score Model::differentiate(const Batch& batch) {
+  sum_shards(batch, 0, shards_, 0);
+  graph_.advance_streams(batch.rows());
+  return score(batch);
+}
+
+}  // namespace trainback

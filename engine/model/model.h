@@ -1,0 +1,68 @@
+// A run file's [model]: the graph of its layers, its loss, and what they ask of the data.
+#pragma once
+
+#include <optional>
+
+#include "engine/data/pipeline.h"
+#include "engine/layers/layer.h"
+#include "engine/model/loss.h"
+
+namespace trainback {
+
+// Sums over the items of a batch.
+struct Score {
+  double loss = 0;
+  int64_t hits = 0;
+  int64_t items = 0;
+
+  Score& operator+=(const Score& other);
+  double mean_loss() const { return loss / static_cast<double>(items); }
+  double accuracy() const { return static_cast<double>(hits) / static_cast<double>(items); }
+};
+
+class Model {
+ public:
+  struct Options {
+    uint64_t seed = 0;
+    int64_t shards = 1;
+    std::vector<LayerType> extra_layers;
+  };
+
+  // Takes its shapes from `training`, which must not have been started.
+  Model(const Settings& settings, Pipeline& training, Compute& compute, const Options& options);
+
+  // Starts a pipeline so that its batches fit: the input and the target, as checked floats.
+  void attach(Pipeline& pipeline) const;
+
+  Score evaluate(const Batch& batch);
+
+  // Also leaves the gradient of the mean loss in gradients(), and moves the random streams on.
+  Score differentiate(const Batch& batch);
+
+  // The output for some rows, at most those of one shard. Valid until the next call.
+  std::span<const float> predict(const Batch& batch, int64_t first_row, int64_t rows,
+                                 bool training);
+
+  std::span<float> gradients() const { return {gradients_.front().get(), graph_.weights().size()}; }
+  Graph& graph() { return graph_; }
+  const Graph& graph() const { return graph_; }
+  const Loss& loss() const { return loss_; }
+  const Shape& output_shape() const { return output_.shape; }
+
+ private:
+  void run_shard(const Batch& batch, int64_t shard, float* gradients);
+  void sum_shards(const Batch& batch, int64_t first, int64_t end, size_t level);
+  Score score(const Batch& batch) const;
+
+  Compute& compute_;
+  int64_t shards_;
+  std::vector<FieldSpec> fields_;  // The input, then the target.
+  Graph graph_;
+  Value output_;
+  Loss loss_;
+  std::vector<Allocation<float>> gradients_;  // One for each level of the shards' tree.
+  std::vector<float> losses_;
+  std::vector<float> hits_;
+};
+
+}  // namespace trainback

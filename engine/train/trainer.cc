@@ -1,0 +1,228 @@
+#include "engine/train/trainer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "engine/model/pytorch_layout.h"
+#include "replay/stopwatch.h"
+
+namespace trainback {
+namespace {
+
+constexpr Limits<int64_t> kShards{1, 65536};
+
+const Settings& checked(const Settings& settings) {
+  settings.allow({"seed", "epochs", "steps", "shards", "data", "validation", "model", "optimizer",
+                  "snapshot"});
+  if (!settings.has("epochs") && !settings.has("steps")) {
+    settings.fail("", "say how long to train, with `epochs` or `steps` before the first table");
+  }
+  if (settings.has("validation")) settings.table("validation").allow({"files"});
+  return settings;
+}
+
+std::optional<int64_t> optional_count(const Settings& settings, std::string_view key) {
+  return settings.has(key) ? std::optional(settings.integer(key, {0})) : std::nullopt;
+}
+
+Cadence read_cadence(const Settings& settings) {
+  if (!settings.has("snapshot")) return {};
+  const Settings snapshot = settings.table("snapshot");
+  snapshot.allow({"every"});
+  return {.every = snapshot.integer("every", {1}, 0)};
+}
+
+void save_score(State& state, const std::string& path, const Score& score, bool incidental) {
+  state.put_scalar(path + "/loss_sum", score.loss).incidental = incidental;
+  state.put_scalar(path + "/hits", score.hits).incidental = incidental;
+  state.put_scalar(path + "/items", score.items).incidental = incidental;
+}
+
+Score restore_score(const State& state, const std::string& path) {
+  return {state.scalar<double>(path + "/loss_sum"), state.count(path + "/hits"),
+          state.count(path + "/items")};
+}
+
+// The records that brought a NaN or an infinity with them.
+std::vector<RecordOrigin> non_finite_records(const Batch& batch, const Dataset& dataset) {
+  std::vector<RecordOrigin> found;
+  for (int64_t row = 0; row < batch.rows(); ++row) {
+    const bool bad = std::ranges::any_of(batch.columns, [row](const Batch::Column& column) {
+      const int64_t size = element_count(column.spec.shape);
+      const std::span values(column.floats() + row * size, size);
+      return !std::ranges::all_of(values, [](float x) { return std::isfinite(x); });
+    });
+    if (bad) found.push_back(dataset.origin_of(batch.places[row]));
+  }
+  return found;
+}
+
+}  // namespace
+
+// The temporary sets the mode for the whole of the other constructor.
+Trainer::Trainer(const RunFile& run_file, const Path& folder, const TrainerOptions& options)
+    : Trainer(checked(run_file.settings()), folder, options, StandardFloatMode()) {}
+
+Trainer::Trainer(const Settings& settings, const Path& folder, const TrainerOptions& options,
+                 const StandardFloatMode& /*mode*/)
+    : seed_(settings.integer("seed", {}, 0)),
+      epochs_(optional_count(settings, "epochs")),
+      max_steps_(optional_count(settings, "steps")),
+      cadence_(read_cadence(settings)),
+      compute_(options.compute),
+      training_(settings.table("data"), settings.table("data"), folder, seed_, Purpose::kTraining,
+                compute_),
+      model_(settings.table("model"), training_, compute_,
+             {seed_, settings.integer("shards", kShards, 1), options.layers}),
+      optimizer_(settings.table("optimizer"), model_.graph(), compute_,
+                 [this] { return count_total_steps(); }) {
+  if (const Settings model = settings.table("model"); model.has("init"))
+    init_file_ = folder / model.text("init");
+  model_.attach(training_);
+  if (!settings.has("validation")) return;
+  Pipeline& validation = validation_.emplace(settings.table("data"), settings.table("validation"),
+                                             folder, seed_, Purpose::kValidation, compute_);
+  model_.attach(validation);
+}
+
+void Trainer::initialize(const Notify& notify) {
+  const StandardFloatMode mode;
+  model_.graph().initialize();
+  if (!init_file_.empty()) load_weights(init_file_, model_.graph(), notify);
+  optimizer_.initialize();
+}
+
+int64_t Trainer::count_total_steps() const {
+  int64_t steps = std::numeric_limits<int64_t>::max();
+  int64_t in_epochs = 0;
+  if (epochs_ && !__builtin_mul_overflow(*epochs_, training_.count_batches_in_epoch(), &in_epochs))
+    steps = in_epochs;
+  return std::min(steps, max_steps_.value_or(steps));
+}
+
+double Trainer::estimate_total_steps() const {
+  const auto done = static_cast<double>(optimizer_.steps());
+  const double per_epoch = epoch() > 0 ? (done - static_cast<double>(training_.batch_in_epoch())) /
+                                             static_cast<double>(epoch())
+                                       : std::ceil(training_.estimate_batches_in_epoch());
+  const double by_epochs = epochs_ ? per_epoch * static_cast<double>(*epochs_) : INFINITY;
+  return std::max(done,
+                  max_steps_ ? std::min(by_epochs, static_cast<double>(*max_steps_)) : by_epochs);
+}
+
+bool Trainer::finished() const {
+  return (epochs_ && epoch() >= *epochs_) || (max_steps_ && optimizer_.steps() >= *max_steps_);
+}
+
+StepReport Trainer::step() {
+  const StandardFloatMode mode;
+  const Batch& batch = training_.load();
+  StepReport report{.entry = {.data = batch.data_hash, .cursor = batch.cursor_hash},
+                    .failure = batch.failure};
+  if (report.failure) {
+    report.state_intact = true;
+    return report;
+  }
+  report.failure = train_on(batch, report.entry);
+  if (report.failure) {
+    report.failure->records = non_finite_records(batch, training_.dataset());
+    return report;
+  }
+  const bool epoch_ended = training_.advance();
+  report.entry.rng = model_.graph().mix_streams_into(training_.hash_streams());
+  if (!epoch_ended && !finished()) return report;
+  if (validation_) {
+    const Stopwatch watch;
+    report.failure = validate(*validation_);
+    report.untimed_seconds = watch.seconds();
+  }
+  report.entry.metrics = metrics();
+  return report;
+}
+
+std::optional<Failure> Trainer::train_on(const Batch& batch, JournalEntry& entry) {
+  const Score score = model_.differentiate(batch);
+  if (!std::isfinite(score.loss)) {
+    return non_finite_failure(fmt::format("loss {}", model_.loss().name()), "the loss", score.loss);
+  }
+  if (auto failure = optimizer_.step(model_.gradients())) return failure;
+  if (training_.batch_in_epoch() == 0) epoch_score_ = {};
+  epoch_score_ += score;
+  entry.loss = score.mean_loss();
+  entry.update = optimizer_.weights_hash();
+  return std::nullopt;
+}
+
+std::optional<Failure> Trainer::validate(Pipeline& validation) {
+  Score total;
+  validation.rewind();
+  do {
+    const Batch& batch = validation.load();
+    if (std::optional<Failure> failure = batch.failure) {
+      failure->where = "validation " + failure->where;
+      return failure;
+    }
+    total += model_.evaluate(batch);
+  } while (!validation.advance());
+  validation_score_ = total;
+  return std::nullopt;
+}
+
+std::optional<JournalEntry> Trainer::step_data_only() {
+  const Batch& batch = training_.load();
+  const JournalEntry entry{.data = batch.data_hash, .cursor = batch.cursor_hash};
+  training_.advance();
+  return entry;
+}
+
+Metrics Trainer::metrics() const {
+  Metrics result;
+  const auto add = [&](const std::string& prefix, const Score& score) {
+    if (score.items == 0) return;
+    result[prefix + "loss"] = score.mean_loss();
+    if (model_.loss().has_accuracy()) result[prefix + "accuracy"] = score.accuracy();
+  };
+  add("", epoch_score_);
+  add("val_", validation_score_);
+  return result;
+}
+
+std::vector<RecordOrigin> Trainer::last_batch() const {
+  std::vector<RecordOrigin> records;
+  for (const RecordPlace& place : training_.last_loaded().places) {
+    records.push_back(training_.dataset().origin_of(place));
+  }
+  return records;
+}
+
+State Trainer::capture() {
+  State state;
+  training_.save(state);
+  model_.graph().save(state);
+  optimizer_.save(state);
+  save_score(state, "metrics/epoch", epoch_score_, false);
+  // Validation only looks on: with it or without, a run has the same digests.
+  save_score(state, "metrics/validation", validation_score_, true);
+  return state;
+}
+
+void Trainer::restore(const State& state) {
+  training_.restore(state);
+  model_.graph().restore(state);
+  optimizer_.restore(state);
+  epoch_score_ = restore_score(state, "metrics/epoch");
+  validation_score_ = restore_score(state, "metrics/validation");
+}
+
+std::vector<std::string> Trainer::file_names() const {
+  std::set<std::string> names;
+  const auto add = [&](const Dataset& dataset) {
+    names.insert(dataset.names().begin(), dataset.names().end());
+  };
+  add(training_.dataset());
+  if (validation_) add(validation_->dataset());
+  return {names.begin(), names.end()};
+}
+
+}  // namespace trainback

@@ -1,0 +1,77 @@
+// A whole run file as something that can be stepped, captured and restored. Knows nothing of the
+// files of a run.
+#pragma once
+
+#include <optional>
+
+#include "engine/config/run_file.h"
+#include "engine/kernels/float_mode.h"
+#include "engine/model/model.h"
+#include "engine/train/optimizer.h"
+#include "replay/cadence.h"
+#include "replay/client.h"
+#include "snapshot/error.h"
+
+namespace trainback {
+
+// What a run's description calls the engine.
+inline constexpr std::string_view kEngineClient = "engine";
+
+struct TrainerOptions {
+  ComputeOptions compute;
+  std::vector<LayerType> layers;  // Your own, beside the built-in ones.
+};
+
+class Trainer : public Steppable {
+ public:
+  // Checks the whole run file against the data under `folder`, and throws Error at the first thing
+  // that is wrong. Call initialize() or restore() next.
+  Trainer(const RunFile& run_file, const Path& folder, const TrainerOptions& options = {});
+
+  // Makes state 0.
+  void initialize(const Notify& notify = {});
+
+  State capture() override;
+  void restore(const State& state) override;
+  Metrics metrics() const override;
+  std::vector<RecordOrigin> last_batch() const override;
+  uint32_t numerics_version() const override { return kNumericsVersion; }
+
+  bool finished() const override;
+  StepReport step() override;
+  std::optional<JournalEntry> step_data_only() override;
+
+  Cadence cadence() const { return cadence_; }
+  int64_t epoch() const { return training_.epoch(); }
+  std::optional<int64_t> epochs() const { return epochs_; }
+  std::vector<std::string> file_names() const;  // Of training and validation, sorted.
+  double estimate_total_steps() const;
+
+  Compute& compute() { return compute_; }
+  Pipeline& pipeline() { return training_; }
+  Model& model() { return model_; }
+  const Optimizer& optimizer() const { return optimizer_; }
+
+ private:
+  Trainer(const Settings& settings, const Path& folder, const TrainerOptions& options,
+          const StandardFloatMode& mode);
+
+  int64_t count_total_steps() const;
+  std::optional<Failure> train_on(const Batch& batch, JournalEntry& entry);
+  std::optional<Failure> validate(Pipeline& validation);
+
+  uint64_t seed_;
+  std::optional<int64_t> epochs_;
+  std::optional<int64_t> max_steps_;
+  Cadence cadence_;
+  Path init_file_;
+  Compute compute_;
+  Pipeline training_;
+  std::optional<Pipeline> validation_;
+  Model model_;
+  Optimizer optimizer_;
+  Score epoch_score_;       // Of the epoch under way, or of the one that has just ended.
+  Score validation_score_;  // The latest.
+};
+
+}  // namespace trainback
