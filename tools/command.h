@@ -1,0 +1,56 @@
+// What a subcommand is. Each has a file of its own, which parses, calls the libraries, and reports.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/report.h"
+
+namespace trainback {
+
+// Declares a subcommand's arguments, and fills in the targets when they are parsed. `value` names
+// an option's value in the help. A `name` without dashes is a positional argument.
+class Arguments {
+ public:
+  virtual ~Arguments() = default;
+
+  virtual void required(const char* name, const char* value, std::string& target,
+                        const char* help) = 0;
+  virtual void option(const char* name, const char* value, std::optional<std::string>& target,
+                      const char* help) = 0;
+  virtual void repeated(const char* name, const char* value, std::vector<std::string>& target,
+                        const char* help) = 0;
+  // A whole number that is not negative.
+  virtual void count(const char* name, const char* value, std::optional<int64_t>& target,
+                     const char* help) = 0;
+  virtual void flag(const char* name, bool& target, const char* help) = 0;
+};
+
+class Command {
+ public:
+  struct Help {
+    const char* name;
+    const char* summary;
+    const char* examples;
+  };
+
+  virtual ~Command() = default;
+
+  virtual Help help() const = 0;
+  virtual void declare(Arguments& arguments) = 0;
+  virtual Report run() = 0;  // Throws Error for a wrong call or unusable input.
+};
+
+std::unique_ptr<Command> make_train_command();
+std::unique_ptr<Command> make_resume_command();
+std::unique_ptr<Command> make_replay_command();
+std::unique_ptr<Command> make_inspect_command();
+std::unique_ptr<Command> make_demo_command();
+
+// Parses the words after "trainback", and runs the command that they name.
+Report run_command_line(const std::vector<std::string>& words);
+
+}  // namespace trainback

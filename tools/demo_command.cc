@@ -1,0 +1,102 @@
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+
+#include "replay/stopwatch.h"
+#include "tools/demo_data.h"
+#include "tools/engine_run.h"
+#include "tools/terminal.h"
+
+namespace trainback {
+namespace {
+
+constexpr const char* kDebianFashionMnist = "/usr/share/datasets/fashion-mnist";
+
+void say(const std::string& text) { std::fputs(text.c_str(), stderr); }
+
+Path make_temporary_folder() {
+  std::string name = (std::filesystem::temp_directory_path() / "trainback-demo-XXXXXX").string();
+  if (::mkdtemp(name.data()) == nullptr) throw_file_error("create", name, errno);
+  return name;
+}
+
+class DemoCommand : public Command {
+ public:
+  Help help() const override {
+    return {"demo", "Train on data with one bad record in it, fail, and replay the failure",
+            "  trainback demo\n"
+            "  trainback demo --out my-demo"};
+  }
+
+  void declare(Arguments& arguments) override {
+    arguments.option("--out", "DIR", out_,
+                     "A new folder for the data and the run (default: a temporary one)");
+    flags_.declare(arguments, "The folder with Fashion-MNIST's IDX files (default: Debian's)");
+  }
+
+  Report run() override {
+    const Compute usable(
+        flags_.trainer_options().compute);  // A wrong option must leave nothing behind.
+    const Path fashion_mnist = flags_.data_folder(kDebianFashionMnist);
+    if (out_ && !list_folder(*out_).empty())
+      throw Error("{} is not empty; choose a new folder", *out_);
+    const Path folder = out_ ? Path(*out_) : make_temporary_folder();
+    const DemoData data = write_demo_data(folder / "data", fashion_mnist);
+    say(data.generated ? "Fashion-MNIST is not installed (Debian's dataset-fashion-mnist), so this "
+                         "uses generated images.\n"
+                       : "The data is Fashion-MNIST (Zalando Research).\n");
+    say(fmt::format("One of its 60,000 images has lost its last line: {}.\n",
+                    describe(data.planted)));
+
+    const std::string run = (folder / "run").string();
+    const Report trained = show({"train", data.run_file.string(), "--out", run});
+    if (trained.exit_code != 1) return unexpected(trained, "the training did not fail");
+    const Stopwatch watch;
+    const Report replayed = show({"replay", run});
+    const double seconds = watch.seconds();
+    if (replayed.json.value("reproduced", "") != "identical")
+      return unexpected(replayed, "the failure did not come back");
+    const Report verified = show({"replay", run, "--from", "0"});
+    if (verified.json.value("reproduced", "") != "identical")
+      return unexpected(verified, "the steps did not repeat");
+
+    say("\n");
+    Report report{
+        0, verified.json,
+        fmt::format(
+            "The failure came back in {:.2f} s, and every step before it repeats bit for bit.\n"
+            "The commands were:\n",
+            seconds)};
+    for (const std::string& command : commands_) report.text += fmt::format("  {}\n", command);
+    report.json["commands"] = commands_;
+    report.json["data"] = data.generated ? "generated" : "fashion-mnist";
+    return report;
+  }
+
+ private:
+  Report show(std::vector<std::string> words) {
+    if (flags_.threads) words.insert(words.end(), {"--threads", std::to_string(*flags_.threads)});
+    if (flags_.isa) words.insert(words.end(), {"--isa", *flags_.isa});
+    std::string& command = commands_.emplace_back("trainback");
+    for (const std::string& word : words) command += " " + shell_word(word);
+    say(fmt::format("\n$ {}\n", command));
+    Report report = run_command_line(words);
+    say(report.text);
+    return report;
+  }
+
+  static Report unexpected(const Report& report, std::string_view what) {
+    return {std::max(report.exit_code, 1), report.json,
+            fmt::format("The demo stopped: {}.\n", what)};
+  }
+
+  std::optional<std::string> out_;
+  EngineFlags flags_;
+  std::vector<std::string> commands_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_demo_command() { return std::make_unique<DemoCommand>(); }
+
+}  // namespace trainback

@@ -1,0 +1,53 @@
+// What the commands that compute have in common: their options, and the engine joined to a run.
+#pragma once
+
+#include "engine/train/trainer.h"
+#include "replay/drive.h"
+#include "tools/command.h"
+
+namespace trainback {
+
+struct EngineFlags {
+  std::optional<int64_t> threads;
+  std::optional<std::string> isa;
+  std::optional<std::string> device;
+  std::optional<std::string> data;
+
+  void declare(Arguments& arguments,
+               const char* data_help = "The folder that the run file's paths start from");
+  TrainerOptions trainer_options() const;
+  Path data_folder(const Path& fallback) const;  // Absolute.
+};
+
+// A recorded run, with a trainer built from its run file.
+class EngineRun {
+ public:
+  // `changes` are --set options. Throws if the engine did not record the run.
+  EngineRun(RunFolder run, const EngineFlags& flags, std::span<const std::string> changes = {});
+
+  Trainer& trainer() { return trainer_; }
+  const Path& data_folder() const { return data_folder_; }
+
+  // How the data files differ from the recorded ones, in words. Empty if they do not.
+  const std::string& data_changes() const { return data_changes_; }
+
+  Outcome replay(ReplayOptions options);
+
+  // Brings the trainer to a state, or throws if the replay does not get there exactly.
+  Outcome go_to(int64_t step);
+
+ private:
+  Outcome replay_stretch(const ReplayOptions& options);
+  void blame_data(Outcome& outcome);
+
+  RunFolder run_;
+  RunFile run_file_;
+  Path data_folder_;
+  Trainer trainer_;
+  std::string data_changes_;
+};
+
+// Trains from the run's newest snapshot, or from the trainer's state 0 if it has none.
+Report record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until);
+
+}  // namespace trainback

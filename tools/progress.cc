@@ -1,0 +1,73 @@
+#include "tools/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include "tools/report.h"
+#include "tools/terminal.h"
+
+namespace trainback {
+namespace {
+
+constexpr double kTerminalSeconds = 0.1;
+constexpr double kLogSeconds = 10;
+constexpr size_t kBarWidth = 24;
+
+std::string duration(double seconds) {
+  const auto whole = static_cast<int64_t>(std::ceil(std::min(seconds, 1e12)));
+  if (whole < 60) return fmt::format("{}s", whole);
+  if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
+  return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
+}
+
+size_t terminal_width() {
+  winsize size{};
+  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+Progress::Progress(int64_t first_step, std::function<double()> last_step,
+                   std::function<std::string()> describe_epoch)
+    : first_step_(first_step),
+      last_step_(std::move(last_step)),
+      describe_epoch_(std::move(describe_epoch)),
+      terminal_(progress_is_on_terminal()) {}
+
+Progress::~Progress() {
+  if (terminal_) std::fputs("\r\x1b[K", stderr);
+}
+
+void Progress::update(int64_t step, const JournalEntry& entry) {
+  loss_sum_ += entry.loss.value_or(0);
+  ++losses_;
+  if (!entry.metrics.empty()) {
+    note(fmt::format("{}  step {}  {}", describe_epoch_(), step, describe(entry.metrics)));
+  }
+  const bool first = terminal_ && step == first_step_ + 1;
+  if (!first && since_shown_.seconds() < (terminal_ ? kTerminalSeconds : kLogSeconds)) return;
+
+  const auto done = static_cast<double>(step - first_step_);
+  const double last = std::max(last_step_(), static_cast<double>(step));
+  const double left = last - static_cast<double>(step);
+  const std::string figures = fmt::format("step {}/{:.0f}  loss {:.4f}  {} left", step, last,
+                                          loss_sum_ / static_cast<double>(losses_),
+                                          duration(since_start_.seconds() / done * left));
+  if (terminal_) {
+    std::string bar(static_cast<size_t>(kBarWidth * static_cast<double>(step) / last), '#');
+    bar.resize(kBarWidth, '-');
+    const std::string line = fmt::format("[{}] {}", bar, figures).substr(0, terminal_width() - 1);
+    std::fputs(("\r" + line + "\x1b[K").c_str(), stderr);
+  } else {
+    note(figures);
+  }
+  since_shown_.restart();
+  loss_sum_ = 0;
+  losses_ = 0;
+}
+
+}  // namespace trainback

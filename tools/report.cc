@@ -1,0 +1,138 @@
+#include "tools/report.h"
+
+#include <fmt/core.h>
+
+#include "tools/terminal.h"
+
+namespace trainback {
+namespace {
+
+constexpr size_t kRecordsListed = 8;
+
+Json to_json(const std::vector<RecordOrigin>& records) {
+  Json list = Json::array();
+  for (const RecordOrigin& record : records) {
+    Json& item = list.emplace_back(Json::object());
+    if (!record.file.empty()) item["file"] = record.file;
+    item["index"] = record.index;
+    if (record.offset >= 0) item["offset"] = record.offset;
+  }
+  return list;
+}
+
+std::string line(std::string_view label, std::string_view text) {
+  return fmt::format("  {:<9} {}\n", label, printable(text));
+}
+
+std::string describe_state(const Outcome& outcome) {
+  std::string text;
+  if (outcome.digest) text += line("digest", outcome.digest->hex());
+  if (!outcome.metrics.empty()) text += line("metrics", describe(outcome.metrics));
+  return text;
+}
+
+std::string describe_verdict(const Outcome& outcome) {
+  const int64_t verified = outcome.verified_steps.value_or(0);
+  const std::string steps =
+      verified > 0 ? fmt::format(", after {} verified step{}", verified, verified == 1 ? "" : "s")
+                   : "";
+  if (outcome.reproduced == Reproduced::kIdentical) {
+    return fmt::format("{}: identical to the recording{}.\n",
+                       outcome.failure ? "Reproduced" : "Replayed", steps);
+  }
+  if (outcome.reproduced == Reproduced::kSameFailure) {
+    return "The same failure came back, but the replay is not known to be exact.\n";
+  }
+  if (outcome.divergence) return fmt::format("Not the recorded run{}.\n", steps);
+  if (outcome.reproduced == Reproduced::kNo) {
+    return outcome.failure ? "This is not the recorded failure.\n"
+                           : "The recorded failure did not come back.\n";
+  }
+  return "Not verified against the recording.\n";
+}
+
+}  // namespace
+
+Json error_json(const std::string& message) { return {{"status", "error"}, {"message", message}}; }
+
+Json to_json(const Failure& failure) {
+  Json json{{"kind", name_of(failure.kind)},
+            {"step", failure.step},
+            {"where", failure.where},
+            {"message", failure.message}};
+  if (!failure.expected.empty()) json["expected"] = failure.expected;
+  if (!failure.actual.empty()) json["actual"] = failure.actual;
+  json["records"] = to_json(failure.records);
+  return json;
+}
+
+Json to_json(const Outcome& outcome) {
+  Json json{{"status", name_of(outcome.status)}, {"step", outcome.step}};
+  if (outcome.digest) json["digest"] = outcome.digest->hex();
+  if (outcome.loss) json["loss"] = *outcome.loss;
+  json["metrics"] = outcome.metrics;
+  if (outcome.failure) json["failure"] = to_json(*outcome.failure);
+  if (const auto& divergence = outcome.divergence) {
+    json["message"] = divergence->message;
+    json["divergence"] = {{"step", divergence->step},
+                          {"cause", name_of(divergence->cause)},
+                          {"records", to_json(divergence->records)}};
+  }
+  if (outcome.reproduced) json["reproduced"] = name_of(*outcome.reproduced);
+  if (outcome.verified_steps) json["verified_steps"] = *outcome.verified_steps;
+  if (outcome.ms_per_step) json["ms_per_step"] = *outcome.ms_per_step;
+  return json;
+}
+
+std::string describe(const Failure& failure) {
+  std::string text = fmt::format("Step {} failed in {}\n", failure.step, printable(failure.where));
+  text += line(name_of(failure.kind), failure.message);
+  for (size_t i = 0; i < std::min(kRecordsListed, failure.records.size()); ++i) {
+    text += line("record", describe(failure.records[i]));
+  }
+  if (failure.records.size() > kRecordsListed) {
+    text += line("", fmt::format("and {} more, which --json lists",
+                                 failure.records.size() - kRecordsListed));
+  }
+  return text;
+}
+
+std::string describe(const Metrics& metrics) {
+  std::string text;
+  for (const auto& [name, value] : metrics)
+    text += fmt::format("{}{} {:.4g}", text.empty() ? "" : "  ", name, value);
+  return text;
+}
+
+Report recording_report(const Outcome& outcome, const Path& run) {
+  const std::string folder = shell_word(run.string());
+  std::string text;
+  if (outcome.failure) {
+    text =
+        describe(*outcome.failure) + fmt::format("To see it again: trainback replay {}\n", folder);
+  } else if (outcome.status == Status::kInterrupted) {
+    text = fmt::format(
+        "Stopped by signal {} at state {}, which is saved\n{}To go on: trainback resume {}\n",
+        outcome.signal, outcome.step, describe_state(outcome), folder);
+  } else {
+    text = fmt::format("Reached state {}\n{}", outcome.step, describe_state(outcome));
+    if (outcome.ms_per_step)
+      text += line("speed", fmt::format("{:.3g} ms a step", *outcome.ms_per_step));
+  }
+  return {exit_code(outcome), to_json(outcome), text};
+}
+
+Report replay_report(const Outcome& outcome) {
+  std::string text = outcome.failure ? describe(*outcome.failure) : "";
+  if (outcome.divergence) {
+    text +=
+        fmt::format("The replay left the journal: {}\n", printable(outcome.divergence->message));
+  } else if (!outcome.failure) {
+    text = fmt::format("{} state {}\n{}",
+                       outcome.status == Status::kInterrupted ? "Stopped at" : "Reached",
+                       outcome.step, describe_state(outcome));
+  }
+  return {exit_code(outcome), to_json(outcome), text + describe_verdict(outcome)};
+}
+
+}  // namespace trainback

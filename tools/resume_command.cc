@@ -1,0 +1,49 @@
+#include "tools/engine_run.h"
+#include "tools/terminal.h"
+
+namespace trainback {
+namespace {
+
+class ResumeCommand : public Command {
+ public:
+  Help help() const override {
+    return {"resume", "Go on with a run from its last snapshot, as if it had never stopped",
+            "  trainback resume runs/a\n"
+            "  trainback resume runs/a --until 2000 --data /mnt/fashion"};
+  }
+
+  void declare(Arguments& arguments) override {
+    arguments.required("DIR", "", folder_, "The run");
+    arguments.count("--until", "T", until_, "Stop at state T, with a snapshot");
+    flags_.declare(arguments);
+  }
+
+  Report run() override {
+    RunWriter writer = RunWriter::open(folder_);
+    EngineRun run(writer.folder(), flags_);
+    if (!run.data_changes().empty()) {
+      throw Error(
+          "the data changed since this run was recorded: {}. Put the files back, give their "
+          "folder with --data, or train a new run",
+          run.data_changes());
+    }
+    if (RunInfo info = writer.folder().info(); info.data_folder != run.data_folder()) {
+      info.data_folder = run.data_folder().string();
+      writer.set_info(info);
+    }
+    // It was killed before its first snapshot.
+    if (writer.folder().snapshots().empty()) run.trainer().initialize(note);
+    return record(std::move(writer), run.trainer(), until_);
+  }
+
+ private:
+  std::string folder_;
+  std::optional<int64_t> until_;
+  EngineFlags flags_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_resume_command() { return std::make_unique<ResumeCommand>(); }
+
+}  // namespace trainback
