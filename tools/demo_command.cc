@@ -1,7 +1,6 @@
-#include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 
+#include "engine/selftest/temporary_folder.h"
 #include "replay/stopwatch.h"
 #include "tools/demo_data.h"
 #include "tools/engine_run.h"
@@ -13,12 +12,6 @@ namespace {
 constexpr const char* kDebianFashionMnist = "/usr/share/datasets/fashion-mnist";
 
 void say(const std::string& text) { std::fputs(text.c_str(), stderr); }
-
-Path make_temporary_folder() {
-  std::string name = (std::filesystem::temp_directory_path() / "trainback-demo-XXXXXX").string();
-  if (::mkdtemp(name.data()) == nullptr) throw_file_error("create", name, errno);
-  return name;
-}
 
 class DemoCommand : public Command {
  public:
@@ -40,7 +33,7 @@ class DemoCommand : public Command {
     const Path fashion_mnist = flags_.data_folder(kDebianFashionMnist);
     if (out_ && !list_folder(*out_).empty())
       throw Error("{} is not empty; choose a new folder", *out_);
-    const Path folder = out_ ? Path(*out_) : make_temporary_folder();
+    const Path folder = out_ ? Path(*out_) : make_temporary_folder("trainback-demo");
     const DemoData data = write_demo_data(folder / "data", fashion_mnist);
     say(data.generated ? "Fashion-MNIST is not installed (Debian's dataset-fashion-mnist), so this "
                          "uses generated images.\n"

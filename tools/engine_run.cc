@@ -45,10 +45,14 @@ Outcome drive_with_progress(SomeSession& session, Trainer& trainer, int64_t stop
 
 }  // namespace
 
-void EngineFlags::declare(Arguments& arguments, const char* data_help) {
+void EngineFlags::declare_compute(Arguments& arguments) {
   arguments.count("--threads", "N", threads, "Threads to compute on (default: all cores)");
   arguments.option("--isa", "NAME", isa, "scalar, avx2, avx512 or neon (default: the fastest)");
   arguments.option("--device", "NAME", device, "cpu");
+}
+
+void EngineFlags::declare(Arguments& arguments, const char* data_help) {
+  declare_compute(arguments);
   arguments.option("--data", "DIR", data, data_help);
 }
 

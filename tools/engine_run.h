@@ -13,6 +13,7 @@ struct EngineFlags {
   std::optional<std::string> device;
   std::optional<std::string> data;
 
+  void declare_compute(Arguments& arguments);  // All but --data.
   void declare(Arguments& arguments,
                const char* data_help = "The folder that the run file's paths start from");
   TrainerOptions trainer_options() const;
@@ -26,6 +27,7 @@ class EngineRun {
   EngineRun(RunFolder run, const EngineFlags& flags, std::span<const std::string> changes = {});
 
   Trainer& trainer() { return trainer_; }
+  const RunFile& run_file() const { return run_file_; }
   const Path& data_folder() const { return data_folder_; }
 
   // How the data files differ from the recorded ones, in words. Empty if they do not.

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <sstream>
 
+#include "engine/kernels/float_mode.h"
 #include "snapshot/error.h"
 
 namespace trainback {
@@ -13,21 +14,25 @@ namespace {
 
 constexpr uint64_t kMaxBytes = uint64_t{1} << 20;
 // toml++ recurses on each part of a dotted key, with no limit of its own.
-constexpr size_t kMaxKeyParts = 64;
+constexpr size_t kMaxDots = 2048;
 
-// Counts the dots between two separators, which is no fewer than any key has. Dots in strings
-// count too: no name or pattern comes near the limit.
+// The length of the string or comment that `text` starts with, or else 1.
+size_t token_length(std::string_view text) {
+  if (text[0] == '#') return text.find('\n');
+  if (text[0] != '"' && text[0] != '\'') return 1;
+  const std::string_view quote = text.substr(0, text.starts_with(std::string(3, text[0])) ? 3 : 1);
+  size_t at = quote.size();
+  while (at < text.size() && !text.substr(at).starts_with(quote)) {
+    at += text[at] == '\\' && text[0] == '"' ? 2 : 1;
+  }
+  return text.find_first_not_of(text[0], at);  // A long string may end with quotes of its own.
+}
+
 void check_key_depth(std::string_view text, const std::string& name) {
-  size_t dots = 0;
-  size_t line = 1;
-  bool quoted = false;
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\'') quoted = true;
-    if (letter == '\n' || (letter == ',' && !quoted)) dots = 0;
-    if (letter == '\n') ++line, quoted = false;
-    if (letter == '.' && ++dots > kMaxKeyParts * (quoted ? 16 : 1)) {
-      throw Error("{}:{}: too many dots on one line; a key may have {} parts", name, line,
-                  kMaxKeyParts);
+  for (size_t dots = 0; !text.empty();
+       text.remove_prefix(std::min(token_length(text), text.size()))) {
+    if (text[0] == '.' && ++dots > kMaxDots) {
+      throw Error("{} has too many dots in its keys and numbers; the limit is {}", name, kMaxDots);
     }
   }
 }
@@ -120,6 +125,7 @@ RunFile RunFile::load(const Path& path, std::span<const std::string> changes) {
 
 RunFile RunFile::parse(std::string_view text, const std::string& name,
                        std::span<const std::string> changes) {
+  const StandardFloatMode mode;  // Reading a number rounds.
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     throw Error("{} is UTF-16, and TOML must be UTF-8: save it again as that", name);
   }

@@ -40,7 +40,8 @@ class Operation {
 
   virtual void forward(const Call& call) = 0;
 
-  // Overwrites each input's gradient that is not null. The graph adds up a value's several uses.
+  // Overwrites each input's gradient that is not null; at least one is not. The graph adds up the
+  // gradients of a value's several uses.
   virtual void backward(const Call& call) = 0;
 };
 

@@ -102,11 +102,13 @@ void Model::attach(Pipeline& pipeline) const {
   pipeline.start(fields_);
 }
 
-std::span<const float> Model::predict(const Batch& batch, int64_t first_row, int64_t rows,
-                                      bool training) {
-  const float* input = batch.columns[0].floats() + first_row * graph_.input().size();
-  return {graph_.forward(input, rows, first_row, training),
-          static_cast<size_t>(rows * output_.size())};
+void Model::require_same_fields(Pipeline& pipeline, const Settings& listing) const {
+  const std::vector<FieldSpec> found =
+      pipeline.probe(std::vector{fields_[0].name, fields_[1].name});
+  const auto [theirs, ours] = std::ranges::mismatch(found, fields_);
+  if (theirs == found.end()) return;
+  listing.fail("files", fmt::format("\"{}\" is {} here, and {} in the training data", ours->name,
+                                    describe(theirs->shape), describe(ours->shape)));
 }
 
 // Trains if there is a place for the gradients.
@@ -117,10 +119,13 @@ void Model::run_shard(const Batch& batch, int64_t shard, float* gradients) {
     if (gradients != nullptr) std::fill_n(gradients, graph_.weights().size(), 0.0F);
     return;
   }
+  const float* input = batch.columns[0].floats() + first * graph_.input().size();
+  const float* output = graph_.forward(input, rows, first, gradients != nullptr);
+  if (watch_) watch_({output, static_cast<size_t>(rows * output_.size())});
   const int64_t item = first * loss_.items_per_row();
   loss_.evaluate(compute_, {.rows = rows,
                             .batch_rows = batch.rows(),
-                            .output = predict(batch, first, rows, gradients != nullptr).data(),
+                            .output = output,
                             .target = batch.columns[1].floats() + item,
                             .losses = &losses_[item],
                             .hits = &hits_[item],
@@ -152,8 +157,10 @@ Score Model::evaluate(const Batch& batch) {
   return score(batch);
 }
 
-Score Model::differentiate(const Batch& batch) {
+Score Model::differentiate(const Batch& batch, Watch watch) {
+  watch_ = std::move(watch);
   sum_shards(batch, 0, shards_, 0);
+  watch_ = nullptr;
   graph_.advance_streams(batch.rows());
   return score(batch);
 }

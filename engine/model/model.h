@@ -34,14 +34,15 @@ class Model {
   // Starts a pipeline so that its batches fit: the input and the target, as checked floats.
   void attach(Pipeline& pipeline) const;
 
+  // Fails on `listing` if an attached pipeline's usual record is not like the training data's.
+  void require_same_fields(Pipeline& pipeline, const Settings& listing) const;
+
   Score evaluate(const Batch& batch);
 
   // Also leaves the gradient of the mean loss in gradients(), and moves the random streams on.
-  Score differentiate(const Batch& batch);
-
-  // The output for some rows, at most those of one shard. Valid until the next call.
-  std::span<const float> predict(const Batch& batch, int64_t first_row, int64_t rows,
-                                 bool training);
+  // `watch` is shown the output of each shard in turn.
+  using Watch = std::function<void(std::span<const float>)>;
+  Score differentiate(const Batch& batch, Watch watch = {});
 
   std::span<float> gradients() const { return {gradients_.front().get(), graph_.weights().size()}; }
   Graph& graph() { return graph_; }
@@ -63,6 +64,7 @@ class Model {
   std::vector<Allocation<float>> gradients_;  // One for each level of the shards' tree.
   std::vector<float> losses_;
   std::vector<float> hits_;
+  Watch watch_;
 };
 
 }  // namespace trainback

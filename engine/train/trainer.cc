@@ -84,6 +84,7 @@ Trainer::Trainer(const Settings& settings, const Path& folder, const TrainerOpti
   Pipeline& validation = validation_.emplace(settings.table("data"), settings.table("validation"),
                                              folder, seed_, Purpose::kValidation, compute_);
   model_.attach(validation);
+  model_.require_same_fields(validation, settings.table("validation"));
 }
 
 void Trainer::initialize(const Notify& notify) {

@@ -1,0 +1,54 @@
+#include "engine/selftest/selftest.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/kernels/float_mode.h"
+#include "engine/selftest/temporary_folder.h"
+
+namespace trainback {
+namespace {
+
+struct Recorded {
+  std::string_view name;
+  std::string_view digest;
+};
+
+// These define the numerics version. A change that moves one needs a new version beside this one.
+static_assert(kNumericsVersion == 1);
+constexpr std::array kRecorded{
+    Recorded{"kernels/products", "c78649838302666bb15b7a626c2c5542"},
+    Recorded{"kernels/randomness", "dcc8f144cbb13004f3906c39937630f8"},
+    Recorded{"kernels/functions", "435d2cb46b0ef3e91f992848742b1a24"},
+    Recorded{"kernels/sums", "e74b611d5fd3048e4fda6db686b38ac6"},
+    Recorded{"kernels/losses", "aa7904fb173c935f1240daf7830a5926"},
+    Recorded{"kernels/norms", "f342782ee813219cff4b885ffd0b5209"},
+    Recorded{"kernels/pooling", "2b2bdcff809f1496b4feae5506e316e8"},
+    Recorded{"kernels/updates", "dbdcffc1acdd84915b4609bd91a67973"},
+    Recorded{"models/mlp", "06ab3f595930dda5f6195dd78a3f31c1"},
+    Recorded{"models/cnn", "c02242c34c5cfdd5fbc9e84bf42076ee"},
+    Recorded{"models/transformer", "28aa68b9a4ccbe6fe265be3e74951b7e"},
+    Recorded{"models/regression", "0973bb447ac5bb6ff875919dcec61690"},
+    Recorded{"models/tagging", "4a86f2ef21993bb993ab2adabd8cabde"},
+};
+
+}  // namespace
+
+std::vector<SelftestResult> run_selftest(const std::vector<Isa>& isas, std::optional<int> threads) {
+  const TemporaryFolder folder("trainback-selftest");
+  std::vector<SelftestCase> cases = kernel_cases();
+  std::ranges::move(model_cases(folder.path()), std::back_inserter(cases));
+  const FloatMode left_behind(FloatMode::kFlushAndRoundUp);
+  std::vector<SelftestResult> results;
+  for (const Isa isa : isas) {
+    for (const SelftestCase& test : cases) {
+      const auto* recorded = std::ranges::find(kRecorded, test.name, &Recorded::name);
+      results.push_back({test.name, isa,
+                         recorded == kRecorded.end() ? "none" : std::string(recorded->digest),
+                         test.run({threads, isa}).hex()});
+    }
+  }
+  return results;
+}
+
+}  // namespace trainback
