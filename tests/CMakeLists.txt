@@ -1,1 +1,23 @@
+find_package(doctest REQUIRED)
+find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
+file(GLOB support CONFIGURE_DEPENDS support/*.cc)
+file(GLOB tests CONFIGURE_DEPENDS */*_test.cc)
+add_executable(trainback_tests ${support} ${tests})
+target_include_directories(trainback_tests SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
+target_link_libraries(trainback_tests PRIVATE
+  trainback_engine doctest::doctest nlohmann_json::nlohmann_json)
+target_compile_definitions(trainback_tests PRIVATE
+  DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+  TRAINBACK_PROGRAM="$<TARGET_FILE:trainback>"
+  CUSTOM_LAYER_PROGRAM="$<TARGET_FILE:custom_layer>")
+# The tests themselves take longer to optimize than to run.
+target_compile_options(trainback_tests PRIVATE -O0)
+add_dependencies(trainback_tests trainback custom_layer)
+
+foreach(source IN LISTS tests)
+  file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+  string(REPLACE "_test.cc" "" name ${path})
+  add_test(NAME ${name} COMMAND trainback_tests --source-file=*/tests/${path})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+endforeach()

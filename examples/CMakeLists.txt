@@ -1,0 +1,2 @@
+add_executable(custom_layer custom_layer.cc)
+target_link_libraries(custom_layer PRIVATE trainback_engine)

@@ -1,0 +1,191 @@
+#include <Eigen/Core>
+#include <limits>
+
+#include "engine/kernels/float_mode.h"
+#include "engine/rng/stream.h"
+#include "engine/selftest/selftest.h"
+#include "tests/support/check.h"
+#include "tests/support/ulps.h"
+
+namespace trainback::testing {
+namespace {
+
+using FloatMatrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+struct Problem {
+  FloatMatrix a;
+  FloatMatrix b;
+  FloatMatrix bias;
+
+  Problem(Stream& random, int64_t m, int64_t n, int64_t k) : a(m, k), b(k, n), bias(1, n) {
+    for (FloatMatrix* matrix : {&a, &b, &bias}) {
+      std::generate_n(matrix->data(), matrix->size(), [&] { return random.uniform() - 0.5F; });
+    }
+  }
+
+  // The product, and under it the column sums of b.
+  FloatMatrix solve(const ComputeOptions& options) const {
+    FloatMatrix c(a.rows() + 1, b.cols());
+    Compute(options).matmul({a.rows(), b.cols(), a.cols(), Matrix::row_major(a.data(), a.cols()),
+                             Matrix::row_major(b.data(), b.cols()), c.data(), c.cols(), bias.data(),
+                             &c(a.rows(), 0)});
+    return c;
+  }
+
+  // As docs/numerics.md words it.
+  float by_the_book(int64_t i, int64_t j) const {
+    float total = 0;
+    for (int64_t group = 0; group < a.cols(); group += 1024) {
+      float group_sum = 0;
+      for (int64_t start = group; start < std::min<int64_t>(group + 1024, a.cols()); start += 128) {
+        float chain = 0;
+        for (int64_t k = start; k < std::min<int64_t>(start + 128, a.cols()); ++k)
+          chain = std::fma(a(i, k), b(k, j), chain);
+        group_sum = start == group ? chain : group_sum + chain;
+      }
+      total = group == 0 ? group_sum : total + group_sum;
+    }
+    return total + bias(0, j);
+  }
+};
+
+Hash128 bits_of(const FloatMatrix& matrix) {
+  return hash128(std::as_bytes(std::span(matrix.data(), matrix.size())));
+}
+
+uint32_t apply_bits(Function function, float x) {
+  float y = 0;
+  kernels_for().apply(function, &x, &y, 1);
+  return std::isnan(y) ? 0x7FC00000 : std::bit_cast<uint32_t>(y);
+}
+
+TEST_CASE("a product has the reference's bits on every instruction set and number of threads") {
+  Stream random(1, "sizes");
+  for (int round = 0; round < 40; ++round) {
+    const auto size = [&](uint64_t bound) { return static_cast<int64_t>(1 + random.below(bound)); };
+    const std::array sizes{size(round % 4 == 0 ? 600 : 30),
+                           round % 5 == 0 ? 16 * size(8) : size(150),
+                           size(round % 4 == 1 ? 3300 : 140)};
+    const Problem problem(random, sizes[0], sizes[1], sizes[2]);
+    const Hash128 reference = bits_of(problem.solve({1, Isa::kScalar}));
+    for (const Isa isa : available_isas())
+      CHECK(bits_of(problem.solve({1 + round % 5, isa})) == reference);
+  }
+}
+
+TEST_CASE("a product is summed in the documented order, however large it is") {
+  Stream random(2, "order");
+  for (const auto& [m, n, k] :
+       {std::array{3, 5, 300}, {4, 3, 2500}, {2, 4100, 1025}, {1100, 500, 3100}}) {
+    if (m > 1000 && kernels_for().isa == Isa::kScalar) continue;  // Minutes without vectors.
+    const Problem problem(random, m, n, k);
+    const FloatMatrix c = problem.solve({});
+    for (const auto& [i, j] : {std::array{0, 0}, {m / 2, n / 2}, {m - 1, n - 1}}) {
+      CHECK(std::bit_cast<uint32_t>(c(i, j)) == std::bit_cast<uint32_t>(problem.by_the_book(i, j)));
+    }
+  }
+}
+
+TEST_CASE("a long product stays close to float64") {
+  Stream random(3, "accuracy");
+  const Problem problem(random, 5, 7, 20000);
+  const Eigen::MatrixXd a = problem.a.cast<double>();
+  const Eigen::MatrixXd b = problem.b.cast<double>();
+  Eigen::MatrixXd exact(6, 7);
+  exact << a.lazyProduct(b).rowwise() + problem.bias.row(0).cast<double>(), b.colwise().sum();
+  CHECK((problem.solve({}).cast<double>() - exact).norm() < 5e-7 * exact.norm());
+}
+
+TEST_CASE("every kernel has the reference's bits on every instruction set") {
+  for (const SelftestCase& test : kernel_cases()) {
+    CAPTURE(test.name);
+    const Hash128 reference = test.run({1, Isa::kScalar});
+    for (const Isa isa : available_isas()) CHECK(test.run({3, isa}) == reference);
+  }
+}
+
+TEST_CASE("the elementary functions keep to their error bounds") {
+  for (const Elementary& elementary : kElementary) {
+    CAPTURE(std::string(elementary.name));
+    CHECK(worst_ulps(kernels_for(), elementary, 8191) <= elementary.bound);
+  }
+}
+
+TEST_CASE("the elementary functions are exact at zeros, infinities, NaN and subnormals") {
+  using Limits = std::numeric_limits<float>;
+  for (const Elementary& elementary : kElementary) {
+    for (const float edge :
+         {0.0F, Limits::denorm_min(), 1e-42F, Limits::infinity(), Limits::quiet_NaN()}) {
+      for (const float x : {edge, -edge}) {
+        CAPTURE(std::string(elementary.name));
+        CAPTURE(x);
+        const auto exact = static_cast<float>(elementary.exact(x));
+        CHECK(apply_bits(elementary.function, x) ==
+              (std::isnan(exact) ? 0x7FC00000 : std::bit_cast<uint32_t>(exact)));
+      }
+    }
+  }
+  CHECK(apply_bits(Function::kExp, -103.5F) == 1);
+}
+
+TEST_CASE("activations and pooling pass a NaN on") {
+  for (const Function function :
+       {Function::kRelu, Function::kGelu, Function::kSilu, Function::kSigmoid}) {
+    CHECK(apply_bits(function, NAN) == 0x7FC00000);
+  }
+  const std::array<uint32_t, 3> offsets{0, 1, 2};
+  for (const size_t place : offsets) {
+    std::array<float, 3> x{1, 2, 3};
+    x[place] = NAN;
+    float y = 0;
+    float winner = 0;
+    kernels_for().max_pool(x.data(), {offsets.data(), 1, offsets.data(), 3, 1}, &y, &winner);
+    CHECK(std::isnan(y));
+  }
+}
+
+TEST_CASE("Adam's moments go to zero without passing through the subnormals") {
+  const Update update{.gradient_scale = 1,
+                      .keep = 1,
+                      .new_share1 = 0.1F,
+                      .beta2 = 0.9F,
+                      .correction2 = 1,
+                      .epsilon = 1e-8F};
+  const float gradient = 0;
+  float weight = 1;
+  float m = 1;
+  float v = 1;
+  for (int step = 0; step < 1000; ++step) {
+    REQUIRE(kernels_for().adam(update, &gradient, &weight, &m, &v, 1));
+    REQUIRE(std::fpclassify(m) != FP_SUBNORMAL);
+    REQUIRE(std::fpclassify(v) != FP_SUBNORMAL);
+  }
+  CHECK(m == 0);
+  CHECK(v == 0);
+}
+
+TEST_CASE("the caller's floating-point mode changes nothing, and is put back") {
+  const Scratch scratch;
+  const SelftestCase model = model_cases(scratch.path()).front();
+  const Hash128 standard = model.run({2});
+  const FloatMode foreign(FloatMode::kFlushAndRoundUp);
+  const volatile float tiny = 1e-30F;
+  CHECK(model.run({2}) == standard);
+  CHECK(tiny * 1e-10F == 0);
+}
+
+TEST_CASE("the pool runs each task once, job after job, and passes an exception on") {
+  ThreadPool pool(5);
+  std::vector<int> runs(64);
+  for (int job = 0; job < 6400; ++job)
+    pool.run(job % 64 + 1, [&](int64_t task, int) { ++runs[task]; });
+  for (int task = 0; task < 64; ++task) CHECK(runs[task] == 100 * (64 - task));
+  const auto throwing = [](int64_t task, int) {
+    if (task == 17) throw Error("task {}", task);
+  };
+  CHECK(error_of([&] { pool.run(20, throwing); }) == "task 17");
+  CHECK_NOTHROW(pool.run(10, throwing));
+}
+
+}  // namespace
+}  // namespace trainback::testing

@@ -1,0 +1,178 @@
+#include "engine/train/trainer.h"
+
+#include <cmath>
+
+#include "snapshot/digest.h"
+#include "tests/support/allocations.h"
+#include "tests/support/check.h"
+#include "tests/support/images.h"
+
+namespace trainback::testing {
+namespace {
+
+using Changes = std::vector<std::string>;
+
+const Changes kEverything{
+    "shards=3", "epochs=2",
+    "model.layers=[{type='conv2d', filters=3, kernel=3, padding=1}, {type='batch_norm', "
+    "activation='relu'},"
+    "{type='max_pool', size=2}, {type='residual', layers=[{type='layer_norm'}, {type='dropout', "
+    "rate=0.2}]},"
+    "{type='flatten'}, {type='dense', units=5, frozen=true}, {type='dense', units=4}]",
+    "optimizer={type='adamw', lr=0.01, clip_norm=1, average=0.9, schedule={type='cosine', "
+    "warmup=3}}"};
+
+struct Images : Scratch {
+  Path run_file = write_image_run(path());
+
+  std::unique_ptr<Trainer> start(const Changes& changes = {}, int threads = 2) const {
+    auto trainer = std::make_unique<Trainer>(RunFile::load(run_file, changes), path(),
+                                             TrainerOptions{{threads}});
+    trainer->initialize();
+    return trainer;
+  }
+
+  State state_after(int steps, const Changes& changes = {}) const {
+    const auto trainer = start(changes);
+    for (int step = 0; step < steps; ++step) REQUIRE(!trainer->step().failure);
+    State state = trainer->capture();
+    state.own_all();
+    return state;
+  }
+};
+
+Hash128 finish(Trainer& trainer) {
+  while (!trainer.finished()) REQUIRE(!trainer.step().failure);
+  return digest_of(trainer.capture());
+}
+
+Hash128 bits_of(const State& state, const std::string& path) {
+  return hash128(state.at(path).bytes);
+}
+
+TEST_CASE_FIXTURE(
+    Images, "a trainer with another seed, restored at any step, ends where the unbroken one does") {
+  for (Changes changes :
+       {kEverything, Changes{"epochs=2", "optimizer={type='sgd', lr=0.1, momentum=0.9}"}}) {
+    const auto unbroken = start(changes);
+    const Hash128 end = finish(*unbroken);
+    const auto walker = start(changes);
+    changes.emplace_back("seed=999");
+    for (int step = 0; !walker->finished(); ++step, walker->step()) {
+      const auto resumed = start(changes, 1 + step % 3);
+      resumed->restore(walker->capture());
+      CHECK(resumed->metrics() == walker->metrics());
+      CHECK(finish(*resumed) == end);
+      CHECK(resumed->metrics() == unbroken->metrics());
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Images,
+                  "adding a layer disturbs no other's stream, and validation disturbs nothing") {
+  const State plain = state_after(0);
+  const State more = state_after(0, {"model.layers.0={type='residual', layers=[{type='dense', "
+                                     "units=1}, {type='dropout', rate=0.5}]}",
+                                     "model.layers.1={type='flatten'}",
+                                     "model.layers.3={type='dense', name='hidden', units=24}"});
+  for (const char* entry :
+       {"model/hidden.weight", "rng/model/dropout_0", "data/next_batch/index"}) {
+    CHECK(bits_of(plain, entry) == bits_of(more, entry));
+  }
+  CHECK(digest_of(state_after(20, kEverything)) == [&] {
+    std::string text = contents_of(run_file);
+    overwrite(run_file, text.erase(text.find("[validation]"),
+                                   text.find("[model]") - text.find("[validation]")));
+    return digest_of(state_after(20, kEverything));
+  }());
+}
+
+TEST_CASE_FIXTURE(Images, "a frozen layer keeps its weights, and has no moments") {
+  const State before = state_after(0, kEverything);
+  const State after = state_after(4, kEverything);
+  CHECK(bits_of(before, "model/dense_0.weight") == bits_of(after, "model/dense_0.weight"));
+  CHECK(bits_of(before, "model/conv2d_0.weight") != bits_of(after, "model/conv2d_0.weight"));
+  CHECK(!after.entries().contains("optimizer/exp_avg/dense_0.weight"));
+}
+
+TEST_CASE_FIXTURE(Images, "the initializers have their scales") {
+  const auto spread = [&](const std::string& init) {
+    std::vector<float> weights(36 * size_t{400});
+    state_after(0, {"model.layers.1.units=400", "model.layers.1.init=" + init})
+        .read_into<float>("model/hidden.weight", weights, {36, 400});
+    double squares = 0;
+    for (const float weight : weights) squares += weight * weight;
+    return std::sqrt(squares / static_cast<double>(weights.size()));
+  };
+  CHECK(spread("glorot") == doctest::Approx(std::sqrt(2.0 / 436)).epsilon(0.02).scale(0));
+  CHECK(spread("he") == doctest::Approx(std::sqrt(2.0 / 36)).epsilon(0.02).scale(0));
+  CHECK(spread("{type='truncated_normal', std=0.5}") ==
+        doctest::Approx(0.5 * 0.8796).epsilon(0.02).scale(0));
+  CHECK(spread("{type='constant', value=0.25}") == 0.25);
+}
+
+TEST_CASE("the schedules warm up and then fall") {
+  const auto factors = [](const std::string& schedule) {
+    const RunFile file = RunFile::parse("schedule = " + schedule, "test");
+    const Schedule parsed(file.settings(), [] { return 6; });
+    std::string text;
+    for (int step = 0; step < 6; ++step) text += fmt::format("{:.3g} ", parsed.factor(step));
+    return text;
+  };
+  CHECK(factors("{type='constant', warmup=4}") == "0.25 0.5 0.75 1 1 1 ");
+  CHECK(factors("{type='step', every=2, factor=0.5}") == "1 1 0.5 0.5 0.25 0.25 ");
+  CHECK(factors("{type='linear', warmup=2, final=0.2}") == "0.5 1 1 0.8 0.6 0.4 ");
+  CHECK(factors("'cosine'") == "1 0.933 0.75 0.5 0.25 0.067 ");
+}
+
+TEST_CASE_FIXTURE(Images, "a schedule spans the epochs, with their short last batches") {
+  const std::string schedule = "optimizer.schedule=linear";
+  CHECK(digest_of(state_after(5, {schedule})) ==
+        digest_of(state_after(5, {schedule, "epochs=99", fmt::format("steps={}", kStepsInRun)})));
+}
+
+TEST_CASE_FIXTURE(Images, "the model and the optimizer allocate nothing in a step") {
+  const auto trainer = start(kEverything);
+  const RunFile file = RunFile::load(run_file, kEverything);
+  Optimizer optimizer(file.settings().table("optimizer"), trainer->model().graph(),
+                      trainer->compute(), [] { return 9; });
+  const Batch& batch = trainer->pipeline().load();
+  const int64_t before = allocation_count();
+  trainer->model().differentiate(batch);
+  const bool failed = optimizer.step(trainer->model().gradients()).has_value();
+  const int64_t after = allocation_count();
+  CHECK(!failed);
+  CHECK(before > 0);
+  CHECK(after == before);
+}
+
+TEST_CASE_FIXTURE(Images, "what does not fit is refused before training, with its line") {
+  const auto error = [&](const std::string& change) { return error_of([&] { start({change}); }); };
+  CHECK_HAS(error("model.layers.0={type='relu'}"),
+            "run.toml:24: model.layers: the last layer does not fit the target");
+  CHECK_HAS(error("model.layers.2={type='conv2d', filters=2, kernel=3}"),
+            "takes [height, width, channels], and gets [24]");
+  CHECK_HAS(error("model.layers.0={type='max_pool', size=7}"),
+            "the window is 7 x 7, and the image [6, 6, 1]");
+  CHECK_HAS(error("model.layers.2={type='embedding', vocabulary=5, width=2}"),
+            "it must come first");
+  CHECK_HAS(error("model.layers.2={type='residual', layers=[{type='dense', units=3}]}"),
+            "they give [3], which does not fit the [24]");
+  CHECK_HAS(error("model.layers.2.name=hidden"), "two layers are named \"hidden\"");
+  CHECK_HAS(error("model.layers.2.rate=1"), "must be below 1");
+  CHECK_HAS(error("model.layers=[{type='flatten'}]"), "nothing to train");
+  CHECK_HAS(error("model.layers=[{type='flatten'}, {type='dense', units=9999999}, {type='dense', "
+                  "units=9999999}]"),
+            "MiB of memory");
+  CHECK_HAS(error("model.input=imag"), "expected a field \"imag\", got only image, label");
+  CHECK_HAS(error("data.pipeline.4.shape=[5, 5]"), "expected 25 values, got 36 values");
+  CHECK_HAS(error("data.pipeline.3={op='shuffle_files'}"), "before any shuffle");
+  CHECK_HAS(error("data.pipeline.6={op='shuffle', buffer=2}"), "must end with a batch stage");
+  CHECK_HAS(error("data.pipeline.6={op='batch', size=201, drop_remainder=true}"),
+            "200 records, which do not fill one batch");
+  CHECK_HAS(error("optimizer.momentum=0.9"), "unknown key optimizer.momentum");
+  CHECK_HAS(error("optimizer.learning_rate=0.1"), "did you mean \"lr\"?");
+}
+
+}  // namespace
+}  // namespace trainback::testing
