@@ -30,10 +30,15 @@ T load(const std::byte* from) {
   return value;
 }
 
+// std::ranges::copy goes byte by byte in some versions of libstdc++.
+inline void copy_bytes(Bytes from, std::byte* to) {
+  if (!from.empty()) std::memcpy(to, from.data(), from.size());
+}
+
 inline void append(Buffer& buffer, Bytes bytes) {
   const size_t start = buffer.size();
   buffer.resize(start + bytes.size());
-  if (!bytes.empty()) std::memcpy(buffer.data() + start, bytes.data(), bytes.size());
+  copy_bytes(bytes, buffer.data() + start);
 }
 
 template <class T>

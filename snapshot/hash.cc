@@ -1,28 +1,30 @@
 #include "snapshot/hash.h"
 
 #include <fmt/core.h>
-#ifdef TRAINBACK_XXH_DISPATCH
-#include <xxh_x86dispatch.h>
-#else
-#include <xxhash.h>
-#endif
+
+#include "snapshot/internal/xxh3.h"
 
 namespace trainback {
 namespace {
 
-// xxHash picks its vector width on the first long input, without a lock: get that over with before
-// there are threads.
-[[maybe_unused]] const uint64_t kFirstUse = hash64(Buffer(1024));
+const internal::Xxh3& widest() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f")) return internal::kXxh3_avx512f;
+  if (__builtin_cpu_supports("avx2")) return internal::kXxh3_avx2;
+#endif
+  return internal::kXxh3_baseline;
+}
 
 }  // namespace
 
 std::string Hash128::hex() const { return fmt::format("{:016x}{:016x}", high, low); }
 
-uint64_t hash64(Bytes bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+uint64_t hash64(Bytes bytes) { return widest().hash64(bytes.data(), bytes.size()); }
 
 Hash128 hash128(Bytes bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return {hash.high64, hash.low64};
+  Hash128 hash;
+  widest().hash128(bytes.data(), bytes.size(), &hash.high, &hash.low);
+  return hash;
 }
 
 }  // namespace trainback

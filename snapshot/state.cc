@@ -1,7 +1,5 @@
 #include "snapshot/state.h"
 
-#include <algorithm>
-
 #include "snapshot/error.h"
 
 namespace trainback {
@@ -41,7 +39,7 @@ void State::copy_out(const std::string& path, DType dtype, const Shape& shape,
     throw Error("{} is {} in the snapshot but {} here; restore it with the settings that made it",
                 path, describe(entry.dtype, entry.shape), describe(dtype, shape));
   }
-  std::ranges::copy(entry.bytes, to.begin());
+  copy_bytes(entry.bytes, to.data());
 }
 
 void State::own_all() {

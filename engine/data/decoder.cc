@@ -11,6 +11,15 @@ namespace {
 constexpr size_t kProbedRecords = 48;
 constexpr int64_t kProbedInEachFile = 16;
 constexpr int64_t kRecordGrain = 8;
+constexpr int64_t kPrefetchedRecords = 8;
+
+// A record has waited in the shuffle buffer long enough to have left the cache. Unless this is
+// inlined, GCC takes it for a function with no effect, and drops the call.
+__attribute__((always_inline)) inline void prefetch(Bytes bytes) {
+  constexpr size_t kLine = 64;
+  for (size_t at = 0; at < std::min(bytes.size(), 32 * kLine); at += kLine)
+    __builtin_prefetch(&bytes[at]);
+}
 
 void copy_into(Batch::Column& column, int64_t row, Record& record) {
   const FieldSpec& spec = column.spec;
@@ -21,7 +30,7 @@ void copy_into(Batch::Column& column, int64_t row, Record& record) {
                     fmt::format("{} is not as in the other records", spec.name),
                     describe(spec.dtype, spec.shape), describe(field.dtype, field.shape));
   }
-  std::ranges::copy(field.bytes, column.data.get() + row * field.bytes.size());
+  copy_bytes(field.bytes, column.data.get() + row * field.bytes.size());
 }
 
 }  // namespace
@@ -102,8 +111,11 @@ void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& bat
   results_.resize(records.size());
   compute_.pool().split(
       std::ssize(records), kRecordGrain, [&](int64_t begin, int64_t end, int thread) {
+        int64_t prefetched = begin;
         for (int64_t row = begin; row < end; ++row) {
           RecordRef& ref = records[row];
+          for (; prefetched < std::min(end, row + kPrefetchedRecords); ++prefetched)
+            prefetch(records[prefetched].bytes);
           dataset_.fetch(ref);
           results_[row].hash = hash64(ref.bytes);
           results_[row].failure = run_stages(ref, position + row, thread, [&](Record& record) {

@@ -11,6 +11,8 @@ namespace {
 constexpr std::array<std::string_view, 3> kNames{"cross_entropy", "binary_cross_entropy",
                                                  "mean_squared_error"};
 
+constexpr int64_t kItemsAtOnce = 16;
+
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
@@ -48,7 +50,9 @@ void Loss::evaluate(Compute& compute, const Part& part) const {
       grain_of(kind_ == Kind::kCrossEntropy ? std::max<int64_t>(classes_, 256) : 1);
   compute.pool().split(part.rows * items_per_row_, grain, [&](int64_t begin, int64_t end, int) {
     if (kind_ == Kind::kCrossEntropy) {
-      cross_entropy(kernels, part, count, begin, end);
+      for (int64_t at = begin; at < end; at += kItemsAtOnce) {
+        cross_entropy(kernels, part, count, at, std::min(end, at + kItemsAtOnce));
+      }
       return;
     }
     const auto kernel =
@@ -62,20 +66,22 @@ void Loss::evaluate(Compute& compute, const Part& part) const {
 
 void Loss::cross_entropy(const Kernels& kernels, const Part& part, float count, int64_t begin,
                          int64_t end) const {
+  std::array<float, kItemsAtOnce> sums{};
   for (int64_t i = begin; i < end; ++i) {
     const float* logits = part.output + i * classes_;
     float* gradient = part.gradient + i * classes_;
     const auto label = static_cast<int64_t>(part.target[i]);
     const SoftmaxScale scale = kernels.softmax(logits, 1, gradient, classes_);
-    float log_sum = 0;
-    kernels.apply(Function::kLog, &scale.sum, &log_sum, 1);
-    part.losses[i] = log_sum - (logits[label] - scale.max);
+    sums[i - begin] = scale.sum;
+    part.losses[i] = logits[label] - scale.max;
     // Of equal logits, the first is the prediction.
     const bool hit = logits[label] == scale.max &&
                      std::find(logits, logits + label, scale.max) == logits + label;
     part.hits[i] = hit ? 1 : 0;
     gradient[label] -= 1;
   }
+  kernels.apply(Function::kLog, sums.data(), sums.data(), end - begin);
+  for (int64_t i = begin; i < end; ++i) part.losses[i] = sums[i - begin] - part.losses[i];
   float* gradients = part.gradient + begin * classes_;
   kernels.divide(gradients, count, gradients, (end - begin) * classes_);
 }

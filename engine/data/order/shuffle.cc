@@ -10,7 +10,8 @@ Shuffle::Shuffle(std::unique_ptr<RecordOrder> input, const Dataset& dataset, int
       dataset_(dataset),
       capacity_(capacity),
       name_(name),
-      stream_(seed, name) {}
+      stream_(seed, name),
+      ahead_(stream_) {}
 
 void Shuffle::start_epoch() {
   buffer_.clear();
@@ -22,6 +23,9 @@ bool Shuffle::next(RecordRef& record) {
     buffer_.push_back(std::exchange(spare_, {}));
   }
   if (buffer_.empty()) return false;
+  // The slot of a draw soon to come is known already, and fetching it takes longer than drawing it.
+  ahead_.set_counter(stream_.counter() + kWordsAhead);
+  __builtin_prefetch(&buffer_[ahead_.below(buffer_.size())]);
   std::swap(buffer_[stream_.below(buffer_.size())], buffer_.back());
   spare_ = std::exchange(record, std::move(buffer_.back()));
   buffer_.pop_back();
@@ -38,6 +42,7 @@ void Shuffle::restore(const State& state) {
   input_->restore(state);
   buffer_ = restore_places(state, name_, dataset_);
   stream_.restore(state, "rng/" + name_);
+  ahead_ = stream_;
 }
 
 uint64_t Shuffle::hash_streams() const { return stream_.mixed_into(input_->hash_streams()); }

@@ -19,11 +19,14 @@ class Shuffle : public RecordOrder {
   uint64_t hash_streams() const override;
 
  private:
+  static constexpr uint64_t kWordsAhead = 16;
+
   std::unique_ptr<RecordOrder> input_;
   const Dataset& dataset_;
   size_t capacity_;
   std::string name_;
   Stream stream_;
+  Stream ahead_;  // A copy, for prefetching only.
   std::vector<RecordRef> buffer_;
   RecordRef spare_;  // Memory for the next record that comes in.
 };

@@ -25,34 +25,6 @@ void for_each_part(data_view message, uint32_t number, const Visit& visit) {
   }
 }
 
-// A message may come in several parts, which merge: lists of one kind add up, and one of another
-// kind starts over. Visits the lists that count, and returns their kind, or 0 if there is none.
-template <class Visit>
-uint32_t for_each_list(data_view entry, const Visit& visit) {
-  const auto each = [&](const auto& on_list) {
-    for_each_part(entry, kEntryValue, [&](data_view feature) {
-      for (pbf_reader reader(feature); reader.next();) {
-        const uint32_t kind = reader.tag();
-        if (kind <= kInt64List && reader.wire_type() == Wire::length_delimited) {
-          on_list(kind, reader.get_view());
-        } else {
-          reader.skip();
-        }
-      }
-    });
-  };
-  uint32_t last_kind = 0;
-  const char* start = nullptr;
-  each([&](uint32_t kind, data_view list) {
-    if (kind != last_kind) start = list.data();
-    last_kind = kind;
-  });
-  each([&](uint32_t kind, data_view list) {
-    if (list.data() >= start) visit(kind, list);
-  });
-  return last_kind;
-}
-
 // Numbers may be packed, one by one, or both.
 template <class T, class Visit>
 void for_each_number(data_view list, const Visit& visit) {
@@ -75,37 +47,78 @@ void for_each_number(data_view list, const Visit& visit) {
   }
 }
 
-template <class T>
-void read_numbers(data_view entry, Field& field) {
-  const auto each = [&](const auto& visit) {
-    for_each_list(entry, [&](uint32_t, data_view list) { for_each_number<T>(list, visit); });
-  };
-  int64_t count = 0;
-  each([&](T) { ++count; });
-  T* next = field.rewrite<T>(count).data();
-  each([&](T value) { *next++ = value; });
-  if (count != 1) field.shape.push_back(count);
-}
+// A feature may come in several parts, which merge: lists of one kind add up, and one of another
+// kind starts over.
+class FeatureReader {
+ public:
+  FeatureReader(Field& field, size_t encoded_bytes)
+      : field_(field), encoded_bytes_(encoded_bytes) {}
+
+  void read(data_view feature) {
+    for (pbf_reader reader(feature); reader.next();) {
+      const uint32_t kind = reader.tag();
+      if (kind > kInt64List || reader.wire_type() != Wire::length_delimited) {
+        reader.skip();
+        continue;
+      }
+      if (kind != kind_) start(kind);
+      if (kind == kInt64List) {
+        add_numbers<int64_t>(reader.get_view());
+      } else if (kind == kFloatList) {
+        add_numbers<float>(reader.get_view());
+      } else {
+        add_strings(reader.get_view());
+      }
+    }
+  }
+
+  void finish() {
+    if (kind_ == 0) start(kFloatList);
+    if (kind_ == kBytesList) {
+      field_.strings = count_;
+      return;
+    }
+    field_.bytes = field_.bytes.first(count_ * size_of(field_.dtype));
+    if (count_ != 1) field_.shape.push_back(count_);
+  }
+
+ private:
+  // With room for as many numbers as the encoding could hold.
+  void start(uint32_t kind) {
+    kind_ = kind;
+    count_ = 0;
+    numbers_ = kind == kInt64List ? field_.rewrite(DType::kInt64, encoded_bytes_)
+               : kind == kFloatList
+                   ? field_.rewrite(DType::kFloat32, encoded_bytes_ / sizeof(float))
+                   : field_.rewrite(DType::kUInt8, 0);
+  }
+
+  template <class T>
+  void add_numbers(data_view list) {
+    for_each_number<T>(
+        list, [&](T value) { std::memcpy(&numbers_[count_++ * sizeof(T)], &value, sizeof(T)); });
+  }
+
+  void add_strings(data_view list) {
+    for_each_part(list, kFirst, [&](data_view value) {
+      field_.bytes = bytes_of({value.data(), value.size()});
+      ++count_;
+    });
+  }
+
+  Field& field_;
+  size_t encoded_bytes_;
+  uint32_t kind_ = 0;
+  int64_t count_ = 0;
+  std::span<std::byte> numbers_;
+};
 
 void read_entry(data_view entry, Record& record) {
-  data_view key("");
+  data_view key("");  // It may come after the value.
   for_each_part(entry, kFirst, [&](data_view part) { key = part; });
-  Field& field = record.add({key.data(), key.size()});
-  int64_t strings = 0;
-  const uint32_t kind = for_each_list(entry, [&](uint32_t list_kind, data_view list) {
-    if (list_kind != kBytesList) return;
-    for_each_part(list, kFirst, [&](data_view value) {
-      field.bytes = bytes_of({value.data(), value.size()});
-      ++strings;
-    });
-  });
-  if (kind == kBytesList) {
-    field.strings = strings;
-  } else if (kind == kInt64List) {
-    read_numbers<int64_t>(entry, field);
-  } else {
-    read_numbers<float>(entry, field);
-  }
+  FeatureReader feature(record.add({key.data(), key.size()}), entry.size());
+  for_each_part(entry, kEntryValue, [&](data_view part) { feature.read(part); });
+  feature.finish();
 }
 
 std::string wrap(uint32_t number, const std::string& part) {
