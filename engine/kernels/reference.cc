@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "engine/kernels/backends.h"
+#include "engine/kernels/software_fma.h"
 #include "engine/rng/philox.h"
 
 #define TRAINBACK_INLINE inline __attribute__((always_inline))
@@ -19,7 +20,7 @@ using Word = uint32_t;
 
 Float splat(float x) { return x; }
 Word splat_word(uint32_t x) { return x; }
-TRAINBACK_INLINE Float fma(Float a, Float b, Float c) { return __builtin_fmaf(a, b, c); }
+Float fma(Float a, Float b, Float c) { return software_fma(a, b, c); }
 Float square_root(Float x) { return std::sqrt(x); }
 Float select(bool condition, Float yes, Float no) { return condition ? yes : no; }
 bool either(bool a, bool b) { return a || b; }
@@ -69,6 +70,7 @@ float fold(int64_t n, float start, const Step& step, const Join& join) {
 }
 
 // One row of a product. Several columns go side by side only so that their chains overlap in time.
+template <bool HasFma>
 TRAINBACK_INLINE void multiply_row(const Matrix& a, const Product& p, float* c) {
   constexpr int64_t kColumns = 8;
   for (int64_t left = 0; left < p.n; left += kColumns) {
@@ -79,8 +81,11 @@ TRAINBACK_INLINE void multiply_row(const Matrix& a, const Product& p, float* c) 
       for (int64_t k = start; k < std::min(p.k, start + kChainLength); ++k) {
         const float factor = a(0, k);
 #pragma GCC unroll 8
-        for (int64_t j = 0; j < kColumns; ++j)
-          chain[j] = fma(factor, b[j][k * p.b.rows.stride], chain[j]);
+        for (int64_t j = 0; j < kColumns; ++j) {
+          const float other = b[j][k * p.b.rows.stride];
+          chain[j] =
+              HasFma ? __builtin_fmaf(factor, other, chain[j]) : fma(factor, other, chain[j]);
+        }
       }
 #pragma GCC unroll 8
       for (int64_t j = 0; j < kColumns; ++j) {
@@ -90,30 +95,27 @@ TRAINBACK_INLINE void multiply_row(const Matrix& a, const Product& p, float* c) 
   }
 }
 
+template <bool HasFma>
 TRAINBACK_INLINE void multiply(const Product& p) {
   for (int64_t i = 0; i < p.m; ++i) {
     float* c = p.c + i * p.c_stride;
-    multiply_row(p.a.from(i, 0), p, c);
+    multiply_row<HasFma>(p.a.from(i, 0), p, c);
     for (int64_t j = 0; p.bias != nullptr && j < p.n; ++j) c[j] += p.bias[j];
   }
   const float one = 1;
-  if (p.column_sums != nullptr) multiply_row({&one, {0}, {0}}, p, p.column_sums);
+  if (p.column_sums != nullptr) multiply_row<HasFma>({&one, {0}, {0}}, p, p.column_sums);
 }
 
 #if defined(__x86_64__)
-// Plain x86-64 has no fma instruction, so each one is a call into the C library.
-__attribute__((target("fma"))) void multiply_with_fma_instruction(const Product& p) { multiply(p); }
-#endif
+__attribute__((target("fma"))) void multiply_with_fma(const Product& p) { multiply<true>(p); }
+void multiply_without_fma(const Product& p) { multiply<false>(p); }
 
 void matmul(const Product& p) {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("fma")) {
-    multiply_with_fma_instruction(p);
-    return;
-  }
-#endif
-  multiply(p);
+  (__builtin_cpu_supports("fma") ? multiply_with_fma : multiply_without_fma)(p);
 }
+#else
+void matmul(const Product& p) { multiply<true>(p); }
+#endif
 
 void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
                int64_t to_stride) {

@@ -89,6 +89,9 @@ class BatchNorm : public Operation {
     sum_moments(call, nullptr);
     kernels.divide(totals(call), lines(call), mean(call), channels_);
     sum_moments(call, nullptr);
+    // What is left over around the first mean corrects it, and the gradient is sensitive to that.
+    kernels.divide(totals(call), lines(call), totals(call), channels_);
+    kernels.add(mean(call), totals(call), mean(call), channels_);
     float* unbiased = totals(call);
     float* variance = totals(call) + channels_;
     kernels.divide(variance, std::max(lines(call) - 1, 1.0F), unbiased, channels_);

@@ -26,7 +26,7 @@ constexpr std::array kRecorded{
     Recorded{"kernels/pooling", "2b2bdcff809f1496b4feae5506e316e8"},
     Recorded{"kernels/updates", "dbdcffc1acdd84915b4609bd91a67973"},
     Recorded{"models/mlp", "06ab3f595930dda5f6195dd78a3f31c1"},
-    Recorded{"models/cnn", "c02242c34c5cfdd5fbc9e84bf42076ee"},
+    Recorded{"models/cnn", "d9307526b05a153797bc11430f28ece7"},
     Recorded{"models/transformer", "28aa68b9a4ccbe6fe265be3e74951b7e"},
     Recorded{"models/regression", "0973bb447ac5bb6ff875919dcec61690"},
     Recorded{"models/tagging", "4a86f2ef21993bb993ab2adabd8cabde"},

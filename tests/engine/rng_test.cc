@@ -33,8 +33,7 @@ double normal_below(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; 
 TEST_CASE("Philox gives the published vectors") {
   constexpr uint64_t kOnes = ~uint64_t{0};
   CHECK(philox(0, 0, 0) == PhiloxBlock{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
-  CHECK(philox(kOnes, kOnes, kOnes) ==
-        PhiloxBlock{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d51501fd});
+  CHECK(philox(kOnes, kOnes, kOnes) == PhiloxBlock{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd});
   CHECK(philox(0x299f31d0a4093822, 0x0370734413198a2e, 0x85a308d3243f6a88) ==
         PhiloxBlock{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1});
 }
@@ -42,8 +41,8 @@ TEST_CASE("Philox gives the published vectors") {
 TEST_CASE("each instruction set's Philox agrees with Random123, across a carry") {
   constexpr uint64_t kFirst = 0x5FFFFFFEC;
   for (const Isa isa : available_isas()) {
-    std::vector<uint32_t> words(4 * size_t{150});
-    kernels_for(isa).philox(0x200000001, 0x400000003, kFirst, 150, words.data());
+    std::vector<uint32_t> words(4 * size_t{45});
+    kernels_for(isa).philox(0x200000001, 0x400000003, kFirst, 45, words.data());
     for (uint64_t i = 0; i < 45; ++i) {
       const auto theirs =
           r123::Philox4x32()({{low_word(kFirst + i), high_word(kFirst + i), 3, 4}}, {{1, 2}});
