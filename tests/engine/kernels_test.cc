@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "engine/kernels/float_mode.h"
+#include "engine/kernels/software_fma.h"
 #include "engine/rng/stream.h"
 #include "engine/selftest/selftest.h"
 #include "tests/support/check.h"
@@ -84,6 +85,27 @@ TEST_CASE("a product is summed in the documented order, however large it is") {
       CHECK(std::bit_cast<uint32_t>(c(i, j)) == std::bit_cast<uint32_t>(problem.by_the_book(i, j)));
     }
   }
+}
+
+TEST_CASE("the software fma has the C library's bits, also where rounding twice would not") {
+  Stream random(4, "fma");
+  int rounded_twice_differs = 0;
+  for (int round = 0; round < 200000; ++round) {
+    // A product just off half a unit in the last place of c, which may be subnormal.
+    const int exponent = static_cast<int>(random.below(200)) - 140;
+    const float nudge = static_cast<float>(1 + random.below(3)) * 0x1p-23F;
+    std::array x{std::ldexp(1 + nudge, -40), std::ldexp(1 - nudge, std::max(exponent, -126) + 16),
+                 std::ldexp(1 + random.uniform(), exponent)};
+    if (round % 2 == 0)
+      std::ranges::generate(x, [&] { return std::bit_cast<float>(random.word()); });
+    const float exact = std::fma(x[0], x[1], x[2]);
+    if (std::isnan(exact)) continue;
+    REQUIRE(std::bit_cast<uint32_t>(software_fma(x[0], x[1], x[2])) ==
+            std::bit_cast<uint32_t>(exact));
+    rounded_twice_differs +=
+        static_cast<float>(static_cast<double>(x[0]) * x[1] + x[2]) != exact ? 1 : 0;
+  }
+  CHECK(rounded_twice_differs > 10000);
 }
 
 TEST_CASE("a long product stays close to float64") {

@@ -41,9 +41,9 @@ TEST_CASE("Philox gives the published vectors") {
 TEST_CASE("each instruction set's Philox agrees with Random123, across a carry") {
   constexpr uint64_t kFirst = 0x5FFFFFFEC;
   for (const Isa isa : available_isas()) {
-    std::vector<uint32_t> words(4 * size_t{45});
-    kernels_for(isa).philox(0x200000001, 0x400000003, kFirst, 45, words.data());
-    for (uint64_t i = 0; i < 45; ++i) {
+    std::vector<uint32_t> words(4 * size_t{150});
+    kernels_for(isa).philox(0x200000001, 0x400000003, kFirst, 150, words.data());
+    for (uint64_t i = 0; i < 150; ++i) {
       const auto theirs =
           r123::Philox4x32()({{low_word(kFirst + i), high_word(kFirst + i), 3, 4}}, {{1, 2}});
       CHECK(std::equal(theirs.begin(), theirs.end(), &words[4 * i]));
