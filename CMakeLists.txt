@@ -17,6 +17,7 @@ add_subdirectory(tools)
 
 if(TRAINBACK_TESTS)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

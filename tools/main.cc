@@ -44,6 +44,4 @@ int run(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace trainback
 
-int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only by lack of memory.
-  return trainback::run({words + 1, words + count});
-}
+int main(int count, char** words) { return trainback::run({words + 1, words + count}); }

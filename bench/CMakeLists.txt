@@ -1,0 +1,2 @@
+add_executable(bench_ulps EXCLUDE_FROM_ALL ulps.cc)
+target_link_libraries(bench_ulps PRIVATE trainback_engine)
