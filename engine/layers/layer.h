@@ -42,8 +42,8 @@ struct Scope {
   }
 
   template <class Op, class... Args>
-  Value apply(const std::vector<Value>& inputs, Shape shape, Args&&... args) const {
-    return graph.add(std::make_unique<Op>(std::forward<Args>(args)...), inputs, std::move(shape));
+  Value apply(const std::vector<Value>& inputs, const Shape& shape, Args&&... args) const {
+    return graph.add(std::make_unique<Op>(std::forward<Args>(args)...), inputs, shape);
   }
 };
 
