@@ -16,6 +16,7 @@ namespace {
 constexpr std::array<int64_t, 13> kLengths{1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 100, 259};
 
 // Hands out arrays of exactly the size asked for, and hashes them all once the kernels have run.
+// Ask for one array a statement: compilers evaluate a call's arguments in different orders.
 class Bench {
  public:
   explicit Bench(const ComputeOptions& options) : compute(options), kernels(compute.kernels()) {}
@@ -84,14 +85,16 @@ void products(Bench& b, int64_t n) {
     product.column_sums = nullptr;
     b.compute.matmul_in_task(product);
   }
-  b.kernels.transpose(b.normal(m * n), n, m, n, b.zeros(m * n), m);
+  const float* matrix = b.normal(m * n);
+  b.kernels.transpose(matrix, n, m, n, b.zeros(m * n), m);
 }
 
 void randomness(Bench& b, int64_t n) {
   std::vector<uint32_t> words(4 * n);
   b.kernels.philox(0x0123456789ABCDEF, n, 0xFFFFFFFF - n / 2, n, words.data());  // Across a carry.
   b.keep_bytes(std::as_bytes(std::span(words)));
-  b.kernels.dropout(b.awkward(n), words.data(), 0x90000000, 1.1F, b.zeros(n), n);
+  const float* dropped = b.awkward(n);
+  b.kernels.dropout(dropped, words.data(), 0x90000000, 1.1F, b.zeros(n), n);
   b.kernels.divide_bytes(reinterpret_cast<const uint8_t*>(words.data()), 255, b.zeros(n), n);
   b.keep(b.random.truncated_normal());
   const double x = b.random.uniform();
@@ -104,9 +107,9 @@ void functions(Bench& b, int64_t n) {
     const auto function = static_cast<Function>(code);
     const float* x = b.awkward(n);
     float* y = b.zeros(n);
+    const float* dy = b.normal(n);
     b.kernels.apply(function, x, y, n);
-    if (function < Function::kExp)
-      b.kernels.apply_backward(function, x, y, b.normal(n), b.zeros(n), n);
+    if (function < Function::kExp) b.kernels.apply_backward(function, x, y, dy, b.zeros(n), n);
   }
 }
 
@@ -115,14 +118,15 @@ void sums(Bench& b, int64_t n) {
   const float* other = b.normal(n);
   b.keep(b.kernels.sum(x, n));
   b.keep(b.kernels.dot(x, other, n));
-  b.kernels.add(b.awkward(n), x, b.zeros(n), n);
-  b.kernels.divide(b.awkward(n), 3, b.zeros(n), n);
+  const float* awkward = b.awkward(n);
+  b.kernels.add(awkward, x, b.zeros(n), n);
+  b.kernels.divide(awkward, 3, b.zeros(n), n);
   float* y = b.zeros(n);
   const SoftmaxScale scale = b.kernels.softmax(x, 0.7F, y, n);
   b.keep(scale.max);
   b.keep(scale.sum);
   b.kernels.softmax_backward(y, other, 0.7F, b.zeros(n), n);
-  b.kernels.softmax(b.awkward(n), 1, y, n);
+  b.kernels.softmax(awkward, 1, b.zeros(n), n);
 }
 
 void losses(Bench& b, int64_t n) {

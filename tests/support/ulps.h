@@ -27,9 +27,10 @@ inline constexpr std::array<Elementary, 4> kElementary{{
 
 inline double ulps(float ours, double exact) {
   const auto rounded = static_cast<float>(exact);
+  if (ours == rounded) return 0.5;  // At most, and this is the common case.
   if (std::isnan(exact) || std::isnan(ours))
     return std::isnan(exact) == std::isnan(ours) ? 0 : INFINITY;
-  if (std::isinf(rounded) || std::isinf(ours)) return ours == rounded ? 0 : INFINITY;
+  if (std::isinf(rounded) || std::isinf(ours)) return INFINITY;
   return std::ldexp(std::abs(ours - exact), 23 - std::max(std::ilogb(exact), -126));
 }
 
