@@ -73,8 +73,7 @@ def compare(workload: Workload, options: argparse.Namespace, folder: Path) -> bo
             shutil.rmtree(folder, ignore_errors=True)
             ours = trainback("train", run_file, "--out", folder, "--until", workload.steps)
             results["trainback"].append(ours)
-            python = options.jax_python if peer == "jax" else options.torch_python
-            out, peak = run([python, str(options.peer_script), peer, workload.name])
+            out, peak = run([sys.executable, str(options.peer_script), peer, workload.name])
             results[peer].append(Measured(float(out), peak))
 
     best = {name: min(one.ms for one in all_runs) for name, all_runs in results.items()}
@@ -129,8 +128,6 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=[workload.name for workload in WORKLOADS])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-late", action="store_true", help="skip the long runs")
-    parser.add_argument("--torch-python", default=sys.executable)
-    parser.add_argument("--jax-python", default=sys.executable)
     options = parser.parse_args()
     # The peers take as many threads as they have cores.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])

@@ -19,10 +19,10 @@ struct Elementary {
 };
 
 inline constexpr std::array<Elementary, 4> kElementary{{
-    {"exp", Function::kExp, [](double x) { return std::exp(x); }, 1.1},
-    {"log", Function::kLog, [](double x) { return std::log(x); }, 1.1},
-    {"tanh", Function::kTanh, [](double x) { return std::tanh(x); }, 1.5},
-    {"erf", Function::kErf, [](double x) { return std::erf(x); }, 1.5},
+    {"exp", Function::kExp, [](double x) { return std::exp(x); }, 1.02},
+    {"log", Function::kLog, [](double x) { return std::log(x); }, 0.86},
+    {"tanh", Function::kTanh, [](double x) { return std::tanh(x); }, 1.34},
+    {"erf", Function::kErf, [](double x) { return std::erf(x); }, 1.04},
 }};
 
 inline double ulps(float ours, double exact) {
