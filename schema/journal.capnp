@@ -16,6 +16,13 @@ struct JournalEntry {
   loss @5 :Float64;
   hasLoss @6 :Bool;
   metrics @7 :List(Metric); # Usually empty: set where an epoch ends.
+  skipped @8 :List(Skipped); # Bad records that the step passed over.
+
+  struct Skipped {
+    file @0 :Text;
+    index @1 :Int64;
+    offset @2 :Int64;
+  }
 }
 
 struct IndexEntry {

@@ -6,6 +6,9 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
+
+#include "snapshot/failure.h"
 
 namespace trainback {
 
@@ -40,7 +43,8 @@ struct JournalEntry {
   uint64_t rng = 0;     // The random streams after the step.
   uint64_t update = 0;  // The step's result, such as the new weights.
   std::optional<double> loss;
-  Metrics metrics;  // For people to read: replay does not compare them.
+  Metrics metrics;                    // For people to read: replay does not compare them.
+  std::vector<RecordOrigin> skipped;  // Bad records that the step passed over.
 };
 
 }  // namespace trainback

@@ -50,12 +50,16 @@ void to_message(const Metrics& metrics, capnp::List<schema::Metric>::Builder out
 }
 
 JournalEntry from_message(schema::JournalEntry::Reader entry) {
+  std::vector<RecordOrigin> skipped;
+  for (const auto record : entry.getSkipped())
+    skipped.push_back({from_message(record.getFile()), record.getIndex(), record.getOffset()});
   return {.data = {entry.getDataSum(), entry.getDataWeighted()},
           .cursor = entry.getCursor(),
           .rng = entry.getRng(),
           .update = entry.getUpdate(),
           .loss = entry.getHasLoss() ? std::optional(entry.getLoss()) : std::nullopt,
-          .metrics = from_message(entry.getMetrics())};
+          .metrics = from_message(entry.getMetrics()),
+          .skipped = std::move(skipped)};
 }
 
 void to_message(const JournalEntry& entry, schema::JournalEntry::Builder out) {
@@ -67,6 +71,13 @@ void to_message(const JournalEntry& entry, schema::JournalEntry::Builder out) {
   out.setHasLoss(entry.loss.has_value());
   out.setLoss(entry.loss.value_or(0));
   if (!entry.metrics.empty()) to_message(entry.metrics, out.initMetrics(entry.metrics.size()));
+  if (entry.skipped.empty()) return;
+  auto skipped = out.initSkipped(entry.skipped.size());
+  for (unsigned i = 0; i < skipped.size(); ++i) {
+    skipped[i].setFile(as_text(entry.skipped[i].file));
+    skipped[i].setIndex(entry.skipped[i].index);
+    skipped[i].setOffset(entry.skipped[i].offset);
+  }
 }
 
 }  // namespace trainback::internal
