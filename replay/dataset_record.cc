@@ -12,7 +12,8 @@ constexpr uint64_t kBlockBytes = uint64_t{64} << 10;
 DataFile fingerprint(const Path& folder, const std::string& name, uint64_t allowance) {
   const InputFile file(folder / name);
   const uint64_t blocks = (file.size() + kBlockBytes - 1) / kBlockBytes;
-  const uint64_t hashed_bytes = std::min(allowance, file.size());
+  const uint64_t hashed_bytes =
+      file.size() <= allowance ? file.size() : allowance / kBlockBytes * kBlockBytes;
   const uint64_t taken = (hashed_bytes + kBlockBytes - 1) / kBlockBytes;
   Buffer block(std::min(kBlockBytes, file.size()));
   Buffer hashes;
@@ -30,7 +31,7 @@ std::vector<DataFile> fingerprint_files(const Path& folder, std::span<const std:
   uint64_t budget = kBudgetBytes;
   for (const std::string& name : names) {
     const uint64_t share = budget / (names.size() - files.size());
-    files.push_back(fingerprint(folder, name, share / kBlockBytes * kBlockBytes));
+    files.push_back(fingerprint(folder, name, share));
     budget -= files.back().hashed_bytes;
   }
   return files;
