@@ -3,6 +3,7 @@ add_library(trainback_engine STATIC ${sources})
 target_include_directories(trainback_engine SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(trainback_engine
   PUBLIC trainback_replay Eigen3::Eigen
-  PRIVATE PkgConfig::hwy PkgConfig::isal nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+  PRIVATE PkgConfig::hwy PkgConfig::isal nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
+          FastFloat::fast_float JPEG::JPEG PkgConfig::spng ZLIB::ZLIB)
 # GCC's vectorizer can fuse a multiply and an add even with -ffp-contract=off.
 target_compile_options(trainback_engine PRIVATE -fno-tree-vectorize)

@@ -1,2 +1,5 @@
 add_executable(custom_layer custom_layer.cc)
 target_link_libraries(custom_layer PRIVATE trainback_engine)
+
+add_executable(custom_stage custom_stage.cc)
+target_link_libraries(custom_stage PRIVATE trainback_engine)

@@ -1,5 +1,3 @@
-find_package(ZLIB REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(trainback ${sources})
 target_link_libraries(trainback PRIVATE

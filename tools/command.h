@@ -48,6 +48,7 @@ std::unique_ptr<Command> make_train_command();
 std::unique_ptr<Command> make_resume_command();
 std::unique_ptr<Command> make_replay_command();
 std::unique_ptr<Command> make_inspect_command();
+std::unique_ptr<Command> make_records_command();
 std::unique_ptr<Command> make_export_command();
 std::unique_ptr<Command> make_selftest_command();
 std::unique_ptr<Command> make_demo_command();

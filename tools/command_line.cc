@@ -13,8 +13,8 @@ namespace trainback {
 namespace {
 
 constexpr std::array kCommands{
-    make_train_command,  make_resume_command,   make_replay_command, make_inspect_command,
-    make_export_command, make_selftest_command, make_demo_command,
+    make_train_command,   make_resume_command, make_replay_command,   make_inspect_command,
+    make_records_command, make_export_command, make_selftest_command, make_demo_command,
 };
 
 constexpr const char* kFooter = R"(Examples:
@@ -50,7 +50,7 @@ class Parser : public Arguments {
   }
   void repeated(const char* name, const char* value, std::vector<std::string>& target,
                 const char* help) override {
-    app_.add_option(name, target, help)->type_name(value)->allow_extra_args(false);
+    app_.add_option(name, target, help)->type_name(value)->allow_extra_args(name[0] != '-');
   }
   void count(const char* name, const char* value, std::optional<int64_t>& target,
              const char* help) override {

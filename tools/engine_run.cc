@@ -82,7 +82,9 @@ EngineRun::EngineRun(RunFolder run, const EngineFlags& flags, std::span<const st
       data_folder_(flags.data_folder(run_.info().data_folder)),
       trainer_(run_file_, data_folder_, flags.trainer_options()),
       data_changes_(summarize(
-          describe_changes(run_.info().data_files, data_folder_, trainer_.file_names()))) {}
+          describe_changes(run_.info().data_files, data_folder_, trainer_.file_names()))) {
+  trainer_.use_index_in(run_.path(), false);
+}
 
 Outcome EngineRun::replay_stretch(const ReplayOptions& options) {
   Replayer replayer(run_, trainer_, options);
@@ -143,6 +145,7 @@ Outcome EngineRun::go_to(int64_t step) {
 
 Report record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until) {
   const int64_t stop = until.value_or(kEndless);
+  trainer.use_index_in(writer.folder().path(), true);
   Recorder recorder(std::move(writer), trainer,
                     {.cadence = trainer.cadence(),
                      .until = stop,
@@ -155,6 +158,9 @@ Report record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until) 
   }
   const Outcome outcome = drive_with_progress(recorder, trainer, stop);
   Report report = recording_report(outcome, recorder.folder().path());
+  if (const int64_t skipped = trainer.pipeline().skipped_count(); skipped > 0)
+    note(fmt::format("bad records were skipped {} times; `trainback records RUN.toml` lists them",
+                     skipped));
   if (outcome.status == Status::kOk && !trainer.finished()) {
     report.text += fmt::format("To go on: trainback resume {}\n",
                                shell_word(recorder.folder().path().string()));

@@ -170,6 +170,16 @@ bool Settings::has_text(std::string_view key) const {
   return has(key) && std::holds_alternative<std::string>(require(key).value);
 }
 
+bool Settings::has_table(std::string_view key) const {
+  return has(key) && is(require(key), Setting::Group::kTable);
+}
+
+std::vector<std::string> Settings::keys() const {
+  std::vector<std::string> names;
+  for (const Setting& child : table_->children) names.push_back(child.key);
+  return names;
+}
+
 std::pair<std::string_view, Settings> Settings::variant(
     std::string_view key, std::span<const std::string_view> types) const {
   if (has_text(key)) return {types[choice(key, types)], Settings(require(key))};  // It has no keys.

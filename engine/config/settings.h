@@ -50,6 +50,8 @@ class Settings {
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool has_text(std::string_view key) const;
+  bool has_table(std::string_view key) const;
+  std::vector<std::string> keys() const;  // Sorted.
   bool flag(std::string_view key, bool fallback) const;
   int64_t integer(std::string_view key, Limits<int64_t> limits,
                   std::optional<int64_t> fallback = {}) const;

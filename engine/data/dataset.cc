@@ -1,73 +1,108 @@
 #include "engine/data/dataset.h"
 
-#include <glob.h>
-
 #include <algorithm>
+#include <map>
 
 #include "snapshot/error.h"
 
 namespace trainback {
-namespace {
 
-std::string escape_for_glob(const std::string& literal) {
-  std::string escaped;
-  for (const char letter : literal) {
-    if (std::string_view("*?[]\\").find(letter) != std::string_view::npos) escaped += '\\';
-    escaped += letter;
+std::vector<SourceSettings> list_sources(const Settings& data, const Settings& listing,
+                                         const Path& folder) {
+  const Settings& mix = listing.has("sources") ? listing : data;
+  if (!mix.has("sources")) return {{data.also_allowing({"on_bad_record"}), listing, folder}};
+  if (data.has("sources")) data.allow({"sources", "pipeline", "on_bad_record"});
+  std::vector<SourceSettings> sources;
+  for (const Settings& table : mix.tables("sources")) {
+    const Settings source = table.also_allowing({"weight"});
+    // Validation files are then of the first source's kind.
+    if (!listing.has("sources")) return {{source, listing, folder}};
+    sources.push_back({source, source, folder});
   }
-  return escaped;
+  if (sources.empty()) mix.fail("sources", "the list is empty");
+  return sources;
 }
 
-std::vector<std::string> match(const Path& folder, const std::string& pattern) {
-  if (path_exists(folder / pattern)) return {pattern};  // A real name may hold brackets.
-  const std::string prefix = Path(pattern).is_absolute() ? "" : (folder / "").string();
-  glob_t found{};
-  std::vector<std::string> names;
-  if (::glob((escape_for_glob(prefix) + pattern).c_str(), GLOB_NOSORT, nullptr, &found) == 0) {
-    for (const std::string path : std::span(found.gl_pathv, found.gl_pathc)) {
-      if (!is_folder(path)) names.push_back(path.substr(prefix.size()));
-    }
+Dataset::Dataset(const Settings& data, const Settings& listing, const Path& folder)
+    : folder_(folder) {
+  for (const SourceSettings& settings : list_sources(data, listing, folder)) {
+    Part& part = parts_.emplace_back(Part{make_source(settings)});
+    const std::vector<std::string>& names = part.source->names();
+    part.where = "source " + settings.data.text("format");
+    part.first = names_.size();
+    part.count = names.size();
+    names_.insert(names_.end(), names.begin(), names.end());
   }
-  ::globfree(&found);
-  std::ranges::sort(names);  // glob's own order follows the locale.
-  return names;
 }
 
-}  // namespace
-
-Dataset::Dataset(const Settings& data, const Settings& listing, Path folder)
-    : source_(make_source(data)), format_(data.text("format")), folder_(std::move(folder)) {
-  for (const std::string& pattern : listing.texts("files")) {
-    const std::vector<std::string> matched = match(folder_, pattern);
-    if (matched.empty()) {
-      const bool wild = pattern.find_first_of("*?[") != std::string::npos;
-      listing.fail("files", fmt::format("{} \"{}\" in {} (--data DIR looks elsewhere)",
-                                        wild ? "no file matches" : "there is no file", pattern,
-                                        folder_.string()));
-    }
-    names_.insert(names_.end(), matched.begin(), matched.end());
+std::vector<std::string> Dataset::all_files() const {
+  std::vector<std::string> files = names_;
+  for (const Part& part : parts_) {
+    for (std::string& name : part.source->companions()) files.push_back(std::move(name));
   }
-  if (names_.empty()) listing.fail("files", "the list is empty");
-  for (const std::string& name : names_) total_bytes_ += InputFile(folder_ / name).size();
+  return files;
 }
 
-std::unique_ptr<RecordReader> Dataset::open(uint32_t file, bool in_order) const {
-  return source_->open(folder_ / names_[file], in_order);
+DirectReader Dataset::reader_for(uint32_t file, bool in_order) const {
+  const Part& part = parts_[part_of(file)];
+  return {*part.source, file - part.first, {in_order, &index_}};
 }
 
-void Dataset::fetch(RecordRef& record) const {
-  int64_t offset = record.place.offset;
-  if (record.bytes.empty()) open(record.place.file, false)->read(offset, record.bytes);
+std::unique_ptr<FileReader> Dataset::open(const RecordPlace& start, const ReadAhead& ahead) const {
+  if (is_one_record(start.file)) return refer_to_whole_file();
+  auto reader = std::make_unique<DirectReader>(reader_for(start.file, true));
+  if (ahead.chunks == 0) return reader;
+  return read_ahead(std::move(reader), start, ahead);
+}
+
+void Dataset::fetch_slow(std::vector<RecordRef*> records, ThreadPool& pool) const {
+  std::erase_if(records, [&](const RecordRef* record) {
+    return record->fetched() || is_one_record(record->place.file);
+  });
+  std::ranges::sort(records, {}, [](const RecordRef* record) {
+    return std::pair(record->place.file, record->place.index);
+  });
+  std::vector<size_t> starts;
+  for (size_t i = 0; i <= records.size(); ++i) {
+    if (i == 0 || i == records.size() || records[i]->place.file != records[i - 1]->place.file)
+      starts.push_back(i);
+  }
+  pool.run(std::ssize(starts) - 1, [&](int64_t run, int) {
+    DirectReader reader = reader_for(records[starts[run]]->place.file, true);
+    if (!reader.seeks_slowly()) return;
+    for (size_t i = starts[run]; i < starts[run + 1]; ++i) reader.fetch(*records[i]);
+  });
 }
 
 int64_t Dataset::count_records() const {
   int64_t count = 0;
-  Buffer bytes;
+  RecordRef record;
   for (uint32_t file = 0; file < names_.size(); ++file) {
-    const auto reader = open(file, true);
-    for (int64_t offset = 0; reader->read(offset, bytes);) ++count;
+    RecordPlace next{file};
+    for (const auto reader = open(next); reader->read(next, record);) ++count;
   }
   return count;
+}
+
+// From the spacing of each source's first records, and so too low for compressed files.
+double Dataset::estimate_records() const {
+  constexpr int64_t kMeasured = 64;
+  double records = 0;
+  for (const Part& part : parts_) {
+    RecordPlace next{part.first};
+    RecordRef record;
+    const auto reader = open(next);
+    while (next.index < kMeasured && reader->read(next, record)) continue;
+    if (next.index < kMeasured) {
+      records += static_cast<double>(next.index * part.count);
+      continue;
+    }
+    double bytes = 0;
+    for (const std::string& name : part.source->names())
+      bytes += static_cast<double>(InputFile(folder_ / name).size());
+    records += bytes * (kMeasured - 1) / static_cast<double>(record.place.offset + 1);
+  }
+  return records;
 }
 
 }  // namespace trainback

@@ -1,15 +1,15 @@
 #include "engine/data/decoder.h"
 
 #include <algorithm>
+#include <array>
 
+#include "engine/data/order/by_content.h"
 #include "snapshot/error.h"
 #include "snapshot/hash.h"
 
 namespace trainback {
 namespace {
 
-constexpr size_t kProbedRecords = 48;
-constexpr int64_t kProbedInEachFile = 16;
 constexpr int64_t kRecordGrain = 8;
 constexpr int64_t kPrefetchedRecords = 8;
 
@@ -35,65 +35,116 @@ void copy_into(Batch::Column& column, int64_t row, Record& record) {
 
 }  // namespace
 
-Decoder::Decoder(const Dataset& dataset, std::vector<Stage> stages, std::string batch_where,
-                 uint64_t seed, Compute& compute)
+Decoder::Decoder(const Dataset& dataset, DecoderPlan plan, uint64_t seed, Compute& compute)
     : dataset_(dataset),
-      source_where_("source " + dataset.format()),
-      batch_where_(std::move(batch_where)),
+      plan_(std::move(plan)),
       seed_(seed),
       compute_(compute),
       workspaces_(compute.pool().threads()) {
-  for (Stage& stage : stages) add_stage(std::move(stage));
+  for (const Stage& stage : plan_.stages) streams_.emplace_back(seed_, stage.stream);
 }
 
 void Decoder::add_stage(Stage stage) {
   streams_.emplace_back(seed_, stage.stream);
-  stages_.push_back(std::move(stage));
+  plan_.stages.push_back(std::move(stage));
+}
+
+size_t Decoder::parse(const RecordRef& ref, size_t part, Record& record) const {
+  if (ref.damage) throw BadRecord(*ref.damage);
+  if (ref.by_value) {
+    unpack_fields(ref.bytes, record);
+    return plan_.packed_stages;
+  }
+  dataset_.parts()[part].source->parse(ref.bytes, record);
+  return 0;
+}
+
+void Decoder::apply(size_t stage, size_t part, uint64_t position, Record& record) const {
+  const Stage& chosen = plan_.stages[stage];
+  if (chosen.source.value_or(part) != part) return;
+  StageContext context{compute_.kernels(), streams_[stage].substream(position)};
+  chosen.transform(record.at(chosen.field), context);
 }
 
 template <class Take>
-std::unique_ptr<Failure> Decoder::run_stages(const RecordRef& ref, uint64_t position, int thread,
-                                             const Take& take) {
+Decoder::Result Decoder::run_stages(RecordRef& ref, uint64_t position, int thread,
+                                    const Take& take) {
   Record& record = workspaces_[thread].record;
-  const std::string* where = &source_where_;
+  const size_t part = dataset_.part_of(ref.place.file);
+  const std::string* where = &dataset_.parts()[part].where;
+  const bool caching = plan_.cached_stages && !ref.by_value;
+  Result result;
+  size_t done = 0;
+  const auto run_up_to = [&](size_t end) {
+    for (; done < end; ++done) {
+      where = &plan_.stages[done].where;
+      apply(done, part, position, record);
+    }
+  };
   try {
     record.clear();
-    dataset_.source().parse(ref.bytes, record);
-    for (size_t i = 0; i < stages_.size(); ++i) {
-      where = &stages_[i].where;
-      StageContext context{compute_.kernels(), streams_[i].substream(position)};
-      stages_[i].transform(record.at(stages_[i].field), context);
+    if (const FieldCache::Entry* cached = caching ? cache_.find(ref.place) : nullptr) {
+      result.hash = cached->hash;
+      unpack_fields(cached->fields, record);
+      done = *plan_.cached_stages;
+    } else {
+      dataset_.fetch(ref);
+      result.hash = hash64(ref.damage ? bytes_of(ref.damage->what()) : Bytes(ref.bytes));
+      done = parse(ref, part, record);
+      if (caching) {
+        run_up_to(*plan_.cached_stages);
+        cache_.add(ref.place, result.hash, record);
+      }
     }
-    where = &batch_where_;
+    run_up_to(plan_.stages.size());
+    where = &plan_.batch_where;
     take(record);
-    return nullptr;
   } catch (const BadRecord& bad) {
-    auto failure = std::make_unique<Failure>(bad.failure(*where));
-    failure->records = {dataset_.origin_of(ref.place)};
-    return failure;
+    result.failure = std::make_unique<Failure>(bad.failure(*where));
+    result.failure->records = origins_of(ref);
   }
+  return result;
 }
 
-std::vector<FieldSpec> Decoder::probe(std::span<const std::string> fields) {
+std::vector<RecordOrigin> Decoder::origins_of(const RecordRef& ref) const {
+  if (!ref.by_value) return {dataset_.origin_of(ref.place)};
+  Record row;
+  unpack_fields(ref.bytes, row);
+  std::vector<RecordOrigin> origins;
+  for (Bytes rest = row.at(kPackedFrom).bytes; rest.size() >= 24; rest = rest.subspan(24)) {
+    const auto [file, index, offset] = load<std::array<int64_t, 3>>(rest.data());
+    origins.push_back({dataset_.names().at(file), index, offset});
+  }
+  if (origins.empty()) origins.push_back(dataset_.origin_of(ref.place));
+  return origins;
+}
+
+const Field& Decoder::inspect(RecordRef& ref, const std::string& field, size_t stages) {
+  Record& record = workspaces_.front().record;
+  const size_t part = dataset_.part_of(ref.place.file);
+  record.clear();
+  dataset_.fetch(ref);
+  for (size_t stage = parse(ref, part, record); stage < stages; ++stage) {
+    if (plan_.stages[stage].field == field) apply(stage, part, 0, record);
+  }
+  return record.at(field);
+}
+
+std::vector<FieldSpec> Decoder::probe(std::span<RecordRef> records,
+                                      std::span<const std::string> fields) {
   std::vector<std::vector<FieldSpec>> seen;
   std::unique_ptr<Failure> first_failure;
-  size_t probed = 0;
-  for (uint32_t file = 0; file < dataset_.names().size() && probed < kProbedRecords; ++file) {
-    const auto reader = dataset_.open(file, false);
-    RecordRef ref{{file}};
-    for (int64_t offset = 0; ref.place.index < kProbedInEachFile && reader->read(offset, ref.bytes);
-         ref.place = {file, ref.place.index + 1, offset}, ++probed) {
-      auto failure = run_stages(ref, 0, 0, [&](Record& record) {
-        std::vector<FieldSpec> specs;
-        for (const std::string& name : fields) {
-          const Field& field = record.at(name);
-          field.require_numbers();
-          specs.push_back({name, field.dtype, field.shape});
-        }
-        seen.push_back(std::move(specs));
-      });
-      if (!first_failure) first_failure = std::move(failure);
-    }
+  for (RecordRef& ref : records) {
+    Result result = run_stages(ref, 0, 0, [&](Record& record) {
+      std::vector<FieldSpec> specs;
+      for (const std::string& name : fields) {
+        const Field& field = record.at(name);
+        field.require_numbers();
+        specs.push_back({name, field.dtype, field.shape});
+      }
+      seen.push_back(std::move(specs));
+    });
+    if (!first_failure) first_failure = std::move(result.failure);
   }
   if (!seen.empty()) {
     return *std::ranges::max_element(seen, {}, [&](const std::vector<FieldSpec>& specs) {
@@ -116,9 +167,7 @@ void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& bat
           RecordRef& ref = records[row];
           for (; prefetched < std::min(end, row + kPrefetchedRecords); ++prefetched)
             prefetch(records[prefetched].bytes);
-          dataset_.fetch(ref);
-          results_[row].hash = hash64(ref.bytes);
-          results_[row].failure = run_stages(ref, position + row, thread, [&](Record& record) {
+          results_[row] = run_stages(ref, position + row, thread, [&](Record& record) {
             for (Batch::Column& column : batch.columns) copy_into(column, row, record);
           });
         }
@@ -139,27 +188,28 @@ void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& bat
     if (!batch.failure) {
       batch.failure = *failure;
     } else if (failure->where == batch.failure->where) {
-      batch.failure->records.push_back(failure->records.front());
+      std::ranges::copy(failure->records, std::back_inserter(batch.failure->records));
     }
   }
   batch.cursor_hash = hash64(std::as_bytes(std::span(identities_)));
 }
 
 void Decoder::save(State& state) const {
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    if (!stages_[i].stream.empty()) streams_[i].save(state, "rng/" + stages_[i].stream);
+  for (size_t i = 0; i < plan_.stages.size(); ++i) {
+    if (!plan_.stages[i].stream.empty()) streams_[i].save(state, "rng/" + plan_.stages[i].stream);
   }
 }
 
 void Decoder::restore(const State& state) {
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    if (!stages_[i].stream.empty()) streams_[i].restore(state, "rng/" + stages_[i].stream);
+  for (size_t i = 0; i < plan_.stages.size(); ++i) {
+    if (!plan_.stages[i].stream.empty())
+      streams_[i].restore(state, "rng/" + plan_.stages[i].stream);
   }
 }
 
 uint64_t Decoder::mix_streams_into(uint64_t hash) const {
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    if (!stages_[i].stream.empty()) hash = streams_[i].mixed_into(hash);
+  for (size_t i = 0; i < plan_.stages.size(); ++i) {
+    if (!plan_.stages[i].stream.empty()) hash = streams_[i].mixed_into(hash);
   }
   return hash;
 }

@@ -5,25 +5,38 @@
 
 #include "engine/data/batch.h"
 #include "engine/data/dataset.h"
+#include "engine/data/field_cache.h"
 #include "engine/data/stage.h"
 #include "engine/kernels/compute.h"
 
 namespace trainback {
 
+struct DecoderPlan {
+  std::vector<Stage> stages;
+  std::string batch_where;
+  std::optional<size_t> cached_stages;  // How many come before `cache`,
+  size_t packed_stages = 0;             // and before `pack`, whose rows have been through them.
+};
+
 class Decoder {
  public:
-  Decoder(const Dataset& dataset, std::vector<Stage> stages, std::string batch_where, uint64_t seed,
-          Compute& compute);
+  Decoder(const Dataset& dataset, DecoderPlan plan, uint64_t seed, Compute& compute);
 
   // Goes after the others.
   void add_stage(Stage stage);
 
-  // What most of the first records have in these fields, so that one odd record among them is not
+  // What most of these records have in these fields, so that one odd record among them is not
   // taken for the rule. Throws Error if none gets through the stages.
-  std::vector<FieldSpec> probe(std::span<const std::string> fields);
+  std::vector<FieldSpec> probe(std::span<RecordRef> records, std::span<const std::string> fields);
 
   // Fills the batch, whose columns must be set up. `position` counts the records before these.
   void decode(std::span<RecordRef> records, uint64_t position, Batch& batch);
+
+  // Of one row of the last decode(), if it has one.
+  const Failure* failure_of(size_t row) const { return results_[row].failure.get(); }
+
+  // One field after the first `stages`, none of which may change it at random. Throws BadRecord.
+  const Field& inspect(RecordRef& ref, const std::string& field, size_t stages);
 
   void save(State& state) const;
   void restore(const State& state);
@@ -38,18 +51,21 @@ class Decoder {
     std::unique_ptr<Failure> failure;
   };
 
+  // Returns how many stages the record has been through.
+  size_t parse(const RecordRef& ref, size_t part, Record& record) const;
+  void apply(size_t stage, size_t part, uint64_t position, Record& record) const;
+  std::vector<RecordOrigin> origins_of(const RecordRef& ref) const;
+
   // Calls take(record) with what the stages made. That may throw BadRecord too.
   template <class Take>
-  std::unique_ptr<Failure> run_stages(const RecordRef& ref, uint64_t position, int thread,
-                                      const Take& take);
+  Result run_stages(RecordRef& ref, uint64_t position, int thread, const Take& take);
 
   const Dataset& dataset_;
-  std::string source_where_;
-  std::string batch_where_;
+  DecoderPlan plan_;
   uint64_t seed_;
   Compute& compute_;
-  std::vector<Stage> stages_;
   std::vector<Stream> streams_;  // One for each stage.
+  FieldCache cache_;
   std::vector<Workspace> workspaces_;
   std::vector<Result> results_;
   std::vector<uint64_t> identities_;

@@ -14,17 +14,18 @@ class Pipeline {
  public:
   // `listing` is the table with the files: [data] itself, or [validation].
   Pipeline(const Settings& data, const Settings& listing, const Path& folder, uint64_t seed,
-           Purpose purpose, Compute& compute);
+           Purpose purpose, Compute& compute, std::span<const StageType> own_stages = {});
 
   // Setting up: look at the fields, add stages, and then start, once.
-  std::vector<FieldSpec> probe(std::span<const std::string> fields) {
-    return decoder_.probe(fields);
-  }
+  std::vector<FieldSpec> probe(std::span<const std::string> fields);
   void add_stage(Stage stage) { decoder_.add_stage(std::move(stage)); }
   void start(std::span<const FieldSpec> columns);
 
   // Decodes the next batch, which is valid until this is called again.
   const Batch& load();
+
+  // The same, but gives what is wrong with each of its bad records.
+  std::vector<Failure> load_failures();
 
   // Consumes that batch. Returns whether it was the last of its epoch.
   bool advance();
@@ -40,22 +41,50 @@ class Pipeline {
   int64_t count_batches_in_epoch() const;  // Reads every file.
   double estimate_batches_in_epoch() const;
 
+  bool endless() const { return plan_.endless; }
+  bool orders_by_content() const { return plan_.by_content; }
+
+  // Whether it looks for bad records, and does not just fail on them.
+  bool screens_records() const { return plan_.skips_bad_records || purpose_ == Purpose::kSurvey; }
+  int64_t skipped_count() const { return skipped_count_; }
+  // The bad records that were passed over for the batch that advance() consumed, or that ended its
+  // epoch.
+  const std::vector<RecordOrigin>& just_skipped() const { return just_skipped_; }
+
+  void use_index(const Path& folder, bool writable) { dataset_.use_index(folder, writable); }
+
   void save(State& state) const;
   void restore(const State& state);
-  uint64_t hash_streams() const { return decoder_.mix_streams_into(plan_.order->hash_streams()); }
+  uint64_t hash_streams() const { return decoder_.mix_streams_into(order_->hash_streams()); }
 
  private:
   bool gather();
+  void fill_from(size_t row);
+  void replace_bad_records();
+  void count_skipped();
+  std::vector<RecordOrigin> skipped_for_next() const;
+  void fetch_after_restore();
 
+  Compute& compute_;
+  Purpose purpose_;
   Dataset dataset_;
   PipelinePlan plan_;
-  Decoder decoder_;
+  mutable Decoder decoder_;  // Counting an epoch needs its workspace.
+  Order order_;
   Batch batch_;
   std::vector<RecordRef> next_;
   int64_t epoch_ = 0;
   int64_t batch_in_epoch_ = 0;
   uint64_t position_ = 0;  // Records consumed in all epochs.
-  double mean_record_bytes_ = 1;
+  bool restored_ = false;  // And nothing has been read since.
+  mutable std::optional<double> estimated_records_;
+
+  // To skip bad records, the next batch is decoded as it is gathered.
+  Batch screened_;
+  bool is_screened_ = false;
+  std::vector<RecordRef> skipped_for_next_;
+  std::vector<RecordOrigin> just_skipped_;
+  int64_t skipped_count_ = 0;
 };
 
 }  // namespace trainback

@@ -4,25 +4,31 @@
 #include <memory>
 #include <vector>
 
+#include "engine/data/decoder.h"
 #include "engine/data/order/record_order.h"
-#include "engine/data/stage.h"
 
 namespace trainback {
 
 enum class Purpose : uint8_t {
   kTraining,
-  kValidation,  // Nothing is shuffled, random or dropped.
+  kValidation,  // Nothing is shuffled, random or repeated, and no batch is dropped.
+  kSurvey,      // The same, and no record is taken, skipped or passed over as bad.
 };
+
+using MakeOrder = std::function<Order(Decoder& decoder, const ReadAhead& ahead)>;
 
 struct PipelinePlan {
-  std::unique_ptr<RecordOrder> order;
-  std::vector<Stage> stages;
+  MakeOrder make_order;
+  DecoderPlan decoding;
+  ReadAhead ahead;
   int64_t batch_size = 0;
   bool drop_remainder = false;
-  std::string batch_where;
+  bool skips_bad_records = false;
+  bool endless = false;     // An epoch never ends.
+  bool by_content = false;  // It has a filter, or packs.
 };
 
-PipelinePlan plan_pipeline(const Settings& data, const Dataset& dataset, uint64_t seed,
-                           Purpose purpose);
+PipelinePlan plan_pipeline(const Settings& data, const Settings& listing, const Dataset& dataset,
+                           uint64_t seed, Purpose purpose, std::span<const StageType> own_stages);
 
 }  // namespace trainback

@@ -7,7 +7,7 @@
 namespace trainback {
 namespace {
 
-constexpr size_t kMaxFields = 4096;
+constexpr size_t kExcerptBytes = 60;
 constexpr size_t kFieldsListed = 12;
 
 }  // namespace
@@ -27,6 +27,28 @@ Failure BadRecord::failure(std::string where) const {
           .actual = actual_};
 }
 
+void refuse_record(std::string_view problem, std::string expected, std::string actual) {
+  throw BadRecord(FailureKind::kData, problem, std::move(expected), std::move(actual));
+}
+
+void require_record_size(uint64_t bytes) {
+  if (bytes <= kMaxRecordBytes) return;
+  refuse_record("the record is too large", fmt::format("at most {} bytes", kMaxRecordBytes),
+                fmt::format("{} bytes", bytes));
+}
+
+void require_whole(std::string_view what, uint64_t expected_bytes, uint64_t actual_bytes) {
+  if (actual_bytes >= expected_bytes) return;
+  refuse_record(fmt::format("the file ends within {}", what),
+                fmt::format("{} bytes", expected_bytes), fmt::format("{} bytes", actual_bytes));
+}
+
+std::string excerpt(std::string_view text) {
+  std::string start(text.substr(0, kExcerptBytes));
+  std::ranges::replace(start, '\0', '?');  // It would end an exception's message.
+  return fmt::format("\"{}{}\"", start, text.size() > kExcerptBytes ? "..." : "");
+}
+
 std::span<std::byte> Field::rewrite(DType new_dtype, size_t count) {
   const size_t size = count * size_of(new_dtype);
   // Keeps clear of the buffer that `bytes` is in, and otherwise stays with the one in the cache.
@@ -42,7 +64,26 @@ std::span<std::byte> Field::rewrite(DType new_dtype, size_t count) {
 void Field::require_numbers() const {
   if (!strings) return;
   throw BadRecord(FailureKind::kData, fmt::format("{} has not been decoded", name), "numbers",
-                  "bytes (decode_raw turns them into numbers)");
+                  fmt::format("{} (decode_raw, decode_image and lookup turn bytes into numbers)",
+                              bytes.size() > kExcerptBytes ? "bytes" : excerpt(text_of(bytes))));
+}
+
+void Field::require_one_string() const {
+  if (strings == 1) return;
+  refuse_record(fmt::format("cannot decode {}", name), "one byte string",
+                strings ? fmt::format("{} byte strings", *strings) : describe(dtype, shape));
+}
+
+void Field::set_string(Bytes string) {
+  dtype = DType::kUInt8;
+  shape.clear();
+  bytes = string;
+  strings = 1;
+}
+
+void Field::set_integer(int64_t value) {
+  rewrite<int64_t>(1)[0] = value;
+  shape.clear();
 }
 
 Field& Record::add(std::string_view name) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -20,10 +21,8 @@ struct RecordPlace {
   int64_t offset = 0;
 };
 
-struct RecordRef {
-  RecordPlace place;
-  Buffer bytes;  // As they are in the file. Empty after a restore, until they are needed.
-};
+inline constexpr uint64_t kMaxRecordBytes = uint64_t{1} << 30;
+inline constexpr size_t kMaxFields = 4096;
 
 // Thrown by a source or a stage about one record. It fails the step that consumes the record.
 class BadRecord : public std::runtime_error {
@@ -32,11 +31,41 @@ class BadRecord : public std::runtime_error {
   BadRecord(FailureKind kind, std::string_view problem, std::string expected, std::string actual);
 
   Failure failure(std::string where) const;
+  bool is_about_file() const { return about_file_; }
+
+ protected:
+  bool about_file_ = false;
 
  private:
   FailureKind kind_;
   std::string expected_;
   std::string actual_;
+};
+
+// A file that is whole, but holds what we do not read, or not what the run file says.
+class UnusableFile : public BadRecord {
+ public:
+  UnusableFile(std::string_view problem, std::string expected, std::string actual)
+      : BadRecord(FailureKind::kData, problem, std::move(expected), std::move(actual)) {
+    about_file_ = true;
+  }
+};
+
+// Throws a BadRecord of the kind "data".
+[[noreturn]] void refuse_record(std::string_view problem, std::string expected, std::string actual);
+void require_record_size(uint64_t bytes);
+void require_whole(std::string_view what, uint64_t expected_bytes, uint64_t actual_bytes);
+
+// The start of some text from a file, in quotes.
+std::string excerpt(std::string_view text);
+
+struct RecordRef {
+  RecordPlace place;
+  Buffer bytes;  // For its source to parse. Empty after a restore, until they are needed.
+  std::unique_ptr<BadRecord> damage;  // Why it could not be read.
+  bool by_value = false;              // A stage made it: `bytes` are packed fields, and are saved.
+
+  bool fetched() const { return !bytes.empty() || damage; }
 };
 
 class Field {
@@ -58,6 +87,9 @@ class Field {
 
   size_t count() const { return bytes.size() / size_of(dtype); }
   void require_numbers() const;
+  void require_one_string() const;
+  void set_string(Bytes string);
+  void set_integer(int64_t value);
 
  private:
   Buffer storage_;
@@ -69,7 +101,7 @@ class Record {
  public:
   void clear() { used_ = 0; }
 
-  // An empty field, which replaces any of that name.
+  // An empty field, which replaces any of that name. References to the others do not outlive this.
   Field& add(std::string_view name);
 
   Field& at(std::string_view name);  // Throws BadRecord if there is none.

@@ -4,33 +4,73 @@
 #include <memory>
 
 #include "engine/config/settings.h"
+#include "engine/data/io/byte_stream.h"
 #include "engine/data/record.h"
-#include "snapshot/files.h"
 
 namespace trainback {
 
-// Goes through one file in order.
+// The offset after a record beyond which nothing can be found.
+inline constexpr int64_t kEndOfFile = int64_t{1} << 62;
+
+// Goes through one file.
 class RecordReader {
  public:
   virtual ~RecordReader() = default;
 
-  // Reads the record at `offset`, and moves that on to the next. Returns false at the end of the
-  // file. Damage is not reported here: it comes back as a record that parse() refuses.
-  virtual bool read(int64_t& offset, Buffer& bytes) = 0;
+  // Adds to `bytes` the record at `place`, or returns false at the end of the file. The first is
+  // asked for at offset 0; place.offset becomes where it really is. Sets `next` to the offset of
+  // the one after. Throws BadRecord, which ends the file unless `next` has been set.
+  virtual bool read(RecordPlace& place, int64_t& next, Buffer& bytes) = 0;
+
+  // Whether records that are far apart had better be read in one pass.
+  virtual bool seeks_slowly() const { return false; }
+};
+
+struct SourceSettings {
+  Settings data;     // The format and its keys.
+  Settings listing;  // The files: they differ for validation.
+  Path folder;
 };
 
 class Source {
  public:
   virtual ~Source() = default;
 
-  // `in_order` says whether to read ahead: it is off when only one record is wanted.
-  virtual std::unique_ptr<RecordReader> open(const Path& file, bool in_order) const = 0;
+  // The files by which records are known, relative to the folder.
+  const std::vector<std::string>& names() const { return names_; }
 
-  // Throws BadRecord. The fields may point into `bytes`. Called on many threads at once.
-  virtual void parse(Bytes bytes, Record& record) const = 0;
+  // Other files that are read beside those.
+  virtual std::vector<std::string> companions() const { return {}; }
+
+  // Then no file needs to be opened to know the order.
+  virtual bool has_one_record_per_file() const { return false; }
+
+  // These throw BadRecord, and are called on many threads at once. Fields may point into `bytes`,
+  // which are packed fields unless a source says otherwise.
+  virtual std::unique_ptr<RecordReader> open(size_t file, const ReadOptions& options) const = 0;
+  virtual void parse(Bytes bytes, Record& record) const;
+
+ protected:
+  Source(Path folder, std::vector<std::string> names)
+      : folder_(std::move(folder)), names_(std::move(names)) {}
+
+  Path path_of(size_t file) const { return folder_ / names_[file]; }
+
+  Path folder_;
+  std::vector<std::string> names_;
 };
 
 // By the `format` of a [data] table.
-std::unique_ptr<Source> make_source(const Settings& data);
+std::unique_ptr<Source> make_source(const SourceSettings& settings);
+
+// One for each format, in sources/.
+std::unique_ptr<Source> make_tfrecord_source(const SourceSettings& settings);
+std::unique_ptr<Source> make_idx_source(const SourceSettings& settings);
+std::unique_ptr<Source> make_npy_source(const SourceSettings& settings);
+std::unique_ptr<Source> make_csv_source(const SourceSettings& settings);
+std::unique_ptr<Source> make_lmdb_source(const SourceSettings& settings);
+std::unique_ptr<Source> make_webdataset_source(const SourceSettings& settings);
+std::unique_ptr<Source> make_image_source(const SourceSettings& settings);
+std::unique_ptr<Source> make_token_source(const SourceSettings& settings);
 
 }  // namespace trainback

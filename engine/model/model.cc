@@ -57,6 +57,15 @@ void make_float(Field& field, StageContext& context) {
   if (field.dtype != DType::kFloat32) convert_to_float(context.kernels, field, 1);
 }
 
+void require_finite(Field& field, StageContext&) {
+  for (size_t at = 0; at < field.bytes.size(); at += sizeof(float)) {
+    const auto value = load<float>(&field.bytes[at]);
+    if (std::isfinite(value)) continue;
+    throw BadRecord(FailureKind::kNonFinite, fmt::format("{} is not finite", field.name),
+                    "a finite number", fmt::format("{}", value));
+  }
+}
+
 }  // namespace
 
 Score& Score::operator+=(const Score& other) {
@@ -99,6 +108,11 @@ void Model::attach(Pipeline& pipeline) const {
   }
   pipeline.add_stage({fmt::format("model input({})", input), input, make_float});
   pipeline.add_stage({at_loss, target, make_float});
+  // Otherwise the step finds these, at no cost to the steps that have none.
+  if (pipeline.screens_records()) {
+    pipeline.add_stage({fmt::format("model input({})", input), input, require_finite});
+    pipeline.add_stage({at_loss, target, require_finite});
+  }
   pipeline.start(fields_);
 }
 

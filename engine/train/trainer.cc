@@ -18,7 +18,8 @@ const Settings& checked(const Settings& settings) {
   if (!settings.has("epochs") && !settings.has("steps")) {
     settings.fail("", "say how long to train, with `epochs` or `steps` before the first table");
   }
-  if (settings.has("validation")) settings.table("validation").allow({"files"});
+  if (settings.has("validation"))
+    settings.table("validation").allow({"files", "fields", "sources", "pipeline"});
   return settings;
 }
 
@@ -72,17 +73,23 @@ Trainer::Trainer(const Settings& settings, const Path& folder, const TrainerOpti
       cadence_(read_cadence(settings)),
       compute_(options.compute),
       training_(settings.table("data"), settings.table("data"), folder, seed_, Purpose::kTraining,
-                compute_),
+                compute_, options.stages),
       model_(settings.table("model"), training_, compute_,
              {seed_, settings.integer("shards", kShards, 1), options.layers}),
       optimizer_(settings.table("optimizer"), model_.graph(), compute_,
                  [this] { return count_total_steps(); }) {
   if (const Settings model = settings.table("model"); model.has("init"))
     init_file_ = folder / model.text("init");
+  if (training_.endless() && !max_steps_) {
+    settings.fail("epochs",
+                  "an epoch never ends, since repeat has no count; remove repeat, as `epochs` "
+                  "repeats the data, or give `steps`");
+  }
   model_.attach(training_);
   if (!settings.has("validation")) return;
-  Pipeline& validation = validation_.emplace(settings.table("data"), settings.table("validation"),
-                                             folder, seed_, Purpose::kValidation, compute_);
+  Pipeline& validation =
+      validation_.emplace(settings.table("data"), settings.table("validation"), folder, seed_,
+                          Purpose::kValidation, compute_, options.stages);
   model_.attach(validation);
   model_.require_same_fields(validation, settings.table("validation"));
 }
@@ -92,6 +99,10 @@ void Trainer::initialize(const Notify& notify) {
   model_.graph().initialize();
   if (!init_file_.empty()) load_weights(init_file_, model_.graph(), notify);
   optimizer_.initialize();
+}
+
+void Trainer::use_index_in(const Path& run, bool writable) {
+  training_.use_index(run / "index", writable);
 }
 
 int64_t Trainer::count_total_steps() const {
@@ -132,6 +143,7 @@ StepReport Trainer::step() {
   }
   const bool epoch_ended = training_.advance();
   report.entry.rng = model_.graph().mix_streams_into(training_.hash_streams());
+  report.entry.skipped = training_.just_skipped();
   if (!epoch_ended && !finished()) return report;
   if (validation_) {
     const Stopwatch watch;
@@ -186,6 +198,8 @@ Metrics Trainer::metrics() const {
   };
   add("", epoch_score_);
   add("val_", validation_score_);
+  if (training_.skipped_count() > 0)
+    result["skipped_records"] = static_cast<double>(training_.skipped_count());
   return result;
 }
 
@@ -219,7 +233,7 @@ void Trainer::restore(const State& state) {
 std::vector<std::string> Trainer::file_names() const {
   std::set<std::string> names;
   const auto add = [&](const Dataset& dataset) {
-    names.insert(dataset.names().begin(), dataset.names().end());
+    for (std::string& name : dataset.all_files()) names.insert(std::move(name));
   };
   add(training_.dataset());
   if (validation_) add(validation_->dataset());

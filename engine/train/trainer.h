@@ -20,6 +20,7 @@ inline constexpr std::string_view kEngineClient = "engine";
 struct TrainerOptions {
   ComputeOptions compute;
   std::vector<LayerType> layers;  // Your own, beside the built-in ones.
+  std::vector<StageType> stages;  // Likewise.
 };
 
 class Trainer : public Steppable {
@@ -30,6 +31,9 @@ class Trainer : public Steppable {
 
   // Makes state 0.
   void initialize(const Notify& notify = {});
+
+  // Lets compressed data be entered in the middle. Only the run's own writer may add to the index.
+  void use_index_in(const Path& run, bool writable);
 
   State capture() override;
   void restore(const State& state) override;

@@ -16,24 +16,33 @@ class FileOrder : public RecordOrder {
     int64_t block = 1;              // Records in a turn.
   };
 
-  FileOrder(const Dataset& dataset, const Options& options);
+  // Over one part of the dataset. Its entries in the state are under `prefix`.
+  FileOrder(const Dataset& dataset, size_t part, const Options& options, const ReadAhead& ahead,
+            const std::string& prefix);
 
   void start_epoch() override;
   bool next(RecordRef& record) override;
   void save(State& state) const override;
   void restore(const State& state) override;
   uint64_t hash_streams() const override;
+  void list_held(std::vector<RecordRef*>&) override {}
 
  private:
   struct Slot {
-    std::optional<RecordPlace> next;       // Empty while it has no file.
-    std::unique_ptr<RecordReader> reader;  // Opened when it is needed.
+    std::optional<RecordPlace> next;     // Empty while it has no file.
+    std::unique_ptr<FileReader> reader;  // Opened when it is needed.
   };
 
   void end_turn();
+  void restore_files(const State& state);
 
   const Dataset& dataset_;
+  uint32_t first_file_;
   Options options_;
+  ReadAhead ahead_;
+  std::string name_;
+  std::string stream_name_;
+  uint64_t epoch_counter_ = 0;  // The stream's, before it drew this epoch's order.
   std::vector<int64_t> files_;  // This epoch's order.
   size_t files_started_ = 0;
   std::vector<Slot> slots_;

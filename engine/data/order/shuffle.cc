@@ -6,7 +6,7 @@ namespace trainback {
 
 Shuffle::Shuffle(std::unique_ptr<RecordOrder> input, const Dataset& dataset, int64_t capacity,
                  uint64_t seed, const std::string& name)
-    : input_(std::move(input)),
+    : ChainedOrder(std::move(input)),
       dataset_(dataset),
       capacity_(capacity),
       name_(name),
@@ -46,5 +46,10 @@ void Shuffle::restore(const State& state) {
 }
 
 uint64_t Shuffle::hash_streams() const { return stream_.mixed_into(input_->hash_streams()); }
+
+void Shuffle::list_held(std::vector<RecordRef*>& records) {
+  input_->list_held(records);
+  for (RecordRef& record : buffer_) records.push_back(&record);
+}
 
 }  // namespace trainback

@@ -6,7 +6,7 @@
 
 namespace trainback {
 
-class Shuffle : public RecordOrder {
+class Shuffle : public ChainedOrder {
  public:
   // `name` is that of its random stream and of its entries in the state.
   Shuffle(std::unique_ptr<RecordOrder> input, const Dataset& dataset, int64_t capacity,
@@ -17,11 +17,11 @@ class Shuffle : public RecordOrder {
   void save(State& state) const override;
   void restore(const State& state) override;
   uint64_t hash_streams() const override;
+  void list_held(std::vector<RecordRef*>& records) override;
 
  private:
   static constexpr uint64_t kWordsAhead = 16;
 
-  std::unique_ptr<RecordOrder> input_;
   const Dataset& dataset_;
   size_t capacity_;
   std::string name_;

@@ -13,6 +13,7 @@ using Wire = protozero::pbf_wire_type;
 
 // Field numbers. Example.features, Features.feature and each list's values are all the first.
 constexpr uint32_t kFirst = 1;
+constexpr uint32_t kFeatureLists = 2;  // Of a SequenceExample, whose context is the first.
 constexpr uint32_t kEntryValue = 2;
 constexpr uint32_t kBytesList = 1;
 constexpr uint32_t kFloatList = 2;
@@ -72,6 +73,22 @@ class FeatureReader {
     }
   }
 
+  // One step of a SequenceExample's list. Steps of one length become the rows of a matrix.
+  void read_step(data_view feature) {
+    const int64_t before = count_;
+    in_sequence_ = true;
+    read(feature);
+    if (steps_++ == 0) step_length_ = count_;
+    ragged_ = ragged_ || count_ - before != step_length_;
+  }
+
+  void finish_sequence() {
+    finish();
+    if (kind_ == kBytesList) return;
+    field_.shape.assign(1, ragged_ ? count_ : steps_);
+    if (!ragged_ && steps_ > 0 && step_length_ != 1) field_.shape.push_back(step_length_);
+  }
+
   void finish() {
     if (kind_ == 0) start(kFloatList);
     if (kind_ == kBytesList) {
@@ -85,6 +102,10 @@ class FeatureReader {
  private:
   // With room for as many numbers as the encoding could hold.
   void start(uint32_t kind) {
+    if (in_sequence_ && kind_ != 0) {
+      refuse_record("the sequence " + excerpt(field_.name) + " changes its type",
+                    "one type in all steps", "several");
+    }
     kind_ = kind;
     count_ = 0;
     numbers_ = kind == kInt64List ? field_.rewrite(DType::kInt64, encoded_bytes_)
@@ -111,12 +132,23 @@ class FeatureReader {
   uint32_t kind_ = 0;
   int64_t count_ = 0;
   std::span<std::byte> numbers_;
+  bool in_sequence_ = false;
+  bool ragged_ = false;
+  int64_t steps_ = 0;
+  int64_t step_length_ = 0;
 };
 
-void read_entry(data_view entry, Record& record) {
+void read_entry(data_view entry, bool sequence, Record& record) {
   data_view key("");  // It may come after the value.
   for_each_part(entry, kFirst, [&](data_view part) { key = part; });
   FeatureReader feature(record.add({key.data(), key.size()}), entry.size());
+  if (sequence) {
+    for_each_part(entry, kEntryValue, [&](data_view list) {
+      for_each_part(list, kFirst, [&](data_view step) { feature.read_step(step); });
+    });
+    feature.finish_sequence();
+    return;
+  }
   for_each_part(entry, kEntryValue, [&](data_view part) { feature.read(part); });
   feature.finish();
 }
@@ -144,9 +176,15 @@ std::string serialize(const Feature& feature) {
 
 void parse_example(Bytes message, Record& record) {
   try {
-    for_each_part({text_of(message).data(), message.size()}, kFirst, [&](data_view features) {
-      for_each_part(features, kFirst, [&](data_view entry) { read_entry(entry, record); });
-    });
+    for (pbf_reader reader(text_of(message).data(), message.size()); reader.next();) {
+      const uint32_t part = reader.tag();
+      if (part > kFeatureLists || reader.wire_type() != Wire::length_delimited) {
+        reader.skip();
+        continue;
+      }
+      for_each_part(reader.get_view(), kFirst,
+                    [&](data_view entry) { read_entry(entry, part == kFeatureLists, record); });
+    }
   } catch (const protozero::exception& error) {
     throw BadRecord(FailureKind::kData, "the record cannot be parsed", "a tf.train.Example",
                     std::string("malformed protobuf (") + error.what() + ")");

@@ -1,4 +1,4 @@
-// tf.train.Example, read by protobuf's rules.
+// tf.train.Example and SequenceExample, read by protobuf's rules.
 #pragma once
 
 #include <map>

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 #include <isa-l/crc.h>
 
-#include "engine/data/sources/buffered_file.h"
-#include "engine/data/sources/example.h"
+#include "engine/data/io/file_list.h"
+#include "engine/data/sources/payload.h"
 
 namespace trainback {
 namespace {
@@ -13,7 +13,6 @@ namespace {
 constexpr uint64_t kLengthBytes = 8;
 constexpr uint64_t kChecksumBytes = 4;
 constexpr uint64_t kHeaderBytes = kLengthBytes + kChecksumBytes;
-constexpr uint64_t kMaxPayloadBytes = uint64_t{1} << 30;
 
 uint32_t masked_crc(Bytes bytes) {
   // ISA-L only reads the buffer, though it does not say so.
@@ -22,82 +21,85 @@ uint32_t masked_crc(Bytes bytes) {
 }
 
 // `bytes` ends with the checksum of the rest.
-bool has_right_crc(Bytes bytes) {
-  const size_t size = bytes.size() - kChecksumBytes;
-  return masked_crc(bytes.first(size)) == load<uint32_t>(&bytes[size]);
-}
-
 void check_crc(Bytes bytes, std::string_view problem) {
-  if (has_right_crc(bytes)) return;
   const size_t size = bytes.size() - kChecksumBytes;
-  throw BadRecord(FailureKind::kData, problem,
-                  fmt::format("CRC {:08x}", load<uint32_t>(&bytes[size])),
-                  fmt::format("CRC {:08x}", masked_crc(bytes.first(size))));
+  const auto stored = load<uint32_t>(&bytes[size]);
+  const uint32_t found = masked_crc(bytes.first(size));
+  if (found != stored)
+    refuse_record(problem, fmt::format("CRC {:08x}", stored), fmt::format("CRC {:08x}", found));
 }
 
-bool looks_compressed(Bytes bytes) {
-  return text_of(bytes).starts_with("\x1f\x8b\x08") || text_of(bytes).starts_with("\x78\x9c");
+// The reader has checked the header and the size. This part is left for the decoding threads.
+Bytes checked_payload(Bytes record) {
+  check_crc(record.subspan(kHeaderBytes), "the record is corrupt");
+  return record.subspan(kHeaderBytes, record.size() - kHeaderBytes - kChecksumBytes);
 }
 
 class TfRecordReader : public RecordReader {
  public:
-  TfRecordReader(const Path& path, bool in_order) : file_(path, in_order) {}
+  TfRecordReader(const Path& path, const ReadOptions& options) : stream_(path, options) {
+    uncover_tfrecords(stream_);
+  }
 
-  bool read(int64_t& offset, Buffer& bytes) override {
-    const auto start = static_cast<uint64_t>(offset);
-    bytes.clear();
-    file_.append_to(bytes, start, kHeaderBytes);
-    if (bytes.empty()) return false;
+  bool read(RecordPlace& place, int64_t& next, Buffer& bytes) override {
+    if (stream_.peek(place.offset, 1).empty()) return false;
+    const Bytes header = stream_.require(place.offset, kHeaderBytes, "the record");
     // Without a length that can be trusted, nothing says where the next record starts.
-    offset = static_cast<int64_t>(file_.size());
-    if (bytes.size() < kHeaderBytes || !has_right_crc(bytes)) return true;
-    const auto length = load<uint64_t>(bytes.data());
-    if (length > kMaxPayloadBytes) return true;
-    file_.append_to(bytes, start + kHeaderBytes, length + kChecksumBytes);
-    offset = static_cast<int64_t>(start + bytes.size());
+    check_crc(header, "the record's length is corrupt, or this is no TFRecord file");
+    const auto length = load<uint64_t>(header.data());
+    require_record_size(length);
+    const uint64_t size = kHeaderBytes + length + kChecksumBytes;
+    require_whole("the record", size, stream_.append_to(bytes, place.offset, size));
+    next = place.offset + static_cast<int64_t>(size);
     return true;
   }
 
+  bool seeks_slowly() const override { return stream_.compressed(); }
+
  private:
-  BufferedFile file_;
+  ByteStream stream_;
 };
 
-class TfRecordSource : public Source {
+class TfRecordSource final : public Source {
  public:
-  std::unique_ptr<RecordReader> open(const Path& file, bool in_order) const override {
-    return std::make_unique<TfRecordReader>(file, in_order);
+  explicit TfRecordSource(const SourceSettings& settings)
+      : Source(settings.folder, match_files(settings.listing, "files", settings.folder)),
+        payload_(choose_payload(settings.data, *this, checked_payload)) {}
+
+  std::unique_ptr<RecordReader> open(size_t file, const ReadOptions& options) const override {
+    return std::make_unique<TfRecordReader>(path_of(file), options);
   }
 
   void parse(Bytes bytes, Record& record) const override {
-    require_size(bytes, kHeaderBytes);
-    check_crc(bytes.first(kHeaderBytes),
-              looks_compressed(bytes)
-                  ? "the file looks compressed, and must be decompressed first"
-                  : "the record's length is corrupt, or this is no TFRecord file");
-    const auto length = load<uint64_t>(bytes.data());
-    if (length > kMaxPayloadBytes) {
-      throw BadRecord(FailureKind::kData, "the record is too large",
-                      fmt::format("at most {} bytes", kMaxPayloadBytes),
-                      fmt::format("{} bytes", length));
-    }
-    require_size(bytes, kHeaderBytes + length + kChecksumBytes);
-    check_crc(bytes.subspan(kHeaderBytes), "the record is corrupt");
-    parse_example(bytes.subspan(kHeaderBytes, length), record);
+    parse_payload(payload_, checked_payload(bytes), record);
   }
 
  private:
-  static void require_size(Bytes bytes, uint64_t size) {
-    if (bytes.size() >= size) return;
-    throw BadRecord(FailureKind::kData, "the file ends within the record",
-                    fmt::format("{} bytes", size), fmt::format("{} bytes", bytes.size()));
-  }
+  Payload payload_;
 };
 
 }  // namespace
 
-std::unique_ptr<Source> make_tfrecord_source(const Settings& data) {
-  data.allow({});
-  return std::make_unique<TfRecordSource>();
+bool starts_tfrecord(Bytes bytes) {
+  return bytes.size() >= kHeaderBytes &&
+         masked_crc(bytes.first(kLengthBytes)) == load<uint32_t>(&bytes[kLengthBytes]);
+}
+
+void uncover_tfrecords(ByteStream& stream) {
+  const Bytes start = stream.peek(0, kHeaderBytes);
+  // A plain record's length can begin as gzip's or zlib's header does.
+  if (start.size() < 2 || starts_tfrecord(start)) return;
+  const uint16_t header = __builtin_bswap16(load<uint16_t>(start.data()));
+  if ((header & 0x8F20) == 0x0800 && header % 31 == 0) {
+    stream.inflate({.wrapper = Deflated::Wrapper::kZlib, .end = stream.file_size()});
+  } else {
+    stream.inflate_if_gzip();
+  }
+}
+
+std::unique_ptr<Source> make_tfrecord_source(const SourceSettings& settings) {
+  settings.data.allow({"payload"});
+  return std::make_unique<TfRecordSource>(settings);
 }
 
 void append_tfrecord(Buffer& file, Bytes payload) {

@@ -9,12 +9,7 @@ namespace trainback {
 Transform make_decode_raw(const Settings& settings) {
   settings.allow({"dtype"});
   return [dtype = number_dtype(settings, "dtype")](Field& field, StageContext&) {
-    if (field.strings != 1) {
-      throw BadRecord(FailureKind::kData, fmt::format("cannot decode {}", field.name),
-                      "one byte string",
-                      field.strings ? fmt::format("{} byte strings", *field.strings)
-                                    : describe(field.dtype, field.shape));
-    }
+    field.require_one_string();
     if (field.bytes.size() % size_of(dtype) != 0) {
       throw BadRecord(FailureKind::kShape,
                       fmt::format("cannot decode {} as {}", field.name, name_of(dtype)),

@@ -1,0 +1,119 @@
+#include "engine/data/file_survey.h"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/data/dataset.h"
+#include "engine/data/io/file_list.h"
+#include "engine/data/sources/array_headers.h"
+#include "engine/data/sources/tar.h"
+#include "engine/data/sources/tfrecord.h"
+#include "engine/data/sources/zip.h"
+#include "snapshot/error.h"
+
+namespace trainback {
+namespace {
+
+std::string_view format_by_content(Bytes start) {
+  if (starts_tfrecord(start)) return "tfrecord";
+  if (starts_tar(start)) return "webdataset";
+  if (starts_zip(start) || text_of(start).starts_with(kNpyMagic)) return "npy";
+  if (start.size() >= 20 && load<uint32_t>(&start[16]) == 0xBEEFC0DE) return "lmdb";
+  return starts_idx(start) ? "idx" : "";
+}
+
+// For a file whose first bytes are damaged, and for text.
+std::string_view format_by_name(const Path& path) {
+  const std::string name = lower_case(path.filename().string());
+  for (const auto& [part, format] : {std::pair{"tfrec", "tfrecord"},
+                                     {".record", "tfrecord"},
+                                     {".tar", "webdataset"},
+                                     {".tgz", "webdataset"},
+                                     {".npy", "npy"},
+                                     {".npz", "npy"},
+                                     {".mdb", "lmdb"},
+                                     {".csv", "csv"},
+                                     {".tsv", "csv"},
+                                     {"idx", "idx"}}) {
+    if (name.find(part) != std::string::npos) return format;
+  }
+  return "";
+}
+
+std::string_view detect_format(const Path& path) {
+  if (is_folder(path)) return path_exists(path / "data.mdb") ? "lmdb" : "images";
+  ByteStream stream(path, {});
+  bool text = false;
+  try {
+    if (const auto format = format_by_content(stream.peek(0, kTarBlockBytes)); !format.empty())
+      return format;
+    uncover_tfrecords(stream);
+    const Bytes start = stream.peek(0, kTarBlockBytes);
+    if (const auto format = format_by_content(start); !format.empty()) return format;
+    text = text_of(start).find('\0') == std::string_view::npos;
+  } catch (const BadRecord&) {
+    text = false;
+  }
+  if (const auto format = format_by_name(path); !format.empty()) return format;
+  if (text) return "csv";
+  throw Error(
+      "cannot tell what {} is: not TFRecord, IDX, NPY, NPZ, CSV, LMDB or tar. A run file can name "
+      "its format",
+      path.string());
+}
+
+class FieldTally {
+ public:
+  void add(const Field& field) {
+    const std::string type(field.strings ? "bytes" : name_of(field.dtype));
+    const Shape shape = field.strings ? Shape{std::ssize(field.bytes)} : field.shape;
+    const auto [place, fresh] = positions_.try_emplace({field.name, type}, fields.size());
+    if (fresh) fields.push_back({field.name, type, shape});
+    FieldSummary& summary = fields[place->second];
+    ++summary.records;
+    if (summary.shape.size() != shape.size())
+      summary.shape.assign(std::max(shape.size(), summary.shape.size()), -1);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (summary.shape[axis] != shape[axis]) summary.shape[axis] = -1;
+    }
+  }
+
+  std::vector<FieldSummary> fields;
+
+ private:
+  std::map<std::pair<std::string, std::string>, size_t> positions_;
+};
+
+}  // namespace
+
+FileSurvey survey_file(const std::string& path) {
+  FileSurvey survey{std::string(detect_format(path))};
+  const Setting table{.origin = path,
+                      .children = {{.value = survey.format, .key = "format", .origin = path},
+                                   {.value = path, .key = "files", .origin = path}}};
+  const Settings settings(table);
+  const Dataset dataset(settings, settings, "");
+  const Dataset::Part& part = dataset.parts().front();
+  FieldTally tally;
+  RecordRef ref;
+  Record record;
+  for (uint32_t file = 0; file < part.count; ++file) {
+    RecordPlace next{file};
+    for (const auto reader = dataset.open(next); reader->read(next, ref); ++survey.count) {
+      try {
+        dataset.fetch(ref);
+        if (ref.damage) throw BadRecord(*ref.damage);
+        record.clear();
+        part.source->parse(ref.bytes, record);
+        for (const Field& field : record.fields()) tally.add(field);
+      } catch (const BadRecord& bad) {
+        if (bad.is_about_file()) throw Error("{}: {}", path, bad.what());
+        survey.bad.emplace_back(bad.failure(part.where)).records = {dataset.origin_of(ref.place)};
+      }
+    }
+  }
+  survey.fields = std::move(tally.fields);
+  return survey;
+}
+
+}  // namespace trainback

@@ -1,0 +1,27 @@
+// What a data file holds, with no run file to say what it is.
+#pragma once
+
+#include "snapshot/dtype.h"
+#include "snapshot/failure.h"
+#include "snapshot/files.h"
+
+namespace trainback {
+
+struct FieldSummary {
+  std::string name;
+  std::string type;  // An element type, or "bytes".
+  Shape shape;       // With -1 where records differ. For bytes, their length.
+  int64_t records = 0;
+};
+
+struct FileSurvey {
+  std::string format;
+  int64_t count = 0;
+  std::vector<FieldSummary> fields;  // A field of two types is here twice.
+  std::vector<Failure> bad;
+};
+
+// Also takes the folder of an LMDB, or of images. Throws Error if it cannot be read at all.
+FileSurvey survey_file(const std::string& path);
+
+}  // namespace trainback

@@ -1,0 +1,138 @@
+#include "engine/data/sources/csv_layout.h"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/data/record.h"
+
+namespace trainback {
+namespace {
+
+constexpr size_t kSampledRows = 100;
+constexpr uint64_t kSampledBytes = uint64_t{1} << 20;
+
+struct SampledRow {
+  CsvRow cells;
+  uint64_t end = 0;
+};
+
+// The first rows that are not blank, as one delimiter would split them.
+struct Sample {
+  char delimiter = ',';
+  std::vector<SampledRow> rows;
+  size_t width = 1;  // The most common one.
+  size_t rows_of_width = 0;
+  size_t numbers = 0;
+
+  // In "1,5;2,5" both split every row alike, but only one leaves nothing except numbers.
+  auto merit() const { return std::tuple(width > 1, rows_of_width, numbers * 16 / width); }
+};
+
+bool is_number(std::string_view cell) { return parse_number(cell, '.') || parse_number(cell, ','); }
+
+Sample take_sample(ByteStream& stream, uint64_t start, char delimiter) {
+  Sample sample{delimiter};
+  std::map<size_t, size_t> widths;
+  for (uint64_t at = start;
+       sample.rows.size() < kSampledRows && (at < kSampledBytes || sample.rows.size() < 3);) {
+    SampledRow row;
+    try {
+      row.end = row.cells.read(stream, at, delimiter);
+    } catch (const BadRecord&) {
+      break;  // It is reported when its turn comes.
+    }
+    if (row.end == at) break;
+    at = row.end;
+    if (row.cells.width() == 0) continue;
+    ++widths[row.cells.width()];
+    for (size_t i = 0; i < row.cells.size(); ++i) sample.numbers += is_number(row.cells[i]) ? 1 : 0;
+    sample.rows.push_back(std::move(row));
+  }
+  for (const auto& [width, count] : widths) {
+    if (count >= sample.rows_of_width)
+      std::tie(sample.width, sample.rows_of_width) = std::pair(width, count);
+  }
+  return sample;
+}
+
+Sample best_sample(ByteStream& stream, uint64_t start, const CsvHints& hints) {
+  if (hints.delimiter) return take_sample(stream, start, *hints.delimiter);
+  Sample best = take_sample(stream, start, '\t');
+  for (const char delimiter : {';', ',', '|'}) {
+    Sample other = take_sample(stream, start, delimiter);
+    if (other.merit() > best.merit()) best = std::move(other);
+  }
+  return best;
+}
+
+template <class Test>
+size_t count_cells(const CsvRow& row, const Test& test) {
+  size_t count = 0;
+  for (size_t i = 0; i < row.size(); ++i) count += test(i, row[i]) ? 1 : 0;
+  return count;
+}
+
+// Names are text, or pandas' 0, 1, 2, or else text above at least one number.
+bool looks_like_header(const CsvRow& row, const CsvRow& below) {
+  const size_t numbers = count_cells(row, [](size_t, auto cell) { return is_number(cell); });
+  const size_t counting =
+      count_cells(row, [](size_t i, auto cell) { return cell == std::to_string(i); });
+  return numbers == 0 || (counting == row.size() && counting > 2) ||
+         count_cells(row, [&](size_t i, auto cell) {
+           return !cell.empty() && !is_number(cell) && is_number(below[i]);
+         }) > 0;
+}
+
+std::optional<char> find_decimal(std::span<const SampledRow> rows) {
+  std::map<char, size_t> seen;
+  for (const SampledRow& row : rows) {
+    for (const char mark : {'.', ','}) {
+      seen[mark] += count_cells(row.cells, [&](size_t, std::string_view cell) {
+        return cell.find(mark) != std::string_view::npos && parse_number(cell, mark) &&
+               !could_be_thousands(cell, mark);
+      });
+    }
+  }
+  if (seen['.'] == seen[',']) return std::nullopt;
+  return seen['.'] > seen[','] ? '.' : ',';
+}
+
+uint64_t skip_byte_order_mark(ByteStream& stream) {
+  const std::string_view start = text_of(stream.peek(0, 4)).substr(0, 4);
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF") ||
+      start.find('\0') != std::string_view::npos)
+    throw UnusableFile("the file must be saved again as UTF-8", "UTF-8 text", "UTF-16, or no text");
+  if (start == "PK\3\4")
+    throw UnusableFile("the file must be saved again as CSV", "text", "a workbook or a zip file");
+  return start.starts_with("\xEF\xBB\xBF") ? 3 : 0;
+}
+
+}  // namespace
+
+CsvLayout find_csv_layout(ByteStream& stream, const CsvHints& hints) {
+  const uint64_t start = skip_byte_order_mark(stream);
+  const Sample sample = best_sample(stream, start, hints);
+  CsvLayout layout{.delimiter = sample.delimiter, .start = start};
+  // Titles and notes above the table fill few of its columns.
+  auto first = std::ranges::find_if(sample.rows, [&](const SampledRow& row) {
+    const size_t filled = count_cells(row.cells, [](size_t, auto cell) { return !cell.empty(); });
+    return row.cells.width() >= sample.width && (2 * filled > sample.width || row.cells[0].empty());
+  });
+  size_t width = sample.width;
+  if (first != sample.rows.end()) {
+    const SampledRow& below = first + 1 != sample.rows.end() ? first[1] : *first;
+    layout.has_header = hints.header.value_or(looks_like_header(first->cells, below.cells));
+    if (layout.has_header) width = first->cells.width();
+  }
+  for (size_t i = 0; i < width; ++i) {
+    std::string_view name = layout.has_header ? first->cells[i] : "";
+    if (i == 0 && name.starts_with("# ")) name.remove_prefix(2);  // As NumPy's savetxt has it.
+    layout.columns.push_back(name.empty() && !layout.has_header ? std::to_string(i)
+                                                                : std::string(name));
+  }
+  if (layout.has_header) layout.start = (first++)->end;
+  layout.decimal = hints.decimal ? hints.decimal : find_decimal({first, sample.rows.end()});
+  return layout;
+}
+
+}  // namespace trainback

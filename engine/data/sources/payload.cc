@@ -1,0 +1,146 @@
+#include "engine/data/sources/payload.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <protozero/pbf_reader.hpp>
+
+#include "engine/data/sources/example.h"
+
+namespace trainback {
+namespace {
+
+using protozero::tag_and_type;
+using Wire = protozero::pbf_wire_type;
+
+constexpr std::array<std::string_view, 3> kNames{"example", "datum", "bytes"};
+constexpr int kSampledRecords = 9;
+
+// Caffe's record of an image and its label.
+struct Datum {
+  std::array<int64_t, 3> sizes{};  // Channels, height, width.
+  Bytes data;
+  int64_t label = 0;
+  std::vector<float> floats;
+  bool encoded = false;
+};
+
+Datum read_datum(Bytes bytes) try {
+  Datum datum;
+  for (protozero::pbf_reader reader(text_of(bytes).data(), bytes.size()); reader.next();) {
+    const uint32_t number = reader.tag();
+    switch (reader.tag_and_type()) {
+      case tag_and_type(1, Wire::varint):
+      case tag_and_type(2, Wire::varint):
+      case tag_and_type(3, Wire::varint):
+        datum.sizes[number - 1] = reader.get_int32();
+        break;
+      case tag_and_type(4, Wire::length_delimited): {
+        const protozero::data_view data = reader.get_view();
+        datum.data = bytes_of({data.data(), data.size()});
+        break;
+      }
+      case tag_and_type(5, Wire::varint):
+        datum.label = reader.get_int32();
+        break;
+      case tag_and_type(6, Wire::fixed32):
+        datum.floats.push_back(reader.get_float());
+        break;
+      case tag_and_type(6, Wire::length_delimited):
+        for (const float value : reader.get_packed_float()) datum.floats.push_back(value);
+        break;
+      case tag_and_type(7, Wire::varint):
+        datum.encoded = reader.get_uint64() != 0;
+        break;
+      default:
+        reader.skip();
+    }
+  }
+  return datum;
+} catch (const protozero::exception& error) {
+  refuse_record("the record cannot be parsed", "a Caffe Datum",
+                fmt::format("malformed protobuf ({})", error.what()));
+}
+
+// Caffe keeps the channels first, and we keep them last.
+void put_pixels(const Datum& datum, Field& image) {
+  const bool floats = datum.data.empty();
+  const Bytes from = floats ? std::as_bytes(std::span(datum.floats)) : datum.data;
+  const size_t size = floats ? sizeof(float) : 1;
+  const auto count = static_cast<int64_t>(from.size() / size);
+  const auto [channels, height, width] = datum.sizes;
+  const int64_t pixels = height * width;
+  if (std::min({channels, height, width}) < 1 || count % channels != 0 ||
+      count / channels != pixels) {
+    throw BadRecord(FailureKind::kShape, "the Datum's values do not fill its sizes",
+                    describe(datum.sizes), fmt::format("{} values", count));
+  }
+  std::byte* to = image.rewrite(floats ? DType::kFloat32 : DType::kUInt8, count).data();
+  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+    for (int64_t channel = 0; channel < channels; ++channel, to += size)
+      std::memcpy(to, &from[(channel * pixels + pixel) * size], size);
+  }
+  image.shape = {height, width, channels};
+}
+
+void parse_datum(Bytes bytes, Record& record) {
+  const Datum datum = read_datum(bytes);
+  record.add("label").set_integer(datum.label);
+  Field& image = record.add("image");
+  datum.encoded ? image.set_string(datum.data) : put_pixels(datum, image);
+}
+
+// Protobuf passes over what it does not know, so parsing alone proves little.
+Payload guess_payload(Bytes bytes) {
+  for (const Payload payload : {Payload::kExample, Payload::kDatum}) {
+    try {
+      Record record;
+      parse_payload(payload, bytes, record);
+      const std::span<Field> fields = record.fields();
+      if (!fields.empty() && std::ranges::none_of(fields, &std::string::empty, &Field::name))
+        return payload;
+    } catch (const BadRecord&) {
+      continue;
+    }
+  }
+  return Payload::kBytes;
+}
+
+}  // namespace
+
+Payload choose_payload(const Settings& data, const Source& source,
+                       const std::function<Bytes(Bytes)>& unwrap) {
+  if (data.has("payload")) return static_cast<Payload>(data.choice("payload", kNames));
+  std::array<int, kNames.size()> votes{};
+  int sampled = 0;
+  for (size_t file = 0; file < source.names().size() && sampled < kSampledRecords; ++file) {
+    try {
+      const auto reader = source.open(file, {.in_order = false});
+      RecordPlace place;
+      int64_t next = 0;
+      for (Buffer bytes; sampled < kSampledRecords && reader->read(place, next, bytes);
+           bytes.clear()) {
+        ++sampled;
+        if (const Bytes payload = unwrap(bytes); !payload.empty())
+          ++votes.at(static_cast<size_t>(guess_payload(payload)));
+        place = {0, place.index + 1, next};
+      }
+    } catch (const BadRecord&) {
+      ++sampled;  // The step that consumes it will say so.
+    }
+  }
+  return static_cast<Payload>(std::ranges::max_element(votes) - votes.begin());
+}
+
+void parse_payload(Payload payload, Bytes bytes, Record& record) {
+  if (payload == Payload::kExample) {
+    parse_example(bytes, record);
+  } else if (payload == Payload::kDatum) {
+    parse_datum(bytes, record);
+  } else {
+    record.add("value").set_string(bytes);
+  }
+}
+
+}  // namespace trainback

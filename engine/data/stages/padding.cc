@@ -1,0 +1,31 @@
+// The first half of padded_batch: fills a field up to `length` along its first axis.
+#include <fmt/core.h>
+
+#include "engine/data/numbers.h"
+#include "engine/data/stage.h"
+
+namespace trainback {
+
+Transform make_padding(const Settings& settings) {
+  return [length = settings.integer("length", kSize), value = settings.integer("value", {}, 0)](
+             Field& field, StageContext&) {
+    field.require_numbers();
+    if (field.shape.empty()) field.shape.push_back(1);  // An Example's list of one.
+    if (field.shape[0] > length) {
+      throw BadRecord(FailureKind::kShape, fmt::format("{} is too long to pad", field.name),
+                      fmt::format("a length of at most {}", length), describe(field.shape));
+    }
+    const auto step = static_cast<uint64_t>(element_count(std::span(field.shape).subspan(1)));
+    require_record_size(step);
+    require_record_size(step * length * size_of(field.dtype));
+    with_number_type(field.dtype, [&]<class T>(T) {
+      const Bytes from = field.bytes;
+      const std::span<T> to = field.rewrite<T>(step * length);
+      copy_bytes(from, std::as_writable_bytes(to).data());
+      for (size_t i = from.size() / sizeof(T); i < to.size(); ++i) to[i] = static_cast<T>(value);
+    });
+    field.shape[0] = length;
+  };
+}
+
+}  // namespace trainback
