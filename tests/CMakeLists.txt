@@ -6,14 +6,16 @@ file(GLOB tests CONFIGURE_DEPENDS */*_test.cc)
 add_executable(trainback_tests ${support} ${tests})
 target_include_directories(trainback_tests SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(trainback_tests PRIVATE
-  trainback_engine doctest::doctest nlohmann_json::nlohmann_json)
+  trainback_engine doctest::doctest nlohmann_json::nlohmann_json PkgConfig::lmdb ZLIB::ZLIB)
 target_compile_definitions(trainback_tests PRIVATE
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   TRAINBACK_PROGRAM="$<TARGET_FILE:trainback>"
+  PUBLIC_SAMPLES="${PROJECT_SOURCE_DIR}/../shared/public"
+  CUSTOM_STAGE_PROGRAM="$<TARGET_FILE:custom_stage>"
   CUSTOM_LAYER_PROGRAM="$<TARGET_FILE:custom_layer>")
 # The tests themselves take longer to optimize than to run.
 target_compile_options(trainback_tests PRIVATE -O0)
-add_dependencies(trainback_tests trainback custom_layer)
+add_dependencies(trainback_tests trainback custom_layer custom_stage)
 
 foreach(source IN LISTS tests)
   file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})

@@ -48,7 +48,7 @@ std::string_view detect_format(const Path& path) {
     if (const auto format = format_by_content(stream.peek(0, kTarBlockBytes)); !format.empty())
       return format;
     uncover_tfrecords(stream);
-    const Bytes start = stream.peek(0, kTarBlockBytes);
+    const Bytes start = stream.peek(0, 1);  // All of the first block that is sound.
     if (const auto format = format_by_content(start); !format.empty()) return format;
     text = text_of(start).find('\0') == std::string_view::npos;
   } catch (const BadRecord&) {

@@ -1,6 +1,8 @@
 #include "engine/train/run_survey.h"
 
+#include <algorithm>
 #include <set>
+#include <tuple>
 
 namespace trainback {
 namespace {
@@ -38,6 +40,9 @@ DataSurvey survey_data(const RunFile& run_file, std::string_view table, const Pa
     survey.count += pipeline.last_loaded().rows();
   } while (!pipeline.advance());
   if (pipeline.orders_by_content()) survey.count = pipeline.dataset().count_records();
+  std::ranges::stable_sort(survey.bad, {}, [](const Failure& failure) {
+    return std::tie(failure.records.front().file, failure.records.front().index);
+  });
   return survey;
 }
 
