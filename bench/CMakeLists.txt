@@ -1,2 +1,5 @@
 add_executable(bench_ulps EXCLUDE_FROM_ALL ulps.cc)
 target_link_libraries(bench_ulps PRIVATE trainback_engine)
+
+add_executable(bench_pipeline EXCLUDE_FROM_ALL pipeline.cc)
+target_link_libraries(bench_pipeline PRIVATE trainback_engine)
