@@ -11,6 +11,10 @@
 #include "engine/data/sources/payload.h"
 #include "snapshot/error.h"
 
+#ifndef FUZZED_FORMAT  // The linter has no command line for this file.
+#define FUZZED_FORMAT "payload"
+#endif
+
 namespace trainback {
 namespace {
 
