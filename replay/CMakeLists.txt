@@ -1,4 +1,5 @@
 add_library(trainback_replay STATIC
+  assignment.cc
   background_writer.cc
   cadence.cc
   dataset_record.cc
@@ -6,9 +7,11 @@ add_library(trainback_replay STATIC
   drive.cc
   environment.cc
   outcome.cc
+  program_session.cc
   recorder.cc
   replayer.cc
-  session.cc)
-target_link_libraries(trainback_replay PUBLIC trainback_snapshot)
+  session.cc
+  tracer.cc)
+target_link_libraries(trainback_replay PUBLIC trainback_snapshot PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(environment.cc PROPERTIES
   COMPILE_DEFINITIONS TRAINBACK_VERSION="${PROJECT_VERSION}")

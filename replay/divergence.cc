@@ -35,6 +35,13 @@ std::string_view name_of(Divergence::Cause cause) {
   return kNames.at(static_cast<size_t>(cause));
 }
 
+std::optional<Divergence::Cause> first_to_move(const JournalEntry& a, const JournalEntry& b) {
+  if (a.cursor != b.cursor || a.data != b.data) return Divergence::Cause::kData;
+  if (a.rng != b.rng) return Divergence::Cause::kRng;
+  if (a.update != b.update || !same_loss(a.loss, b.loss)) return Divergence::Cause::kArithmetic;
+  return std::nullopt;
+}
+
 std::optional<Divergence> compare_data(int64_t step, const JournalEntry& recorded,
                                        const JournalEntry& replayed, const Client& client) {
   if (recorded.cursor == replayed.cursor && recorded.data == replayed.data) return std::nullopt;
@@ -56,16 +63,16 @@ std::optional<Divergence> compare_data(int64_t step, const JournalEntry& recorde
 
 std::optional<Divergence> compare_steps(int64_t step, const JournalEntry& recorded,
                                         const JournalEntry& replayed, const Client& client) {
-  if (auto found = compare_data(step, recorded, replayed, client)) return found;
-  if (recorded.rng != replayed.rng) {
+  const auto cause = first_to_move(recorded, replayed);
+  if (!cause) return std::nullopt;
+  if (cause == Divergence::Cause::kData) return compare_data(step, recorded, replayed, client);
+  if (cause == Divergence::Cause::kRng) {
     return Divergence{step, Divergence::Cause::kRng,
                       fmt::format("the RNG state moved at step {}: the batch is the same, but the "
                                   "random streams end elsewhere than they did",
                                   step)};
   }
-  const bool loss_matches = same_loss(recorded.loss, replayed.loss);
-  if (loss_matches && recorded.update == replayed.update) return std::nullopt;
-  const std::string what = loss_matches
+  const std::string what = same_loss(recorded.loss, replayed.loss)
                                ? "the update has other bits"
                                : fmt::format("the loss was {} and is now {}",
                                              describe(recorded.loss), describe(replayed.loss));

@@ -25,6 +25,9 @@ struct Divergence {
 
 std::string_view name_of(Divergence::Cause cause);
 
+// What moved first between two entries for one step, if anything did.
+std::optional<Divergence::Cause> first_to_move(const JournalEntry& a, const JournalEntry& b);
+
 // `client` has just run the step. The first compares only what the step read.
 std::optional<Divergence> compare_data(int64_t step, const JournalEntry& recorded,
                                        const JournalEntry& replayed, const Client& client);

@@ -20,6 +20,7 @@ double thread_cpu_seconds() {
 Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
     : Session(client, options.requests), writer_(std::move(writer)), options_(std::move(options)) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
+  writer_.absorb_marker(options_.notify);
   if (folder().snapshots().empty()) {
     save();
   } else {
@@ -51,6 +52,11 @@ bool Recorder::running() const {
   return !failure() && step() < options_.until && stop_signal() == 0;
 }
 
+void Recorder::begin_step(const JournalEntry& entry, std::span<const RecordOrigin> records) {
+  if (!marker_) marker_ = writer_.start_marker(step());
+  marker_->begin(step(), entry, records);
+}
+
 void Recorder::report(StepReport report) {
   const int64_t number = step();
   account_for(report);
@@ -60,8 +66,10 @@ void Recorder::report(StepReport report) {
       writer_.set_failure(recorded);
     });
     wait_for_writer();  // The process may not live long.
+    marker_.reset();
     return;
   }
+  if (marker_) marker_->complete(number, report.entry);
   unwritten_.steps.emplace_hint(unwritten_.steps.end(), number, std::move(report.entry));
   if (number == earlier_failure_) background_.submit([this] { writer_.clear_failure(); });
 
@@ -94,10 +102,22 @@ void Recorder::rebuild_state(Steppable& steppable) {
   arrive_at(wanted);
 }
 
-Outcome Recorder::finish() {
+void Recorder::save_now() {
   if (state_intact() && saved_step_ != step()) save();
   flush_journal();
   wait_for_writer();
+}
+
+void Recorder::keep_failing_batch(State batch) {
+  wait_for_writer();
+  writer_.set_failing_batch({.step = step(), .state = std::move(batch)});
+}
+
+Outcome Recorder::finish() {
+  save_now();
+  marker_.reset();
+  // The program ends in good order where it once failed, as it may after its last step.
+  if (running() && state_intact() && step() == earlier_failure_) writer_.clear_failure();
   Outcome outcome = common_outcome();
   if (saved_step_ == step()) outcome.digest = saved_digest_;
   return outcome;

@@ -25,6 +25,15 @@ class Recorder : public Session {
   bool running() const override;
   void report(StepReport report) override;
 
+  // Notes the batch of the step that starts, so that a crash in it is known. See StepMarker.
+  void begin_step(const JournalEntry& entry, std::span<const RecordOrigin> records);
+
+  // Saves the present state, unless that is done. On return everything is durable.
+  void save_now();
+
+  // Keeps the batch of the step that failed, for a client that cannot read it again by itself.
+  void keep_failing_batch(State batch);
+
   // Saves the state unless a failed step spoiled it. On return everything is durable.
   Outcome finish() override;
 
@@ -45,6 +54,7 @@ class Recorder : public Session {
   RunWriter writer_;
   RecordOptions options_;
   std::optional<int64_t> earlier_failure_;  // The step at which the run failed before.
+  std::unique_ptr<StepMarker> marker_;
   JournalPart unwritten_;
   Stopwatch since_flush_;
   Stopwatch since_save_;

@@ -11,10 +11,24 @@ namespace {
 // The journal is read this many steps at a time.
 constexpr int64_t kWindow = 2048;
 
-// The message may hold an address or a time, so it does not count.
-bool same_failure(const Failure& a, const Failure& b) {
-  return a.kind == b.kind && a.step == b.step && a.where == b.where && a.records == b.records;
+// Turns "train.py:42 in main" into "train.py: in main": whoever debugs a script adds lines to it.
+std::string without_line_number(std::string where) {
+  const size_t colon = where.find(':');
+  if (colon == std::string::npos) return where;
+  const size_t digits = colon + 1;
+  return where.erase(digits, where.find_first_not_of("0123456789", digits) - digits);
 }
+
+// The message may hold an address or a time, so it does not count.
+bool same_failure(const Failure& replayed, const Failure& recorded) {
+  if (replayed.kind != recorded.kind || replayed.step != recorded.step) return false;
+  return recorded.where == kWhereLoss ||
+         (without_line_number(replayed.where) == without_line_number(recorded.where) &&
+          replayed.records == recorded.records);
+}
+
+// A crash, or a batch that could not be made, leaves no hashes to compare.
+bool has_batch(const JournalEntry& entry) { return entry.data != BatchHash{} || entry.cursor != 0; }
 
 }  // namespace
 
@@ -22,13 +36,14 @@ Replayer::Replayer(RunFolder run, Client& client, ReplayOptions options)
     : Session(client, options.requests),
       run_(std::move(run)),
       options_(std::move(options)),
-      recorded_failure_(run_.failure()) {
+      recorded_failure_(run_.failure()),
+      marker_(run_.marker()) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
   for (const SnapshotListing& listed : run_.snapshots()) {
     snapshot_files_[listed.step] = run_.path() / listed.path;
   }
   const int64_t end = recorded_end();
-  to_ = options_.to.value_or(recorded_failure_ ? end + 1 : end);
+  to_ = options_.to.value_or(recorded_failure_ || was_cut_short(end) ? end + 1 : end);
   if (options_.from > end) {
     throw Error("cannot replay from state {}: the run reached only state {}", *options_.from, end);
   }
@@ -51,6 +66,7 @@ Replayer::Replayer(RunFolder run, Client& client, ReplayOptions options)
 int64_t Replayer::recorded_end() {
   if (recorded_failure_) return recorded_failure_->failure.step;
   int64_t end = snapshot_files_.empty() ? 0 : snapshot_files_.rbegin()->first;
+  if (marker_) end = std::max(end, marker_->step);
   try {
     end = std::max(end, run_.journal().end());
   } catch (const Damage& damage) {
@@ -69,6 +85,7 @@ const JournalPart& Replayer::journal_around(int64_t step) {
   } catch (const Damage& damage) {
     lose_journal(damage);
   }
+  if (marker_) window_.steps.insert(marker_->recent.steps.begin(), marker_->recent.steps.end());
   return window_;
 }
 
@@ -87,6 +104,34 @@ bool Replayer::failure_ahead() const {
          recorded_failure_->failure.step < to_;
 }
 
+// A process that was killed or that exited in a step may have been preempted, so that is no
+// failure. It may also have run out of memory, so the replay tries that step too.
+bool Replayer::was_cut_short(int64_t step) const {
+  return marker_ && marker_->under_way && marker_->step == step;
+}
+
+std::optional<Outcome> Replayer::outcome_of_crash(const JournalEntry& entry,
+                                                  std::span<const RecordOrigin> records) {
+  const bool crashed = recorded_failure_ && recorded_failure_->failure.step == step() &&
+                       recorded_failure_->failure.kind == FailureKind::kSignal;
+  if (!crashed && !was_cut_short(step())) return std::nullopt;
+  const JournalEntry& recorded = crashed ? recorded_failure_->entry : marker_->entry;
+  std::optional<Divergence> divergence = divergence_;
+  if (!divergence && has_batch(recorded) && has_batch(entry)) {
+    divergence = compare_data(step(), recorded, entry, client());
+  }
+  Outcome outcome{.status = divergence ? Status::kDiverged : Status::kFailed,
+                  .step = divergence ? divergence->step : step(),
+                  .failure = crash_failure(0, {records.begin(), records.end()}),
+                  .reproduced = options_.verify && !divergence && unverified_steps_ == 0
+                                    ? Reproduced::kIdentical
+                                    : Reproduced::kSameFailure,
+                  .verified_steps = verified_steps_,
+                  .divergence = divergence};
+  outcome.failure->step = step();
+  return outcome;
+}
+
 bool Replayer::running() const {
   if (failure() || step() >= to_ || stop_signal() != 0) return false;
   // With the same data but other bits, the failure may still come back, and that is worth knowing.
@@ -103,16 +148,13 @@ void Replayer::report(StepReport report) {
 
 void Replayer::check_step(int64_t number, const StepReport& report) {
   if (recorded_failure_ && number == recorded_failure_->failure.step) {
-    // A crash, or a batch that could not be made, leaves no hashes to compare.
     const JournalEntry& recorded = recorded_failure_->entry;
-    if (recorded.data != BatchHash{} || recorded.cursor != 0) {
-      diverge(compare_data(number, recorded, report.entry, client()));
-    }
+    if (has_batch(recorded)) diverge(compare_data(number, recorded, report.entry, client()));
     return;
   }
   const JournalEntry* recorded = recorded_step(number);
   if (recorded == nullptr) {
-    if (!report.failure) ++unverified_steps_;
+    if (!report.failure && !was_cut_short(number)) ++unverified_steps_;
   } else if (report.failure) {
     diverge(compare_data(number, *recorded, report.entry, client()));
     diverge(Divergence{number, Divergence::Cause::kArithmetic,
@@ -166,7 +208,8 @@ std::optional<Reproduced> Replayer::verdict() const {
     if (!same_failure(*failure(), recorded_failure_->failure)) return Reproduced::kNo;
     return exact ? Reproduced::kIdentical : Reproduced::kSameFailure;
   }
-  if (divergence_ || (recorded_failure_ && step() > recorded_failure_->failure.step)) {
+  if (divergence_ || got_past_failure_ ||
+      (recorded_failure_ && step() > recorded_failure_->failure.step)) {
     return Reproduced::kNo;
   }
   return exact && step() == to_ ? std::optional(Reproduced::kIdentical) : std::nullopt;
@@ -174,9 +217,17 @@ std::optional<Reproduced> Replayer::verdict() const {
 
 Outcome Replayer::finish() {
   if (running()) {  // The client has no more steps.
-    const bool recorded = recorded_step(step()) != nullptr || failure_ahead();
-    if (!recorded) throw Error("there is no state {}: the run ends at state {}", to_, step());
-    if (options_.verify) {
+    // A program may fail after its last step, or be killed as it looks for another batch.
+    const bool failed_here = failure_ahead() && recorded_failure_->failure.step == step();
+    const bool ended_here = failed_here ? !has_batch(recorded_failure_->entry) &&
+                                              recorded_failure_->failure.records.empty()
+                                        : was_cut_short(step());
+    if (ended_here) {
+      to_ = step();
+      got_past_failure_ = failed_here;
+    } else if (recorded_step(step()) == nullptr && !failure_ahead()) {
+      throw Error("there is no state {}: the run ends at state {}", to_, step());
+    } else if (options_.verify) {
       diverge(Divergence{step(), Divergence::Cause::kData,
                          fmt::format("the data changed at step {}: it ends here, and the recorded "
                                      "run went on",

@@ -27,6 +27,11 @@ class Replayer : public Session {
   void report(StepReport report) override;
   Outcome finish() override;
 
+  // If the recording died in the step that is about to read this batch, how the replay ends should
+  // it die there too. A process that has crashed can no longer say so.
+  std::optional<Outcome> outcome_of_crash(const JournalEntry& entry,
+                                          std::span<const RecordOrigin> records);
+
   int64_t from() const { return from_; }
   int64_t to() const { return to_; }
   const std::optional<RecordedFailure>& recorded_failure() const { return recorded_failure_; }
@@ -39,6 +44,7 @@ class Replayer : public Session {
   const JournalPart& journal_around(int64_t step);
   void lose_journal(const Damage& damage);
   bool failure_ahead() const;
+  bool was_cut_short(int64_t step) const;
   void check_step(int64_t number, const StepReport& report);
   void check_state();
   void diverge(std::optional<Divergence> divergence);
@@ -47,6 +53,7 @@ class Replayer : public Session {
   RunFolder run_;
   ReplayOptions options_;
   std::optional<RecordedFailure> recorded_failure_;
+  std::optional<MarkerContents> marker_;
   int64_t from_ = 0;
   int64_t to_ = 0;
 
@@ -55,6 +62,7 @@ class Replayer : public Session {
   bool journal_lost_ = false;
   std::map<int64_t, Path> snapshot_files_;
 
+  bool got_past_failure_ = false;  // Without a step: it came after the last one.
   int64_t verified_steps_ = 0;
   int64_t unverified_steps_ = 0;  // Since the last state that matched its digest.
   std::optional<std::pair<int64_t, Hash128>> last_digest_;

@@ -34,6 +34,9 @@ class Session {
 
   virtual void report(StepReport report) = 0;
 
+  // Says that the client's state has moved since the last report, so finish() must not use it.
+  void abandon_state() { state_intact_ = false; }
+
   // Call once, when the session stops running or the client has no more steps.
   virtual Outcome finish() = 0;
 

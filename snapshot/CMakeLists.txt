@@ -14,7 +14,8 @@ add_library(trainback_snapshot STATIC
   run_folder.cc
   run_writer.cc
   snapshot_file.cc
-  state.cc)
+  state.cc
+  step_marker.cc)
 target_include_directories(trainback_snapshot PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(trainback_snapshot
   PUBLIC fmt::fmt Threads::Threads

@@ -22,9 +22,24 @@ Path RunFolder::run_file() const { return path_ / internal::kRunFileName; }
 Journal RunFolder::journal() const { return Journal(path_ / internal::kJournalName); }
 
 std::optional<RecordedFailure> RunFolder::failure() const {
+  if (const auto left = marker(); left && left->signal != 0) {
+    RecordedFailure crash{crash_failure(left->signal, left->records), left->entry};
+    crash.failure.step = left->step;
+    return crash;
+  }
   const Path file = path_ / internal::kFailureName;
   if (!path_exists(file)) return std::nullopt;
   return internal::read_failure(file);
+}
+
+std::optional<Snapshot> RunFolder::failing_batch() const {
+  const Path file = path_ / internal::kFailingBatchName;
+  if (!path_exists(file)) return std::nullopt;
+  return read_snapshot(file);
+}
+
+std::optional<MarkerContents> RunFolder::marker() const {
+  return read_marker(path_ / internal::kMarkerName);
 }
 
 std::vector<SnapshotListing> RunFolder::snapshots() const {

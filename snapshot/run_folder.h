@@ -10,6 +10,7 @@
 #include "snapshot/failure.h"
 #include "snapshot/journal.h"
 #include "snapshot/snapshot_file.h"
+#include "snapshot/step_marker.h"
 
 namespace trainback {
 
@@ -50,7 +51,9 @@ class RunFolder {
   const RunInfo& info() const { return info_; }
   Path run_file() const;  // Only the engine's runs have one.
   Journal journal() const;
-  std::optional<RecordedFailure> failure() const;
+  std::optional<RecordedFailure> failure() const;  // A crash that left only its marker included.
+  std::optional<Snapshot> failing_batch() const;   // If the failing step's batch was kept.
+  std::optional<MarkerContents> marker() const;    // If a recording died, or is under way.
   std::vector<SnapshotListing> snapshots() const;  // Ascending.
 
   // The newest whole snapshot at or before `step`. Damaged ones are reported and passed over.

@@ -56,10 +56,37 @@ void RunWriter::set_info(const RunInfo& info) {
 }
 
 void RunWriter::set_failure(const RecordedFailure& failure) {
+  remove_file(folder_.path() / internal::kFailingBatchName);
   internal::write_failure(folder_.path() / internal::kFailureName, failure);
 }
 
-void RunWriter::clear_failure() { remove_file(folder_.path() / internal::kFailureName); }
+void RunWriter::set_failing_batch(const Snapshot& batch) {
+  write_snapshot(folder_.path() / internal::kFailingBatchName, batch);
+}
+
+void RunWriter::clear_failure() {
+  remove_file(folder_.path() / internal::kFailingBatchName);
+  remove_file(folder_.path() / internal::kFailureName);
+}
+
+void RunWriter::absorb_marker(const Notify& notify) {
+  auto left = folder_.marker();
+  if (!left) return;
+  if (const auto crash = left->signal != 0 ? folder_.failure() : std::nullopt) set_failure(*crash);
+  try {
+    // The journal's own entries are fuller: they hold the metrics.
+    const int64_t end = folder_.journal().end();
+    std::erase_if(left->recent.steps, [&](const auto& step) { return step.first < end; });
+    if (!left->recent.steps.empty()) write_journal(left->recent, notify);
+  } catch (const Damage& damage) {
+    notify(damage.what());
+  }
+  remove_file(folder_.path() / internal::kMarkerName);
+}
+
+std::unique_ptr<StepMarker> RunWriter::start_marker(int64_t step) {
+  return std::make_unique<StepMarker>(folder_.path() / internal::kMarkerName, step);
+}
 
 Hash128 RunWriter::add_snapshot(const Snapshot& snapshot) {
   return write_snapshot(folder_.path() / internal::snapshot_path(snapshot.step), snapshot);

@@ -19,7 +19,12 @@ class RunWriter {
 
   void set_info(const RunInfo& info);
   void set_failure(const RecordedFailure& failure);
+  void set_failing_batch(const Snapshot& batch);  // After set_failure(), which drops the last one.
   void clear_failure();
+
+  // Moves what a recording that died left in its marker into the journal and the failure record.
+  void absorb_marker(const Notify& notify);
+  std::unique_ptr<StepMarker> start_marker(int64_t step);
 
   Hash128 add_snapshot(const Snapshot& snapshot);  // Returns its digest.
   void remove_snapshot(int64_t step);

@@ -13,6 +13,8 @@ inline constexpr std::string_view kRunFileName = "run.toml";
 inline constexpr std::string_view kFailureName = "failure.info";
 inline constexpr std::string_view kJournalName = "journal.mdb";
 inline constexpr std::string_view kLockName = "writer.lock";
+inline constexpr std::string_view kMarkerName = "step.marker";
+inline constexpr std::string_view kFailingBatchName = "failing-batch.tbs";
 inline constexpr std::string_view kSnapshotsName = "snapshots";
 
 Path snapshot_path(int64_t step);  // Relative to the run.

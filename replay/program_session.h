@@ -1,0 +1,72 @@
+// The session of a program that runs its own loop. Started by hand, the program records to its run
+// folder and goes on from the newest snapshot there. Started by `trainback replay DIR -- PROGRAM`
+// or `trainback check -- PROGRAM`, the same code does what that command needs, and writes no run.
+//
+//   ProgramSession session("runs/a", client, {.info = {.client = "my trainer"}});
+//   while (session.running() && !finished()) session.report(run_one_step());
+//   return exit_code(session.finish());
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "replay/assignment.h"
+#include "replay/recorder.h"
+#include "replay/replayer.h"
+
+namespace trainback {
+
+struct ProgramOptions {
+  RunInfo info;  // For a new run. describe_environment() is added to its environment.
+  RecordOptions recording;
+};
+
+class ProgramSession {
+ public:
+  // Claims the assignment that this process was offered, unless it is for another of the program's
+  // runs than the one in `folder`.
+  static std::optional<Exchange> claim_exchange(const Path& folder);
+
+  // Restores the client to the state that it goes on from.
+  ProgramSession(const Path& folder, Client& client, const ProgramOptions& options)
+      : ProgramSession(folder, client, options, claim_exchange(folder)) {}
+  ProgramSession(const Path& folder, Client& client, const ProgramOptions& options,
+                 std::optional<Exchange> exchange);
+
+  int64_t step() const { return session_->step(); }
+  bool running() const { return session_->running(); }
+
+  // Optional. Says which batch the next step reads, so that a crash in it is known with its
+  // records. `entry` holds the batch's hashes, or zeros before it is read; then call again with
+  // them.
+  void begin_step(const JournalEntry& entry, std::span<const RecordOrigin> records);
+
+  void report(StepReport report);
+
+  // Says that the client's state has moved since the last report, so finish() must not use it.
+  void abandon_state() { session_->abandon_state(); }
+
+  // `untracked` names what the program holds that looks like state, for `trainback check`.
+  Outcome finish(std::vector<std::string> untracked = {});
+
+  // At most one of these is not null.
+  Recorder* recorder() { return dynamic_cast<Recorder*>(session_.get()); }
+  Replayer* replayer() { return dynamic_cast<Replayer*>(session_.get()); }
+
+  // One line for each fact that is not as it was when the run began.
+  const std::vector<std::string>& environment_changes() const { return environment_changes_; }
+
+ private:
+  void start(const Path& folder, const ProgramOptions& options);
+  void compare_environment(const RunInfo& recorded, const RunInfo& present);
+
+  Client& client_;
+  std::optional<Exchange> exchange_;
+  Assignment assignment_;
+  std::map<std::string, std::string> environment_;
+  std::vector<std::string> environment_changes_;
+  bool answered_in_advance_ = false;
+  std::unique_ptr<Session> session_;
+};
+
+}  // namespace trainback
