@@ -53,13 +53,17 @@ class HeldLocks {
     static auto* const locks = new HeldLocks;  // Outlives every static that holds a lock.
     return *locks;
   }
-  void add(int number) {
+  // Both under the mutex, so that no fork sees the file open and not listed.
+  Descriptor open(const Path& path, int flags) {
     const std::scoped_lock lock(mutex_);
-    numbers_.insert(number);
+    Descriptor descriptor = open_file(path, flags, "lock");
+    numbers_.insert(descriptor.get());
+    return descriptor;
   }
-  void remove(int number) {
+  void close(Descriptor& descriptor) {
     const std::scoped_lock lock(mutex_);
-    numbers_.erase(number);
+    numbers_.erase(descriptor.get());
+    ::close(descriptor.release());
   }
 
  private:
@@ -140,18 +144,17 @@ void AtomicFile::commit() {
   sync_parent(path_);
 }
 
-FileLock::FileLock(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
-  HeldLocks::instance().add(descriptor_.get());
-}
+FileLock::FileLock(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
 
 FileLock::~FileLock() {
-  if (descriptor_.get() >= 0) HeldLocks::instance().remove(descriptor_.get());
+  if (descriptor_.get() >= 0) HeldLocks::instance().close(descriptor_);
 }
 
 std::optional<FileLock> FileLock::acquire(const Path& path, Mode mode, double seconds) {
   using std::chrono::steady_clock;
   const bool exclusive = mode == Mode::kExclusive;
-  FileLock lock(open_file(path, exclusive ? O_RDWR | O_CREAT | O_NOFOLLOW : O_RDONLY, "lock"));
+  FileLock lock(
+      HeldLocks::instance().open(path, exclusive ? O_RDWR | O_CREAT | O_NOFOLLOW : O_RDONLY));
   const auto deadline = steady_clock::now() + std::chrono::duration<double>(seconds);
   while (::flock(lock.descriptor_.get(), (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK && errno != EINTR) fail("lock", path);
