@@ -27,6 +27,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, step, cause, message, records)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, step, digest, loss, metrics, failure,
                                    ms_per_step, signal, reproduced, verified_steps, divergence)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trace, states, steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Untracked, all, generators)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, task, run, from, to, save_at, resume, debug)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, error, outcome, if_crashed, trace, environment,
                                    untracked)

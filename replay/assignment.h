@@ -26,6 +26,12 @@ struct Assignment {
   bool debug = false;              // Open the language's debugger on a failure.
 };
 
+// What a program holds that looks like state and is not captured, by names that its author knows.
+struct Untracked {
+  std::vector<std::string> all;
+  std::vector<std::string> generators;  // Among those.
+};
+
 struct Answer {
   std::string error;  // If set, the task could not be done, and the rest means nothing.
   Outcome outcome;
@@ -33,7 +39,7 @@ struct Answer {
   bool if_crashed = false;
   Trace trace;
   std::map<std::string, std::string> environment;
-  std::vector<std::string> untracked;  // What the program holds that looks like state.
+  Untracked untracked;
 };
 
 class Exchange {

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "snapshot/error.h"
+
 namespace trainback {
 
 std::string_view name_of(Status status) {
@@ -12,6 +14,15 @@ std::string_view name_of(Status status) {
 std::string_view name_of(Reproduced reproduced) {
   constexpr std::array<std::string_view, 3> kNames{"identical", "same_failure", "no"};
   return kNames.at(static_cast<size_t>(reproduced));
+}
+
+void require_reached(const Outcome& outcome, int64_t step) {
+  if (outcome.divergence)
+    throw Error("cannot reach state {}: {}", step, outcome.divergence->message);
+  if (outcome.step != step) {
+    throw Error("cannot reach state {}: the run {} at step {}", step,
+                outcome.failure ? "fails" : "was stopped", outcome.step);
+  }
 }
 
 int exit_code(const Outcome& outcome) {

@@ -38,6 +38,9 @@ struct Outcome {
 std::string_view name_of(Status status);
 std::string_view name_of(Reproduced reproduced);
 
+// Throws unless the replay got to that state, and exactly.
+void require_reached(const Outcome& outcome, int64_t step);
+
 // 0 done, 1 failed, 3 diverged, 128 + n for signal n.
 int exit_code(const Outcome& outcome);
 

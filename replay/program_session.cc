@@ -122,7 +122,7 @@ void ProgramSession::report(StepReport report) {
   session_->report(std::move(report));
 }
 
-Outcome ProgramSession::finish(std::vector<std::string> untracked) {
+Outcome ProgramSession::finish(Untracked untracked) {
   Outcome outcome = passing_on_errors(exchange_, [&] { return session_->finish(); });
   if (!exchange_) return outcome;
   if (outcome.divergence && !environment_changes_.empty()) {

@@ -46,8 +46,8 @@ class ProgramSession {
   // Says that the client's state has moved since the last report, so finish() must not use it.
   void abandon_state() { session_->abandon_state(); }
 
-  // `untracked` names what the program holds that looks like state, for `trainback check`.
-  Outcome finish(std::vector<std::string> untracked = {});
+  // `untracked` is a hint for `trainback check`.
+  Outcome finish(Untracked untracked = {});
 
   // At most one of these is not null.
   Recorder* recorder() { return dynamic_cast<Recorder*>(session_.get()); }

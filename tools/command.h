@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/program.h"
 #include "tools/report.h"
 
 namespace trainback {
@@ -27,6 +28,8 @@ class Arguments {
   virtual void count(const char* name, const char* value, std::optional<int64_t>& target,
                      const char* help) = 0;
   virtual void flag(const char* name, bool& target, const char* help) = 0;
+  // The words after `--`, which name the user's own program.
+  virtual void program(Program& target) = 0;
 };
 
 class Command {
@@ -50,6 +53,7 @@ std::unique_ptr<Command> make_replay_command();
 std::unique_ptr<Command> make_inspect_command();
 std::unique_ptr<Command> make_export_command();
 std::unique_ptr<Command> make_selftest_command();
+std::unique_ptr<Command> make_check_command();
 std::unique_ptr<Command> make_demo_command();
 
 // Parses the words after "trainback", and runs the command that they name.

@@ -1,5 +1,6 @@
 // The table of subcommands, and the only file that knows the argument parser.
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -13,8 +14,8 @@ namespace trainback {
 namespace {
 
 constexpr std::array kCommands{
-    make_train_command,  make_resume_command,   make_replay_command, make_inspect_command,
-    make_export_command, make_selftest_command, make_demo_command,
+    make_train_command,  make_resume_command, make_replay_command,   make_inspect_command,
+    make_export_command, make_check_command,  make_selftest_command, make_demo_command,
 };
 
 constexpr const char* kFooter = R"(Examples:
@@ -60,6 +61,9 @@ class Parser : public Arguments {
   void flag(const char* name, bool& target, const char* help) override {
     app_.add_flag(name, target, help);
   }
+  void program(Program& target) override { program_ = &target; }
+
+  Program* declared_program() const { return program_; }
 
  private:
   CLI::Option* single(const char* name, const char* value, const char* help,
@@ -68,6 +72,7 @@ class Parser : public Arguments {
   }
 
   CLI::App& app_;
+  Program* program_ = nullptr;
 };
 
 }  // namespace
@@ -80,6 +85,7 @@ Report run_command_line(const std::vector<std::string>& words) {
   app.set_version_flag("--version", fmt::format("trainback {} (format {}, numerics {})", version(),
                                                 kFormatVersion, kNumericsVersion));
   bool json = false;
+  Program* program = nullptr;
   std::vector<std::unique_ptr<Command>> commands;
   for (const auto make : kCommands) {
     Command& command = *commands.emplace_back(make());
@@ -88,10 +94,12 @@ Report run_command_line(const std::vector<std::string>& words) {
                        ->footer(std::string("Examples:\n") + help.examples));
     command.declare(parser);
     parser.flag("--json", json, "Print the result as one JSON object");
+    if (!words.empty() && words.front() == help.name) program = parser.declared_program();
   }
+  const auto own_end = program != nullptr ? std::ranges::find(words, "--") : words.end();
 
   try {
-    app.parse(std::vector(words.rbegin(), words.rend()));
+    app.parse(std::vector(std::make_reverse_iterator(own_end), words.rend()));
   } catch (const CLI::CallForHelp&) {
     return {.text = app.help()};
   } catch (const CLI::CallForVersion& version) {
@@ -101,6 +109,7 @@ Report run_command_line(const std::vector<std::string>& words) {
     throw Error("{}; see `trainback {}--help`", error.what(),
                 chosen.empty() ? "" : chosen.front()->get_name() + " ");
   }
+  if (program != nullptr && own_end != words.end()) *program = {{own_end + 1, words.end()}, !json};
   for (const auto& command : commands) {
     if (app.got_subcommand(command->help().name)) return command->run();
   }

@@ -132,12 +132,7 @@ Outcome EngineRun::go_to(int64_t step) {
   const std::vector<SnapshotListing> snapshots = run_.snapshots();
   const bool saved = std::ranges::count(snapshots, step, &SnapshotListing::step) > 0;
   Outcome outcome = replay({.from = saved ? std::optional(step) : std::nullopt, .to = step});
-  if (outcome.divergence)
-    throw Error("cannot reach state {}: {}", step, outcome.divergence->message);
-  if (outcome.step != step) {
-    throw Error("cannot reach state {}: the run {} at step {}", step,
-                outcome.failure ? "fails" : "was stopped", outcome.step);
-  }
+  require_reached(outcome, step);
   return outcome;
 }
 

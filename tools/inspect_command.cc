@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "tools/engine_run.h"
+#include "tools/program_run.h"
 #include "tools/terminal.h"
 
 namespace trainback {
@@ -82,6 +83,7 @@ class InspectCommand : public Command {
     return {"inspect", "Show a run's state, failure and snapshots, or the entries of one state",
             "  trainback inspect runs/a\n"
             "  trainback inspect runs/a --step 1234       any state: replayed if it was not saved\n"
+            "  trainback inspect runs/b --step 1234 -- python train.py\n"
             "  trainback inspect runs/a/snapshots/000000000500.tbs"};
   }
 
@@ -89,6 +91,7 @@ class InspectCommand : public Command {
     arguments.required("PATH", "", path_, "A run, or a snapshot file");
     arguments.count("--step", "T", step_, "Show state T");
     flags_.declare(arguments);
+    arguments.program(program_);
   }
 
   Report run() override {
@@ -119,6 +122,10 @@ class InspectCommand : public Command {
     }
     Report report = state_report(outcome);
     if (outcome.failure) report.text += describe(*outcome.failure);
+    if (const auto marker = run.marker(); marker && marker->under_way && marker->signal == 0) {
+      report.json["unfinished"] = {{"step", marker->step}, {"records", to_json(marker->records)}};
+      report.text += fmt::format("Step {} is under way, or its process was killed\n", marker->step);
+    }
     return report;
   }
 
@@ -133,6 +140,14 @@ class InspectCommand : public Command {
       outcome.loss = loss_before(run, step);
       return report_on(outcome, saved->state);
     }
+    if (needs_program(run, program_)) {
+      const auto [reached, state] = state_from_program(run, program_, step);
+      return report_on({.step = step,
+                        .digest = reached.digest,
+                        .loss = reached.loss,
+                        .metrics = reached.metrics},
+                       state);
+    }
     EngineRun engine(run, flags_);
     const Outcome reached = engine.go_to(step);
     return report_on(
@@ -143,6 +158,7 @@ class InspectCommand : public Command {
   std::string path_;
   std::optional<int64_t> step_;
   EngineFlags flags_;
+  Program program_;
 };
 
 }  // namespace

@@ -9,17 +9,6 @@ namespace {
 
 constexpr size_t kRecordsListed = 8;
 
-Json to_json(const std::vector<RecordOrigin>& records) {
-  Json list = Json::array();
-  for (const RecordOrigin& record : records) {
-    Json& item = list.emplace_back(Json::object());
-    if (!record.file.empty()) item["file"] = record.file;
-    item["index"] = record.index;
-    if (record.offset >= 0) item["offset"] = record.offset;
-  }
-  return list;
-}
-
 std::string line(std::string_view label, std::string_view text) {
   return fmt::format("  {:<9} {}\n", label, printable(text));
 }
@@ -54,6 +43,17 @@ std::string describe_verdict(const Outcome& outcome) {
 }  // namespace
 
 Json error_json(const std::string& message) { return {{"status", "error"}, {"message", message}}; }
+
+Json to_json(const std::vector<RecordOrigin>& records) {
+  Json list = Json::array();
+  for (const RecordOrigin& record : records) {
+    Json& item = list.emplace_back(Json::object());
+    if (!record.file.empty()) item["file"] = record.file;
+    item["index"] = record.index;
+    if (record.offset >= 0) item["offset"] = record.offset;
+  }
+  return list;
+}
 
 Json to_json(const Failure& failure) {
   Json json{{"kind", name_of(failure.kind)},

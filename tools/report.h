@@ -20,6 +20,7 @@ struct Report {
 };
 
 Json error_json(const std::string& message);
+Json to_json(const std::vector<RecordOrigin>& records);
 Json to_json(const Failure& failure);
 Json to_json(const Outcome& outcome);
 

@@ -1,0 +1,44 @@
+// The user's own program, named after `--`, and run with an assignment.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "replay/assignment.h"
+
+namespace trainback {
+
+struct Program {
+  std::vector<std::string> words;
+  bool may_use_stdout = true;  // Else its output goes to standard error.
+};
+
+class ProgramRunner {
+ public:
+  struct Result {
+    std::optional<Answer> answer;
+    int signal = 0;      // That ended the program.
+    std::string ending;  // "exited with code 1"
+  };
+
+  explicit ProgramRunner(Program program);
+  ProgramRunner(const ProgramRunner&) = delete;
+  ~ProgramRunner();  // Removes the exchange's folder.
+
+  const Exchange& exchange() const { return exchange_; }
+
+  // Waits for the program to end, and passes SIGTERM and SIGINT on to it. `variables` are set for
+  // it unless they are set already. Throws if it answers with an error.
+  Result run(const Assignment& assignment,
+             const std::map<std::string, std::string>& variables = {});
+
+  // For a result without an answer. A program that was stopped on request is no error.
+  Outcome interrupted_or_throw(const Result& result) const;
+
+ private:
+  Program program_;
+  Exchange exchange_;
+};
+
+}  // namespace trainback
