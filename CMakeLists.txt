@@ -4,6 +4,7 @@ project(trainback VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TRAINBACK_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINBACK_WERROR "Treat compiler warnings as errors" OFF)
+option(TRAINBACK_PYTHON "Build the Python extension; pip turns this on" OFF)
 set(TRAINBACK_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
 
 include(cmake/settings.cmake)
@@ -14,6 +15,10 @@ add_subdirectory(snapshot)
 add_subdirectory(replay)
 add_subdirectory(engine)
 add_subdirectory(tools)
+
+if(TRAINBACK_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(TRAINBACK_TESTS)
   enable_testing()

@@ -1,0 +1,36 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+  src/data.cc
+  src/hashing.cc
+  src/module.cc
+  src/random.cc
+  src/session.cc
+  src/state.cc
+  src/store.cc)
+target_compile_options(nanobind-static PRIVATE -w)
+target_link_libraries(_core PRIVATE trainback_engine)
+# A framework may bring other versions of what the static libraries instantiate.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+add_custom_target(trainback_python DEPENDS _core trainback)
+
+if(SKBUILD)
+  # The older kind of search path also serves the libraries' own dependencies.
+  foreach(target _core trainback)
+    target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+  endforeach()
+  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+  set_target_properties(trainback PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+
+  set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME python)
+  install(TARGETS _core LIBRARY DESTINATION trainback)
+  install(TARGETS trainback RUNTIME DESTINATION trainback/bin)
+  install(PROGRAMS trainback-command DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME trainback)
+  install(CODE [[
+    set(module "$<TARGET_FILE:_core>")
+    set(command "$<TARGET_FILE:trainback>")]])
+  install(SCRIPT bundle_libraries.cmake)
+endif()

@@ -1,0 +1,61 @@
+// The parts of the extension module, and what they share. It is private to the package, whose
+// _core.pyi gives the signatures.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <deque>
+#include <vector>
+
+#include "snapshot/failure.h"
+#include "snapshot/state.h"
+
+namespace trainback::python {
+
+namespace nb = nanobind;
+
+// The memory of a C-contiguous Python object, which stays in place while this lives.
+class BorrowedBytes {
+ public:
+  explicit BorrowedBytes(nb::handle object) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_ND) != 0) throw nb::python_error();
+  }
+  BorrowedBytes(const BorrowedBytes&) = delete;
+  ~BorrowedBytes() { PyBuffer_Release(&view_); }
+
+  Bytes bytes() const {
+    return {static_cast<const std::byte*>(view_.buf), static_cast<size_t>(view_.len)};
+  }
+  size_t rows() const { return view_.ndim > 0 ? view_.shape[0] : 0; }
+
+ private:
+  Py_buffer view_{};
+};
+
+// A state whose entries may be lent by Python objects.
+struct PythonState {
+  PythonState() = default;
+  explicit PythonState(State owned) : state(std::move(owned)) { state.own_all(); }
+  PythonState(const PythonState&) = delete;
+  PythonState(PythonState&&) = default;
+
+  State state;
+  std::deque<BorrowedBytes> lent;
+};
+
+// A batch's records. They stay on this side, since most are never looked at.
+struct Records {
+  std::vector<RecordOrigin> origins;
+};
+
+// A NumPy array of bytes that keeps the entry's memory alive. The entry must own it.
+nb::object bytes_array(const Entry& entry);
+
+void bind_state(nb::module_& module);
+void bind_store(nb::module_& module);
+void bind_hashing(nb::module_& module);
+void bind_session(nb::module_& module);
+void bind_random(nb::module_& module);
+void bind_data(nb::module_& module);
+
+}  // namespace trainback::python

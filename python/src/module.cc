@@ -1,0 +1,44 @@
+#include <nanobind/stl/string_view.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "python/src/bindings.h"
+#include "replay/environment.h"
+#include "snapshot/error.h"
+
+namespace trainback::python {
+namespace {
+
+// A scheduler signals a job's whole process group. A worker has to outlast that, so that its parent
+// can finish the step, and yet obey the parent. Python cannot see who sent a signal.
+void obey_sigterm_from_parent_only() {
+  struct sigaction action {};
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  action.sa_sigaction = [](int, siginfo_t* info, void*) {
+    if (info->si_pid == ::getppid()) ::_exit(0);
+  };
+  ::sigaction(SIGTERM, &action, nullptr);
+}
+
+}  // namespace
+}  // namespace trainback::python
+
+NB_MODULE(_core, module) {
+  using namespace trainback;
+  using namespace trainback::python;
+
+  nb::set_leak_warnings(false);
+  const nb::exception<Error> error(module, "Error");
+  error.attr("__module__") = "trainback";
+  error.attr("__doc__") = "A call or an input that trainback cannot use.";
+
+  module.attr("version") = version();
+  module.def("obey_sigterm_from_parent_only", obey_sigterm_from_parent_only);
+  bind_state(module);
+  bind_store(module);
+  bind_hashing(module);
+  bind_session(module);
+  bind_random(module);
+  bind_data(module);
+}

@@ -1,0 +1,139 @@
+// ProgramSession, with a Python object as its client.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <unistd.h>
+
+#include "python/src/bindings.h"
+#include "replay/program_session.h"
+
+namespace trainback::python {
+namespace {
+
+constexpr const char* kClientName = "python";
+
+class PythonSession : public Client {
+ public:
+  PythonSession(const Path& folder, nb::object client, int64_t every,
+                std::map<std::string, std::string> environment, std::optional<Exchange> exchange)
+      : client_(std::move(client)) {
+    const ProgramOptions options{
+        .info = {.client = kClientName, .environment = std::move(environment)},
+        .recording = {.cadence = {every},
+                      .requests = &requests_,
+                      .notify = [this](const std::string& note) { client_.attr("notify")(note); }}};
+    session_ = std::make_unique<ProgramSession>(folder, *this, options, std::move(exchange));
+    captured_.reset();
+  }
+  ~PythonSession() override { release(); }
+
+  State capture() override {
+    captured_ = client_.attr("capture")();
+    return nb::cast<const PythonState&>(captured_).state;
+  }
+  void restore(const State& state) override { client_.attr("restore")(PythonState(state)); }
+  Metrics metrics() const override { return nb::cast<Metrics>(client_.attr("metrics")); }
+  std::vector<RecordOrigin> last_batch() const override {
+    return batch_.is_valid() ? nb::cast<const Records&>(batch_).origins
+                             : std::vector<RecordOrigin>{};
+  }
+
+  ProgramSession& session() {
+    if (!session_) throw Error("the session has ended");
+    return *session_;
+  }
+  Requests& requests() { return requests_; }
+
+  void begin_step(const JournalEntry& entry, nb::object records) {
+    batch_ = std::move(records);
+    session().begin_step(entry, nb::cast<const Records&>(batch_).origins);
+  }
+
+  bool report(const JournalEntry& entry, std::optional<Failure> failure) {
+    session().report({entry, std::move(failure)});
+    captured_.reset();
+    return session().running();
+  }
+
+  void save_now() {
+    if (Recorder* recorder = session().recorder()) recorder->save_now();
+    captured_.reset();
+  }
+
+  void keep_failing_batch(const PythonState& batch) {
+    if (Recorder* recorder = session().recorder()) recorder->keep_failing_batch(batch.state);
+  }
+
+  std::optional<Failure> expected_failure() {
+    const Replayer* replayer = session().replayer();
+    if (replayer == nullptr || !replayer->recorded_failure()) return std::nullopt;
+    return replayer->recorded_failure()->failure;
+  }
+
+  // Unlocks the run. A forked child has no writer thread to join, and no business with the files.
+  void release() {
+    if (::getpid() != process_) std::ignore = session_.release();
+    session_.reset();
+    captured_.reset();
+    client_.reset();
+  }
+
+ private:
+  pid_t process_ = ::getpid();
+  nb::object client_;
+  nb::object captured_;  // Keeps what capture() lent in place until the session has used it.
+  nb::object batch_;
+  Requests requests_;
+  std::unique_ptr<ProgramSession> session_;
+};
+
+void bind_exchange(nb::module_& module) {
+  const auto restores = [](const Exchange& self) {
+    const Assignment assignment = self.assignment();
+    return assignment.task == Assignment::Task::kReplay || assignment.resume;
+  };
+  const auto replayed_run = [](const Exchange& self) {
+    const Assignment assignment = self.assignment();
+    return assignment.task == Assignment::Task::kReplay ? std::optional(assignment.run)
+                                                        : std::nullopt;
+  };
+  nb::class_<Exchange>(module, "Exchange")
+      .def_static("claim", ProgramSession::claim_exchange)
+      .def_prop_ro("restores", restores)
+      .def_prop_ro("replayed_run", replayed_run)
+      .def_prop_ro("debug", [](const Exchange& self) { return self.assignment().debug; })
+      .def("refuse", [](const Exchange& self, std::string why) { self.give({std::move(why)}); });
+}
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  using namespace nb::literals;
+  using Self = PythonSession;
+  module.attr("client_name") = kClientName;
+  bind_exchange(module);
+  nb::class_<Self>(module, "Session")
+      .def(nb::init<const Path&, nb::object, int64_t, std::map<std::string, std::string>,
+                    std::optional<Exchange>>(),
+           "folder"_a, "client"_a, "every"_a, "environment"_a, "exchange"_a.none())
+      .def_prop_ro("step", [](Self& self) { return self.session().step(); })
+      .def("running", [](Self& self) { return self.session().running(); })
+      .def("environment_changes", [](Self& self) { return self.session().environment_changes(); })
+      .def("expected_failure", &Self::expected_failure)
+      .def("begin_step", &Self::begin_step)
+      .def("report", &Self::report, "entry"_a, "failure"_a = nb::none())
+      .def("request_snapshot", [](Self& self) { self.requests().snapshot = true; })
+      .def("request_stop", [](Self& self, int signal) { self.requests().stop_signal = signal; })
+      .def("save_now", &Self::save_now)
+      .def("keep_failing_batch", &Self::keep_failing_batch)
+      .def("abandon_state", [](Self& self) { self.session().abandon_state(); })
+      .def("finish",
+           [](Self& self, std::vector<std::string> untracked, std::vector<std::string> generators) {
+             return exit_code(self.session().finish({std::move(untracked), std::move(generators)}));
+           })
+      .def("release", &Self::release);
+}
+
+}  // namespace trainback::python

@@ -1,0 +1,117 @@
+// Reading a run, and the plain structures that a run holds.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/src/bindings.h"
+#include "snapshot/run_folder.h"
+
+namespace trainback::python {
+namespace {
+
+using NumberedState = std::optional<std::pair<int64_t, PythonState>>;
+
+NumberedState numbered(std::optional<Snapshot> snapshot) {
+  if (!snapshot) return std::nullopt;
+  return std::pair(snapshot->step, PythonState(std::move(snapshot->state)));
+}
+
+FailureKind kind_named(std::string_view name) {
+  for (auto code = 0U; code <= static_cast<unsigned>(FailureKind::kSignal); ++code) {
+    if (name_of(static_cast<FailureKind>(code)) == name) return static_cast<FailureKind>(code);
+  }
+  throw Error("there is no kind of failure named {}", name);
+}
+
+void bind_records(nb::module_& module) {
+  nb::class_<RecordOrigin>(module, "RecordOrigin")
+      .def_prop_ro(
+          "file",
+          [](const RecordOrigin& self) { return nb::bytes(self.file.data(), self.file.size()); })
+      .def_ro("index", &RecordOrigin::index)
+      .def_ro("offset", &RecordOrigin::offset)
+      .def("__str__", [](const RecordOrigin& self) { return describe(self); });
+  nb::class_<Records>(module, "Records")
+      .def("__init__",
+           [](Records* self, const std::vector<int64_t>& indices) {
+             new (self) Records{std::vector<RecordOrigin>(indices.size())};
+             for (size_t i = 0; i < indices.size(); ++i) self->origins[i].index = indices[i];
+           })
+      .def("__len__", [](const Records& self) { return self.origins.size(); })
+      .def("origins", [](const Records& self) { return self.origins; });
+}
+
+void bind_failure(nb::module_& module) {
+  nb::class_<Failure>(module, "Failure")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "kind", [](const Failure& self) { return name_of(self.kind); },
+          [](Failure& self, std::string_view name) { self.kind = kind_named(name); })
+      .def_ro("step", &Failure::step)
+      .def_rw("where", &Failure::where)
+      .def_rw("message", &Failure::message)
+      .def_rw("expected", &Failure::expected)
+      .def_rw("actual", &Failure::actual)
+      .def_prop_rw(
+          "records", [](const Failure& self) { return self.records; },
+          [](Failure& self, std::vector<RecordOrigin> records) {
+            self.records = std::move(records);
+          },
+          nb::rv_policy::copy);
+}
+
+std::map<int64_t, JournalEntry> journal_steps(const RunFolder& run, int64_t first, int64_t end) {
+  auto steps = run.journal().read(first, end).steps;
+  if (const auto marker = run.marker()) {
+    const auto& recent = marker->recent.steps;
+    if (first < end) steps.insert(recent.lower_bound(first), recent.lower_bound(end));
+  }
+  return steps;
+}
+
+}  // namespace
+
+void bind_store(nb::module_& module) {
+  bind_records(module);
+  bind_failure(module);
+  nb::class_<JournalEntry>(module, "JournalEntry")
+      .def(nb::init<>())
+      .def_prop_ro(
+          "data",
+          [](const JournalEntry& self) { return std::pair(self.data.sum, self.data.weighted); })
+      .def_ro("cursor", &JournalEntry::cursor)
+      .def_rw("rng", &JournalEntry::rng)
+      .def_rw("update", &JournalEntry::update)
+      .def_rw("loss", &JournalEntry::loss)
+      .def_rw("metrics", &JournalEntry::metrics);
+
+  nb::class_<RunFolder>(module, "RunFolder")
+      .def(nb::init<Path>())
+      .def_static("holds_run", RunFolder::holds_run)
+      .def("client", [](const RunFolder& run) { return run.info().client; })
+      .def("environment", [](const RunFolder& run) { return run.info().environment; })
+      .def("journal", journal_steps)
+      .def("snapshots",
+           [](const RunFolder& run) {
+             std::vector<int64_t> steps;
+             for (const SnapshotListing& listed : run.snapshots()) steps.push_back(listed.step);
+             return steps;
+           })
+      .def(
+          "load_nearest",
+          [](const RunFolder& run, int64_t step, const nb::callable& notify) {
+            return numbered(run.load_nearest(step, [&](const std::string& note) { notify(note); }));
+          })
+      .def("failing_batch", [](const RunFolder& run) { return numbered(run.failing_batch()); })
+      .def("failure", [](const RunFolder& run) -> std::optional<std::pair<Failure, JournalEntry>> {
+        const auto recorded = run.failure();
+        if (!recorded) return std::nullopt;
+        return std::pair(recorded->failure, recorded->entry);
+      });
+}
+
+}  // namespace trainback::python

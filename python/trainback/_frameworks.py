@@ -1,0 +1,22 @@
+"""Recognizes a framework's objects without importing it: a script that holds one has done that."""
+
+import sys
+from typing import Any
+
+
+def loaded(name: str) -> Any:
+    """The module if the script has imported it, or else None."""
+    return sys.modules.get(name)
+
+
+def is_a(value: object, module: str, *class_names: str) -> bool:
+    framework = sys.modules.get(module)
+    return framework is not None and any(
+        isinstance(value, getattr(framework, name)) for name in class_names
+    )
+
+
+def type_name(value: object) -> str:
+    kind = type(value)
+    module = kind.__module__.partition(".")[0]
+    return kind.__qualname__ if module in ("builtins", "__main__") else f"{module}.{kind.__name__}"

@@ -1,0 +1,95 @@
+"""Finds the first layer whose output or gradient is not finite.
+
+The step itself is a graph that cannot be looked into, so each watched batch also goes through the
+model eagerly, and every variable is put back afterwards.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainback._failures import Blame
+from trainback._keras import state
+from trainback._keras.step import TrainStep, as_tensors
+from trainback._sources.contents import nonfinite_rows
+from trainback._sources.source import Batch
+
+
+class LayerWatcher:
+    def __init__(self, model: Any, step: TrainStep) -> None:
+        self._model, self._step = model, step
+        self._found: Blame | None = None
+
+    def culprit(self) -> Blame | None:
+        return self._found
+
+    def begin(self, step: int, batch: Batch) -> None:
+        model = self._model
+        if self._found and any(map(_flaw, state.read(model.weights))):
+            return  # An earlier step has spoiled the weights.
+        variables = [*model.variables, *model.metrics_variables]
+        before = state.read(variables)
+        try:
+            self._found = self._probe(step, batch)
+        finally:
+            state.assign(variables, before)
+
+    def _probe(self, step: int, batch: Batch) -> Blame | None:
+        def blame(what: str, layer: Any, value: Any) -> Blame:
+            where = f"{layer.name} ({type(layer).__name__})"
+            message = f"the {what} of {where} in step {step} is the first to hold {_flaw(value)}"
+            rows = nonfinite_rows(value, len(batch.records)) if what == "output" else []
+            return Blame("nonfinite", where, message, rows or None, batch.records)
+
+        model = self._model
+        data = self._step.weighted(as_tensors(batch.value))
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+        with _noting_outputs(model) as outputs, tf.GradientTape() as tape:
+            predicted = model(x, training=True)
+            loss = model.compute_loss(x=x, y=y, y_pred=predicted, sample_weight=weights)
+        for layer, output in outputs:
+            if _flaw(output):
+                return blame("output", layer, output)
+        if _flaw(loss):
+            return None
+        layers = [layer for layer, _ in reversed(outputs) if not layer._layers]
+        own = [[it.value for it in layer.trainable_weights] for layer in layers]
+        for layer, gradients in zip(layers, tape.gradient(loss, own), strict=True):
+            if _flaw(gradients):
+                return blame("gradient", layer, gradients)
+        return None
+
+
+@contextlib.contextmanager
+def _noting_outputs(model: Any) -> Iterator[list[tuple[Any, Any]]]:
+    outputs: list[tuple[Any, Any]] = []
+
+    def noting(layer: Any, call: Any) -> Any:
+        def call_and_note(*args: Any, **kwargs: Any) -> Any:
+            outputs.append((layer, output := call(*args, **kwargs)))
+            return output
+
+        return call_and_note
+
+    layers = [(layer, vars(layer).get("call")) for layer in model._flatten_layers()]
+    for layer, _ in layers:
+        vars(layer)["call"] = noting(layer, layer.call)
+    try:
+        yield outputs
+    finally:
+        for layer, own in layers:
+            del vars(layer)["call"]
+            if own is not None:
+                vars(layer)["call"] = own
+
+
+def _flaw(value: Any) -> str | None:
+    for leaf in tf.nest.flatten(value):
+        array = np.asarray(getattr(leaf, "values", leaf))
+        if "float" in array.dtype.name and not np.isfinite(array).all():
+            return "NaN" if np.isnan(array).any() else "Inf"
+    return None

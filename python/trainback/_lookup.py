@@ -1,0 +1,72 @@
+"""Finds one state or one batch of a run, with no script to run again."""
+
+from typing import Any
+
+from trainback import _core
+from trainback._core import Error
+from trainback._loop import Place, resume_source
+from trainback._notes import note
+from trainback._sources.contents import hash_batch
+from trainback._sources.source import Batch, Source, Surroundings
+from trainback._state.ambient import Ambient
+from trainback._state.tracked import Tracked
+from trainback._state.tree import SavedState
+
+
+def snapshot_at(run: _core.RunFolder, step: int) -> _core.State:
+    steps = run.snapshots()
+    found = run.load_nearest(step, note) if step in steps else None
+    if found and found[0] == step:
+        return found[1]
+    near = [s for s in steps if s < step][-1:] + [s for s in steps if s > step][:1]
+    hint = f"; the nearest are {' and '.join(map(str, near))}" if near else ""
+    raise Error(f"the run has no whole snapshot of state {step}{hint}")
+
+
+def batch_at(
+    run: _core.RunFolder, step: int, source: Source | None, tracked: Tracked, keep_streams: bool
+) -> Any:
+    failure = run.failure()
+    if failure and failure[0].step == step:
+        if (kept := run.failing_batch()) and kept[0] == step:
+            return SavedState(kept[1]).read("batch")
+        recorded = failure[1] if any(failure[1].data) else None
+    elif (recorded := run.journal(step, step + 1).get(step)) is None:
+        raise Error(f"the run has no step {step}")
+    if source is None:
+        raise Error(f"the batch of step {step} has to be read again: call batch({step}, loader)")
+    found = run.load_nearest(step, note)
+    if found is None:
+        raise Error(f"the run has no whole snapshot before step {step}")
+
+    tracked.survey()
+    around = Surroundings(Ambient(), tracked, keep_streams)
+    generators = around.generator_states()
+    try:
+        batch = _read_on(source, SavedState(found[1]), step, around)
+    finally:
+        source.leave()
+        around.set_generator_states(generators)
+    if recorded and hash_batch(batch).data != recorded.data:
+        raise Error(
+            f"the batch of step {step} has other bytes than it had: the data has changed, or it "
+            "draws on a generator that training draws on too"
+        )
+    return batch.value
+
+
+def _read_on(source: Source, saved: SavedState, step: int, around: Surroundings) -> Batch:
+    place = Place.of(saved)
+    resume_source(source, saved, around)
+    while True:
+        if place.step < step and source.skip():
+            place.step += 1
+            place.batch += 1
+        elif place.step == step and (batch := source.fetch()):
+            return batch
+        elif place.batch == 0:
+            raise Error(f"the data ends before step {step}")
+        else:
+            place.epoch, place.batch = place.epoch + 1, 0
+            source.set_epoch(place.epoch)
+            source.start(place.epoch, around)

@@ -1,0 +1,287 @@
+"""Where a training loop is, and what its state is there. Every integration drives one of these.
+
+State t is taken when the loop comes back for another batch after step t - 1. Code between two
+passes therefore runs again after a resume from the end of the first.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainback import _core, _failures
+from trainback._core import Error
+from trainback._frameworks import loaded
+from trainback._notes import note
+from trainback._recording import Recording
+from trainback._sources.contents import hash_batch
+from trainback._sources.source import Batch, Source, Surroundings
+from trainback._state import tree
+from trainback._state.ambient import Ambient
+from trainback._state.tracked import Tracked
+from trainback._untracked import list_untracked
+
+NEWEST = 2**63 - 1
+_WATCHED_STEPS = 16
+
+
+@dataclass
+class Place:
+    step: int = 0
+    epoch: int = 0
+    batch: int = 0  # Within the epoch.
+    call: int = 0  # Which of the script's calls of steps() this is,
+    first_epoch: int = 0  # and the epoch with which that began.
+
+    def capture(self) -> dict[str, Any]:
+        script = {name: tree.Incidental(getattr(self, name)) for name in ("call", "first_epoch")}
+        return {**vars(self), **script}
+
+    @staticmethod
+    def of(saved: tree.SavedState) -> "Place":
+        values = saved.read("@loop")
+        sound = isinstance(values, dict) and values.keys() == vars(Place()).keys()
+        if not sound or not all(type(value) is int and value >= 0 for value in values.values()):
+            raise Error("the snapshot's @loop is not well formed")
+        return Place(**values)
+
+
+def python_run(folder: Path) -> _core.RunFolder:
+    run = _core.RunFolder(folder)
+    if run.client() != _core.client_name:
+        raise Error(f"{folder} was not recorded from Python, but by {run.client()}")
+    return run
+
+
+def kind_of_data(source: Source, keep_streams: bool) -> str:
+    return type(source).__name__ + (" with keep_streams=True" if keep_streams else "")
+
+
+def resume_source(source: Source, saved: tree.SavedState, around: Surroundings) -> None:
+    data = saved.read("@data")
+    if data["kind"] != (kind := kind_of_data(source, around.keep_streams)):
+        raise Error(
+            f"the run reads its data as {data['kind']}, and this script as {kind}; give it the "
+            "same kind of data, or choose another folder"
+        )
+    around.ambient.restore(saved.read("@random"))
+    source.resume(Place.of(saved).epoch, data["position"], around)
+
+
+class Loop:
+    """The client of a session, which uses capture(), restore(), notify() and metrics."""
+
+    notify = staticmethod(note)
+
+    def __init__(self, folder: Path, every: int, keep_streams: bool, tracked: Tracked) -> None:
+        self.folder, self.every, self.keep_streams = folder, every, keep_streams
+        self.tracked = tracked
+        self.place = Place()
+        self.metrics: dict[str, float] = {}
+        self.saved: tree.SavedState | None = (
+            None  # To go on from, once the script reaches its pass.
+        )
+        self.recorded = True
+        self.make_watcher: Callable[[], _failures.Watcher | None] = self._watch_modules
+        self.exchange: _core.Exchange | None = None
+        self._recording: Recording | None = None
+        self._around: Surroundings | None = None
+        self._source: Source
+        self._in_pass = False
+        self._batch: Batch | None = None  # Of the step under way.
+        self._entry = _core.JournalEntry()
+        self._logged: dict[str, float] = {}
+        self._last_rng = 0
+        self._watcher: _failures.Watcher | None = None
+
+    @property
+    def begun(self) -> bool:
+        return self._around is not None
+
+    @property
+    def in_step(self) -> bool:
+        return self._batch is not None
+
+    def look_for_snapshot(self) -> None:
+        """Finds the state to go on from, without taking the run's lock."""
+        Recording.end_any_in(self.folder)
+        self.exchange = _core.Exchange.claim(self.folder)
+        if self.exchange:
+            if self.exchange.restores:
+                _core.Session(self.folder, self, 0, {}, self.exchange).release()
+        elif _core.RunFolder.holds_run(self.folder):
+            found = python_run(self.folder).load_nearest(NEWEST, note)
+            if found:
+                self.restore(found[1])
+
+    def capture(self) -> _core.State:
+        assert self._around
+        kind = kind_of_data(self._source, self.keep_streams)
+        own = {
+            "@loop": self.place.capture(),
+            "@random": self._around.ambient.capture(),
+            "@data": tree.Incidental({"kind": kind, "position": self._source.position()}),
+            "@metrics": tree.Incidental(self.metrics),
+        }
+        return tree.encode({**self.tracked.capture(), **own})
+
+    def restore(self, state: _core.State) -> None:
+        self.saved = tree.SavedState(state)
+        self.place, self.metrics = Place.of(self.saved), self.saved.read("@metrics")
+
+    @contextlib.contextmanager
+    def ending_on_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.end(error)
+            raise
+
+    def start_pass(self, source: Source, epoch: int) -> None:
+        """Begins a pass, or takes up the one that the snapshot is in. A step that the last pass
+        left under way, by `break`, is completed here."""
+        with self.ending_on_errors():
+            if self._around is None:
+                debugging = bool(self.exchange and self.exchange.debug)
+                self._around = Surroundings(Ambient(), self.tracked, self.keep_streams, debugging)
+            self._source, self._in_pass = source, True
+            if self.saved:
+                self._resume(self.saved, self._around)
+            else:
+                self.place.epoch, self.place.batch = epoch, 0
+                self.tracked.survey()
+                source.start(epoch, self._around)
+                self._start_recording()
+        self._last_rng = self._hash_generators()
+        if recording := self._recording:
+            recording.stepping = True
+            if not recording.ended:
+                recording.hooks.catch_sigterm()
+        if self._batch is not None:
+            self.complete_step()
+        elif recording:
+            recording.exit_if_stopped()
+
+    def _start_recording(self) -> None:
+        if self._recording or not self.recorded:
+            return
+        expected = self.saved is None, self.place.step
+        Recording.end_any_in(self.folder)
+        self._recording = Recording(
+            self.folder, self, self.every, self.exchange, lambda: list_untracked(self.tracked)
+        )
+        if (self.saved is None, self.place.step) != expected:
+            raise Error(f"{self.folder} has moved on since this script read it; start again")
+
+    def _resume(self, saved: tree.SavedState, around: Surroundings) -> None:
+        self._start_recording()
+        self.saved = None
+        # Both before and after: the data may depend on tracked state, and may disturb it.
+        self.tracked.restore(saved)
+        self.tracked.survey()
+        resume_source(self._source, saved, around)
+        self.tracked.restore(saved)
+        around.ambient.restore(saved.read("@random"))
+        if not self.exchange:
+            unrecorded = "" if self.recorded else ", unrecorded, since it has later snapshots"
+            note(f"{self.folder.name} goes on from step {self.place.step}{unrecorded}")
+
+    def next_batch(self) -> Batch | None:
+        """Completes the step under way and begins the next. None at the end of the pass."""
+        if self._batch is not None:
+            self.complete_step()
+        recording = self._recording
+        try:
+            if recording:
+                recording.expect(self._source.upcoming())
+            batch = self._source.fetch()
+            if batch is None:
+                return None
+            self._entry = hash_batch(batch)
+        except Exception as error:
+            self.end(error)
+            raise
+        self._batch = batch
+        self.place.batch += 1
+        if recording:
+            recording.begin(self._entry, batch)
+            if recording.expected_failure:
+                self._watch(recording.expected_failure, batch)
+        return batch
+
+    def log(self, values: dict[str, float]) -> None:
+        if self.saved:
+            return  # The script is passing through epochs that are done.
+        self.metrics.update(values)
+        if self._batch is not None and "loss" in values:
+            self._entry.loss = loss = values.pop("loss")
+            if not math.isfinite(loss):
+                with self.ending_on_errors():
+                    raise _failures.nonfinite_loss(
+                        loss, self.place.step, self._batch, self._watcher
+                    )
+        self._logged.update(values)
+
+    def complete_step(self) -> None:
+        entry, self._batch = self._entry, None
+        entry.rng = self._last_rng = self._hash_generators()
+        entry.update = self.tracked.hash_weights(self.place.step)
+        if self._logged:
+            entry.metrics, self._logged = self._logged, {}
+        self.place.step += 1
+        if self._recording:
+            try:
+                self._recording.complete(entry, self.place.step)
+            except Error as error:
+                self.end(error)
+                raise
+
+    def _hash_generators(self) -> int:
+        assert self._around
+        return _core.mix(self._around.ambient.fingerprint(), *self.tracked.generator_fingerprints())
+
+    def save(self) -> None:
+        """Makes the state durable, unless looking for another batch has moved it: a replay compares
+        the state from before that."""
+        keeper = getattr(self._source, "keeper", None)
+        tracks_data = any(keeper is value for value in self.tracked.objects.values())
+        if self._recording and not tracks_data and self._hash_generators() == self._last_rng:
+            with self.ending_on_errors():
+                self._recording.save()
+
+    def leave(self) -> None:
+        """The script has left the pass. Only later does it show whether a step that is under way
+        ended with `break` or with an exception."""
+        if self._in_pass:
+            self._source.leave()
+            self.place.epoch += self._batch is not None
+        self._in_pass = False
+        if self._recording:
+            self._recording.stepping = False
+
+    def rest(self) -> None:
+        """The loop has come to its end. Another may follow."""
+        self.leave()
+        if self._recording:
+            self._recording.exit_if_signalled()
+
+    def end(self, error: BaseException | None) -> None:
+        if self._recording:
+            self._recording.end(error)
+        elif self.exchange and isinstance(error, Error):
+            self.exchange.refuse(str(error))
+
+    def _watch(self, expected: _core.Failure, batch: Batch) -> None:
+        if expected.kind == "nonfinite" and expected.step - self.place.step < _WATCHED_STEPS:
+            self._watcher = self._watcher or self.make_watcher()
+            if self._watcher:
+                self._watcher.begin(self.place.step, batch)
+
+    def _watch_modules(self) -> _failures.Watcher | None:
+        if not loaded("torch"):
+            return None
+        from trainback._torch.watcher import ModuleWatcher
+
+        return ModuleWatcher(self.tracked.objects)

@@ -1,0 +1,251 @@
+"""The Run that a script holds."""
+
+import itertools
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Any, TypeVar
+
+from trainback._core import Error
+from trainback._frameworks import is_a, type_name
+from trainback._lookup import batch_at, snapshot_at
+from trainback._loop import NEWEST, Loop, python_run
+from trainback._sources.choice import is_loader, source_for
+from trainback._sources.source import Source
+from trainback._state.ambient import Ambient
+from trainback._state.tracked import Tracked
+
+T = TypeVar("T")
+
+
+class Run:
+    """Records a training loop in `folder`, and goes on from the last snapshot there if it has one.
+
+    With `every`, each multiple of that step is saved and kept. Without it, snapshots follow
+    measured time and thin out as they age.
+
+    By default, what the data draws from the global generators is keyed by its place in the data.
+    `keep_streams=True` leaves every draw as it is without trainback, and resumes by reading the
+    epoch again up to the saved batch.
+
+    Under `trainback replay DIR -- COMMAND` and `trainback check -- COMMAND`, the same script
+    replays or is checked, and writes nothing to `folder`.
+    """
+
+    __module__ = "trainback"
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        every: int | None = None,
+        *,
+        keep_streams: bool = False,
+    ) -> None:
+        if not os.fspath(folder):
+            raise Error("the run's folder has an empty name")
+        self._folder = Path(folder).absolute()
+        self._every = 0 if every is None else _count("every", every, least=1)
+        self._keep_streams = keep_streams
+        self._tracked = Tracked()
+        self._data: Any = None  # The last that steps() was given, for batch().
+        self._sources: dict[int, Source] = {}  # By the data's id, which each keeps taken.
+        self._loop_if_made: Loop | None = None
+        self._calls = 0
+        self._epoch_was_read = False
+        self._closed = False
+
+    @property
+    def _loop(self) -> Loop:
+        if self._loop_if_made is None:
+            loop = self._new_loop()
+            loop.look_for_snapshot()
+            self._loop_if_made = loop
+        return self._loop_if_made
+
+    def _new_loop(self) -> Loop:
+        return Loop(self._folder, self._every, self._keep_streams, self._tracked)
+
+    @property
+    def step(self) -> int:
+        """How many steps are complete, which is also the number of the one under way."""
+        return self._loop.place.step
+
+    @property
+    def epoch(self) -> int:
+        """How many passes over the data are complete."""
+        self._epoch_was_read = True
+        return self._loop.place.epoch
+
+    def track(self, **objects: Any) -> None:
+        """Adds objects to the state, and restores them at once if the run has a snapshot.
+
+        Takes anything with state_dict() and load_state_dict(), Keras and TensorFlow objects,
+        random generators, arrays, and dicts, lists and dataclasses of those or of plain values.
+        Raises Error, with its path, for what cannot be stored.
+        """
+        loop = self._loop
+        for name, value in objects.items():
+            if is_loader(value):
+                self._data = value
+            if is_a(value, "torch.utils.data", "DataLoader"):
+                continue  # steps() keeps its place.
+            if name in self._tracked.objects and self._tracked.objects[name] is value:
+                continue
+            if loop.begun:
+                raise Error(f"cannot track {name} once the loop has begun; track it before")
+            self._tracked.add(name, value)
+            if loop.saved and name in loop.saved.names():
+                # The script may yet draw its data from a generator, so those wait for the loop.
+                with loop.ending_on_errors():
+                    self._tracked.restore_one(name, loop.saved, with_generators=False)
+
+    def steps(
+        self, data: Iterable[T], epochs: int | None = 1, *, until: int | None = None
+    ) -> Iterator[T]:
+        """Yields the batches of `epochs` passes over `data`, less those that the run has had.
+
+        Each turn of the loop is one step. `epochs=None` has no end, and `until` ends the loop at
+        that step. When the loop ends, its state is on disk; `break` leaves the last snapshot.
+        """
+        if self._closed:
+            raise Error("this Run is closed; make another")
+        epochs = None if epochs is None else _count("epochs", epochs, least=0)
+        until = None if until is None else _count("until", until, least=0)
+        if isinstance(data, Iterator) and epochs is not None and epochs > 1:
+            raise Error(f"a {type_name(data)} can be read only once, and epochs is {epochs}")
+        limit = NEWEST if until is None else until
+        return self._steps(self._source_for(data), epochs, lambda: self.step >= limit)
+
+    def _source_for(self, data: Any) -> Source:
+        self._data = data
+        source = self._sources.pop(id(data), None) or source_for(data, self._keep_streams)
+        # A script may make a loader for each epoch, and each may hold workers.
+        self._sources = dict([*self._sources.items(), (id(data), source)][-2:])
+        return source
+
+    def _steps(self, source: Source, epochs: int | None, done: Callable[[], bool]) -> Iterator[Any]:
+        loop = self._loop
+        if epochs == 0 or not self._enter_call(loop, epochs):
+            return
+        call, place = self._calls, loop.place
+        end = None if epochs is None else place.first_epoch + epochs
+        if end is not None and place.epoch >= end:  # The run has gone further than it is asked to.
+            return
+        try:
+            for epoch in itertools.count(place.epoch):
+                if epochs != 1:
+                    source.set_epoch(epoch)
+                loop.start_pass(source, epoch)
+                place, is_last = loop.place, epoch + 1 == end
+                length = source.length() if is_last else None
+                while not (cut_short := done()) and (batch := loop.next_batch()):
+                    yield batch.value
+                    if self._calls != call:
+                        raise Error("a later call of steps() has taken over from this one")
+                    loop.complete_step()
+                    if place.batch == length:
+                        loop.save()
+                if is_last or cut_short or (end is None and place.batch == 0):
+                    loop.save()
+                    place.epoch += not cut_short or place.batch == source.length()
+                    break
+        except GeneratorExit:
+            if self._calls == call:
+                loop.leave()
+            raise
+        loop.rest()
+
+    def _enter_call(self, loop: Loop, epochs: int | None) -> bool:
+        """Whether this call of steps() has anything left to do.
+
+        A script that counts its own epochs from 0 makes all its earlier calls again. One that has
+        read `epoch` and asks for one pass starts where the run is.
+        """
+        if loop.saved:
+            if self._calls == 0 and self._epoch_was_read and epochs == 1:
+                self._calls, loop.place.first_epoch = loop.place.call, loop.place.epoch
+            self._calls += 1
+            return self._calls > loop.place.call
+        loop.leave()  # The script may still hold the last call's generator.
+        loop.place.call, loop.place.first_epoch = self._calls, loop.place.epoch
+        self._calls += 1
+        return True
+
+    def log(self, **values: Any) -> None:
+        """Notes numbers in the journal. Replay compares `loss`, and one that is not finite fails
+        the step with NonFiniteError."""
+        self._loop.log({name: _number(name, value) for name, value in values.items()})
+
+    def fit(self, model: Any, *args: Any, **kwargs: Any) -> Any:
+        """Does what the Keras `model.fit(*args, **kwargs)` does, recorded."""
+        if not is_a(model, "keras", "Model"):
+            raise Error(f"fit takes a Keras model, and this is a {type_name(model)}")
+        from trainback._keras.fit import fit
+
+        return fit(self, model, *args, **kwargs)
+
+    def restore(self, step: int) -> None:
+        """Puts the tracked objects and the generators into the state of a snapshot.
+
+        The run on disk stays as it is: steps taken from an older snapshot are not recorded.
+        """
+        state = snapshot_at(python_run(self._folder), _count("step", step, least=0))
+        loop = self._new_loop()
+        loop.restore(state)
+        assert loop.saved
+        if unknown := self._tracked.objects.keys() - set(loop.saved.names()):
+            raise Error(f"the run does not track {', '.join(sorted(unknown))}")
+        self.close()
+        for name in self._tracked.objects:
+            self._tracked.restore_one(name, loop.saved, with_generators=True)
+        Ambient().restore(loop.saved.read("@random"))
+        loop.recorded = step == python_run(self._folder).snapshots()[-1]
+        self._loop_if_made, self._calls, self._epoch_was_read, self._closed = loop, 0, False, False
+
+    def batch(self, step: int, data: Iterable[Any] | None = None) -> Any:
+        """The batch that a step read, checked against the journal.
+
+        It is read again from `data`, or from the loader that track() or steps() was given. The
+        batch of a step that failed is kept in the run, and needs neither.
+        """
+        data = self._data if data is None else data
+        source = None if data is None else source_for(data, self._keep_streams)
+        step = _count("step", step, least=0)
+        return batch_at(python_run(self._folder), step, source, self._tracked, self._keep_streams)
+
+    def close(self) -> None:
+        """Ends the recording and unlocks the folder. The end of the process does so too."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self._closed = True
+        self._sources.clear()
+        if self._loop_if_made:
+            self._loop_if_made.end(error)
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        count = -1
+    if not least <= count < 2**62:
+        raise Error(f"{name} must be a whole number from {least}, and is {value!r}")
+    return count
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise Error(f"cannot log {name}: a {type_name(value)} that is not one number") from None

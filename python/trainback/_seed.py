@@ -1,0 +1,82 @@
+"""One call that makes a script repeat itself."""
+
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import os
+import random
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from trainback._core import Error
+from trainback._frameworks import loaded
+
+
+def seed(value: int) -> None:
+    """Seeds every global generator, and turns on the frameworks' deterministic modes.
+
+    Call it before making the model and the data. A framework that is imported later is seeded then.
+    """
+    if not isinstance(value, int | np.integer) or not 0 <= value < 2**32:
+        raise Error(f"a seed is a whole number from 0 to 2**32 - 1, and this is {value!r}")
+    value = int(value)
+    random.seed(value)
+    np.random.seed(value)
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only so.
+    sys.meta_path[:] = [it for it in sys.meta_path if not isinstance(it, _SeedOnImport)]
+    for name, apply in _FRAMEWORKS.items():
+        if module := loaded(name):
+            apply(module, value)
+    if waiting := {name for name in _FRAMEWORKS if not loaded(name)}:
+        sys.meta_path.insert(0, _SeedOnImport(waiting, value))
+
+
+def _seed_torch(torch: Any, value: int) -> None:
+    torch.manual_seed(value)
+    # Its public wrapper imports the compiler, which takes seconds. The compiler reads this flag.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+
+
+def _seed_tensorflow(tf: Any, value: int) -> None:
+    tf.random.set_seed(value)
+    tf.config.experimental.enable_op_determinism()
+    tf.random.set_global_generator(tf.random.Generator.from_seed(value))
+
+
+def _seed_keras(keras: Any, value: int) -> None:
+    keras.utils.set_random_seed(value)
+
+
+_FRAMEWORKS: dict[str, Callable[[Any, int], None]] = {
+    "torch": _seed_torch,
+    "keras": _seed_keras,
+    "tensorflow": _seed_tensorflow,
+}
+
+
+class _SeedOnImport(importlib.abc.MetaPathFinder):
+    def __init__(self, names: set[str], value: int) -> None:
+        self._names, self._value = names, value
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._names:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_seed(module: ModuleType) -> None:
+            execute(module)
+            self._names.discard(name)
+            _FRAMEWORKS[name](sys.modules[name], self._value)
+
+        spec.loader.exec_module = execute_and_seed  # type: ignore[method-assign]
+        return spec

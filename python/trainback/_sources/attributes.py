@@ -1,0 +1,87 @@
+"""The state that a sampler or an iterable carries from one pass to the next, undeclared."""
+
+import copy
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainback._frameworks import is_a
+from trainback._state import generators, objects
+
+_SCALARS = (bool, int, float, str)
+_LONGEST = 1 << 24
+
+
+class Attributes:
+    """Saves the generators among some objects' attributes, and the counters and index lists that
+    have changed since the objects were first seen. The script makes the rest anew."""
+
+    def __init__(self, owners: Sequence[Any]) -> None:
+        self._owners = owners
+        self._first = [
+            {name: _copied(value) for name, value in _fields(owner).items() if _is_simple(value)}
+            for owner in owners
+        ]
+
+    def capture(self) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        for owner, first in zip(self._owners, self._first, strict=True):
+            found.append({})
+            for name, value in _fields(owner).items():
+                if generators.kind_of(value):
+                    found[-1][name] = objects.capture(value, name)
+                elif _is_simple(value) and not _same(value, first.get(name)):
+                    found[-1][name] = _copied(value)
+        return found
+
+    def restore(self, saved: list[dict[str, Any]]) -> None:
+        for owner, values in zip(self._owners, saved, strict=False):
+            fields = _fields(owner)
+            for name, value in values.items():
+                live = fields.get(name)
+                # A generator that the owner has yet to make is not ours to make.
+                if generators.kind_of(live) or (_is_simple(value) and not callable(live)):
+                    path = f"{type(owner).__name__}.{name}"
+                    fields[name] = objects.Restorer(True).restore(live, _copied(value), path)
+
+
+def _fields(owner: Any) -> dict[str, Any]:
+    fields = getattr(owner, "__dict__", None)
+    return fields if type(fields) is dict else {}
+
+
+def _is_simple(value: Any) -> bool:
+    if type(value) is list:
+        return len(value) <= _LONGEST and all(
+            issubclass(kind, np.number) or kind in _SCALARS for kind in set(map(type, value))
+        )
+    if type(value) is np.ndarray:
+        return value.ndim == 1 and value.size <= _LONGEST and not value.dtype.hasobject
+    if is_a(value, "torch", "Tensor"):
+        return bool(value.dim() == 1 and value.numel() <= _LONGEST and not value.is_sparse)
+    return type(value) in _SCALARS
+
+
+def _copied(value: Any) -> Any:
+    return value.detach().clone() if is_a(value, "torch", "Tensor") else copy.copy(value)
+
+
+def _same(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, np.ndarray):
+        return bool(np.array_equal(a, b))
+    return bool(a.equal(b) if is_a(a, "torch", "Tensor") else a == b)
+
+
+def generators_within(value: Any, depth: int = 5) -> Iterator[tuple[Any, generators.Kind]]:
+    """The generators that a dataset holds, itself or through its transforms and inner datasets."""
+    if kind := generators.kind_of(value):
+        yield value, kind
+    elif depth > 0 and not isinstance(value, types.ModuleType | type):
+        short_list = isinstance(value, list | tuple) and len(value) <= 64
+        for inner in value if short_list else _fields(value).values():
+            if type(inner) not in _SCALARS:
+                yield from generators_within(inner, depth - 1)

@@ -1,0 +1,37 @@
+"""Picks the source for whatever the script iterates over."""
+
+from typing import Any
+
+import numpy as np
+
+from trainback._core import Error
+from trainback._frameworks import is_a, loaded, type_name
+from trainback._sources.indexed import Listed
+from trainback._sources.iterated import FastForwarded, SelfSaving
+from trainback._sources.source import Source
+from trainback._state.objects import has_state_dict
+
+
+def is_loader(data: object) -> bool:
+    return is_a(data, "torch.utils.data", "DataLoader") or is_a(data, "trainback.data", "Pipeline")
+
+
+def source_for(data: Any, keep_streams: bool) -> Source:
+    if type(data) in (list, tuple, range, np.ndarray) or is_a(data, "torch", "Tensor"):
+        return Listed(data)
+    if is_a(data, "trainback.data", "Pipeline"):
+        from trainback._sources.pipeline import PipelineSource
+
+        return PipelineSource(data)
+    if is_a(data, "torch.utils.data", "DataLoader"):
+        from trainback._torch.loader import loader_source
+
+        return loader_source(data, keep_streams)
+    if (tf := loaded("tensorflow")) and isinstance(data, tf.data.Dataset):
+        from trainback._keras.dataset import DatasetSource
+
+        return DatasetSource(data)
+    if not hasattr(data, "__iter__") and not hasattr(data, "__getitem__"):
+        hint = f"; for a number of steps, give range({data})" if isinstance(data, int) else ""
+        raise Error(f"cannot take batches from a {type_name(data)}: it is not iterable{hint}")
+    return SelfSaving(data, data) if has_state_dict(data) else FastForwarded(data, [data])

@@ -1,0 +1,77 @@
+"""Looks inside a batch, whatever the script made it of."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trainback import _core
+from trainback._frameworks import is_a, loaded
+from trainback._sources.source import Batch
+from trainback._state.arrays import tensor_bytes
+
+_SCALARS = (int, float, complex, str, bytes)
+
+
+def leaves(value: Any, path: str = "") -> list[tuple[str, Any]]:
+    """The arrays and scalars in a batch or a sample, each with its place, such as "[0]"."""
+    if isinstance(value, Mapping):
+        return [leaf for key in value for leaf in leaves(value[key], f"{path}[{key!r}]")]
+    if isinstance(value, list | tuple):
+        return [leaf for at, item in enumerate(value) for leaf in leaves(item, f"{path}[{at}]")]
+    if dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
+        return leaves(vars(value), path)
+    return [(path, value)]
+
+
+def hash_batch(batch: Batch) -> _core.JournalEntry:
+    if batch.entry is not None:
+        return batch.entry
+    parts: list[Any] = []
+    _gather_bytes(batch.value, parts)
+    return _core.hash_batch(parts, batch.records)
+
+
+def _gather_bytes(value: Any, parts: list[Any]) -> None:
+    if isinstance(value, list | tuple):
+        for item in value:
+            _gather_bytes(item, parts)
+    elif (torch := loaded("torch")) and isinstance(value, torch.Tensor):
+        parts.append(_tensor_rows(value))
+    elif isinstance(value, np.ndarray | np.generic):
+        if value.dtype.hasobject:
+            _gather_bytes(value.tolist(), parts)
+        else:
+            parts.append(np.asarray(value, order="C"))
+    elif isinstance(value, _SCALARS):
+        parts.append(repr(value).encode())
+    elif isinstance(value, Mapping):
+        _gather_bytes([value[key] for key in sorted(value, key=str)], parts)
+    elif is_a(value, "tensorflow", "Tensor"):
+        _gather_bytes(value.numpy(), parts)
+    elif dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
+        _gather_bytes(vars(value), parts)
+
+
+def _tensor_rows(tensor: Any) -> Any:
+    try:
+        return np.asarray(tensor.numpy(), order="C")
+    except (RuntimeError, TypeError):  # Such as bf16, a gradient or another device.
+        if tensor.layout != loaded("torch").strided or tensor.is_nested or tensor.numel() == 0:
+            return b""
+        return tensor_bytes(tensor).reshape(*tensor.shape[:1], -1)
+
+
+def nonfinite_rows(value: Any, count: int) -> list[int]:
+    """The rows that hold a NaN or an infinity, in those parts that have `count` rows."""
+    bad = np.zeros(count, bool)
+    for _, leaf in leaves(value):
+        if is_a(leaf, "torch", "Tensor") and leaf.is_floating_point() and not leaf.is_sparse:
+            leaf = leaf.detach().cpu().double().numpy()
+        elif is_a(leaf, "tensorflow", "Tensor"):
+            leaf = leaf.numpy()
+        is_float = isinstance(leaf, np.ndarray) and "float" in leaf.dtype.name
+        if is_float and count > 0 and leaf.shape[:1] == (count,):
+            bad |= ~np.isfinite(leaf).reshape(count, -1).all(axis=1)
+    return [int(row) for row in np.flatnonzero(bad)]

@@ -1,0 +1,144 @@
+"""Data that can only be read from front to back."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from trainback._core import Error
+from trainback._frameworks import type_name
+from trainback._notes import note
+from trainback._sources.attributes import Attributes
+from trainback._sources.contents import hash_batch
+from trainback._sources.private_streams import PrivateStreams
+from trainback._sources.source import Batch, Source, Surroundings
+
+_END = object()
+_OPENING = -1  # In place of a batch's number, for the draws that iter() makes.
+
+NOT_EXACT = (
+    "this is not an exact resume: the data has other batches than it had. Seed what shuffles it, "
+    "and find the cause with `trainback check`"
+)
+
+
+def ends_early(count: int) -> Error:
+    return Error(f"cannot go on after {count} batches of the epoch: the data now has fewer")
+
+
+class _Iterated(Source):
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self.epoch = 0
+        self.taken = 0
+        self.iterator: Iterator[Any] = iter(())
+        self._streams: PrivateStreams | None = None
+
+    def seeds(self, around: Surroundings) -> dict[str, int] | None:
+        """For the streams that the data draws from, or None to leave it the script's own."""
+        return None if around.keep_streams else around.ambient.initial
+
+    def to_batch(self, item: Any) -> Batch:
+        return Batch(item)
+
+    def open(self, epoch: int, around: Surroundings) -> None:
+        seeds = self.seeds(around)
+        self._streams = None if seeds is None else PrivateStreams(seeds)
+        self.epoch, self.taken = epoch, 0
+        with self._streams.at(epoch, _OPENING) if self._streams else contextlib.nullcontext():
+            self.iterator = iter(self.data)
+
+    def fetch(self) -> Batch | None:
+        if self._streams is None:
+            item = next(self.iterator, _END)
+        else:
+            with self._streams.at(self.epoch, self.taken):
+                item = next(self.iterator, _END)
+        if item is _END:
+            return None
+        self.taken += 1
+        return self.to_batch(item)
+
+    def leave(self) -> None:
+        self.iterator = iter(())
+
+
+class SelfSaving(_Iterated):
+    """An iterable whose place is kept by `keeper`, through state_dict and load_state_dict."""
+
+    def __init__(self, data: Any, keeper: Any) -> None:
+        super().__init__(data)
+        self.keeper = keeper
+        self._ended = False
+
+    def start(self, epoch: int, around: Surroundings) -> None:
+        self._ended = False
+        self.open(epoch, around)
+
+    def position(self) -> Any:
+        return {"taken": self.taken, "ended": self._ended, "own": self.keeper.state_dict()}
+
+    def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
+        note(f"the {type_name(self.keeper)} goes on from its own state_dict")
+        self.keeper.load_state_dict(position["own"])
+        self._ended = position["ended"]
+        if not self._ended:  # Else its state is already that of the next pass.
+            self.open(epoch, around)
+        self.epoch, self.taken = epoch, position["taken"]
+
+    def fetch(self) -> Batch | None:
+        batch = super().fetch()
+        self._ended = batch is None
+        return batch
+
+
+class FastForwarded(_Iterated):
+    """Gets back to its place by starting the pass as it started before, and reading up to there."""
+
+    # Whether a pass depends on the earlier ones in ways that cannot be saved, so that those have
+    # to be read again as well.
+    remembers_passes = False
+
+    def __init__(self, data: Any, owners: Sequence[Any]) -> None:
+        super().__init__(data)
+        self._attributes = Attributes(owners)
+        self._passes: list[dict[str, Any]] = []
+        self._last: tuple[int, ...] | None = None
+
+    def start(self, epoch: int, around: Surroundings) -> None:
+        earlier = self.position()["passes"] if self.remembers_passes else []
+        start = {"generators": around.generator_states(), "attributes": self._attributes.capture()}
+        self._passes = [*earlier, {"epoch": epoch, **start}]
+        self._last = None
+        self.open(epoch, around)
+
+    def position(self) -> Any:
+        current = [{**each, "taken": self.taken} for each in self._passes[-1:]]
+        return {"passes": self._passes[:-1] + current, "last": self._last}
+
+    def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
+        self._passes, self._last = position["passes"], None
+        if count := sum(each["taken"] for each in self._passes):
+            note(f"fast-forwarding the {type_name(self.data)} by {count} batches")
+        for each in self._passes:
+            around.set_generator_states(each["generators"])
+            self._attributes.restore(each["attributes"])
+            self.open(each["epoch"], around)
+            self.forward(each["taken"])
+            if each is not self._passes[-1]:
+                self.fetch()  # Finds the end, as the loop did.
+        if self._last != position["last"]:
+            note(NOT_EXACT)
+
+    def forward(self, count: int) -> None:
+        while self.taken < count:
+            if self.fetch() is None:
+                raise ends_early(count)
+
+    def fetch(self) -> Batch | None:
+        batch = super().fetch()
+        if batch is None:
+            return None
+        entry = hash_batch(batch)
+        # On the script's own streams, a batch read again meets other draws, and that does no harm.
+        self._last = (entry.cursor, *entry.data) if self._streams else (entry.cursor,)
+        return Batch(batch.value, batch.records, entry)

@@ -1,0 +1,94 @@
+"""What the loop asks of the script's data."""
+
+import abc
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from trainback import _core
+from trainback._state.ambient import Ambient
+from trainback._state.tracked import Tracked
+
+NO_RECORDS = _core.Records([])
+
+
+class Batch(NamedTuple):
+    value: Any
+    records: _core.Records = NO_RECORDS
+    entry: _core.JournalEntry | None = None  # Its hashes, if the source has them already.
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The randomness that reading data may draw on."""
+
+    ambient: Ambient
+    tracked: Tracked
+    keep_streams: bool  # Leave the script's draws exactly as they would be without trainback.
+    debugging: bool = False
+
+    def generator_states(self) -> dict[str, Any]:
+        return {"global": self.ambient.get(), "tracked": self.tracked.generator_states()}
+
+    def set_generator_states(self, states: dict[str, Any]) -> None:
+        self.ambient.set(states["global"])
+        self.tracked.set_generator_states(states["tracked"])
+
+
+class Source(abc.ABC):
+    """Gives the batches of one pass after another."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    @abc.abstractmethod
+    def start(self, epoch: int, around: Surroundings) -> None:
+        """Begins the pass that follows the last one."""
+
+    @abc.abstractmethod
+    def position(self) -> Any:
+        """All that resume() needs, as plain values."""
+
+    @abc.abstractmethod
+    def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
+        """Goes on from position(). It may disturb the generators: they are restored afterwards."""
+
+    @abc.abstractmethod
+    def fetch(self) -> Batch | None:
+        """The next batch, or None at the end of the pass."""
+
+    def skip(self) -> bool:
+        """Passes over a batch, as cheaply as it can. False at the end of the pass."""
+        return self.fetch() is not None
+
+    def upcoming(self) -> _core.Records:
+        """The records of the next batch, if they are known before it is read."""
+        return NO_RECORDS
+
+    def length(self) -> int | None:
+        """The batches in a pass, if that is known beforehand. It may be an estimate."""
+        return length_of(self.data)
+
+    def set_epoch(self, epoch: int) -> None:  # noqa: B027
+        """Does what the script would do between passes, had it written the loop over them."""
+
+    def leave(self) -> None:  # noqa: B027
+        """Lets go of workers and files, at the end of a pass or in the middle of one."""
+
+
+def length_of(data: Any) -> int | None:
+    try:
+        return len(data)
+    except (TypeError, NotImplementedError, OverflowError):
+        return None
+
+
+def records_at(indices: Iterable[Any]) -> _core.Records:
+    """No records if the indices are not integers, as a dataset's keys need not be."""
+    try:
+        if type(indices) is list and indices and type(indices[0]) is int:
+            return _core.Records(indices)
+        return _core.Records([operator.index(index) for index in indices])
+    except TypeError:
+        return NO_RECORDS

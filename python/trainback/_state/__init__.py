@@ -1,0 +1,1 @@
+"""Turns what a script tracks into a state, and back, without pickle."""

@@ -1,0 +1,170 @@
+"""Reads the state out of live objects, and puts a saved one back into them, in place."""
+
+import collections
+import dataclasses
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trainback._core import Error
+from trainback._frameworks import is_a, loaded, type_name
+from trainback._state import arrays, generators
+from trainback._state.tree import ObjectState
+
+_PLAIN = (type(None), bool, int, float, str, bytes)
+
+
+class Adapter(NamedTuple):
+    capture: Callable[[Any], Any]
+    restore: Callable[[Any, Any], object]
+
+
+_STATE_DICT = Adapter(lambda it: it.state_dict(), lambda it, state: it.load_state_dict(state))
+
+
+def has_state_dict(value: object) -> bool:
+    return all(callable(getattr(value, name, None)) for name in ("state_dict", "load_state_dict"))
+
+
+def adapter_for(value: object) -> Adapter | None:
+    """How to read and set an object that keeps its own state."""
+    if kind := generators.kind_of(value):
+        return Adapter(kind.get, kind.set)
+    found = None
+    if loaded("keras") or loaded("tensorflow"):
+        from trainback._keras import state as keras_state
+
+        found = keras_state.adapter_for(value)
+    if found is None and loaded("torch"):
+        from trainback._torch import state as torch_state
+
+        found = torch_state.adapter_for(value)
+    return found or (_STATE_DICT if has_state_dict(value) else None)
+
+
+def fields_of(value: object) -> dict[str, Any] | None:
+    """The attributes of an object that is no more than its attributes."""
+    is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    if is_record or isinstance(value, types.SimpleNamespace):
+        return getattr(value, "__dict__", None)
+    return None
+
+
+def capture(value: Any, path: str, enclosing: tuple[int, ...] = ()) -> Any:
+    """A tree of plain values. Whatever is not understood stays in it, for the encoder to refuse."""
+    if type(value) in _PLAIN:
+        return value
+    if adapter := adapter_for(value):
+        return ObjectState(adapter.capture(value))
+    if id(value) in enclosing:
+        raise Error(f"cannot store {path}: it contains itself")
+    enclosing = (*enclosing, id(value))
+    if (fields := fields_of(value)) is not None:
+        return ObjectState(capture(fields, path, enclosing))
+    if isinstance(value, Mapping):
+        inner = {key: capture(item, f"{path}/{key}", enclosing) for key, item in value.items()}
+        keeps_type = type(value) in (collections.OrderedDict, collections.Counter)
+        return type(value)(inner) if keeps_type else inner  # type: ignore[call-arg]
+    if isinstance(value, list | tuple):
+        items = [capture(item, f"{path}/{index}", enclosing) for index, item in enumerate(value)]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def walk(value: Any) -> Iterator[Any]:
+    """What capture() would stop at. A long list is taken for a history, and passed over."""
+    if type(value) in _PLAIN or adapter_for(value):
+        yield value
+    elif isinstance(inner := fields_of(value) or value, Mapping):
+        for key in sorted(inner, key=str):
+            yield from walk(inner[key])
+    elif isinstance(value, list | tuple):
+        for item in value if len(value) <= 256 else ():
+            yield from walk(item)
+    else:
+        yield value
+
+
+class Restorer:
+    """Changes objects in place wherever it can, since the script holds references to them."""
+
+    def __init__(self, with_generators: bool) -> None:
+        self._with_generators = with_generators
+        self._filled: dict[Hashable, Any] = {}  # Live memory, and the saved array that is in it.
+        self._homes: dict[int, Any] = {}  # The other way round.
+
+    def restore(self, live: Any, saved: Any, path: str) -> Any:
+        """Returns what the script should now hold: `live` itself, or a new value."""
+        if isinstance(saved, ObjectState):
+            return self._restore_object(live, saved.value, path)
+        if isinstance(saved, dict):
+            old = live if isinstance(live, Mapping) else {}
+            new = {k: self.restore(old.get(k), item, f"{path}/{k}") for k, item in saved.items()}
+            target = live if isinstance(live, MutableMapping) else saved
+            target.clear()
+            for key, item in new.items():
+                target[key] = item
+            return target
+        if isinstance(saved, list | tuple):
+            return self._restore_sequence(live, saved, path)
+        if isinstance(saved, set | collections.deque | bytearray) and type(live) is type(saved):
+            live.clear()
+            (live.update if isinstance(live, set) else live.extend)(saved)
+            return live
+        return self._restore_array(live, saved) if arrays.library_of(saved) else saved
+
+    def _restore_object(self, live: Any, state: Any, path: str) -> Any:
+        if generators.kind_of(live) and not self._with_generators:
+            return live
+        if adapter := adapter_for(live):
+            try:
+                adapter.restore(live, state)
+            except (Error, LookupError, RuntimeError, TypeError, ValueError) as error:
+                raise Error(f"cannot restore {path}: {error}") from error
+        elif (fields := fields_of(live)) is not None:
+            self.restore(fields, state, path)
+        else:
+            raise Error(
+                f"cannot restore {path}: the snapshot holds an object's state, and the script has "
+                f"a {type_name(live)} there; make the object before tracking it"
+            )
+        return live
+
+    def _restore_sequence(self, live: Any, saved: Any, path: str) -> Any:
+        old = live if isinstance(live, list | tuple) else ()
+        items = [
+            self.restore(old[index] if index < len(old) else None, item, f"{path}/{index}")
+            for index, item in enumerate(saved)
+        ]
+        if isinstance(saved, tuple):
+            return live._make(items) if hasattr(live, "_make") else tuple(items)
+        if not isinstance(live, list):
+            return items
+        live[:] = items
+        return live
+
+    def _restore_array(self, live: Any, saved: Any) -> Any:
+        if id(saved) in self._homes:
+            return self._homes[id(saved)][0]
+        if not _can_take(live, saved) or arrays.identity(live) in self._filled:
+            live = saved
+        elif isinstance(live, np.ndarray):
+            live[...] = saved
+        else:
+            live.detach().copy_(saved)
+        self._filled[arrays.identity(live)] = live
+        self._homes[id(saved)] = live, saved
+        return live
+
+
+def _can_take(live: Any, saved: Any) -> bool:
+    if arrays.library_of(live) != arrays.library_of(saved):
+        return False
+    if (live.shape, live.dtype) != (saved.shape, saved.dtype):
+        return False
+    if isinstance(live, np.ndarray):
+        return live.flags.writeable
+    dense = is_a(live, "torch", "Tensor") and not live.is_sparse and not saved.is_sparse
+    return dense and 0 not in live.stride()

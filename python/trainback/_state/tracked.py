@@ -1,0 +1,123 @@
+"""The objects that a script tracks by name."""
+
+import collections
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from trainback import _core
+from trainback._core import Error
+from trainback._frameworks import is_a, loaded, type_name
+from trainback._state import arrays, generators, objects, tree
+
+_CHANGEABLE = (MutableMapping, list, set, collections.deque, bytearray, np.ndarray)
+
+
+class Tracked:
+    def __init__(self) -> None:
+        self.objects: dict[str, Any] = {}
+        self._generators: list[tuple[Any, generators.Kind]] = []
+        self._samplers: list[Callable[[int], list[Any]]] = []
+
+    def add(self, name: str, value: Any) -> None:
+        """Raises Error, and adds nothing, if the value could not be saved and restored."""
+        if not name or name.startswith("@") or "/" in name:
+            raise Error(f"cannot track {name!r}: a name has no / in it, and no @ in front")
+        captured = objects.capture(value, name)
+        tree.encode({name: captured})
+        changeable = isinstance(value, _CHANGEABLE) or is_a(value, "torch", "Tensor")
+        if not changeable and not _holds_objects(captured):
+            raise Error(
+                f"cannot track {name}: a {type_name(value)} cannot be changed in place, so it "
+                "could not be restored. Keep it in a dict, and track that"
+            )
+        self.objects[name] = value
+
+    def capture(self) -> dict[str, Any]:
+        return {name: objects.capture(self.objects[name], name) for name in sorted(self.objects)}
+
+    def restore(self, saved: tree.SavedState) -> None:
+        theirs = {name for name in saved.names() if not name.startswith("@")}
+        if theirs != set(self.objects):
+            raise Error(
+                f"the run tracks {_listed(theirs)}, and this script tracks {_listed(self.objects)}"
+                "; track the same things, or choose another folder"
+            )
+        for name in self.objects:
+            self.restore_one(name, saved, with_generators=True)
+
+    def restore_one(self, name: str, saved: tree.SavedState, with_generators: bool) -> None:
+        live, value = self.objects[name], saved.read(name)
+        restored = objects.Restorer(with_generators).restore(live, value, name)
+        if restored is not live and not isinstance(live, tuple):
+            raise Error(
+                f"cannot restore {name}: it is {_described(value)} in the snapshot, and "
+                f"{_described(live)} here"
+            )
+
+    def survey(self) -> None:
+        """Finds what each step's hashes will cover."""
+        self._generators, self._samplers = [], []
+        for name in sorted(self.objects):
+            value = self.objects[name]
+            if objects.adapter_for(value) is None:
+                self._samplers.append(_array_sampler(value))
+            for part in objects.walk(value):
+                if kind := generators.kind_of(part):
+                    self._generators.append((part, kind))
+                elif sampler := _weight_sampler(part):
+                    self._samplers.append(sampler)
+
+    def generator_states(self) -> list[Any]:
+        return [kind.get(generator) for generator, kind in self._generators]
+
+    def set_generator_states(self, states: list[Any]) -> None:
+        for (generator, kind), state in zip(self._generators, states, strict=False):
+            kind.set(generator, state)
+
+    def generator_fingerprints(self) -> list[int]:
+        return [kind.fingerprint(generator) for generator, kind in self._generators]
+
+    def hash_weights(self, step: int) -> int:
+        return _core.hash_sample([part for take in self._samplers for part in take(step)], step)
+
+
+def _holds_objects(captured: Any) -> bool:
+    if isinstance(captured, tuple):
+        return all(map(_holds_objects, captured))
+    return isinstance(captured, tree.ObjectState)
+
+
+def _listed(names: Any) -> str:
+    return ", ".join(sorted(names)) or "nothing"
+
+
+def _described(value: Any) -> str:
+    if arrays.library_of(value):
+        return f"{value.dtype}{list(value.shape)}"
+    return f"a {type_name(value)}"
+
+
+def _array_sampler(container: Any) -> Callable[[int], list[Any]]:
+    """The NumPy arrays at the top of a container. The script may put new ones there at any step."""
+
+    def sample(_step: int) -> list[Any]:
+        inner = objects.fields_of(container) or container
+        parts = [inner[key] for key in sorted(inner, key=str)] if type(inner) is dict else [inner]
+        return [np.asarray(part, order="C") for part in parts if type(part) is np.ndarray]
+
+    return sample
+
+
+def _weight_sampler(value: Any) -> Callable[[int], list[Any]] | None:
+    found = None
+    if loaded("keras") or loaded("tensorflow"):
+        from trainback._keras import state as keras_state
+
+        found = keras_state.weight_sampler(value)
+    if found is None and loaded("torch"):
+        from trainback._torch import state as torch_state
+
+        found = torch_state.weight_sampler(value)
+    return found

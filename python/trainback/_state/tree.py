@@ -1,0 +1,238 @@
+"""Nested plain values as the entries of a state, and back.
+
+Each number, string and array is an entry under its path, such as optimizer/state/0/exp_avg, so
+that the command can compare and export it. One more entry, in JSON, says how they nest. Reading
+builds only the types listed here, whatever a snapshot says.
+"""
+
+import collections
+import json
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainback import _core
+from trainback._core import Error
+from trainback._frameworks import is_a, loaded, type_name
+from trainback._state import arrays
+
+STRUCTURE = "@structure"
+
+Node = list[Any] | None
+
+_NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+_SEQUENCES = {"list": list, "tuple": tuple, "deque": collections.deque}
+_SETS = {"set": set, "frozenset": frozenset}
+_MAPPINGS = {"dict": dict, "OrderedDict": collections.OrderedDict, "Counter": collections.Counter}
+
+
+@dataclass
+class Incidental:
+    """Restored with the rest but left out of the digest. It reads back as the bare value."""
+
+    value: Any
+
+
+@dataclass
+class ObjectState:
+    """The state of an object that only the script can make, such as a model."""
+
+    value: Any
+
+
+def encode(values: Mapping[str, Any]) -> _core.State:
+    """The state borrows the arrays' memory. Raises Error for what cannot be stored, by its path."""
+    writer = _Writer()
+    structure = {name: writer.write(value, name) for name, value in values.items()}
+    writer.incidental = True  # The order of a dict's keys is not part of what a state is.
+    writer.add_bytes(STRUCTURE, json.dumps(structure).encode())
+    return writer.state
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.state = _core.State()
+        self.incidental = False
+        self._paths: set[str] = set()
+        self._arrays: dict[Hashable, tuple[Node, Any]] = {}  # The array keeps its address taken.
+        self._enclosing: set[int] = set()
+
+    def write(self, value: Any, path: str) -> Node:
+        kind = type(value)
+        if value is None:
+            return None
+        if kind is int and not -(2**63) <= value < 2**63:
+            size = value.bit_length() // 8 + 1
+            return ["bigint", self.add_bytes(path, value.to_bytes(size, "little", signed=True))]
+        if kind in _NUMBERS:
+            return ["number", self._add(path, _NUMBERS[kind], (), np.array(value, _NUMBERS[kind]))]
+        if kind is str:
+            return ["str", self.add_bytes(path, value.encode(errors="surrogatepass"))]
+        if kind in (bytes, bytearray):
+            return [kind.__name__, self.add_bytes(path, value)]
+        if kind is ObjectState:
+            return ["object", self.write(value.value, path)]
+        if kind is Incidental:
+            return self._write_incidental(value.value, path)
+        if isinstance(value, np.generic):
+            return ["scalar", self.write(np.asarray(value), path)]
+        if isinstance(value, Mapping | list | tuple | collections.deque | set | frozenset):
+            return self._write_container(value, path)
+        if is_a(value, "torch", "dtype", "device"):
+            return [kind.__name__, self.write(str(value).removeprefix("torch."), path)]
+        if is_a(value, "torch", "Tensor") and value.is_sparse:
+            parts = {"indices": value._indices(), "values": value._values()}
+            parts |= {"size": list(value.shape), "is_coalesced": value.is_coalesced()}
+            return ["sparse", self.write(parts, path)]
+        if library := arrays.library_of(value):
+            return self._write_array(value, library, path)
+        raise Error(
+            f"cannot store {path}: it is a {type_name(value)}. Track numbers, strings, arrays and "
+            "containers of them, or give the object state_dict() and load_state_dict()"
+        )
+
+    def add_bytes(self, path: str, data: bytes) -> str:
+        return self._add(path, "uint8", (len(data),), data)
+
+    def _add(self, path: str, dtype: str, shape: Any, data: Any) -> str:
+        path = path.encode(errors="backslashreplace").decode()
+        while path in self._paths:  # The keys 1 and "1" read the same.
+            path += "'"
+        self._paths.add(path)
+        self.state.lend(path, dtype, list(shape), data, self.incidental)
+        return path
+
+    def _write_incidental(self, value: Any, path: str) -> Node:
+        outside, self.incidental = self.incidental, True
+        node = self.write(value, path)
+        self.incidental = outside
+        return node
+
+    def _write_container(self, value: Any, path: str) -> Node:
+        if id(value) in self._enclosing:
+            raise Error(f"cannot store {path}: it contains itself")
+        self._enclosing.add(id(value))
+        node: Node
+        if isinstance(value, Mapping):
+            name = type(value).__name__ if type(value) in _MAPPINGS.values() else "dict"
+            node = [name, [[_key(k, path), self.write(v, f"{path}/{k}")] for k, v in value.items()]]
+        elif isinstance(value, set | frozenset):
+            members = sorted((_key(member, path) for member in value), key=repr)
+            name = "set" if isinstance(value, set) else "frozenset"
+            node = [name, self.write(json.dumps(members), path)]
+        else:
+            name = next(name for name, kind in _SEQUENCES.items() if isinstance(value, kind))
+            node = [name, self._write_items(value, path), getattr(value, "maxlen", None)]
+        self._enclosing.remove(id(value))
+        return node
+
+    def _write_items(self, items: Any, path: str) -> str | list[Node]:
+        kinds = set(map(type, items))
+        if kinds == {float} or (kinds == {int} and min(items) >= -(2**63) and max(items) < 2**63):
+            dtype = _NUMBERS[kinds.pop()]
+            return self._add(path, dtype, (len(items),), np.array(items, dtype))
+        return [self.write(item, f"{path}/{index}") for index, item in enumerate(items)]
+
+    def _write_array(self, value: Any, library: str, path: str) -> Node:
+        try:
+            flat = arrays.flatten(value, library)
+        except TypeError as reason:
+            raise Error(f"cannot store {path}: {reason}") from None
+        identity = arrays.identity(value), self.incidental
+        if identity in self._arrays:
+            return self._arrays[identity][0]
+        node = ["array", self._add(path, flat.dtype, flat.shape, flat.data), library, flat.details]
+        if flat.data.size > 0:
+            self._arrays[identity] = node, value
+        return node
+
+
+def _key(key: Any, path: str) -> Any:
+    if isinstance(key, np.generic):
+        key = key.item()
+    if isinstance(key, tuple):
+        return [_key(part, path) for part in key]
+    if key is None or type(key) in (str, int, bool, float):
+        return key
+    raise Error(f"cannot store {path}: it has a key that is a {type_name(key)}")
+
+
+def _key_from(stored: Any) -> Any:
+    return tuple(map(_key_from, stored)) if isinstance(stored, list) else stored
+
+
+class SavedState:
+    """The named values in a state. Each call of read() makes new ones."""
+
+    def __init__(self, state: _core.State) -> None:
+        self._state = state
+        self._structure: dict[str, Node] = _checked(
+            STRUCTURE, lambda: dict(json.loads(state.entry(STRUCTURE)[2].tobytes()))
+        )
+
+    def names(self) -> list[str]:
+        return list(self._structure)
+
+    def read(self, name: str) -> Any:
+        return _checked(name, lambda: _Reader(self._state).read(self._structure[name]))
+
+
+def _checked(name: str, read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError) as e:
+        raise Error(f"the snapshot's {name} is not well formed: {e!r}") from e
+
+
+class _Reader:
+    def __init__(self, state: _core.State) -> None:
+        self._state = state
+        self._arrays: dict[str, Any] = {}
+
+    def read(self, node: Node) -> Any:
+        match node:
+            case None:
+                return None
+            case ["number", path]:
+                return self._entry(path).item()
+            case ["bigint", path]:
+                return int.from_bytes(self._entry(path).tobytes(), "little", signed=True)
+            case ["str", path]:
+                return self._entry(path).tobytes().decode(errors="surrogatepass")
+            case ["bytes", path]:
+                return self._entry(path).tobytes()
+            case ["bytearray", path]:
+                return bytearray(self._entry(path).tobytes())
+            case ["object", inner]:
+                return ObjectState(self.read(inner))
+            case ["scalar", inner]:
+                return self.read(inner)[()]
+            case ["array", path, library, details]:
+                if path not in self._arrays:
+                    flat = arrays.Flattened(*self._state.entry(path), details)
+                    self._arrays[path] = arrays.rebuild(flat, library)
+                return self._arrays[path]
+            case ["dtype", inner]:
+                return arrays.torch_dtype(self.read(inner))
+            case ["device", inner]:
+                return loaded("torch").device(self.read(inner))
+            case ["sparse", inner]:
+                parts = self.read(inner)
+                return loaded("torch").sparse_coo_tensor(**parts, check_invariants=True)
+            case [name, pairs] if name in _MAPPINGS:
+                return _MAPPINGS[name]({_key_from(key): self.read(item) for key, item in pairs})
+            case [name, members] if name in _SETS:
+                return _SETS[name](map(_key_from, json.loads(self.read(members))))
+            case ["deque", items, limit]:
+                return collections.deque(self._items(items), limit)
+            case [name, items, None] if name in _SEQUENCES:
+                return _SEQUENCES[name](self._items(items))
+        raise ValueError("an unknown kind of value")
+
+    def _entry(self, path: str) -> Any:
+        return arrays.as_numpy(*self._state.entry(path))
+
+    def _items(self, items: str | list[Node]) -> Any:
+        return self._entry(items).tolist() if isinstance(items, str) else map(self.read, items)

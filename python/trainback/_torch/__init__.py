@@ -1,0 +1,1 @@
+"""PyTorch. Imported only once a script has imported torch itself."""

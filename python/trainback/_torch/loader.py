@@ -1,0 +1,225 @@
+"""Sources for a DataLoader. The script's own loader is read for its settings and left unchanged."""
+
+import copy
+import functools
+import itertools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from trainback import _core
+from trainback._sources.attributes import Attributes
+from trainback._sources.indexed import Indexed
+from trainback._sources.iterated import FastForwarded, SelfSaving
+from trainback._sources.private_streams import PrivateStreams, drop_spare_normal
+from trainback._sources.source import NO_RECORDS, Batch, Source, Surroundings, length_of
+from trainback._state import generators
+from trainback._state.objects import has_state_dict
+from trainback._torch.reader import BatchReader, Request
+
+# A sampler of no known length is read this many batches at a time.
+_PLANNED_AHEAD = 256
+_LONGEST_PLAN = 1 << 24
+
+
+def loader_source(loader: Any, keep_streams: bool) -> Source:
+    is_plain = type(loader).__iter__ is DataLoader.__iter__
+    if not isinstance(loader.dataset, IterableDataset):
+        if is_plain and keep_streams:
+            return UnchangedLoader(loader)
+        if not keep_streams and (is_plain or type(loader).__module__.startswith("torchdata.")):
+            return JumpingLoader(loader)
+    if has_state_dict(loader):
+        return SelfSaving(loader, loader)
+    if has_state_dict(loader.dataset) and loader.num_workers == 0:
+        return SelfSaving(loader, loader.dataset)
+    return IterableLoader(loader)
+
+
+def _samplers(loader: Any) -> list[Any]:
+    """Outermost first."""
+    chain = [loader.batch_sampler if loader.batch_sampler is not None else loader.sampler]
+    while (inner := getattr(chain[-1], "sampler", None)) is not None and len(chain) < 8:
+        chain.append(inner)
+    return chain
+
+
+def _set_epoch(loader: Any, epoch: int) -> None:
+    for part in (*_samplers(loader), loader.dataset):
+        if callable(getattr(part, "set_epoch", None)):
+            part.set_epoch(epoch)
+
+
+def _seed_of(loader: Any, around: Surroundings) -> int:
+    """As in PyTorch, everything follows from the loader's generator, or else from torch's."""
+    if loader.generator is not None:
+        return generators.TORCH.fingerprint(loader.generator)
+    return around.ambient.initial["torch"]
+
+
+class _Requests:
+    def __init__(self, make: Callable[[], Iterator[Request]]) -> None:
+        self._make = make
+
+    def __iter__(self) -> Iterator[Request]:
+        return self._make()
+
+
+def _unchanged(reply: Any) -> Any:
+    return reply
+
+
+def _reading(loader: Any, reader: BatchReader, requests: _Requests, generator: Any) -> Any:
+    """A loader with the script's workers, that answers requests in order."""
+    settings = ("num_workers", "pin_memory", "timeout", "prefetch_factor", "persistent_workers")
+    return DataLoader(
+        reader,
+        batch_size=None,
+        sampler=requests,
+        collate_fn=_unchanged,
+        worker_init_fn=reader.start_worker,
+        multiprocessing_context=loader.multiprocessing_context,
+        generator=generator,
+        **{name: getattr(loader, name) for name in settings},
+    )
+
+
+class JumpingLoader(Indexed):
+    """A map-style dataset. Each batch has its own seed, so it does not matter who reads it or
+    what was read before."""
+
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
+        self._samplers = _samplers(loader)
+        self._attributes = Attributes([_generator_holder(loader), *self._samplers])
+        self._reader = BatchReader(loader)
+        self._workers = _reading(loader, self._reader, _Requests(self._requests), torch.Generator())
+        self._direct = loader.num_workers == 0 and not loader.pin_memory
+        self._replies: Iterator[Any] | None = None
+        self._seed = 0
+        self._order: Iterator[Any] | None = None  # What the sampler has yet to give.
+        self._planned: dict[int, Any] = {}
+        self._planned_count = 0
+
+    def mark(self, around: Surroundings) -> Any:
+        own = [copy.deepcopy(it.state_dict()) for it in self._samplers if has_state_dict(it)]
+        attributes = self._attributes.capture()
+        return {"tracked": around.tracked.generator_states(), "attributes": attributes, "own": own}
+
+    def rewind(self, mark: Any, around: Surroundings) -> None:
+        around.tracked.set_generator_states(mark["tracked"])
+        self._attributes.restore(mark["attributes"])
+        for sampler, state in zip(
+            filter(has_state_dict, self._samplers), mark["own"], strict=False
+        ):
+            sampler.load_state_dict(copy.deepcopy(state))
+
+    def plan(self, around: Surroundings) -> None:
+        self.leave()
+        self._seed = _core.mix(_seed_of(self.data, around), self.epoch)
+        # The debugger cannot open a frame in a worker.
+        self._direct |= around.debugging and self.data.worker_init_fn is None
+        self._planned, self._planned_count = {}, 0
+        with PrivateStreams({"torch": 0}).at(self._seed, -1):
+            self._order = iter(self._samplers[0])
+        length = self.length()
+        self._plan_more(length + 1 if length and length <= _LONGEST_PLAN else _PLANNED_AHEAD)
+
+    def _plan_more(self, count: int) -> None:
+        assert self._order is not None
+        with PrivateStreams({"torch": 0}).at(self._seed, -2, self._planned_count):
+            # A sampler may fill one list again and again.
+            more = [copy.copy(indices) for indices in itertools.islice(self._order, count)]
+        if len(more) < count:
+            self._order = None
+        self._planned = {at: it for at, it in self._planned.items() if at >= self.taken}
+        self._planned.update(enumerate(more, self._planned_count))
+        self._planned_count += len(more)
+
+    def has(self, number: int) -> bool:
+        while number >= self._planned_count and self._order is not None:
+            self._plan_more(_PLANNED_AHEAD)
+        return number < self._planned_count
+
+    def _request(self, number: int) -> Request:
+        return Request(self._planned[number], _core.mix(self._seed, number))
+
+    def _requests(self) -> Iterator[Request]:
+        return map(self._request, itertools.takewhile(self.has, itertools.count(self.taken)))
+
+    def upcoming(self) -> _core.Records:
+        has_next = self.has(self.taken)
+        return self._reader.records(self._planned[self.taken]) if has_next else NO_RECORDS
+
+    def read(self, number: int) -> Batch:
+        if self._direct:
+            reply = self._reader[self._request(number)]
+        else:
+            if self._replies is None:
+                self._replies = iter(self._workers)
+            reply = next(self._replies)
+            drop_spare_normal()
+        return Batch(self._reader.open(reply), self._reader.records(reply.indices))
+
+    def set_epoch(self, epoch: int) -> None:
+        _set_epoch(self.data, epoch)
+
+    def leave(self) -> None:
+        self._replies = None
+
+
+def _generator_holder(loader: Any) -> Any:
+    return types.SimpleNamespace(generator=loader.generator)
+
+
+class _ForwardedLoader(FastForwarded):
+    def __init__(self, loader: Any, stand_in: Any, owners: list[Any]) -> None:
+        super().__init__(stand_in, [_generator_holder(loader), *_samplers(loader), *owners])
+        self._loader = loader
+        self.remembers_passes = loader.persistent_workers
+
+    def length(self) -> int | None:
+        return length_of(self._loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        _set_epoch(self._loader, epoch)
+
+
+class UnchangedLoader(_ForwardedLoader):
+    """A map-style dataset, read with the same draws from the same generators as ever."""
+
+    def __init__(self, loader: Any) -> None:
+        self._reader = BatchReader(loader)
+        sampler = _samplers(loader)[0]
+        requests = _Requests(lambda: (Request(indices, None) for indices in sampler))
+        stand_in = _reading(loader, self._reader, requests, loader.generator)
+        super().__init__(loader, stand_in, [])
+
+    def to_batch(self, item: Any) -> Batch:
+        return Batch(self._reader.open(item), self._reader.records(item.indices))
+
+
+class IterableLoader(_ForwardedLoader):
+    """An iterable dataset, or a kind of DataLoader that does its own iterating."""
+
+    def __init__(self, loader: Any) -> None:
+        stand_in = loader
+        if type(loader) is DataLoader and loader.num_workers > 0:
+            stand_in = copy.copy(loader)
+            stand_in._iterator = None
+            stand_in.worker_init_fn = functools.partial(_start_worker, loader.worker_init_fn)
+        super().__init__(loader, stand_in, [loader.dataset])
+
+    def seeds(self, around: Surroundings) -> dict[str, int] | None:
+        if around.keep_streams:
+            return None
+        return dict.fromkeys(("python", "numpy", "torch"), _seed_of(self._loader, around))
+
+
+def _start_worker(scripts_own: Callable[[int], None] | None, number: int) -> None:
+    _core.obey_sigterm_from_parent_only()
+    if scripts_own:
+        scripts_own(number)

@@ -1,0 +1,150 @@
+"""The whole state of modules, optimizers and parameters, which is more than their state_dict."""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from trainback._core import Error
+from trainback._frameworks import is_a
+from trainback._state.arrays import tensor_bytes
+from trainback._state.objects import Adapter
+
+_DEVICE_WINDOW = 64
+
+
+def adapter_for(value: object) -> Adapter | None:
+    if isinstance(value, torch.nn.Module):
+        return Adapter(_capture_module, _restore_module)
+    if isinstance(value, torch.optim.Optimizer):
+        return Adapter(lambda optimizer: optimizer.state_dict(), _restore_optimizer)
+    if isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf:
+        return Adapter(lambda it: {"value": it, "gradient": it.grad}, _restore_parameter)
+    return None
+
+
+def _capture_module(module: Any) -> dict[str, Any]:
+    parts = list(module.named_modules())
+    parameters = list(module.named_parameters())
+    metrics = {
+        prefix: {name: getattr(part, name) for name in _metric_fields(part)}
+        for prefix, part in parts
+        if is_a(part, "torchmetrics", "Metric")
+    }
+    return {
+        **module.state_dict(),
+        "@metrics": metrics,
+        "@buffers": {
+            f"{prefix}.{name}".lstrip("."): part._buffers.get(name)
+            for prefix, part in parts
+            for name in sorted(part._non_persistent_buffers_set)
+        },
+        "@gradients": {name: it.grad for name, it in parameters if it.grad is not None},
+        "@evaluating": {name for name, part in parts if not part.training},
+        "@frozen": {name for name, it in parameters if not it.requires_grad},
+    }
+
+
+def _metric_fields(metric: Any) -> list[str]:
+    """A torchmetrics Metric leaves its running sums out of its state_dict."""
+    return [*metric._defaults, "_update_count"]
+
+
+def _restore_module(module: Any, saved: dict[str, Any]) -> None:
+    metrics = saved.pop("@metrics")
+    buffers, gradients = saved.pop("@buffers"), saved.pop("@gradients")
+    evaluating, frozen = saved.pop("@evaluating"), saved.pop("@frozen")
+    present = module.state_dict()
+    for name, value in saved.items():
+        live = present.get(name)
+        # Loading would convert it without a word.
+        if torch.is_tensor(live) and torch.is_tensor(value) and live.dtype != value.dtype:
+            raise Error(f"{name} is {value.dtype} in the snapshot, and {live.dtype} here")
+    weights: Any = collections.OrderedDict(saved)
+    weights._metadata = getattr(present, "_metadata", None)
+    module.load_state_dict(weights)
+
+    parts = dict(module.named_modules())
+    for path, value in buffers.items():
+        prefix, _, name = path.rpartition(".")
+        _restore_buffer(parts[prefix], name, value)
+    for name, part in parts.items():
+        part.training = name not in evaluating
+        if is_a(part, "torchmetrics", "Metric") and name in metrics:
+            for field in _metric_fields(part):
+                setattr(part, field, metrics[name][field])
+            part._computed = None
+    for name, parameter in module.named_parameters():
+        parameter.requires_grad_(name not in frozen)
+        _set_gradient(parameter, gradients.get(name))
+
+
+def _restore_buffer(module: Any, name: str, value: Any) -> None:
+    live = module._buffers.get(name)
+    if live is None or value is None:
+        module.register_buffer(name, value, persistent=False)
+    elif (live.shape, live.dtype) != (value.shape, value.dtype) or 0 in live.stride():
+        module.register_buffer(name, value.to(live.device), persistent=False)
+    else:
+        live.detach().copy_(value)
+
+
+def _set_gradient(parameter: Any, gradient: Any) -> None:
+    parameter.grad = None if gradient is None else gradient.to(parameter.device)
+
+
+def _restore_parameter(parameter: Any, saved: dict[str, Any]) -> None:
+    value = saved["value"]
+    if (value.shape, value.dtype) != (parameter.shape, parameter.dtype):
+        raise Error(f"it is {value.dtype}{list(value.shape)} in the snapshot")
+    parameter.detach().copy_(value)
+    _set_gradient(parameter, saved["gradient"])
+
+
+def _restore_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
+    optimizer.load_state_dict(saved)
+    if "state" not in saved or "param_groups" not in saved:
+        return
+    # Loading gives every slot its parameter's type, which rounds float32 moments of bf16 weights.
+    for saved_group, group in zip(saved["param_groups"], optimizer.param_groups, strict=True):
+        for number, parameter in zip(saved_group["params"], group["params"], strict=True):
+            for name, value in saved["state"].get(number, {}).items():
+                slots = optimizer.state[parameter]
+                if torch.is_tensor(value) and slots[name].dtype != value.dtype:
+                    slots[name] = value.to(slots[name].device)
+
+
+def weight_sampler(value: object) -> Callable[[int], list[Any]] | None:
+    if isinstance(value, torch.nn.Module):
+        return _WeightViews(list(value.parameters()))
+    return _WeightViews([value]) if isinstance(value, torch.nn.Parameter) else None
+
+
+class _WeightViews:
+    """The bytes of parameters, without a copy where they are on the CPU."""
+
+    def __init__(self, parameters: list[Any]) -> None:
+        self._parameters = [it for it in parameters if not it.is_sparse]
+        self._addresses: list[int] = []
+        self._on_cpu: list[Any] = []
+        self._elsewhere: list[Any] = []
+
+    def __call__(self, step: int) -> list[Any]:
+        addresses = [it.data_ptr() for it in self._parameters]
+        if addresses != self._addresses:
+            self._addresses = addresses
+            rows = [_in_memory_order(it.detach()) for it in self._parameters if it.numel() > 0]
+            self._on_cpu = [tensor_bytes(row) for row in rows if row.is_cpu]
+            self._elsewhere = [row for row in rows if not row.is_cpu]
+        if not self._elsewhere:
+            return self._on_cpu
+        # One small transfer a step.
+        row = self._elsewhere[step % len(self._elsewhere)]
+        return [*self._on_cpu, tensor_bytes(row[:_DEVICE_WINDOW])]
+
+
+def _in_memory_order(tensor: Any) -> Any:
+    """A flat view. Of a tensor with gaps in its memory, it shows the first element only."""
+    ordered = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+    return tensor.as_strided((tensor.numel() if ordered.is_contiguous() else 1,), (1,))
