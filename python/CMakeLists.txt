@@ -18,19 +18,14 @@ target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 add_custom_target(trainback_python DEPENDS _core trainback)
 
 if(SKBUILD)
-  # The older kind of search path also serves the libraries' own dependencies.
-  foreach(target _core trainback)
-    target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
-  endforeach()
-  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-  set_target_properties(trainback PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
-
+  find_program(PATCHELF patchelf REQUIRED)
   set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME python)
   install(TARGETS _core LIBRARY DESTINATION trainback)
   install(TARGETS trainback RUNTIME DESTINATION trainback/bin)
   install(PROGRAMS trainback-command DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME trainback)
-  install(CODE [[
-    set(module "$<TARGET_FILE:_core>")
-    set(command "$<TARGET_FILE:trainback>")]])
+  install(CODE "
+    set(patchelf \"${PATCHELF}\")
+    set(module \"$<TARGET_FILE:_core>\")
+    set(command \"$<TARGET_FILE:trainback>\")")
   install(SCRIPT bundle_libraries.cmake)
 endif()

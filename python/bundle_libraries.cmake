@@ -1,13 +1,32 @@
 # Copies the shared libraries that the module and the command need into the wheel, but for those
-# that every Linux has. Runs at install time, with `module` and `command` set.
+# that every Linux has. Runs at install time, with `module`, `command` and `patchelf` set.
+#
+# The copies get names of their own. A process holds one library of a name, and a framework may
+# need another version of it.
 file(GET_RUNTIME_DEPENDENCIES
   MODULES ${module}
   EXECUTABLES ${command}
   RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z)\\.so")
-set(folder "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/trainback/lib")
-file(MAKE_DIRECTORY ${folder})
+
+set(package "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/trainback")
+cmake_path(GET module FILENAME module_name)
+set(binaries ${package}/${module_name} ${package}/bin/trainback)
+file(MAKE_DIRECTORY ${package}/lib)
 foreach(library IN LISTS libraries)
   cmake_path(GET library FILENAME name)
-  file(COPY_FILE ${library} ${folder}/${name})  # Through links, which a wheel cannot hold.
+  set(copy ${package}/lib/trainback-${name})
+  file(COPY_FILE ${library} ${copy})
+  execute_process(COMMAND ${patchelf} --set-soname trainback-${name} ${copy}
+                  COMMAND_ERROR_IS_FATAL ANY)
+  list(APPEND binaries ${copy})
+  list(APPEND renamings --replace-needed ${name} trainback-${name})
+endforeach()
+
+foreach(binary IN LISTS binaries)
+  cmake_path(GET binary PARENT_PATH folder)
+  file(RELATIVE_PATH way ${folder} ${package}/lib)
+  execute_process(COMMAND ${patchelf} ${renamings} ${binary} COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${patchelf} --set-rpath $ORIGIN/${way} ${binary}
+                  COMMAND_ERROR_IS_FATAL ANY)
 endforeach()

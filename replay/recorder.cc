@@ -53,7 +53,10 @@ bool Recorder::running() const {
 }
 
 void Recorder::begin_step(const JournalEntry& entry, std::span<const RecordOrigin> records) {
-  if (!marker_) marker_ = writer_.start_marker(step());
+  if (!marker_) {
+    wait_for_writer();  // A crash is replayed from a snapshot, so there has to be one.
+    marker_ = writer_.start_marker(step());
+  }
   marker_->begin(step(), entry, records);
 }
 

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from trainback import _core
 from trainback._sources.contents import nonfinite_rows
@@ -94,14 +94,14 @@ def debug(error: BaseException) -> None:
     """Opens the debugger on the frame that failed, which is never one of this package's."""
     import pdb
 
-    frames: list[Any] = []
-    entry = error.__traceback__
-    while entry is not None:
-        frames.append((entry.tb_frame, entry.tb_lasti, entry.tb_lineno))
-        entry = entry.tb_next
+    inner = list(traceback.walk_tb(error.__traceback__))
+    # An error that is still on its way up has only the frames below in its traceback.
+    caller = inner[0][0].f_back
+    frames = [*reversed(list(traceback.walk_stack(caller)) if caller else []), *inner]
     while len(frames) > 1 and frames[-1][0].f_code.co_filename.startswith(_PACKAGE):
         frames.pop()
-    for frame in reversed(frames):
-        entry = TracebackType(entry, *frame)
+    entry = None
+    for frame, line in reversed(frames):
+        entry = TracebackType(entry, frame, frame.f_lasti, line)
     print(headline(error))
     pdb.post_mortem(entry)

@@ -218,11 +218,18 @@ class Loop:
         if self._batch is not None and "loss" in values:
             self._entry.loss = loss = values.pop("loss")
             if not math.isfinite(loss):
-                with self.ending_on_errors():
-                    raise _failures.nonfinite_loss(
-                        loss, self.place.step, self._batch, self._watcher
-                    )
+                self._fail(
+                    _failures.nonfinite_loss(loss, self.place.step, self._batch, self._watcher)
+                )
         self._logged.update(values)
+
+    def _fail(self, error: Exception) -> None:
+        """Records it first, since the script may catch it."""
+        try:
+            raise error
+        except Exception:
+            self.end(error)
+            raise
 
     def complete_step(self) -> None:
         entry, self._batch = self._entry, None
@@ -245,8 +252,7 @@ class Loop:
     def save(self) -> None:
         """Makes the state durable, unless looking for another batch has moved it: a replay compares
         the state from before that."""
-        keeper = getattr(self._source, "keeper", None)
-        tracks_data = any(keeper is value for value in self.tracked.objects.values())
+        tracks_data = any(self._source.keeper is value for value in self.tracked.objects.values())
         if self._recording and not tracks_data and self._hash_generators() == self._last_rng:
             with self.ending_on_errors():
                 self._recording.save()

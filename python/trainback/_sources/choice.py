@@ -34,4 +34,4 @@ def source_for(data: Any, keep_streams: bool) -> Source:
     if not hasattr(data, "__iter__") and not hasattr(data, "__getitem__"):
         hint = f"; for a number of steps, give range({data})" if isinstance(data, int) else ""
         raise Error(f"cannot take batches from a {type_name(data)}: it is not iterable{hint}")
-    return SelfSaving(data, data) if has_state_dict(data) else FastForwarded(data, [data])
+    return SelfSaving(data) if has_state_dict(data) else FastForwarded(data, [data])

@@ -63,11 +63,11 @@ class _Iterated(Source):
 
 
 class SelfSaving(_Iterated):
-    """An iterable whose place is kept by `keeper`, through state_dict and load_state_dict."""
+    """An iterable that keeps its own place, through state_dict and load_state_dict."""
 
-    def __init__(self, data: Any, keeper: Any) -> None:
+    def __init__(self, data: Any) -> None:
         super().__init__(data)
-        self.keeper = keeper
+        self.keeper = data
         self._ended = False
 
     def start(self, epoch: int, around: Surroundings) -> None:

@@ -39,6 +39,8 @@ class Surroundings:
 class Source(abc.ABC):
     """Gives the batches of one pass after another."""
 
+    keeper: Any = None  # The script's object whose own state_dict holds the place, if one does.
+
     def __init__(self, data: Any) -> None:
         self.data = data
 

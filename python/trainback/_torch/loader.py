@@ -3,7 +3,6 @@
 import copy
 import functools
 import itertools
-import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,9 +15,17 @@ from trainback._sources.indexed import Indexed
 from trainback._sources.iterated import FastForwarded, SelfSaving
 from trainback._sources.private_streams import PrivateStreams, drop_spare_normal
 from trainback._sources.source import NO_RECORDS, Batch, Source, Surroundings, length_of
-from trainback._state import generators
 from trainback._state.objects import has_state_dict
+from trainback._torch.loader_parts import (
+    generator_holder,
+    samplers_of,
+    seed_of,
+    set_epoch_of,
+    stand_in_for,
+    start_worker,
+)
 from trainback._torch.reader import BatchReader, Request
+from trainback._torch.saving_loader import SavingLoader
 
 # A sampler of no known length is read this many batches at a time.
 _PLANNED_AHEAD = 256
@@ -33,31 +40,12 @@ def loader_source(loader: Any, keep_streams: bool) -> Source:
         if not keep_streams and (is_plain or type(loader).__module__.startswith("torchdata.")):
             return JumpingLoader(loader)
     if has_state_dict(loader):
-        return SelfSaving(loader, loader)
-    if has_state_dict(loader.dataset) and loader.num_workers == 0:
-        return SelfSaving(loader, loader.dataset)
+        return SelfSaving(loader)
+    # The generators in workers cannot be put back, so on the script's own streams it has to read.
+    can_save = is_plain and has_state_dict(loader.dataset)
+    if can_save and not (keep_streams and loader.num_workers > 0):
+        return SavingLoader(loader)
     return IterableLoader(loader)
-
-
-def _samplers(loader: Any) -> list[Any]:
-    """Outermost first."""
-    chain = [loader.batch_sampler if loader.batch_sampler is not None else loader.sampler]
-    while (inner := getattr(chain[-1], "sampler", None)) is not None and len(chain) < 8:
-        chain.append(inner)
-    return chain
-
-
-def _set_epoch(loader: Any, epoch: int) -> None:
-    for part in (*_samplers(loader), loader.dataset):
-        if callable(getattr(part, "set_epoch", None)):
-            part.set_epoch(epoch)
-
-
-def _seed_of(loader: Any, around: Surroundings) -> int:
-    """As in PyTorch, everything follows from the loader's generator, or else from torch's."""
-    if loader.generator is not None:
-        return generators.TORCH.fingerprint(loader.generator)
-    return around.ambient.initial["torch"]
 
 
 class _Requests:
@@ -68,35 +56,18 @@ class _Requests:
         return self._make()
 
 
-def _unchanged(reply: Any) -> Any:
-    return reply
-
-
-def _reading(loader: Any, reader: BatchReader, requests: _Requests, generator: Any) -> Any:
-    """A loader with the script's workers, that answers requests in order."""
-    settings = ("num_workers", "pin_memory", "timeout", "prefetch_factor", "persistent_workers")
-    return DataLoader(
-        reader,
-        batch_size=None,
-        sampler=requests,
-        collate_fn=_unchanged,
-        worker_init_fn=reader.start_worker,
-        multiprocessing_context=loader.multiprocessing_context,
-        generator=generator,
-        **{name: getattr(loader, name) for name in settings},
-    )
-
-
 class JumpingLoader(Indexed):
     """A map-style dataset. Each batch has its own seed, so it does not matter who reads it or
     what was read before."""
 
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
-        self._samplers = _samplers(loader)
-        self._attributes = Attributes([_generator_holder(loader), *self._samplers])
+        self._samplers = samplers_of(loader)
+        self._attributes = Attributes([generator_holder(loader), *self._samplers])
         self._reader = BatchReader(loader)
-        self._workers = _reading(loader, self._reader, _Requests(self._requests), torch.Generator())
+        self._workers = stand_in_for(
+            loader, self._reader, sampler=_Requests(self._requests), generator=torch.Generator()
+        )
         self._direct = loader.num_workers == 0 and not loader.pin_memory
         self._replies: Iterator[Any] | None = None
         self._seed = 0
@@ -119,7 +90,7 @@ class JumpingLoader(Indexed):
 
     def plan(self, around: Surroundings) -> None:
         self.leave()
-        self._seed = _core.mix(_seed_of(self.data, around), self.epoch)
+        self._seed = _core.mix(seed_of(self.data, around), self.epoch)
         # The debugger cannot open a frame in a worker.
         self._direct |= around.debugging and self.data.worker_init_fn is None
         self._planned, self._planned_count = {}, 0
@@ -165,19 +136,15 @@ class JumpingLoader(Indexed):
         return Batch(self._reader.open(reply), self._reader.records(reply.indices))
 
     def set_epoch(self, epoch: int) -> None:
-        _set_epoch(self.data, epoch)
+        set_epoch_of(self.data, epoch)
 
     def leave(self) -> None:
         self._replies = None
 
 
-def _generator_holder(loader: Any) -> Any:
-    return types.SimpleNamespace(generator=loader.generator)
-
-
 class _ForwardedLoader(FastForwarded):
     def __init__(self, loader: Any, stand_in: Any, owners: list[Any]) -> None:
-        super().__init__(stand_in, [_generator_holder(loader), *_samplers(loader), *owners])
+        super().__init__(stand_in, [generator_holder(loader), *samplers_of(loader), *owners])
         self._loader = loader
         self.remembers_passes = loader.persistent_workers
 
@@ -185,7 +152,7 @@ class _ForwardedLoader(FastForwarded):
         return length_of(self._loader)
 
     def set_epoch(self, epoch: int) -> None:
-        _set_epoch(self._loader, epoch)
+        set_epoch_of(self._loader, epoch)
 
 
 class UnchangedLoader(_ForwardedLoader):
@@ -193,9 +160,9 @@ class UnchangedLoader(_ForwardedLoader):
 
     def __init__(self, loader: Any) -> None:
         self._reader = BatchReader(loader)
-        sampler = _samplers(loader)[0]
+        sampler = samplers_of(loader)[0]
         requests = _Requests(lambda: (Request(indices, None) for indices in sampler))
-        stand_in = _reading(loader, self._reader, requests, loader.generator)
+        stand_in = stand_in_for(loader, self._reader, sampler=requests, generator=loader.generator)
         super().__init__(loader, stand_in, [])
 
     def to_batch(self, item: Any) -> Batch:
@@ -210,16 +177,10 @@ class IterableLoader(_ForwardedLoader):
         if type(loader) is DataLoader and loader.num_workers > 0:
             stand_in = copy.copy(loader)
             stand_in._iterator = None
-            stand_in.worker_init_fn = functools.partial(_start_worker, loader.worker_init_fn)
+            stand_in.worker_init_fn = functools.partial(start_worker, None, loader.worker_init_fn)
         super().__init__(loader, stand_in, [loader.dataset])
 
     def seeds(self, around: Surroundings) -> dict[str, int] | None:
         if around.keep_streams:
             return None
-        return dict.fromkeys(("python", "numpy", "torch"), _seed_of(self._loader, around))
-
-
-def _start_worker(scripts_own: Callable[[int], None] | None, number: int) -> None:
-    _core.obey_sigterm_from_parent_only()
-    if scripts_own:
-        scripts_own(number)
+        return dict.fromkeys(("python", "numpy", "torch"), seed_of(self._loader, around))

@@ -14,6 +14,7 @@ from trainback._sources.attributes import generators_within
 from trainback._sources.contents import leaves
 from trainback._sources.private_streams import PrivateStreams
 from trainback._sources.source import records_at
+from trainback._torch.loader_parts import Parcel, start_worker
 
 
 class Request(NamedTuple):
@@ -21,16 +22,10 @@ class Request(NamedTuple):
     seed: int | None  # None leaves the generators alone.
 
 
-class Reply:
-    """Not a tuple, which DataLoader would take apart to pin its memory."""
-
+class Reply(Parcel):
     def __init__(self, indices: Any, value: Any = None, error: Any = None) -> None:
         self.indices, self.value, self.error = indices, value, error
         self.blame = Blame()
-
-    def pin_memory(self) -> "Reply":
-        self.value = torch.utils.data._utils.pin_memory.pin_memory(self.value)
-        return self
 
 
 class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
@@ -50,10 +45,7 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
 
     def start_worker(self, number: int) -> None:
         self._in_worker, self._own_generators = True, None
-        object.__setattr__(torch.utils.data.get_worker_info(), "dataset", self.dataset)
-        _core.obey_sigterm_from_parent_only()
-        if self._start_worker:
-            self._start_worker(number)
+        start_worker(self.dataset, self._start_worker, number)
 
     def records(self, indices: Any) -> _core.Records:
         return records_at(indices if self._batched or isinstance(indices, list) else [indices])

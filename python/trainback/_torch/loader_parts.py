@@ -1,0 +1,80 @@
+"""What the sources for a DataLoader have in common."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from trainback import _core
+from trainback._sources.source import Surroundings
+from trainback._state import generators
+
+_WORKER_SETTINGS = (
+    "multiprocessing_context",
+    "num_workers",
+    "persistent_workers",
+    "pin_memory",
+    "prefetch_factor",
+    "timeout",
+)
+
+
+class Parcel:
+    """What a worker sends. Not a tuple, which DataLoader would take apart to pin its memory."""
+
+    value: Any = None
+
+    def pin_memory(self) -> "Parcel":
+        self.value = torch.utils.data._utils.pin_memory.pin_memory(self.value)
+        return self
+
+
+def stand_in_for(loader: Any, dataset: Any, **own: Any) -> Any:
+    """A loader with the script's workers, for a dataset whose items are whole batches."""
+    settings = {name: getattr(loader, name) for name in _WORKER_SETTINGS} | own
+    return torch.utils.data.DataLoader(
+        dataset,
+        batch_size=None,
+        collate_fn=_unchanged,
+        worker_init_fn=dataset.start_worker,
+        **settings,
+    )
+
+
+def samplers_of(loader: Any) -> list[Any]:
+    """Outermost first."""
+    chain = [loader.batch_sampler if loader.batch_sampler is not None else loader.sampler]
+    while (inner := getattr(chain[-1], "sampler", None)) is not None and len(chain) < 8:
+        chain.append(inner)
+    return chain
+
+
+def set_epoch_of(loader: Any, epoch: int) -> None:
+    for part in (*samplers_of(loader), loader.dataset):
+        if callable(getattr(part, "set_epoch", None)):
+            part.set_epoch(epoch)
+
+
+def seed_of(loader: Any, around: Surroundings) -> int:
+    """As in PyTorch, everything follows from the loader's generator, or else from torch's."""
+    if loader.generator is not None:
+        return generators.TORCH.fingerprint(loader.generator)
+    return around.ambient.initial["torch"]
+
+
+def _unchanged(reply: Any) -> Any:
+    return reply
+
+
+def generator_holder(loader: Any) -> Any:
+    return types.SimpleNamespace(generator=loader.generator)
+
+
+def start_worker(dataset: Any, scripts_own: Callable[[int], None] | None, number: int) -> None:
+    """The script's code finds its own dataset in get_worker_info(), and not our stand-in."""
+    if dataset is not None:
+        object.__setattr__(torch.utils.data.get_worker_info(), "dataset", dataset)
+    _core.obey_sigterm_from_parent_only()
+    if scripts_own:
+        scripts_own(number)

@@ -1,0 +1,133 @@
+"""A DataLoader over an iterable dataset that has state_dict and load_state_dict.
+
+Each worker has a copy of the dataset, and reads ahead. So each batch brings along the state that
+its copy had after it, and the last such state of every worker is the place.
+"""
+
+import contextlib
+import copy
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from trainback._core import Error, mix
+from trainback._frameworks import type_name
+from trainback._notes import note
+from trainback._sources.private_streams import PrivateStreams
+from trainback._sources.source import Batch, Source, Surroundings
+from trainback._torch import loader_parts
+
+_FRESH: dict[str, Any] = {"own": None, "taken": 0, "ended": False}
+
+
+class _Piece(loader_parts.Parcel):
+    """A worker's turn. It may bring a batch, a new place, both, or neither."""
+
+    def __init__(self, worker: int, place: Any = None, batches: Any = ()) -> None:
+        self.worker, self.place, self.value = worker, place, list(batches)
+
+
+class _Reader(torch.utils.data.IterableDataset):  # type: ignore[misc]
+    def __init__(self, loader: Any) -> None:
+        self.dataset, self._collate = loader.dataset, loader.collate_fn
+        self._size, self._drop_last = loader.batch_size, loader.drop_last
+        self._start_worker = loader.worker_init_fn
+        self.places = [_FRESH] * max(1, loader.num_workers)
+        self.turn = 0  # The worker whose batch comes next.
+        self.seed: int | None = None
+
+    def start_worker(self, number: int) -> None:
+        loader_parts.start_worker(self.dataset, self._start_worker, number)
+
+    def streams_at(self, *address: int) -> Any:
+        if self.seed is None:
+            return contextlib.nullcontext()
+        return PrivateStreams({"torch": 0}).at(self.seed, *address)
+
+    def __iter__(self) -> Iterator[_Piece]:
+        info = torch.utils.data.get_worker_info()
+        worker = info.id if info else 0
+        place = self.places[worker]
+        if info and place["own"] is not None:
+            self.dataset.load_state_dict(place["own"])
+        if info and worker < self.turn:
+            yield _Piece(worker)  # DataLoader always asks worker 0 first.
+        if place["ended"]:
+            return
+        with self.streams_at(worker, -1):
+            samples = iter(self.dataset)
+        for taken in itertools.count(place["taken"]):
+            with self.streams_at(worker, taken):
+                batches, ended = self._next_batch(samples)
+            # In the main process the dataset itself can be asked, when a snapshot is due.
+            own = copy.deepcopy(self.dataset.state_dict()) if info else None
+            yield _Piece(worker, {"own": own, "taken": taken + 1, "ended": ended}, batches)
+            if ended:
+                return
+
+    def _next_batch(self, samples: Iterator[Any]) -> tuple[list[Any], bool]:
+        taken = list(itertools.islice(samples, self._size or 1))
+        ended = len(taken) < (self._size or 1)
+        if not taken or (ended and self._drop_last):
+            return [], ended
+        return [self._collate(taken if self._size else taken[0])], ended
+
+
+class SavingLoader(Source):
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
+        self.keeper = loader.dataset
+        self._reader = _Reader(loader)
+        self._pieces: Iterator[_Piece] = iter(())
+
+    def start(self, epoch: int, around: Surroundings) -> None:
+        # Workers are always started anew. For persistent ones, their states carry over.
+        carried = self.data.persistent_workers
+        places = [{**_FRESH, "own": it["own"] if carried else None} for it in self._reader.places]
+        self._open(epoch, places, 0, around)
+
+    def position(self) -> Any:
+        own = self.keeper.state_dict() if self.data.num_workers == 0 else None
+        return {"own": own, "workers": self._reader.places, "turn": self._reader.turn}
+
+    def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
+        workers = len(position["workers"]) if position["own"] is None else 0
+        if workers != self.data.num_workers:
+            raise Error(
+                f"the run read its iterable dataset with {workers} workers, each of which has its "
+                f"own place, and this script has {self.data.num_workers}"
+            )
+        note(f"the {type_name(self.keeper)} goes on from its own state_dict")
+        if workers == 0:
+            self.keeper.load_state_dict(position["own"])
+        self._open(epoch, position["workers"], position["turn"], around)
+
+    def _open(self, epoch: int, places: list[Any], turn: int, around: Surroundings) -> None:
+        reader = self._reader
+        reader.places, reader.turn = places, turn
+        reader.seed = (
+            None if around.keep_streams else mix(loader_parts.seed_of(self.data, around), epoch)
+        )
+        generator = self.data.generator if around.keep_streams else None
+        loader = loader_parts.stand_in_for(
+            self.data, reader, persistent_workers=False, generator=generator
+        )
+        with reader.streams_at(-1):
+            self._pieces = iter(loader)
+
+    def fetch(self) -> Batch | None:
+        for piece in self._pieces:
+            if piece.place is not None:
+                self._reader.places[piece.worker] = piece.place
+                self._reader.turn = (piece.worker + 1) % len(self._reader.places)
+            if piece.value:
+                return Batch(piece.value[0])
+        return None
+
+    def set_epoch(self, epoch: int) -> None:
+        loader_parts.set_epoch_of(self.data, epoch)
+
+    def leave(self) -> None:
+        self._pieces = iter(())
