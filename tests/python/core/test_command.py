@@ -1,0 +1,246 @@
+"""A script in its own process: the command, signals and crashes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import command, execute, files_in, script, started, steps_done, succeed, wait_for_step
+
+import trainback
+
+SCRIPT = """
+    import ctypes, os, random, signal, sys, time
+    import numpy as np
+    import trainback
+
+    setting = os.environ.get
+    if not setting("UNSEEDED"):
+        np.random.seed(0)
+    if setting("HANDLER"):
+        signal.signal(signal.SIGTERM, lambda *_: print("handler ran") or sys.exit(7))
+    weights, velocity, own = np.zeros(4), np.zeros(4), np.random.default_rng(1)
+    data = np.arange(200.0).reshape(50, 4) + float(setting("SHIFT", 0))
+
+    run = trainback.Run(sys.argv[1], every=int(setting("EVERY", 10)) or None)
+    run.track(weights=weights, **({} if setting("FORGET") else {"velocity": velocity, "own": own}))
+    for batch in run.steps(data, epochs=2):
+        velocity *= 0.9
+        if run.step == int(setting("AT", 37)):
+            exec(setting("DO", ""))
+        velocity += batch * np.random.random(4) + own.random()
+        weights -= velocity
+        run.log(loss=weights.sum())
+    print("weights", weights.tobytes().hex())
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def train(tmp_path, folder):
+    return [*script(tmp_path, SCRIPT), folder]
+
+
+@pytest.fixture
+def unbroken(tmp_path, train):
+    return succeed([*train[:-1], tmp_path / "unbroken"])
+
+
+def test_replay_verifies_and_changes_nothing(folder, train):
+    succeed(train)
+    before, recorded = files_in(folder), trainback.open(folder)
+    code, result = command("replay", folder, "--from", 0, "--", *train)
+    assert (code, result["reproduced"], result["verified_steps"]) == (0, "identical", 100)
+    assert result["digest"] == recorded.digest(100)
+    code, result = command("replay", folder, "--from", 45, "--to", 60, "--", *train)
+    assert (code, result["verified_steps"], result["digest"]) == (0, 15, recorded.digest(60))
+    assert files_in(folder) == before
+
+
+def test_a_run_that_has_moved_is_replayed_where_it_is(tmp_path, folder, train):
+    succeed(train)
+    moved = folder.rename(tmp_path / "moved")
+    assert command("replay", moved, "--", *train)[1]["reproduced"] == "identical"
+    assert not folder.exists()
+
+
+def test_inspect_reaches_a_state_between_snapshots(tmp_path, folder, train):
+    succeed(train)
+    succeed([*train[:-1], tmp_path / "dense"], {"EVERY": 1})
+    code, result = command("inspect", folder, "--step", 55, "--", *train)
+    assert (code, result["digest"]) == (0, trainback.open(tmp_path / "dense").digest(55))
+    assert "weights" in [entry["path"] for entry in result["entries"]]
+
+
+def test_an_exception_is_recorded_and_reproduced(folder, train):
+    fault = {"DO": "weights[9]"}
+    done = execute(train, fault)
+    assert done.returncode == 1
+    assert "IndexError" in done.stderr
+    assert f"trainback replay {folder} --" in done.stderr
+    code, result = command("replay", folder, "--", *train, variables=fault)
+    assert (code, result["reproduced"], result["verified_steps"]) == (1, "identical", 7)
+    assert (result["failure"]["kind"], result["failure"]["step"]) == ("exception", 37)
+    assert result["failure"] == command("inspect", folder)[1]["failure"]
+    assert trainback.Run(folder).batch(37).tolist() == [148, 149, 150, 151]
+
+    code, result = command("replay", folder, "--", *train)
+    assert (code, result["reproduced"]) == (0, "no")
+
+
+def test_pdb_opens_on_the_failing_frame(folder, train):
+    fault = {"DO": "run.log(loss=np.inf)"}
+    execute(train, fault)
+    questions = "p 'at', run.step, batch.sum().item()\nq\n"
+    done = execute(["trainback", "replay", folder, "--pdb", "--", *train], fault, input=questions)
+    assert done.returncode == 1
+    assert "('at', 37, 598.0)" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("crash", "name"), [("ctypes.string_at(1)", "SIGSEGV"), ("os.abort()", "SIGABRT")]
+)
+def test_a_crash_is_recorded_and_reproduced(folder, train, unbroken, crash, name):
+    assert execute(train, {"DO": crash, "EVERY": 1000}).returncode == -getattr(signal, name)
+    failure = trainback.open(folder).failure
+    assert (failure.kind, failure.step, failure.message) == ("signal", 37, f"it died of {name}")
+    code, result = command("replay", folder, "--", *train, variables={"DO": crash})
+    assert (code, result["reproduced"], result["verified_steps"]) == (1, "identical", 37)
+    assert result["failure"]["message"] == failure.message
+
+    assert succeed(train) == unbroken
+    assert trainback.open(folder).failure is None
+
+
+def test_a_process_that_just_ends_is_no_failure_until_the_replay_ends_there_too(folder, train):
+    fault = {"DO": "os._exit(9)"}
+    execute(train, fault)
+    result = command("inspect", folder)[1]
+    assert (result["status"], result["unfinished"]["step"]) == ("ok", 37)
+    code, result = command("replay", folder, "--", *train, variables=fault)
+    assert (code, result["reproduced"], result["failure"]["step"]) == (1, "identical", 37)
+    code, result = command("replay", folder, "--", *train)
+    assert (code, result["reproduced"]) == (0, "identical")
+
+
+@pytest.mark.parametrize("every", [10, 0])
+def test_untracked_state_is_caught_by_replay(folder, train, every):
+    forgetful = {"FORGET": 1, "EVERY": every}
+    succeed(train, forgetful)
+    code, result = command("replay", folder, "--", *train, variables=forgetful)
+    assert (code, result["status"], result["reproduced"]) == (3, "diverged", "no")
+    assert result["step"] == trainback.open(folder).snapshots[-2]
+
+
+@pytest.mark.parametrize(
+    ("change", "step", "cause"),
+    [
+        ({"SHIFT": 1}, 30, "data"),
+        ({"DO": "random.random()"}, 37, "rng"),
+        ({"DO": "velocity += 1"}, 37, "arithmetic"),
+    ],
+)
+def test_replay_says_what_moved_first(folder, train, change, step, cause):
+    succeed(train)
+    code, result = command("replay", folder, "--from", 30, "--", *train, variables=change)
+    assert (code, result["step"], result["divergence"]["cause"]) == (3, step, cause)
+
+
+def test_check_passes_an_exact_script_and_writes_no_run(folder, train):
+    code, result = command("check", "--", *train)
+    assert (code, result["status"], result["step"]) == (0, "ok", 20)
+    assert not folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "step", "first", "cause", "words"),
+    [
+        ({"FORGET": 1}, 8, "weights", "untracked state", "own (numpy.Generator)"),
+        ({"UNSEEDED": 1}, 1, "@random/numpy/state/key", "unseeded generator", "trainback.seed"),
+        (
+            {"AT": 4, "DO": "weights += os.getpid()"},
+            5,
+            "weights",
+            "nondeterministic kernel",
+            "modes",
+        ),
+    ],
+)
+def test_check_names_the_first_entry_and_the_cause(train, fault, step, first, cause, words):
+    code, result = command("check", "--", *train, variables=fault)
+    assert (code, result["step"], result["differs"][0], result["cause"]) == (3, step, first, cause)
+    assert words in result["message"]
+
+
+def test_wrong_calls_exit_with_2(tmp_path, folder, train):
+    succeed(train)
+    other = script(tmp_path, "import trainback; list(trainback.Run('x').steps([1], 2))", "other.py")
+    for arguments, words in [
+        (["replay", folder], "name it after --"),
+        (["replay", folder, "--", "/no/such/program"], "cannot start /no/such/program"),
+        (["replay", folder, "--", sys.executable, "-c", ""], "exited with code 0 before"),
+        (["replay", folder, "--", *other], "this script tracks nothing"),
+        (["replay", folder, "--to", 500, "--", *train], "there is no state 500"),
+        (["replay", folder, "--set", "a=1", "--", *train], "the engine's"),
+        (["check"], "name the program"),
+    ]:
+        code, result = command(*arguments)
+        assert (code, result["status"]) == (2, "error")
+        assert words in result["message"]
+
+
+@pytest.mark.parametrize(("handler", "code"), [("", 128 + signal.SIGTERM), ("yes", 7)])
+def test_sigterm_finishes_the_step_and_saves(folder, train, unbroken, handler, code):
+    done = execute(train, {"DO": "os.kill(os.getpid(), signal.SIGTERM)", "HANDLER": handler})
+    assert (done.returncode, done.stdout) == (code, "handler ran\n" if handler else "")
+    assert trainback.open(folder).snapshots[-1] == 38
+    assert succeed(train) == unbroken
+
+
+def test_ctrl_c_raises_and_leaves_a_run_that_resumes(folder, train, unbroken):
+    done = execute(train, {"DO": "signal.raise_signal(signal.SIGINT)"})
+    assert done.stderr.endswith("KeyboardInterrupt\n")
+    assert (trainback.open(folder).failure, steps_done(folder)) == (None, 37)
+    assert succeed(train) == unbroken
+
+
+def test_a_forked_child_leaves_the_run_alone_however_it_ends(folder, train, unbroken):
+    endings = ["sys.exit()", "1 / 0", "os.abort()", "signal.raise_signal(signal.SIGTERM)"]
+    forks = f"for ending in {endings}: os.wait() if os.fork() else exec(ending)"
+    assert succeed(train, {"DO": forks}) == unbroken
+    assert (trainback.open(folder).failure, steps_done(folder)) == (None, 100)
+
+
+def test_a_second_recorder_is_refused(folder, train):
+    waiting = os.environ | {"DO": "sys.stdin.read()"}
+    with started(train, env=waiting, stdin=subprocess.PIPE) as first:
+        wait_for_step(first, folder, 37)
+        assert "another process is recording" in execute(train).stderr
+        assert trainback.Run(folder).step <= 30
+
+
+def test_the_environment_is_recorded_from_a_fixed_list(tmp_path, folder, train):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".git" / "HEAD").write_text("ref: refs/heads/main\n")
+    (tmp_path / ".git" / "packed-refs").write_text(f"{'ab' * 20} refs/heads/main\n")
+    variables = {"PYTHONHASHSEED": 11, "OMP_NUM_THREADS": 1, "CLOUD_KEY": "private"}
+    succeed([*train, "--hub-token", "private", "--lr=3"], variables)
+    facts = trainback.open(folder).environment
+    assert (facts["hash seed"], facts["OMP_NUM_THREADS"], facts["git commit"]) == (
+        "11",
+        "1",
+        "ab" * 20,
+    )
+    assert facts["command"].endswith("--hub-token '***' --lr=3")
+    assert "private" not in json.dumps(facts)
+
+    probe = {"AT": 95, "DO": "print('seed', os.environ['PYTHONHASHSEED'])", "OMP_NUM_THREADS": 3}
+    done = execute(["trainback", "replay", folder, "--", *train], probe)
+    assert "seed 11" in done.stdout
+    assert "OMP_NUM_THREADS was 1 and is now 3" in done.stderr

@@ -1,0 +1,292 @@
+import itertools
+import random
+
+import numpy as np
+import pytest
+from support import bits, cut_back, expect_exact_resumes, files_in
+
+import trainback
+
+
+def seeded_state(run):
+    trainback.seed(5)
+    state = {"w": np.zeros(3), "rate": 1.0, "seen": []}
+    run.track(state=state)
+    return state
+
+
+def learn(run, state, x):
+    state["w"] += state["rate"] * (np.random.normal(size=3) + random.random() * x)
+    state["seen"].append(float(x))
+    run.log(loss=state["w"].sum())
+
+
+def result(state):
+    return bits([state["w"]]), state["rate"], state["seen"]
+
+
+class Buffered:
+    """Shuffles as it goes, from the generator that training draws on too, and counts its passes."""
+
+    def __init__(self):
+        self.passes = 0
+
+    def __iter__(self):
+        self.passes += 1
+        buffer = []
+        for item in range(5):
+            buffer.append(item * self.passes)
+            if len(buffer) == 3:
+                yield buffer.pop(random.randrange(3))
+        yield from buffer
+
+
+class Counting:
+    def __init__(self):
+        self.next = self.reads = 0
+
+    def __iter__(self):
+        while self.next < 4:
+            self.next, self.reads = self.next + 1, self.reads + 1
+            yield self.next
+        self.next = 0
+
+    def state_dict(self):
+        return {"next": self.next}
+
+    def load_state_dict(self, state):
+        self.next = state["next"]
+
+
+@pytest.mark.parametrize("make", [lambda: [1, 2, 3], lambda: np.arange(3), Buffered, Counting])
+def test_resumes_from_every_step(tmp_path, make):
+    def train(run):
+        state = seeded_state(run)
+        for x in run.steps(make(), epochs=3):
+            learn(run, state, x)
+        return result(state), run.step, run.epoch
+
+    assert expect_exact_resumes(tmp_path, train)[2] == 3
+
+
+@pytest.mark.parametrize("form", ["from run.epoch", "from zero", "while"])
+@pytest.mark.parametrize("batches_a_pass", [None, 2])
+def test_nested_loops_with_work_between_the_epochs(tmp_path, form, batches_a_pass):
+    def epochs(run):
+        if form == "while":
+            return itertools.takewhile(lambda epoch: epoch < 3, (run.epoch for _ in range(9)))
+        return range(run.epoch if form == "from run.epoch" else 0, 3)
+
+    def train(run):
+        state, data = seeded_state(run), Buffered()
+        for epoch in epochs(run):
+            for x in run.steps(data):
+                assert run.epoch == epoch
+                learn(run, state, x)
+                if batches_a_pass and (run.step + 1) % batches_a_pass == 0:
+                    break
+            state["rate"] *= 0.5 + np.random.random()
+        return result(state)
+
+    assert len(expect_exact_resumes(tmp_path, train)[2]) == 3 * (batches_a_pass or 5)
+
+
+def test_phases_with_other_data_and_an_endless_one(tmp_path):
+    def train(run):
+        state = seeded_state(run)
+        for x in run.steps([1, 2], epochs=2):
+            learn(run, state, x)
+        for x in run.steps([3, 4, 5], epochs=None, until=9):
+            learn(run, state, x)
+        return result(state)
+
+    assert expect_exact_resumes(tmp_path, train)[2] == [1, 2, 1, 2, 3, 4, 5, 3, 4]
+
+
+def test_a_generator_function_that_shuffles_with_a_tracked_generator(tmp_path):
+    def train(run):
+        state, rng = seeded_state(run), np.random.default_rng(1)
+        run.track(rng=rng)
+
+        def batches():
+            yield from rng.permutation(4)
+
+        for _ in range(run.epoch, 2):
+            for x in run.steps(batches()):
+                learn(run, state, x + rng.random())
+        return result(state)
+
+    expect_exact_resumes(tmp_path, train)
+
+
+def test_keep_streams_gives_the_bits_of_the_unrecorded_script(tmp_path):
+    class Noisy:
+        def __iter__(self):
+            return (x + np.random.normal() for x in np.random.permutation(4))
+
+    def train(run):
+        state = seeded_state(run)
+        for x in run.steps(Noisy(), epochs=2):
+            learn(run, state, x)
+        return result(state)
+
+    plain = trainback.Run(tmp_path / "unused")
+    state = seeded_state(plain)
+    for x in itertools.chain(Noisy(), Noisy()):
+        learn(plain, state, x)
+    assert expect_exact_resumes(tmp_path, train, keep_streams=True) == result(state)
+
+
+def test_says_how_an_iterable_is_resumed(tmp_path, capsys):
+    for name, data in (("own", Counting), ("other", Buffered)):
+        for until in (3, None):
+            with trainback.Run(tmp_path / name) as run:
+                list(run.steps(source := data(), until=until))
+        if name == "own":
+            assert source.reads == 1
+    notes = capsys.readouterr().err
+    assert "the test_loop.Counting goes on from its own state_dict" in notes
+    assert "fast-forwarding the test_loop.Buffered by 3 batches" in notes
+
+
+def test_says_so_when_fast_forwarding_meets_other_data(tmp_path, capsys):
+    for until in (3, None):
+        with trainback.Run(tmp_path) as run:
+            list(run.steps((random.SystemRandom().random() for _ in range(5)), until=until))
+    assert "not an exact resume" in capsys.readouterr().err
+
+
+def test_a_finished_run_can_be_given_more_epochs(tmp_path):
+    def train(folder, epochs):
+        with trainback.Run(folder) as run:
+            state = seeded_state(run)
+            for x in run.steps(Buffered(), epochs=epochs):
+                learn(run, state, x)
+        return result(state), trainback.open(folder).digest()
+
+    train(tmp_path / "a", 1)
+    assert train(tmp_path / "a", 3) == train(tmp_path / "b", 3)
+
+
+def test_break_is_no_failure_and_saves_no_half_step(tmp_path):
+    with trainback.Run(tmp_path, every=4) as run:
+        state = seeded_state(run)
+        for x in run.steps(range(10)):
+            learn(run, state, x)
+            if run.step == 6:
+                break
+    recorded = trainback.open(tmp_path)
+    assert (recorded.failure, recorded.snapshots, len(recorded.journal())) == (None, [0, 4], 6)
+
+
+def test_a_generator_that_is_never_drawn_from_stays_out_of_the_digest(tmp_path):
+    for name in "ab":
+        random.seed()
+        np.random.seed(1)
+        with trainback.Run(tmp_path / name) as run:
+            for _ in run.steps(range(3)):
+                np.random.random()
+    assert trainback.open(tmp_path / "a").digest() == trainback.open(tmp_path / "b").digest()
+
+
+def test_a_damaged_snapshot_is_named_and_the_one_before_is_used(tmp_path, capsys):
+    def train(folder):
+        with trainback.Run(folder, every=2) as run:
+            state = seeded_state(run)
+            for x in run.steps(range(8)):
+                learn(run, state, x)
+        return result(state)
+
+    unbroken = train(tmp_path / "a")
+    newest = cut_back(tmp_path / "a", 6, tmp_path / "b") / "snapshots" / "000000000006.tbs"
+    newest.write_bytes(newest.read_bytes()[:-9])
+    assert train(tmp_path / "b") == unbroken
+    notes = capsys.readouterr().err
+    assert newest.name in notes
+    assert "goes on from step 4" in notes
+
+
+def test_a_loss_that_is_not_finite_ends_the_recording_but_not_a_script_that_insists(tmp_path):
+    with trainback.Run(tmp_path, every=10) as run:
+        for step in run.steps(range(100)):
+            try:
+                run.log(loss=np.nan if step >= 25 else 1.0)
+            except trainback.NonFiniteError:
+                assert step >= 25
+    recorded = trainback.open(tmp_path)
+    assert run.step == 100
+    assert (recorded.failure.kind, recorded.failure.step) == ("nonfinite", 25)
+    assert recorded.snapshots == [0, 10, 20]
+
+
+def test_a_failure_is_forgotten_once_the_run_gets_past_it(tmp_path):
+    def train(fails_at):
+        with trainback.Run(tmp_path) as run:
+            for step in run.steps(range(5)):
+                assert step != fails_at
+            assert fails_at != "the end"
+
+    for fails_at, step in ((3, 3), ("the end", 5)):
+        with pytest.raises(AssertionError):
+            train(fails_at)
+        assert trainback.open(tmp_path).failure.step == step
+        train(None)
+        assert trainback.open(tmp_path).failure is None
+
+
+def test_restore_and_batch_change_nothing_on_disk(tmp_path):
+    seen = {}
+    with trainback.Run(tmp_path, every=4) as run:
+        state = seeded_state(run)
+        for x in run.steps(Buffered(), epochs=3):
+            seen[run.step] = x, state["w"].copy()
+            learn(run, state, x)
+    final, before = state["w"].copy(), files_in(tmp_path)
+
+    with trainback.Run(tmp_path) as run:
+        state = seeded_state(run)
+        run.restore(8)
+        assert (run.step, run.epoch, bits([state["w"]])) == (8, 1, bits([seen[8][1]]))
+        assert [run.batch(step, Buffered()) for step in seen] == [x for x, _ in seen.values()]
+        for x in run.steps(Buffered(), epochs=3):
+            learn(run, state, x)
+        assert bits([state["w"]]) == bits([final])
+        with pytest.raises(trainback.Error, match="state 9; the nearest are 8 and 12"):
+            run.restore(9)
+        with pytest.raises(trainback.Error, match="no step 15"):
+            run.batch(15)
+    assert files_in(tmp_path) == before
+
+
+def test_open_reads_tensors_and_the_journal(tmp_path):
+    with trainback.Run(tmp_path, every=2) as run:
+        run.track(weights=(weights := np.zeros(2, np.float32)))
+        for step in run.steps(range(3)):
+            weights += 1
+            run.log(loss=step / 2, rate=0.1)
+    recorded = trainback.open(tmp_path)
+    assert recorded.snapshots == [0, 2, 3]
+    assert bits([recorded.tensors(2)["weights"]]) == bits([np.full(2, 2, np.float32)])
+    assert [(it.loss, it.metrics) for it in recorded.journal(1)] == [
+        (x, {"rate": 0.1}) for x in (0.5, 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda run: trainback.Run("a", every=0), "every must be"),
+        (lambda run: trainback.Run(""), "empty name"),
+        (lambda run: run.steps(5), r"range\(5\)"),
+        (lambda run: run.steps([1], epochs=1.5), "epochs must be"),
+        (lambda run: run.steps(iter([1]), epochs=2), "only once"),
+        (lambda run: run.log(loss=np.ones(2)), "cannot log loss"),
+        (lambda run: run.fit(object()), "Keras model"),
+        (lambda run: [run.track(late={}) for _ in run.steps([1])], "once the loop has begun"),
+        (lambda run: trainback.seed(-1), "a seed is"),
+        (lambda run: trainback.open("/no/such/run"), "no run at"),
+    ],
+)
+def test_a_wrong_call_says_what_is_wrong(tmp_path, call, words):
+    with trainback.Run(tmp_path) as run, pytest.raises(trainback.Error, match=words):
+        call(run)

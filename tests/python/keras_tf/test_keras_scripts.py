@@ -1,0 +1,56 @@
+"""Each of these starts Python and TensorFlow anew, several times."""
+
+import pytest
+from support import command, example, execute, expect_same_weights_after_kills, script
+
+import trainback
+
+NAN_SCRIPT = """
+    import sys
+    import keras, numpy as np, trainback
+
+    trainback.seed(0)
+    x = np.ones((200, 2), "float32")
+    x[150] = 0
+    divide = keras.layers.Lambda(lambda x: 1 / x, name="divide")
+    noise = keras.layers.GaussianDropout(0.1)
+    model = keras.Sequential([keras.Input((2,)), noise, divide, keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    trainback.Run(sys.argv[1], every=5).fit(model, x, x[:, 0], batch_size=4, shuffle=False)
+"""
+
+
+def test_the_example_ends_the_same_after_kills(tmp_path):
+    def train(run):
+        return example("keras_tfrecords.py", run, tmp_path / "data", "--every", 30, "--epochs", 4)
+
+    expect_same_weights_after_kills(tmp_path, train)
+
+
+@pytest.mark.parametrize("pipeline", [[], ["--pipeline"]])
+def test_a_misshapen_record_fails_the_replay_at_the_same_step(tmp_path, pipeline):
+    run = tmp_path / "run"
+    train = example(
+        "keras_tfrecords.py", run, tmp_path / "data", "--every", 30, "--bad-record", 1500, *pipeline
+    )
+    assert execute(train).returncode == 1
+    recorded = trainback.open(run).failure
+    code, result = command("replay", run, "--", *train)
+    failure = result["failure"]
+    assert (code, result["reproduced"]) == (1, "identical")
+    assert (failure["step"], failure["message"]) == (recorded.step, recorded.message)
+    assert failure["step"] > 60
+    assert "756" in failure["message"]
+    if pipeline:
+        assert failure["records"] == [
+            {"file": "train-3.tfrecord", "index": 1500, "offset": 1500 * 838}
+        ]
+
+
+def test_replay_names_the_first_layer_that_is_not_finite(tmp_path):
+    train = [*script(tmp_path, NAN_SCRIPT), tmp_path / "run"]
+    assert "NonFiniteError" in execute(train).stderr
+    code, result = command("replay", tmp_path / "run", "--", *train)
+    failure = result["failure"]
+    assert (code, result["reproduced"], failure["step"]) == (1, "identical", 37)
+    assert (failure["where"], failure["records"]) == ("divide (Lambda)", [{"index": 150}])

@@ -1,0 +1,75 @@
+import os
+
+import pytest
+import torch
+import transformers
+from support import command, example, expect_exact_resumes, expect_same_weights_after_kills
+from torch_support import weights_of
+
+import trainback
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(windows(10))
+
+
+def windows(count):
+    return [{"input_ids": it, "labels": it} for it in torch.randint(16, (count, 4))]
+
+
+@pytest.mark.parametrize(
+    ("make_data", "settings", "updates"),
+    [
+        (lambda: windows(10), {"num_train_epochs": 3}, 9),
+        (lambda: windows(10), {"max_steps": 5}, 5),
+        (Stream, {"max_steps": 7}, 7),
+    ],
+)
+def test_resumes_from_every_step(tmp_path, make_data, settings, updates):
+    def train(run):
+        trainback.seed(4)
+        config = transformers.GPT2Config(
+            vocab_size=16, n_positions=4, n_embd=8, n_layer=1, n_head=1
+        )
+        model = transformers.GPT2LMHeadModel(config)
+        arguments = transformers.TrainingArguments(
+            tmp_path / "output",
+            per_device_train_batch_size=2,
+            gradient_accumulation_steps=2,
+            logging_steps=2,
+            eval_strategy="steps",
+            save_strategy="no",
+            report_to="none",
+            use_cpu=True,
+            disable_tqdm=True,
+            **settings,
+        )
+        trainer = transformers.Trainer(
+            model, arguments, train_dataset=make_data(), eval_dataset=windows(2)
+        )
+        result = trainback.huggingface.train(run, trainer)
+        losses = [(it["step"], it["loss"]) for it in trainer.state.log_history if "loss" in it]
+        return weights_of(model), losses, result.global_step
+
+    assert expect_exact_resumes(tmp_path, train)[-1] == updates
+
+
+def test_the_example_ends_the_same_after_kills_and_replays(tmp_path):
+    def train(run):
+        return example("trainer_distilgpt2.py", run, "--tiny", "--every", 4, "--windows", 150)
+
+    expect_same_weights_after_kills(tmp_path, train)
+    code, result = command(
+        "replay", tmp_path / "killed", "--from", 30, "--", *train(tmp_path / "killed")
+    )
+    assert (code, result["reproduced"], result["verified_steps"]) == (0, "identical", 46)
+
+
+@pytest.mark.skipif(
+    not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="downloads a model, and takes minutes"
+)
+def test_distilgpt2_ends_the_same_after_kills(tmp_path):
+    expect_same_weights_after_kills(
+        tmp_path, lambda run: example("trainer_distilgpt2.py", run, "--every", 5, "--windows", 34)
+    )
