@@ -1,0 +1,139 @@
+"""What recording adds to a PyTorch step, with the default cadence.
+
+    python bench/recording_overhead.py mlp|cnn|gpt [--data list|generator|loader] [--seconds S]
+
+One model takes turns of a few steps with and without recording, so that a machine's changes of
+speed fall on both alike. The writer's thread works through both kinds of turn, so its processor
+time is added on top, as if it stopped the training for as long as it ran.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import trainback
+
+TARGETS = {"mlp": 0.10, "cnn": 0.02, "gpt": 0.02}
+TURN = {"mlp": 50, "cnn": 2, "gpt": 1}
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attention_input = nn.Sequential(nn.LayerNorm(128), nn.Linear(128, 3 * 128))
+        self.attention_output = nn.Linear(128, 128)
+        wide = nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128)
+        self.feed_forward = nn.Sequential(nn.LayerNorm(128), *wide)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        heads = self.attention_input(x).unflatten(-1, (3, 4, 32)).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(*heads, is_causal=True)
+        x = x + self.attention_output(mixed.transpose(1, 2).flatten(2))
+        return x + self.feed_forward(x)
+
+
+class Embedding(nn.Embedding):
+    def __init__(self) -> None:
+        super().__init__(256, 128)
+        self.positions = nn.Parameter(torch.zeros(128, 128))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return super().forward(tokens) + self.positions
+
+
+def make_workload(name: str) -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
+    if name == "gpt":
+        layers = [Embedding(), *(Block() for _ in range(4)), nn.LayerNorm(128), nn.Linear(128, 256)]
+        return nn.Sequential(*layers), *torch.randint(256, (2, 16, 128))
+    x, y = torch.rand(128, 28, 28, 1).permute(0, 3, 1, 2), torch.randint(10, (128,))
+    if name == "mlp":
+        layers = [nn.Flatten(), nn.Linear(784, 128), nn.ReLU(), nn.Dropout(0.1), nn.Linear(128, 10)]
+        return nn.Sequential(*layers), x, y
+    layers = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.MaxPool2d(2)]
+    layers += [nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)]
+    layers += [nn.Flatten(), nn.Dropout(0.5), nn.Linear(1600, 10)]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last), x, y
+
+
+def make_data(kind: str, x: torch.Tensor, y: torch.Tensor) -> Iterable[Any]:
+    if kind == "list":
+        return [(x, y)] * 500
+    if kind == "generator":
+        return ((x, y) for _ in itertools.count())
+    return DataLoader(TensorDataset(torch.cat([x] * 100), torch.cat([y] * 100)), len(x), True)
+
+
+def timed(batches: Iterator[Any], count: int, step: Callable[[Any], object]) -> float:
+    start = time.perf_counter()
+    for batch in itertools.islice(batches, count):
+        step(batch)
+    return time.perf_counter() - start
+
+
+def processor_seconds() -> dict[str, float]:
+    """By thread."""
+    threads = Path("/proc/self/task").iterdir()
+    return {it.name: int((it / "schedstat").read_text().split()[0]) / 1e9 for it in threads}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=TARGETS)
+    parser.add_argument("--data", choices=["list", "generator", "loader"], default="list")
+    parser.add_argument("--seconds", type=float, default=20)
+    options = parser.parse_args()
+
+    torch.manual_seed(0)
+    torch.set_flush_denormal(True)
+    model, x, y = make_workload(options.workload)
+    is_gpt = options.workload == "gpt"
+    optimizer = (torch.optim.AdamW if is_gpt else torch.optim.Adam)(model.parameters(), fused=True)
+
+    def step(batch: Any) -> torch.Tensor:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(batch[0]).flatten(0, -2), batch[1].flatten())
+        loss.backward()
+        if is_gpt:
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return loss
+
+    count, turns = TURN[options.workload], []
+    plain = itertools.chain.from_iterable(itertools.repeat(make_data(options.data, x, y)))
+    timed(plain, 5 * count, step)
+    frameworks_threads = processor_seconds()
+    with tempfile.TemporaryDirectory() as folder, trainback.Run(folder) as run:
+        run.track(model=model, optimizer=optimizer)
+        recorded = run.steps(make_data(options.data, x, y), epochs=None)
+
+        def recorded_step(batch: Any) -> None:
+            run.log(loss=step(batch))
+
+        timed(recorded, 6 * count, recorded_step)
+        before = processor_seconds()
+        (writer,) = before.keys() - frameworks_threads.keys()
+        end = time.monotonic() + options.seconds
+        while time.monotonic() < end:
+            turns.append((timed(plain, count, step), timed(recorded, count, recorded_step)))
+        writing = processor_seconds()[writer] - before[writer]
+        assert len(trainback.open(folder).journal()) == run.step == (6 + len(turns)) * count - 1
+
+    without, with_recording = map(sum, zip(*turns, strict=True))
+    in_loop, beside = with_recording / without - 1, writing / (without + with_recording)
+    print(
+        f"{options.workload}: {1e3 * without / len(turns) / count:.3f} ms a step; recording adds "
+        f"{in_loop:.1%} in the loop and {beside:.1%} beside it: {in_loop + beside:.1%} "
+        f"(target: {TARGETS[options.workload]:.0%})"
+    )
+
+
+if __name__ == "__main__":
+    main()
