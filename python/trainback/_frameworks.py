@@ -10,10 +10,17 @@ def loaded(name: str) -> Any:
 
 
 def is_a(value: object, module: str, *class_names: str) -> bool:
+    """A name may be dotted, and one that this version of the framework lacks matches nothing."""
     framework = sys.modules.get(module)
     return framework is not None and any(
-        isinstance(value, getattr(framework, name)) for name in class_names
+        isinstance(value, _class(framework, it)) for it in class_names
     )
+
+
+def _class(owner: Any, dotted_name: str) -> Any:
+    for name in dotted_name.split("."):
+        owner = getattr(owner, name, ())
+    return owner
 
 
 def type_name(value: object) -> str:

@@ -88,7 +88,7 @@ class Loop:
         self.exchange: _core.Exchange | None = None
         self._recording: Recording | None = None
         self._around: Surroundings | None = None
-        self._source: Source
+        self._source: Source  # Once the loop has begun.
         self._in_pass = False
         self._batch: Batch | None = None  # Of the step under way.
         self._entry = _core.JournalEntry()
@@ -143,6 +143,7 @@ class Loop:
         """Begins a pass, or takes up the one that the snapshot is in. A step that the last pass
         left under way, by `break`, is completed here."""
         with self.ending_on_errors():
+            drew_after = self._source if self.begun and self._generators_moved() else None
             if self._around is None:
                 debugging = bool(self.exchange and self.exchange.debug)
                 self._around = Surroundings(Ambient(), self.tracked, self.keep_streams, debugging)
@@ -153,6 +154,8 @@ class Loop:
                 self.place.epoch, self.place.batch = epoch, 0
                 self.tracked.survey()
                 source.start(epoch, self._around)
+                if drew_after:
+                    source.follow_draws(drew_after)
                 self._start_recording()
         self._last_rng = self._hash_generators()
         if recording := self._recording:
@@ -172,6 +175,10 @@ class Loop:
         self._recording = Recording(
             self.folder, self, self.every, self.exchange, lambda: list_untracked(self.tracked)
         )
+        if loaded("torch") and not self.keep_streams:
+            from trainback._torch.loader_parts import persistent_loaders_drawing_nothing
+
+            self._recording.cleanup.enter_context(persistent_loaders_drawing_nothing())
         if (self.saved is None, self.place.step) != expected:
             raise Error(f"{self.folder} has moved on since this script read it; start again")
 
@@ -249,11 +256,14 @@ class Loop:
         assert self._around
         return _core.mix(self._around.ambient.fingerprint(), *self.tracked.generator_fingerprints())
 
+    def _generators_moved(self) -> bool:
+        return self._hash_generators() != self._last_rng
+
     def save(self) -> None:
         """Makes the state durable, unless looking for another batch has moved it: a replay compares
         the state from before that."""
         tracks_data = any(self._source.keeper is value for value in self.tracked.objects.values())
-        if self._recording and not tracks_data and self._hash_generators() == self._last_rng:
+        if self._recording and not tracks_data and not self._generators_moved():
             with self.ending_on_errors():
                 self._recording.save()
 

@@ -1,5 +1,6 @@
 """The C++ session of one loop, from its first step to whatever ends it."""
 
+import contextlib
 import faulthandler
 import signal
 import sys
@@ -12,8 +13,8 @@ from trainback import _core, _environment, _failures
 from trainback._core import Error
 from trainback._hooks import Hooks
 from trainback._notes import note
+from trainback._sources.contents import storable
 from trainback._sources.source import NO_RECORDS, Batch
-from trainback._state import tree
 
 # While a run is younger than its first timed snapshot, these are saved. A replay of a short run
 # then goes through a restore too, and so shows state that is not tracked.
@@ -51,6 +52,7 @@ class Recording:
         self._early_until = time.monotonic() + _EARLY_SECONDS if every == 0 else 0.0
         self._exit_code = 0
         self.hooks = Hooks(self.end, self._on_sigterm)
+        self.cleanup = contextlib.ExitStack()  # Unwound when the recording ends.
         self._open[self._folder] = self
 
         self.expected_failure = session.expected_failure()
@@ -132,6 +134,7 @@ class Recording:
         finally:
             session.release()
             self.hooks.remove()
+            self.cleanup.close()
             self._open.pop(self._folder, None)
             self._batch = None
 
@@ -166,14 +169,5 @@ class Recording:
             f"step {session.step} failed{blamed}, and the recording ends here. To see it again: "
             f"trainback replay {self._folder} -- python {sys.argv[0]}"
         )
-        if self._batch is not None and (state := _storable(self._batch.value)):
+        if self._batch is not None and (state := storable(self._batch.value, _LARGEST_KEPT_BATCH)):
             session.keep_failing_batch(state)
-
-
-def _storable(batch: Any) -> _core.State | None:
-    try:
-        state = tree.encode({"batch": batch})
-    except Error:
-        return None
-    size = sum(state.entry(path)[2].size for path in state.paths())
-    return state if size <= _LARGEST_KEPT_BATCH else None

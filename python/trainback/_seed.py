@@ -2,7 +2,6 @@
 
 import importlib.abc
 import importlib.machinery
-import importlib.util
 import os
 import random
 import sys
@@ -37,7 +36,7 @@ def seed(value: int) -> None:
 
 def _seed_torch(torch: Any, value: int) -> None:
     torch.manual_seed(value)
-    # Its public wrapper imports the compiler, which takes seconds. The compiler reads this flag.
+    # torch.use_deterministic_algorithms imports the compiler as well, which takes seconds.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
 
@@ -45,7 +44,18 @@ def _seed_torch(torch: Any, value: int) -> None:
 def _seed_tensorflow(tf: Any, value: int) -> None:
     tf.random.set_seed(value)
     tf.config.experimental.enable_op_determinism()
-    tf.random.set_global_generator(tf.random.Generator.from_seed(value))
+    # Making a generator starts TensorFlow, whose threads and devices can then no longer be chosen.
+    ops = importlib.import_module("tensorflow.python.ops.stateful_random_ops")
+    if ops.global_generator is not None:
+        ops.global_generator.reset_from_seed(value)
+
+    def get_global_generator() -> Any:
+        if ops.global_generator is None:
+            with tf.init_scope():
+                tf.random.set_global_generator(tf.random.Generator.from_seed(value))
+        return ops.global_generator
+
+    tf.random.get_global_generator = get_global_generator
 
 
 def _seed_keras(keras: Any, value: int) -> None:

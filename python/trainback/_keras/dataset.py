@@ -45,10 +45,11 @@ class DatasetSource(Source):
         self._iterator, self._last = iter(self.data.skip(skipped) if skipped else self.data), None
 
     def position(self) -> Any:
-        return {"counts": self._counts, "last": self._last}
+        return {"counts": self._counts, "last": self._last, "spare": self._spare_iterators}
 
     def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
         *earlier, count = position["counts"]
+        self._spare_iterators = position["spare"]
         steady = _has_steady_ops(self.data)
         begun_is_enough = steady and not _restarts_a_shuffle(self.data)
         if total := count + (0 if begun_is_enough else sum(earlier)):

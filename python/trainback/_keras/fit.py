@@ -115,6 +115,7 @@ def fit(
         raise Error("y, sample_weight and validation_split go only with arrays")
     else:
         example, x = inputs.first_batch(x) if spec is None else (None, x)
+        run._data = x
         source = inputs.stream_source(x, shuffle, not steps_per_epoch, run._keep_streams)
     step = TrainStep(model, class_weight, spec)
     build(model, as_tensors(example) if spec is None else spec)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from trainback._core import Error
-from trainback._frameworks import is_a, loaded, type_name
-from trainback._sources.indexed import Listed
+from trainback._frameworks import is_a, type_name
 from trainback._sources.iterated import FastForwarded, SelfSaving
+from trainback._sources.listed import Listed
 from trainback._sources.source import Source
 from trainback._state.objects import has_state_dict
 
@@ -27,7 +27,7 @@ def source_for(data: Any, keep_streams: bool) -> Source:
         from trainback._torch.loader import loader_source
 
         return loader_source(data, keep_streams)
-    if (tf := loaded("tensorflow")) and isinstance(data, tf.data.Dataset):
+    if is_a(data, "tensorflow", "data.Dataset"):
         from trainback._keras.dataset import DatasetSource
 
         return DatasetSource(data)

@@ -9,6 +9,7 @@ import numpy as np
 from trainback import _core
 from trainback._frameworks import is_a, loaded
 from trainback._sources.source import Batch
+from trainback._state import tree
 from trainback._state.arrays import tensor_bytes
 
 _SCALARS = (int, float, complex, str, bytes)
@@ -75,3 +76,13 @@ def nonfinite_rows(value: Any, count: int) -> list[int]:
         if is_float and count > 0 and leaf.shape[:1] == (count,):
             bad |= ~np.isfinite(leaf).reshape(count, -1).all(axis=1)
     return [int(row) for row in np.flatnonzero(bad)]
+
+
+def storable(value: Any, most_bytes: int) -> _core.State | None:
+    """The value as a state of its own, named "batch", unless it is too odd or too large."""
+    if sum(getattr(leaf, "nbytes", 0) for _, leaf in leaves(value)) > most_bytes:
+        return None
+    try:
+        return tree.encode({"batch": value})
+    except _core.Error:
+        return None

@@ -1,6 +1,5 @@
 """Data whose batches can be read in any order, so that resuming reads none that was used."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from trainback._sources.source import Batch, Source, Surroundings
@@ -25,7 +24,7 @@ class Indexed(Source):
         """Decides the order of the pass."""
 
     def has(self, number: int) -> bool:
-        return number < len(self.data)
+        raise NotImplementedError
 
     def read(self, number: int) -> Batch:
         raise NotImplementedError
@@ -54,12 +53,3 @@ class Indexed(Source):
         found = self.has(self.taken)
         self.taken += found
         return found
-
-
-class Listed(Indexed):
-    """A list, a range or an array of batches."""
-
-    data: Sequence[Any]
-
-    def read(self, number: int) -> Batch:
-        return Batch(self.data[number])

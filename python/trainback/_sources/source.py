@@ -75,6 +75,9 @@ class Source(abc.ABC):
     def set_epoch(self, epoch: int) -> None:  # noqa: B027
         """Does what the script would do between passes, had it written the loop over them."""
 
+    def follow_draws(self, previous: "Source") -> None:  # noqa: B027
+        """Called after start(), if the script has drawn random numbers since the previous pass."""
+
     def leave(self) -> None:  # noqa: B027
         """Lets go of workers and files, at the end of a pass or in the middle of one."""
 

@@ -35,14 +35,6 @@ def _set_counter(stream: Any, counter: int) -> None:
     stream.counter = counter
 
 
-def _variable_kind() -> Kind:
-    return Kind(
-        get=lambda g: np.array(g.state.numpy()),
-        set=lambda g, state: g.state.assign(state),
-        fingerprint=lambda g: _core.hash_bytes(np.asarray(g.state.numpy())),
-    )
-
-
 PYTHON = Kind(
     get=lambda g: g.getstate(),
     set=lambda g, state: g.setstate(state),
@@ -55,7 +47,11 @@ TORCH = Kind(
     fingerprint=lambda g: _core.hash_bytes(g.get_state().numpy()),
     seed=lambda g, seed: g.manual_seed(seed),
 )
-VARIABLE = _variable_kind()
+VARIABLE = Kind(
+    get=lambda g: np.array(g.state.numpy()),
+    set=lambda g, state: g.state.assign(state),
+    fingerprint=lambda g: _core.hash_bytes(np.asarray(g.state.numpy())),
+)
 _NUMPY_BITS = Kind(lambda g: g.state, _set_bits, lambda g: _hash_repr(g.state), _seed_bits)
 _NUMPY = Kind(
     get=lambda g: g.bit_generator.state,
@@ -86,7 +82,5 @@ def kind_of(value: object) -> Kind | None:
         return TORCH
     if is_a(value, "trainback.random", "Stream"):
         return _STREAM
-    keras, tf = loaded("keras"), loaded("tensorflow")
-    if keras is not None and isinstance(value, keras.random.SeedGenerator):
-        return VARIABLE
-    return VARIABLE if tf is not None and isinstance(value, tf.random.Generator) else None
+    is_keras = is_a(value, "keras", "random.SeedGenerator")
+    return VARIABLE if is_keras or is_a(value, "tensorflow", "random.Generator") else None

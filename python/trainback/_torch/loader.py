@@ -10,9 +10,10 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from trainback import _core
+from trainback._notes import note
 from trainback._sources.attributes import Attributes
 from trainback._sources.indexed import Indexed
-from trainback._sources.iterated import FastForwarded, SelfSaving
+from trainback._sources.iterated import NOT_EXACT, FastForwarded, SelfSaving
 from trainback._sources.private_streams import PrivateStreams, drop_spare_normal
 from trainback._sources.source import NO_RECORDS, Batch, Source, Surroundings, length_of
 from trainback._state.objects import has_state_dict
@@ -74,6 +75,7 @@ class JumpingLoader(Indexed):
         self._order: Iterator[Any] | None = None  # What the sampler has yet to give.
         self._planned: dict[int, Any] = {}
         self._planned_count = 0
+        self._first = 0  # A hash of the pass's first indices, to notice another order.
 
     def mark(self, around: Surroundings) -> Any:
         own = [copy.deepcopy(it.state_dict()) for it in self._samplers if has_state_dict(it)]
@@ -98,6 +100,15 @@ class JumpingLoader(Indexed):
             self._order = iter(self._samplers[0])
         length = self.length()
         self._plan_more(length + 1 if length and length <= _LONGEST_PLAN else _PLANNED_AHEAD)
+        self._first = _core.hash_batch([], self._reader.records(self._planned.get(0, []))).cursor
+
+    def position(self) -> Any:
+        return {**super().position(), "first": self._first}
+
+    def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
+        super().resume(epoch, position, around)
+        if self._first != position["first"]:
+            note(NOT_EXACT)
 
     def _plan_more(self, count: int) -> None:
         assert self._order is not None

@@ -1,7 +1,8 @@
 """What the sources for a DataLoader have in common."""
 
+import contextlib
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -78,3 +79,27 @@ def start_worker(dataset: Any, scripts_own: Callable[[int], None] | None, number
     _core.obey_sigterm_from_parent_only()
     if scripts_own:
         scripts_own(number)
+
+
+@contextlib.contextmanager
+def persistent_loaders_drawing_nothing() -> Iterator[None]:
+    """A loader with persistent workers, say for validation, draws their seed from torch's generator
+    once in a process. After a resume that would be one draw too many, so it draws from a copy."""
+    loader_class = torch.utils.data.DataLoader
+    make_iterator = loader_class._get_iterator
+
+    def make_with_copy(loader: Any) -> Any:
+        if not loader.persistent_workers or loader.generator is not None:
+            return make_iterator(loader)
+        loader.generator = torch.Generator().set_state(torch.get_rng_state())
+        try:
+            return make_iterator(loader)
+        finally:
+            loader.generator = None
+
+    loader_class._get_iterator = make_with_copy
+    try:
+        yield
+    finally:
+        if loader_class._get_iterator is make_with_copy:
+            loader_class._get_iterator = make_iterator

@@ -19,6 +19,7 @@ SCRIPT = """
     setting = os.environ.get
     if not setting("UNSEEDED"):
         np.random.seed(0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if setting("HANDLER"):
         signal.signal(signal.SIGTERM, lambda *_: print("handler ran") or sys.exit(7))
     weights, velocity, own = np.zeros(4), np.zeros(4), np.random.default_rng(1)

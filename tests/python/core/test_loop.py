@@ -119,6 +119,21 @@ def test_a_generator_function_that_shuffles_with_a_tracked_generator(tmp_path):
     expect_exact_resumes(tmp_path, train)
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_batches_that_the_script_draws_before_each_epoch(tmp_path, in_place, capsys):
+    def train(run):
+        state, order = seeded_state(run), list(range(4))
+        for _ in range(run.epoch, 4):
+            random.shuffle(order)
+            for x in run.steps(order if in_place else np.split(np.random.permutation(8), 4)):
+                learn(run, state, np.sum(x))
+            np.random.random()
+        return result(state)
+
+    expect_exact_resumes(tmp_path, train)
+    assert "not an exact resume" not in capsys.readouterr().err
+
+
 def test_keep_streams_gives_the_bits_of_the_unrecorded_script(tmp_path):
     class Noisy:
         def __iter__(self):
@@ -149,10 +164,13 @@ def test_says_how_an_iterable_is_resumed(tmp_path, capsys):
     assert "fast-forwarding the test_loop.Buffered by 3 batches" in notes
 
 
-def test_says_so_when_fast_forwarding_meets_other_data(tmp_path, capsys):
+@pytest.mark.parametrize("container", [iter, list])
+def test_says_so_when_a_resume_meets_other_data(tmp_path, capsys, container):
     for until in (3, None):
         with trainback.Run(tmp_path) as run:
-            list(run.steps((random.SystemRandom().random() for _ in range(5)), until=until))
+            list(
+                run.steps(container(random.SystemRandom().random() for _ in range(5)), until=until)
+            )
     assert "not an exact resume" in capsys.readouterr().err
 
 

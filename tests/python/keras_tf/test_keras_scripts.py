@@ -7,9 +7,10 @@ import trainback
 
 NAN_SCRIPT = """
     import sys
-    import keras, numpy as np, trainback
+    import keras, numpy as np, tensorflow as tf, trainback
 
     trainback.seed(0)
+    tf.config.threading.set_inter_op_parallelism_threads(1)  # Refused once TensorFlow has started.
     x = np.ones((200, 2), "float32")
     x[150] = 0
     divide = keras.layers.Lambda(lambda x: 1 / x, name="divide")

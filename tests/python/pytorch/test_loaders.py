@@ -175,6 +175,20 @@ def test_resuming_and_batch_load_no_sample_that_they_pass_over(tmp_path):
     assert rows.read == batch[:, 0].tolist()
 
 
+def test_validation_with_persistent_workers_between_the_epochs(tmp_path):
+    def train(run):
+        trainback.seed(1)
+        training, validation = (DataLoader(Noisy(), 5, shuffle=True, **PERSISTENT) for _ in "ab")
+        run.track(seen=(seen := []))
+        for _ in range(run.epoch, 3):
+            for batch in run.steps(training):
+                seen.append([batch.tolist(), draws()])
+            seen.append([batch[:, 0].tolist() for batch in validation])
+        return seen
+
+    expect_exact_resumes(tmp_path, train)
+
+
 def test_a_distributed_sampler_is_told_the_epoch(tmp_path):
     def make():
         return DataLoader(rows := Noisy(), 5, sampler=data.DistributedSampler(rows, 2, 0))
