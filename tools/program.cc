@@ -5,9 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <csignal>
-#include <cstdlib>
 #include <utility>
 
 #include "snapshot/error.h"
@@ -31,13 +29,6 @@ void pass_signals_on() {
   action.sa_sigaction = pass_on;
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   for (const int number : {SIGTERM, SIGINT}) ::sigaction(number, &action, nullptr);
-}
-
-Path make_private_folder() {
-  std::string name = std::filesystem::absolute(std::filesystem::temp_directory_path());
-  name += "/trainback-XXXXXX";
-  if (::mkdtemp(name.data()) == nullptr) throw_file_error("create the folder", name, errno);
-  return name;
 }
 
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
@@ -86,12 +77,7 @@ int spawn_and_wait(Program program, std::vector<std::string> environment) {
 }  // namespace
 
 ProgramRunner::ProgramRunner(Program program)
-    : program_(std::move(program)), exchange_(make_private_folder()) {}
-
-ProgramRunner::~ProgramRunner() {
-  std::error_code ignored;
-  std::filesystem::remove_all(exchange_.folder(), ignored);
-}
+    : program_(std::move(program)), exchange_(std::filesystem::absolute(folder_.path())) {}
 
 ProgramRunner::Result ProgramRunner::run(const Assignment& assignment,
                                          const std::map<std::string, std::string>& variables) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/selftest/temporary_folder.h"
 #include "replay/assignment.h"
 
 namespace trainback {
@@ -23,8 +24,6 @@ class ProgramRunner {
   };
 
   explicit ProgramRunner(Program program);
-  ProgramRunner(const ProgramRunner&) = delete;
-  ~ProgramRunner();  // Removes the exchange's folder.
 
   const Exchange& exchange() const { return exchange_; }
 
@@ -38,6 +37,7 @@ class ProgramRunner {
 
  private:
   Program program_;
+  TemporaryFolder folder_{"trainback"};
   Exchange exchange_;
 };
 
