@@ -8,6 +8,8 @@ namespace {
 
 // A hard crash loses about this much of the journal.
 constexpr double kFlushSeconds = 0.25;
+// With a marker it loses nothing, as long as that has room for what is unwritten.
+constexpr double kMarkedFlushSeconds = 5;
 
 double thread_cpu_seconds() {
   timespec time{};
@@ -80,7 +82,7 @@ void Recorder::report(StepReport report) {
   if (asked ||
       options_.cadence.due(step(), since_save_.seconds(), stall_seconds_ + write_seconds_)) {
     save();
-  } else if (since_flush_.seconds() >= kFlushSeconds && background_.idle()) {
+  } else if (flush_is_due() && background_.idle()) {
     flush_journal();
   }
 }
@@ -138,6 +140,12 @@ void Recorder::save() {
   stall_seconds_ = stall.seconds();
   since_save_.restart();
   since_flush_.restart();
+}
+
+bool Recorder::flush_is_due() const {
+  if (!marker_) return since_flush_.seconds() >= kFlushSeconds;
+  return since_flush_.seconds() >= kMarkedFlushSeconds ||
+         unwritten_.steps.size() >= StepMarker::kRecentSteps / 2;
 }
 
 void Recorder::flush_journal() {

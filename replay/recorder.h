@@ -46,6 +46,7 @@ class Recorder : public Session {
  private:
   void go_on_from_newest();
   void save();
+  bool flush_is_due() const;
   void flush_journal();
   void write(const Snapshot& snapshot, const JournalPart& steps);
   void write(const JournalPart& part);

@@ -17,7 +17,6 @@ namespace trainback {
 namespace {
 
 constexpr std::array<char, 8> kMagic{'T', 'R', 'B', 'K', 'M', 'R', 'K', '1'};
-constexpr size_t kRecentSteps = 2048;
 constexpr size_t kRecordBytes = size_t{128} << 10;
 
 struct Slot {

@@ -30,6 +30,8 @@ Failure crash_failure(int signal, std::vector<RecordOrigin> records);
 // its file and then passed on to the handler that was there before. Destruction removes the file.
 class StepMarker {
  public:
+  static constexpr size_t kRecentSteps = 2048;
+
   StepMarker(Path path, int64_t step);
   StepMarker(const StepMarker&) = delete;
   ~StepMarker();

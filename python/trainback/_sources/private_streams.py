@@ -9,6 +9,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from trainback._core import mix
 from trainback._frameworks import loaded
+from trainback._state import python_random
 
 
 class PrivateStreams:
@@ -29,7 +30,7 @@ class PrivateStreams:
     def __enter__(self) -> None:
         python, numpy, torch = self._seeds
         cpu = loaded("torch").default_generator if self._with_torch else None
-        self._outside = random.getstate(), get_bit_generator(), cpu and cpu.get_state()
+        self._outside = python_random.set_aside(), get_bit_generator(), cpu and cpu.get_state()
         # All three are Mersenne Twisters, so equal seeds would give them equal words.
         random.seed(mix(python, self._address, 0))
         set_bit_generator(self._bits)
@@ -39,7 +40,7 @@ class PrivateStreams:
 
     def __exit__(self, *_: object) -> None:
         python, numpy, torch = self._outside
-        random.setstate(python)
+        python_random.put_back(python)
         set_bit_generator(numpy)
         if torch is not None:
             loaded("torch").default_generator.set_state(torch)

@@ -10,7 +10,7 @@ from numpy.random.mtrand import get_bit_generator
 
 from trainback import _core
 from trainback._frameworks import loaded
-from trainback._state import generators
+from trainback._state import generators, python_random
 from trainback._state.tree import Incidental
 
 _MERSENNE_BYTES = 624 * 4 + 4
@@ -38,7 +38,8 @@ class Ambient:
     """
 
     def __init__(self) -> None:
-        self._globals = {"python": Global.of(random, generators.PYTHON), "numpy": _numpy()}
+        python = Global(random.getstate, random.setstate, python_random.fingerprint)
+        self._globals = {"python": python, "numpy": _numpy()}
         if torch := loaded("torch"):
             self._globals["torch"] = Global.of(torch.default_generator, generators.TORCH)
             if torch.cuda.is_initialized():

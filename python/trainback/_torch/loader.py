@@ -75,6 +75,7 @@ class JumpingLoader(Indexed):
         self._order: Iterator[Any] | None = None  # What the sampler has yet to give.
         self._planned: dict[int, Any] = {}
         self._planned_count = 0
+        self._upcoming: tuple[Any, _core.Records] = None, NO_RECORDS  # Indices, as records.
         self._first = 0  # A hash of the pass's first indices, to notice another order.
 
     def mark(self, around: Surroundings) -> Any:
@@ -134,7 +135,9 @@ class JumpingLoader(Indexed):
 
     def upcoming(self) -> _core.Records:
         has_next = self.has(self.taken)
-        return self._reader.records(self._planned[self.taken]) if has_next else NO_RECORDS
+        records = self._reader.records(self._planned[self.taken]) if has_next else NO_RECORDS
+        self._upcoming = self._planned.get(self.taken), records
+        return records
 
     def read(self, number: int) -> Batch:
         if self._direct:
@@ -144,7 +147,8 @@ class JumpingLoader(Indexed):
                 self._replies = iter(self._workers)
             reply = next(self._replies)
             drop_spare_normal()
-        return Batch(self._reader.open(reply), self._reader.records(reply.indices))
+        known = self._upcoming[0] is self._planned[number]
+        return Batch(self._reader.open(reply), self._upcoming[1] if known else self.upcoming())
 
     def set_epoch(self, epoch: int) -> None:
         set_epoch_of(self.data, epoch)

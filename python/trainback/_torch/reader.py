@@ -1,9 +1,8 @@
 """Reads one batch of a map-style dataset, in a worker or in the main process alike."""
 
 import collections
-import contextlib
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -71,10 +70,13 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
         states = [kind.get(generator) for generator, kind in self._own_generators]
         for number, (generator, kind) in enumerate(self._own_generators):
             kind.seed(generator, _core.mix(request.seed, number))
+        threads = torch.get_num_threads()
+        _set_thread_count(1)  # As in a worker: it decides the order of a long sum.
         try:
-            with self._streams.at(request.seed), _one_thread():
+            with self._streams.at(request.seed):
                 return self._read(request.indices)
         finally:
+            _set_thread_count(threads)
             for (generator, kind), state in zip(self._own_generators, states, strict=True):
                 kind.set(generator, state)
 
@@ -153,18 +155,7 @@ def _find_openmp() -> Any:
 _OPENMP = _find_openmp()
 
 
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """As in a worker, since the thread count decides the order of a long sum.
-
-    torch.set_num_threads would also empty the cache of the model's compiled kernels.
-    """
-    count = torch.get_num_threads()
-    if _OPENMP is None or count == 1:
-        yield
-        return
-    _OPENMP.omp_set_num_threads(1)
-    try:
-        yield
-    finally:
+def _set_thread_count(count: int) -> None:
+    """torch.set_num_threads would also empty the cache of the model's compiled kernels."""
+    if _OPENMP is not None:
         _OPENMP.omp_set_num_threads(count)
