@@ -85,7 +85,9 @@ const JournalPart& Replayer::journal_around(int64_t step) {
   } catch (const Damage& damage) {
     lose_journal(damage);
   }
-  if (marker_) window_.steps.insert(marker_->recent.steps.begin(), marker_->recent.steps.end());
+  if (marker_) {  // It is the newer, where a changed program went over steps again.
+    for (const auto& [number, entry] : marker_->recent.steps) window_.steps[number] = entry;
+  }
   return window_;
 }
 

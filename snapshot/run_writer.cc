@@ -27,6 +27,10 @@ void require_no_run(const Path& path) {
   }
 }
 
+bool same_hashes(const JournalEntry& a, const JournalEntry& b) {
+  return a.data == b.data && a.cursor == b.cursor && a.rng == b.rng && a.update == b.update;
+}
+
 }  // namespace
 
 RunWriter::RunWriter(const Path& path, FileLock lock) : folder_(path), lock_(std::move(lock)) {
@@ -74,10 +78,14 @@ void RunWriter::absorb_marker(const Notify& notify) {
   if (!left) return;
   if (const auto crash = left->signal != 0 ? folder_.failure() : std::nullopt) set_failure(*crash);
   try {
-    // The journal's own entries are fuller: they hold the metrics.
-    const int64_t end = folder_.journal().end();
-    std::erase_if(left->recent.steps, [&](const auto& step) { return step.first < end; });
-    if (!left->recent.steps.empty()) write_journal(left->recent, notify);
+    // As far as the two agree, the journal's entries are fuller: they hold the metrics.
+    auto& recent = left->recent.steps;
+    const int64_t first = recent.empty() ? left->step : recent.begin()->first;
+    for (const auto& [step, entry] : folder_.journal().read(first, left->step).steps) {
+      if (!recent.contains(step) || !same_hashes(recent.at(step), entry)) break;
+      recent.erase(step);
+    }
+    if (!recent.empty()) write_journal(left->recent, notify);
   } catch (const Damage& damage) {
     notify(damage.what());
   }

@@ -119,6 +119,14 @@ def test_a_crash_is_recorded_and_reproduced(folder, train, unbroken, crash, name
     assert trainback.open(folder).failure is None
 
 
+def test_a_crash_after_the_script_was_changed_replays_the_new_history(folder, train):
+    execute(train, {"DO": "raise KeyboardInterrupt"})
+    changed = {"SHIFT": 1, "AT": 35, "DO": "os.abort()"}
+    execute(train, changed)
+    code, result = command("replay", folder, "--", *train, variables=changed)
+    assert (code, result["reproduced"], result["verified_steps"]) == (1, "identical", 5)
+
+
 def test_a_process_that_just_ends_is_no_failure_until_the_replay_ends_there_too(folder, train):
     fault = {"DO": "os._exit(9)"}
     execute(train, fault)
