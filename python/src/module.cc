@@ -1,6 +1,7 @@
 #include <nanobind/stl/string_view.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 
 #include "python/src/bindings.h"
@@ -12,11 +13,13 @@ namespace {
 
 // A scheduler signals a job's whole process group. A worker has to outlast that, so that its parent
 // can finish the step, and yet obey the parent. Python cannot see who sent a signal.
-void obey_sigterm_from_parent_only() {
+void obey_sigterm_only_from(pid_t parent) {
+  static std::atomic<pid_t> obeyed;
+  obeyed = parent;
   struct sigaction action {};
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   action.sa_sigaction = [](int, siginfo_t* info, void*) {
-    if (info->si_pid == ::getppid()) ::_exit(0);
+    if (info->si_pid == obeyed) ::_exit(0);
   };
   ::sigaction(SIGTERM, &action, nullptr);
 }
@@ -34,7 +37,7 @@ NB_MODULE(_core, module) {
   error.attr("__doc__") = "A call or an input that trainback cannot use.";
 
   module.attr("version") = version();
-  module.def("obey_sigterm_from_parent_only", obey_sigterm_from_parent_only);
+  module.def("obey_sigterm_only_from", obey_sigterm_only_from);
   bind_state(module);
   bind_store(module);
   bind_hashing(module);

@@ -4,8 +4,8 @@ from typing import Any
 
 from trainback import _core
 from trainback._core import Error
-from trainback._loop import Place, resume_source
 from trainback._notes import note
+from trainback._place import Place, resume_source
 from trainback._sources.contents import hash_batch
 from trainback._sources.source import Batch, Source, Surroundings
 from trainback._state.ambient import Ambient

@@ -7,14 +7,13 @@ passes therefore runs again after a resume from the end of the first.
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from trainback import _core, _failures
 from trainback._core import Error
 from trainback._frameworks import loaded
 from trainback._notes import note
+from trainback._place import NEWEST, Place, kind_of_data, python_run, resume_source
 from trainback._recording import Recording
 from trainback._sources.contents import hash_batch
 from trainback._sources.source import Batch, Source, Surroundings
@@ -23,51 +22,7 @@ from trainback._state.ambient import Ambient
 from trainback._state.tracked import Tracked
 from trainback._untracked import list_untracked
 
-NEWEST = 2**63 - 1
 _WATCHED_STEPS = 16
-
-
-@dataclass
-class Place:
-    step: int = 0
-    epoch: int = 0
-    batch: int = 0  # Within the epoch.
-    call: int = 0  # Which of the script's calls of steps() this is,
-    first_epoch: int = 0  # and the epoch with which that began.
-
-    def capture(self) -> dict[str, Any]:
-        script = {name: tree.Incidental(getattr(self, name)) for name in ("call", "first_epoch")}
-        return {**vars(self), **script}
-
-    @staticmethod
-    def of(saved: tree.SavedState) -> "Place":
-        values = saved.read("@loop")
-        sound = isinstance(values, dict) and values.keys() == vars(Place()).keys()
-        if not sound or not all(type(value) is int and value >= 0 for value in values.values()):
-            raise Error("the snapshot's @loop is not well formed")
-        return Place(**values)
-
-
-def python_run(folder: Path) -> _core.RunFolder:
-    run = _core.RunFolder(folder)
-    if run.client() != _core.client_name:
-        raise Error(f"{folder} was not recorded from Python, but by {run.client()}")
-    return run
-
-
-def kind_of_data(source: Source, keep_streams: bool) -> str:
-    return type(source).__name__ + (" with keep_streams=True" if keep_streams else "")
-
-
-def resume_source(source: Source, saved: tree.SavedState, around: Surroundings) -> None:
-    data = saved.read("@data")
-    if data["kind"] != (kind := kind_of_data(source, around.keep_streams)):
-        raise Error(
-            f"the run reads its data as {data['kind']}, and this script as {kind}; give it the "
-            "same kind of data, or choose another folder"
-        )
-    around.ambient.restore(saved.read("@random"))
-    source.resume(Place.of(saved).epoch, data["position"], around)
 
 
 class Loop:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trainback import _core
 from trainback._lookup import snapshot_at
-from trainback._loop import NEWEST
+from trainback._place import NEWEST
 from trainback._state import arrays, tree
 
 

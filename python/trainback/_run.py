@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from trainback._core import Error
 from trainback._frameworks import is_a, type_name
 from trainback._lookup import batch_at, snapshot_at
-from trainback._loop import NEWEST, Loop, python_run
+from trainback._loop import Loop
+from trainback._place import NEWEST, python_run
 from trainback._sources.choice import is_loader, source_for
 from trainback._sources.source import Source
 from trainback._state.ambient import Ambient

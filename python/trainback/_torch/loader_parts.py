@@ -1,6 +1,7 @@
 """What the sources for a DataLoader have in common."""
 
 import contextlib
+import multiprocessing
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -76,7 +77,8 @@ def start_worker(dataset: Any, scripts_own: Callable[[int], None] | None, number
     """The script's code finds its own dataset in get_worker_info(), and not our stand-in."""
     if dataset is not None:
         object.__setattr__(torch.utils.data.get_worker_info(), "dataset", dataset)
-    _core.obey_sigterm_from_parent_only()
+    if (parent := multiprocessing.parent_process()) and parent.pid:
+        _core.obey_sigterm_only_from(parent.pid)
     if scripts_own:
         scripts_own(number)
 
