@@ -58,7 +58,7 @@ def _fits(variable: Any, value: Any) -> bool:
 
 
 def _capture_owner(owner: Any) -> dict[str, Any]:
-    if is_a(owner, "keras", "Model") and not owner.built:
+    if is_a(owner, "keras", "Model") and not owner.built and not owner.weights:
         raise Error(
             f"cannot track the model {owner.name}, as it has no weights yet: give it a "
             "keras.Input, or call it on a batch first"

@@ -80,6 +80,8 @@ def build(model: Any, batch: Any) -> None:
         options |= {"ragged": True} if isinstance(part, tf.RaggedTensorSpec) else {}
         return keras.KerasTensor((None, *part.shape[1:]), part.dtype.name, **options)
 
-    model._symbolic_build(data_batch=tf.nest.map_structure(stand_in, batch))
+    # One that has only a train_step of its own, such as a VAE, is made of parts that are built.
+    if type(model).call is not keras.Model.call:
+        model._symbolic_build(data_batch=tf.nest.map_structure(stand_in, batch))
     if model.optimizer is not None and not model.optimizer.built:
         model.optimizer.build(model.trainable_weights)

@@ -29,6 +29,8 @@ class LayerWatcher:
 
     def begin(self, step: int, batch: Batch) -> None:
         model = self._model
+        if type(model).call is keras.Model.call:
+            return  # It has no forward pass to look into.
         if self._found and any(map(_flaw, state.read(model.weights))):
             return  # An earlier step has spoiled the weights.
         variables = [*model.variables, *model.metrics_variables]

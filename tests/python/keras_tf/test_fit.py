@@ -100,6 +100,33 @@ def test_fit_on_tf_data_gives_the_bits_of_kerass_own(tmp_path, kind):
     assert results[0] == results[1]
 
 
+class Denoiser(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.inner = keras.Sequential([keras.Input((4, 4, 1)), layers.Dense(1)])
+        self.error = keras.metrics.Mean(name="error")
+
+    def train_step(self, x):
+        with tf.GradientTape() as tape:
+            error = tf.reduce_mean((self.inner(x + self.noise(tf.shape(x))) - x) ** 2)
+        self.optimizer.apply(tape.gradient(error, self.trainable_weights), self.trainable_weights)
+        return {"error": self.error(error)}
+
+    def noise(self, shape):
+        return tf.random.get_global_generator().normal(shape)
+
+
+def test_a_model_that_has_only_a_train_step(tmp_path):
+    def train(run):
+        trainback.seed(1)
+        model = Denoiser()
+        model.compile("adam")
+        history = run.fit(model, X, batch_size=8, epochs=2, verbose=0)
+        return bits(model.get_weights()), history.history
+
+    expect_exact_resumes(tmp_path, train, [4])
+
+
 class Scores(keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs):
         logs["score"] = [5, 1, 2, 3, 4, 5, 6, 7][epoch]
