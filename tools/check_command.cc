@@ -67,7 +67,7 @@ Diagnosis diagnose_resume(const TraceDifference& found, const Answer& answer) {
 
 Report inexact_report(std::string_view how, TraceDifference found, const Diagnosis& diagnosis) {
   // A generator that differs is a cause, and the weights only follow from it.
-  std::ranges::stable_partition(found.entries, is_generator);
+  std::stable_partition(found.entries.begin(), found.entries.end(), is_generator);
   const std::span listed(found.entries.data(), std::min(kEntriesListed, found.entries.size()));
   std::string where = fmt::format("in {}", fmt::join(listed, ", "));
   if (listed.empty()) where = fmt::format("in the {} of the step before", name_of(found.cause));
