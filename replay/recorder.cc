@@ -8,6 +8,8 @@ namespace {
 
 // A hard crash loses about this much of the journal.
 constexpr double kFlushSeconds = 0.25;
+// With a marker it loses nothing, as long as that has room for what is unwritten.
+constexpr double kMarkedFlushSeconds = 5;
 
 double thread_cpu_seconds() {
   timespec time{};
@@ -20,6 +22,7 @@ double thread_cpu_seconds() {
 Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
     : Session(client, options.requests), writer_(std::move(writer)), options_(std::move(options)) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
+  writer_.absorb_marker(options_.notify);
   if (folder().snapshots().empty()) {
     save();
   } else {
@@ -51,6 +54,14 @@ bool Recorder::running() const {
   return !failure() && step() < options_.until && stop_signal() == 0;
 }
 
+void Recorder::begin_step(const JournalEntry& entry, std::span<const RecordOrigin> records) {
+  if (!marker_) {
+    wait_for_writer();  // A crash is replayed from a snapshot, so there has to be one.
+    marker_ = writer_.start_marker(step());
+  }
+  marker_->begin(step(), entry, records);
+}
+
 void Recorder::report(StepReport report) {
   const int64_t number = step();
   account_for(report);
@@ -60,8 +71,10 @@ void Recorder::report(StepReport report) {
       writer_.set_failure(recorded);
     });
     wait_for_writer();  // The process may not live long.
+    marker_.reset();
     return;
   }
+  if (marker_) marker_->complete(number, report.entry);
   unwritten_.steps.emplace_hint(unwritten_.steps.end(), number, std::move(report.entry));
   if (number == earlier_failure_) background_.submit([this] { writer_.clear_failure(); });
 
@@ -69,7 +82,7 @@ void Recorder::report(StepReport report) {
   if (asked ||
       options_.cadence.due(step(), since_save_.seconds(), stall_seconds_ + write_seconds_)) {
     save();
-  } else if (since_flush_.seconds() >= kFlushSeconds && background_.idle()) {
+  } else if (flush_is_due() && background_.idle()) {
     flush_journal();
   }
 }
@@ -94,10 +107,22 @@ void Recorder::rebuild_state(Steppable& steppable) {
   arrive_at(wanted);
 }
 
-Outcome Recorder::finish() {
+void Recorder::save_now() {
   if (state_intact() && saved_step_ != step()) save();
   flush_journal();
   wait_for_writer();
+}
+
+void Recorder::keep_failing_batch(State batch) {
+  wait_for_writer();
+  writer_.set_failing_batch({.step = step(), .state = std::move(batch)});
+}
+
+Outcome Recorder::finish() {
+  save_now();
+  marker_.reset();
+  // The program ends in good order where it once failed, as it may after its last step.
+  if (running() && state_intact() && step() == earlier_failure_) writer_.clear_failure();
   Outcome outcome = common_outcome();
   if (saved_step_ == step()) outcome.digest = saved_digest_;
   return outcome;
@@ -115,6 +140,12 @@ void Recorder::save() {
   stall_seconds_ = stall.seconds();
   since_save_.restart();
   since_flush_.restart();
+}
+
+bool Recorder::flush_is_due() const {
+  if (!marker_) return since_flush_.seconds() >= kFlushSeconds;
+  return since_flush_.seconds() >= kMarkedFlushSeconds ||
+         unwritten_.steps.size() >= StepMarker::kRecentSteps / 2;
 }
 
 void Recorder::flush_journal() {

@@ -27,6 +27,10 @@ void require_no_run(const Path& path) {
   }
 }
 
+bool same_hashes(const JournalEntry& a, const JournalEntry& b) {
+  return a.data == b.data && a.cursor == b.cursor && a.rng == b.rng && a.update == b.update;
+}
+
 }  // namespace
 
 RunWriter::RunWriter(const Path& path, FileLock lock) : folder_(path), lock_(std::move(lock)) {
@@ -56,10 +60,41 @@ void RunWriter::set_info(const RunInfo& info) {
 }
 
 void RunWriter::set_failure(const RecordedFailure& failure) {
+  remove_file(folder_.path() / internal::kFailingBatchName);
   internal::write_failure(folder_.path() / internal::kFailureName, failure);
 }
 
-void RunWriter::clear_failure() { remove_file(folder_.path() / internal::kFailureName); }
+void RunWriter::set_failing_batch(const Snapshot& batch) {
+  write_snapshot(folder_.path() / internal::kFailingBatchName, batch);
+}
+
+void RunWriter::clear_failure() {
+  remove_file(folder_.path() / internal::kFailingBatchName);
+  remove_file(folder_.path() / internal::kFailureName);
+}
+
+void RunWriter::absorb_marker(const Notify& notify) {
+  auto left = folder_.marker();
+  if (!left) return;
+  if (const auto crash = left->signal != 0 ? folder_.failure() : std::nullopt) set_failure(*crash);
+  try {
+    // As far as the two agree, the journal's entries are fuller: they hold the metrics.
+    auto& recent = left->recent.steps;
+    const int64_t first = recent.empty() ? left->step : recent.begin()->first;
+    for (const auto& [step, entry] : folder_.journal().read(first, left->step).steps) {
+      if (!recent.contains(step) || !same_hashes(recent.at(step), entry)) break;
+      recent.erase(step);
+    }
+    if (!recent.empty()) write_journal(left->recent, notify);
+  } catch (const Damage& damage) {
+    notify(damage.what());
+  }
+  remove_file(folder_.path() / internal::kMarkerName);
+}
+
+std::unique_ptr<StepMarker> RunWriter::start_marker(int64_t step) {
+  return std::make_unique<StepMarker>(folder_.path() / internal::kMarkerName, step);
+}
 
 Hash128 RunWriter::add_snapshot(const Snapshot& snapshot) {
   return write_snapshot(folder_.path() / internal::snapshot_path(snapshot.step), snapshot);
