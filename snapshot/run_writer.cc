@@ -17,11 +17,16 @@ FileLock lock_run(const Path& path) {
   return std::move(*lock);
 }
 
-void require_no_run(const Path& path) {
+void require_no_run(const Path& path, std::string_view run_file) {
   if (RunFolder::holds_run(path)) throw Error("{} already holds a run", path.string());
   for (const std::string_view name : {internal::kRunFileName, internal::kFailureName,
                                       internal::kJournalName, internal::kSnapshotsName}) {
     if (!path_exists(path / name)) continue;
+    // The same call, killed before it had made the run, left this.
+    if (name == internal::kRunFileName && InputFile(path / name).size() == run_file.size() &&
+        read_text(path / name, run_file.size()) == run_file) {
+      continue;
+    }
     throw Error("{} is in the way of the new run's own; choose another folder",
                 (path / name).string());
   }
@@ -43,10 +48,10 @@ RunWriter::RunWriter(const Path& path, FileLock lock) : folder_(path), lock_(std
 
 RunWriter RunWriter::create(const Path& path, const RunInfo& info, std::string_view run_file) {
   if (path.empty()) throw Error("the run's folder has an empty name");
-  require_no_run(path);
+  require_no_run(path, run_file);
   make_folders(path);
   FileLock lock = lock_run(path);
-  require_no_run(path);  // Another process may have got here first.
+  require_no_run(path, run_file);  // Another process may have got here first.
   if (!run_file.empty()) write_file(path / internal::kRunFileName, bytes_of(run_file));
   internal::write_run_info(path / internal::kInfoName, info);  // Last: this makes it a run.
   return {path, std::move(lock)};

@@ -87,6 +87,7 @@ TEST_CASE("a run has one writer, and is never made over other files") {
   CHECK_HAS(error_of([&] { RunWriter::create(scratch.path(), {}, "theirs"); }),
             "run.toml is in the way");
   CHECK(contents_of(scratch / "run.toml") == "mine");
+  CHECK_NOTHROW(RunWriter::create(scratch.path(), {}, "mine"));
 }
 
 }  // namespace
