@@ -27,6 +27,8 @@ foreach(binary IN LISTS binaries)
   cmake_path(GET binary PARENT_PATH folder)
   file(RELATIVE_PATH way ${folder} ${package}/lib)
   execute_process(COMMAND ${patchelf} ${renamings} ${binary} COMMAND_ERROR_IS_FATAL ANY)
-  execute_process(COMMAND ${patchelf} --set-rpath $ORIGIN/${way} ${binary}
+  # The newer kind of search path would hide the interpreter's own. A conda environment's PyTorch
+  # would then find the system's older libstdc++ already loaded.
+  execute_process(COMMAND ${patchelf} --force-rpath --set-rpath $ORIGIN/${way} ${binary}
                   COMMAND_ERROR_IS_FATAL ANY)
 endforeach()
