@@ -166,7 +166,8 @@ TEST_CASE_FIXTURE(Scratch, "a flipped byte or a cut anywhere in a record blames 
   const Path file = path() / "01.data";
   const std::string whole = contents_of(file);
   const int64_t offset = offset_of(file, 3);
-  for (int64_t at = offset; at < offset_of(file, 4); ++at) {
+  const int64_t end = offset_of(file, 4);
+  for (int64_t at = offset; at < end; ++at) {
     for (const bool cut : {false, true}) {
       overwrite(file, cut ? whole.substr(0, std::max(at, offset + 1)) : whole);
       if (!cut) flip_byte(file, at);
