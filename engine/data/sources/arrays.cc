@@ -1,6 +1,7 @@
 // IDX, NPY and NPZ files. Where each field has files of its own, the i-th of each are read
 // together.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

@@ -1,5 +1,6 @@
 // CSV and TSV files, plain or gzip. A cell is a float64 if it is a number, and else a byte string.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
