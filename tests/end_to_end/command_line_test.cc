@@ -74,11 +74,16 @@ TEST_CASE("every command has help with examples") {
   CHECK_HAS(plain({"--version"}).out, "numerics 1");
 }
 
-TEST_CASE_FIXTURE(Images, "progress is a bar on a terminal, and plain lines in a log") {
+TEST_CASE_FIXTURE(Images, "progress is plain lines in a log") {
   const Finished logged = plain({"train", run_file, "--out", folder});
   CHECK_HAS(logged.log, "epoch 3/3  step 39  accuracy");
   CHECK(logged.log.find_first_of("\r\x1b") == std::string::npos);
+}
 
+// A bare chroot has no pseudo-terminals.
+bool can_open_terminal() { return Descriptor(::posix_openpt(O_RDWR | O_NOCTTY)).get() >= 0; }
+
+TEST_CASE_FIXTURE(Images, "progress is a bar on a terminal" * doctest::skip(!can_open_terminal())) {
   const Descriptor terminal(::posix_openpt(O_RDWR | O_NOCTTY));
   REQUIRE(::unlockpt(terminal.get()) == 0);
   Program training(
