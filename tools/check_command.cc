@@ -65,7 +65,7 @@ Diagnosis diagnose_resume(const TraceDifference& found, const Answer& answer) {
                       keeper, untracked_hint(answer))};
 }
 
-Report inexact_report(std::string_view how, TraceDifference found, const Diagnosis& diagnosis) {
+Result inexact_result(std::string_view how, TraceDifference found, const Diagnosis& diagnosis) {
   // A generator that differs is a cause, and the weights only follow from it.
   std::stable_partition(found.entries.begin(), found.entries.end(), is_generator);
   const std::span listed(found.entries.data(), std::min(kEntriesListed, found.entries.size()));
@@ -101,7 +101,7 @@ class CheckCommand : public Command {
     arguments.program(program_);
   }
 
-  Report run() override {
+  Result run() override {
     if (program_.words.empty()) {
       throw Error("name the program after --, as in `trainback check -- python train.py`");
     }
@@ -110,28 +110,28 @@ class CheckCommand : public Command {
     Assignment task{.task = Assignment::Task::kTrace, .to = steps_.value_or(kDefaultSteps)};
 
     const Answer first = trace(runner, task, "from the start");
-    if (first.outcome.status != Status::kOk) return unfinished_report(first.outcome);
+    if (first.outcome.status != Status::kOk) return unfinished_result(first.outcome);
     const int64_t steps = first.outcome.step;
     if (steps < 2) throw Error("the program takes {} steps, and a check needs two", steps);
 
     const int64_t stop = steps / 3 | 1;  // Odd, to fall in the middle of an accumulation.
     task.save_at = stop;
     const Answer second = trace(runner, task, "from the start again");
-    if (second.outcome.status == Status::kInterrupted) return unfinished_report(second.outcome);
+    if (second.outcome.status == Status::kInterrupted) return unfinished_result(second.outcome);
     if (const auto found = first_difference(first.trace, second.trace)) {
-      return inexact_report("two runs from the start", *found, diagnose_rerun(*found, second));
+      return inexact_result("two runs from the start", *found, diagnose_rerun(*found, second));
     }
 
     task.save_at.reset();
     task.resume = true;
     Answer resumed = trace(runner, task, fmt::format("resumed at state {}", stop));
-    if (resumed.outcome.status == Status::kInterrupted) return unfinished_report(resumed.outcome);
+    if (resumed.outcome.status == Status::kInterrupted) return unfinished_result(resumed.outcome);
     resumed.trace.states[stop] = second.trace.states.at(stop);
     if (const auto found = first_difference(first.trace, resumed.trace)) {
-      return inexact_report(fmt::format("the unbroken run and the one resumed at state {}", stop),
+      return inexact_result(fmt::format("the unbroken run and the one resumed at state {}", stop),
                             *found, diagnose_resume(*found, resumed));
     }
-    return exact_report(steps, stop, resumed);
+    return exact_result(steps, stop, resumed);
   }
 
  private:
@@ -141,12 +141,12 @@ class CheckCommand : public Command {
     return result.answer ? *result.answer : Answer{.outcome = runner.interrupted_or_throw(result)};
   }
 
-  static Report unfinished_report(const Outcome& outcome) {
+  static Result unfinished_result(const Outcome& outcome) {
     const std::string text = outcome.failure ? describe(*outcome.failure) : "";
     return {exit_code(outcome), to_json(outcome), text + "The check did not get to its end.\n"};
   }
 
-  static Report exact_report(int64_t steps, int64_t stop, const Answer& answer) {
+  static Result exact_result(int64_t steps, int64_t stop, const Answer& answer) {
     std::string message = fmt::format(
         "Exact: {} steps gave the same bits twice from the start, and resumed at state {} in a new "
         "process.",

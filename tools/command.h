@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tools/program.h"
-#include "tools/report.h"
+#include "tools/result.h"
 
 namespace trainback {
 
@@ -44,7 +44,7 @@ class Command {
 
   virtual Help help() const = 0;
   virtual void declare(Arguments& arguments) = 0;
-  virtual Report run() = 0;  // Throws Error for a wrong call or unusable input.
+  virtual Result run() = 0;  // Throws Error for a wrong call or unusable input.
 };
 
 std::unique_ptr<Command> make_train_command();
@@ -58,6 +58,6 @@ std::unique_ptr<Command> make_check_command();
 std::unique_ptr<Command> make_demo_command();
 
 // Parses the words after "trainback", and runs the command that they name.
-Report run_command_line(const std::vector<std::string>& words);
+Result run_command_line(const std::vector<std::string>& words);
 
 }  // namespace trainback

@@ -78,7 +78,7 @@ class Parser : public Arguments {
 
 }  // namespace
 
-Report run_command_line(const std::vector<std::string>& words) {
+Result run_command_line(const std::vector<std::string>& words) {
   CLI::App app("Snapshots a training run's whole state, and replays it from any step, bit for bit.",
                "trainback");
   app.footer(kFooter);

@@ -27,7 +27,7 @@ class DemoCommand : public Command {
     flags_.declare(arguments, "The folder with Fashion-MNIST's IDX files (default: Debian's)");
   }
 
-  Report run() override {
+  Result run() override {
     const Compute usable(
         flags_.trainer_options().compute);  // A wrong option must leave nothing behind.
     const Path fashion_mnist = flags_.data_folder(kDebianFashionMnist);
@@ -42,44 +42,44 @@ class DemoCommand : public Command {
                     describe(data.planted)));
 
     const std::string run = (folder / "run").string();
-    const Report trained = show({"train", data.run_file.string(), "--out", run});
+    const Result trained = show({"train", data.run_file.string(), "--out", run});
     if (trained.exit_code != 1) return unexpected(trained, "the training did not fail");
     const Stopwatch watch;
-    const Report replayed = show({"replay", run});
+    const Result replayed = show({"replay", run});
     const double seconds = watch.seconds();
     if (replayed.json.value("reproduced", "") != "identical")
       return unexpected(replayed, "the failure did not come back");
-    const Report verified = show({"replay", run, "--from", "0"});
+    const Result verified = show({"replay", run, "--from", "0"});
     if (verified.json.value("reproduced", "") != "identical")
       return unexpected(verified, "the steps did not repeat");
 
     say("\n");
-    Report report{
+    Result result{
         0, verified.json,
         fmt::format(
             "The failure came back in {:.2f} s, and every step before it repeats bit for bit.\n"
             "The commands were:\n",
             seconds)};
-    for (const std::string& command : commands_) report.text += fmt::format("  {}\n", command);
-    report.json["commands"] = commands_;
-    report.json["data"] = data.generated ? "generated" : "fashion-mnist";
-    return report;
+    for (const std::string& command : commands_) result.text += fmt::format("  {}\n", command);
+    result.json["commands"] = commands_;
+    result.json["data"] = data.generated ? "generated" : "fashion-mnist";
+    return result;
   }
 
  private:
-  Report show(std::vector<std::string> words) {
+  Result show(std::vector<std::string> words) {
     if (flags_.threads) words.insert(words.end(), {"--threads", std::to_string(*flags_.threads)});
     if (flags_.isa) words.insert(words.end(), {"--isa", *flags_.isa});
     std::string& command = commands_.emplace_back("trainback");
     for (const std::string& word : words) command += " " + shell_word(word);
     say(fmt::format("\n$ {}\n", command));
-    Report report = run_command_line(words);
-    say(report.text);
-    return report;
+    Result result = run_command_line(words);
+    say(result.text);
+    return result;
   }
 
-  static Report unexpected(const Report& report, std::string_view what) {
-    return {std::max(report.exit_code, 1), report.json,
+  static Result unexpected(const Result& result, std::string_view what) {
+    return {std::max(result.exit_code, 1), result.json,
             fmt::format("The demo stopped: {}.\n", what)};
   }
 

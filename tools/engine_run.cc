@@ -138,7 +138,7 @@ Outcome EngineRun::go_to(int64_t step) {
   return outcome;
 }
 
-Report record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until) {
+Result record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until) {
   const int64_t stop = until.value_or(kEndless);
   trainer.use_index_in(writer.folder().path(), true);
   Recorder recorder(std::move(writer), trainer,
@@ -152,15 +152,15 @@ Report record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until) 
                      recorder.step()));
   }
   const Outcome outcome = drive_with_progress(recorder, trainer, stop);
-  Report report = recording_report(outcome, recorder.folder().path());
+  Result result = recording_result(outcome, recorder.folder().path());
   if (const int64_t skipped = trainer.pipeline().skipped_count(); skipped > 0)
     note(fmt::format("bad records were skipped {} times; `trainback records RUN.toml` lists them",
                      skipped));
   if (outcome.status == Status::kOk && !trainer.finished()) {
-    report.text += fmt::format("To go on: trainback resume {}\n",
+    result.text += fmt::format("To go on: trainback resume {}\n",
                                shell_word(recorder.folder().path().string()));
   }
-  return report;
+  return result;
 }
 
 }  // namespace trainback

@@ -50,6 +50,6 @@ class EngineRun {
 };
 
 // Trains from the run's newest snapshot, or from the trainer's state 0 if it has none.
-Report record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until);
+Result record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until);
 
 }  // namespace trainback

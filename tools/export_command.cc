@@ -27,7 +27,7 @@ class ExportCommand : public Command {
     flags_.declare(arguments);
   }
 
-  Report run() override {
+  Result run() override {
     const RunFolder folder(folder_);
     const std::vector<SnapshotListing> snapshots = folder.snapshots();
     const int64_t step = step_.value_or(snapshots.empty() ? 0 : snapshots.back().step);

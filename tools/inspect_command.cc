@@ -17,7 +17,7 @@ Outcome outcome_of(const Snapshot& snapshot) {
   return {.step = snapshot.step, .digest = snapshot.digest, .metrics = snapshot.metrics};
 }
 
-Report state_report(const Outcome& outcome) {
+Result state_result(const Outcome& outcome) {
   std::string text = fmt::format("State {}\n", outcome.step);
   if (outcome.digest) text += fmt::format("  digest    {}\n", outcome.digest->hex());
   if (!outcome.metrics.empty())
@@ -25,31 +25,31 @@ Report state_report(const Outcome& outcome) {
   return {0, to_json(outcome), text};
 }
 
-void list_entries(const State& state, Report& report) {
+void list_entries(const State& state, Result& result) {
   size_t width = 0;
   for (const auto& [path, entry] : state.entries()) width = std::max(width, path.size());
-  Json& entries = report.json["entries"] = Json::array();
-  report.text += "Entries\n";
+  Json& entries = result.json["entries"] = Json::array();
+  result.text += "Entries\n";
   for (const auto& [path, entry] : state.entries()) {
     entries.push_back({{"path", path}, {"dtype", name_of(entry.dtype)}, {"shape", entry.shape}});
-    report.text += fmt::format("  {:<{}}  {}\n", printable(path), std::min<size_t>(width, 60),
+    result.text += fmt::format("  {:<{}}  {}\n", printable(path), std::min<size_t>(width, 60),
                                describe(entry.dtype, entry.shape));
   }
 }
 
-void list_run(const RunFolder& run, Report& report) {
-  Json& snapshots = report.json["snapshots"] = Json::array();
-  report.text += "Snapshots\n";
+void list_run(const RunFolder& run, Result& result) {
+  Json& snapshots = result.json["snapshots"] = Json::array();
+  result.text += "Snapshots\n";
   for (const SnapshotListing& listed : run.snapshots()) {
     snapshots.push_back(
         {{"step", listed.step}, {"path", listed.path.string()}, {"bytes", listed.bytes}});
-    report.text += fmt::format("  {:>9}  {}  {:>9}\n", listed.step, listed.path.string(),
+    result.text += fmt::format("  {:>9}  {}  {:>9}\n", listed.step, listed.path.string(),
                                size_in_words(listed.bytes));
   }
-  report.json["environment"] = run.info().environment;
-  report.text += "Recorded with\n";
+  result.json["environment"] = run.info().environment;
+  result.text += "Recorded with\n";
   for (const auto& [name, value] : run.info().environment) {
-    report.text += fmt::format("  {:<9} {}\n", printable(name), printable(value));
+    result.text += fmt::format("  {:<9} {}\n", printable(name), printable(value));
   }
 }
 
@@ -94,63 +94,63 @@ class InspectCommand : public Command {
     arguments.program(program_);
   }
 
-  Report run() override {
+  Result run() override {
     if (path_exists(path_) && !is_folder(path_)) return inspect_file();
     const RunFolder run(path_);
-    Report report = step_ ? inspect_step(run, *step_) : inspect_run(run);
-    list_run(run, report);
-    return report;
+    Result result = step_ ? inspect_step(run, *step_) : inspect_run(run);
+    list_run(run, result);
+    return result;
   }
 
  private:
-  Report inspect_file() const {
+  Result inspect_file() const {
     const Snapshot snapshot = read_snapshot(path_);
     if (step_ && step_ != snapshot.step) {
       throw Error("{} holds state {} only; give the run's folder to see state {}", path_,
                   snapshot.step, *step_);
     }
-    Report report = state_report(outcome_of(snapshot));
-    list_entries(snapshot.state, report);
-    return report;
+    Result result = state_result(outcome_of(snapshot));
+    list_entries(snapshot.state, result);
+    return result;
   }
 
-  static Report inspect_run(const RunFolder& run) {
+  static Result inspect_run(const RunFolder& run) {
     Outcome outcome = newest_state(run);
     if (const auto recorded = run.failure()) {
       outcome.status = Status::kFailed;
       outcome.failure = recorded->failure;
     }
-    Report report = state_report(outcome);
-    if (outcome.failure) report.text += describe(*outcome.failure);
+    Result result = state_result(outcome);
+    if (outcome.failure) result.text += describe(*outcome.failure);
     if (const auto marker = run.marker(); marker && marker->under_way && marker->signal == 0) {
-      report.json["unfinished"] = {{"step", marker->step}, {"records", to_json(marker->records)}};
-      report.text += fmt::format("Step {} is under way, or its process was killed\n", marker->step);
+      result.json["unfinished"] = {{"step", marker->step}, {"records", to_json(marker->records)}};
+      result.text += fmt::format("Step {} is under way, or its process was killed\n", marker->step);
     }
-    return report;
+    return result;
   }
 
-  Report inspect_step(const RunFolder& run, int64_t step) const {
-    const auto report_on = [](const Outcome& outcome, const State& state) {
-      Report report = state_report(outcome);
-      list_entries(state, report);
-      return report;
+  Result inspect_step(const RunFolder& run, int64_t step) const {
+    const auto result_for = [](const Outcome& outcome, const State& state) {
+      Result result = state_result(outcome);
+      list_entries(state, result);
+      return result;
     };
     if (const auto saved = run.load_nearest(step, note); saved && saved->step == step) {
       Outcome outcome = outcome_of(*saved);
       outcome.loss = loss_before(run, step);
-      return report_on(outcome, saved->state);
+      return result_for(outcome, saved->state);
     }
     if (needs_program(run, program_)) {
       const auto [reached, state] = state_from_program(run, program_, step);
-      return report_on({.step = step,
-                        .digest = reached.digest,
-                        .loss = reached.loss,
-                        .metrics = reached.metrics},
-                       state);
+      return result_for({.step = step,
+                         .digest = reached.digest,
+                         .loss = reached.loss,
+                         .metrics = reached.metrics},
+                        state);
     }
     EngineRun engine(run, flags_);
     const Outcome reached = engine.go_to(step);
-    return report_on(
+    return result_for(
         {.step = step, .digest = reached.digest, .loss = reached.loss, .metrics = reached.metrics},
         engine.trainer().capture());
   }

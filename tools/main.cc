@@ -9,19 +9,19 @@
 namespace trainback {
 namespace {
 
-Report error_report(const std::string& message) {
+Result error_result(const std::string& message) {
   return {.exit_code = kWrongCall,
           .json = error_json(message),
           .text = "trainback: " + printable(message) + "\n"};
 }
 
-Report run_guarded(const std::vector<std::string>& words) {
+Result run_guarded(const std::vector<std::string>& words) {
   try {
     return run_command_line(words);
   } catch (const std::bad_alloc&) {
-    return error_report("out of memory");
+    return error_result("out of memory");
   } catch (const std::exception& error) {
-    return error_report(error.what());
+    return error_result(error.what());
   }
 }
 
@@ -29,16 +29,16 @@ int run(const std::vector<std::string>& words) {
   // Looked for here, so that a command line that does not parse gets its error as JSON too.
   const auto own_end = std::ranges::find(words, "--");
   const bool as_json = std::find(words.begin(), own_end, "--json") != own_end;
-  const Report report = run_guarded(words);
-  if (as_json && !report.json.is_null()) {
-    if (report.exit_code != 0) std::fputs(report.text.c_str(), stderr);
-    std::puts(report.json.dump(-1, ' ', true, Json::error_handler_t::replace).c_str());
+  const Result result = run_guarded(words);
+  if (as_json && !result.json.is_null()) {
+    if (result.exit_code != 0) std::fputs(result.text.c_str(), stderr);
+    std::puts(result.json.dump(-1, ' ', true, Json::error_handler_t::replace).c_str());
   } else {
-    std::fputs(report.text.c_str(), report.exit_code == kWrongCall ? stderr : stdout);
+    std::fputs(result.text.c_str(), result.exit_code == kWrongCall ? stderr : stdout);
   }
-  if (std::fflush(stdout) == 0) return report.exit_code;
+  if (std::fflush(stdout) == 0) return result.exit_code;
   note("the result could not be written to standard output");
-  return report.exit_code != 0 ? report.exit_code : kWrongCall;
+  return result.exit_code != 0 ? result.exit_code : kWrongCall;
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "tools/report.h"
+#include "tools/result.h"
 #include "tools/terminal.h"
 
 namespace trainback {

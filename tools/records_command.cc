@@ -24,8 +24,8 @@ void add_field(Json& fields, std::string& text, const std::string& name, std::st
                       shape.empty() ? "" : describe(shape), remark);
 }
 
-// Ends a report that has the rest of its keys.
-Report conclude(int64_t count, const std::vector<Failure>& failures, const Json& rest,
+// Ends a result that has the rest of its keys.
+Result conclude(int64_t count, const std::vector<Failure>& failures, const Json& rest,
                 std::string text) {
   Json bad = Json::array();
   for (const Failure& failure : failures) {
@@ -61,7 +61,7 @@ class RecordsCommand : public Command {
     flags_.declare(arguments);
   }
 
-  Report run() override {
+  Result run() override {
     if (paths_.empty())
       throw Error("name data files, a run file or a run; see `trainback records --help`");
     const auto is_run_file = [](const std::string& path) {
@@ -77,7 +77,7 @@ class RecordsCommand : public Command {
   }
 
  private:
-  Report show_files() const {
+  Result show_files() const {
     int64_t count = 0;
     std::vector<Failure> bad;
     Json files = Json::array();
@@ -101,7 +101,7 @@ class RecordsCommand : public Command {
     return conclude(count, bad, {{"files", files}}, text);
   }
 
-  Report check_run_file() const {
+  Result check_run_file() const {
     const RunFile run_file = RunFile::load(paths_.front(), changes_);
     const Path folder = flags_.data_folder(Path(paths_.front()).parent_path());
     DataSurvey survey = survey_data(run_file, "data", folder, flags_.trainer_options());
@@ -122,7 +122,7 @@ class RecordsCommand : public Command {
     return conclude(survey.count, survey.bad, rest, text);
   }
 
-  Report list_batch() const {
+  Result list_batch() const {
     const RunFolder folder(paths_.front());
     if (!step_) throw Error("{} is a run: say which batch to list, with --step T", paths_.front());
     EngineRun run(folder, flags_);

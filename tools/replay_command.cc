@@ -28,7 +28,7 @@ class ReplayCommand : public Command {
     arguments.program(program_);
   }
 
-  Report run() override {
+  Result run() override {
     const RunFolder folder(folder_);
     if (needs_program(folder, program_)) {
       if (!changes_.empty() || flags_.threads || flags_.isa || flags_.device || flags_.data) {
@@ -36,14 +36,14 @@ class ReplayCommand : public Command {
             "--set, --threads, --isa, --device and --data are the engine's; give your program its "
             "own options after --");
       }
-      return replay_report(
+      return replay_result(
           replay_in_program(folder, program_, {.from = from_, .to = to_, .debug = pdb_}));
     }
     if (pdb_) throw Error("--pdb is for a run that a Python script recorded");
     EngineRun run(folder, flags_, changes_);
     if (!changes_.empty())
       note("with --set this is another run, so replay cannot verify it against the journal");
-    return replay_report(run.replay({.from = from_, .to = to_, .verify = changes_.empty()}));
+    return replay_result(run.replay({.from = from_, .to = to_, .verify = changes_.empty()}));
   }
 
  private:

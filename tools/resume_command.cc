@@ -18,7 +18,7 @@ class ResumeCommand : public Command {
     flags_.declare(arguments);
   }
 
-  Report run() override {
+  Result run() override {
     RunWriter writer = RunWriter::open(folder_);
     EngineRun run(writer.folder(), flags_);
     if (!run.data_changes().empty()) {

@@ -16,33 +16,33 @@ class SelftestCommand : public Command {
 
   void declare(Arguments& arguments) override { flags_.declare_compute(arguments); }
 
-  Report run() override {
+  Result run() override {
     const ComputeOptions options = flags_.trainer_options().compute;
     const std::vector<Isa> isas =
         options.isa ? std::vector{kernels_for(options.isa).isa} : available_isas();
     const std::vector<SelftestResult> results = run_selftest(isas, options.threads);
     const bool passed = std::ranges::all_of(results, &SelftestResult::passed);
 
-    Report report{passed ? 0 : 1,
+    Result result{passed ? 0 : 1,
                   {{"status", passed ? "ok" : "failed"}, {"numerics", kNumericsVersion}}};
     for (const SelftestResult& result : results) {
-      report.json["checks"].push_back({{"name", result.name},
+      result.json["checks"].push_back({{"name", result.name},
                                        {"isa", name_of(result.isa)},
                                        {"expected", result.expected},
                                        {"actual", result.actual}});
       if (result.passed()) continue;
-      report.text += fmt::format("{} on {}: expected {}, got {}\n", result.name,
+      result.text += fmt::format("{} on {}: expected {}, got {}\n", result.name,
                                  name_of(result.isa), result.expected, result.actual);
     }
     for (const Isa isa : isas) {
       const auto good = std::ranges::count_if(
           results, [&](const auto& result) { return result.isa == isa && result.passed(); });
-      report.text += fmt::format("{:<7} {} of {} checks passed\n", name_of(isa), good,
+      result.text += fmt::format("{:<7} {} of {} checks passed\n", name_of(isa), good,
                                  results.size() / isas.size());
     }
-    report.text += fmt::format("This machine {} the bits of numerics version {}.\n",
+    result.text += fmt::format("This machine {} the bits of numerics version {}.\n",
                                passed ? "gives" : "does NOT give", kNumericsVersion);
-    return report;
+    return result;
   }
 
  private:

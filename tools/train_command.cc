@@ -23,7 +23,7 @@ class TrainCommand : public Command {
     flags_.declare(arguments);
   }
 
-  Report run() override {
+  Result run() override {
     if (RunFolder::holds_run(out_)) {
       throw Error("{} already holds a run. To go on with it: trainback resume {}", out_,
                   shell_word(out_));

@@ -13,7 +13,7 @@ using Json = nlohmann::ordered_json;
 
 inline constexpr int kWrongCall = 2;
 
-struct Report {
+struct Result {
   int exit_code = 0;
   Json json;
   std::string text;  // Safe to print.
@@ -28,7 +28,7 @@ std::string describe(const Failure& failure);
 std::string describe(const Metrics& metrics);
 
 // Of `train` or `resume`, with the command to use next.
-Report recording_report(const Outcome& outcome, const Path& run);
-Report replay_report(const Outcome& outcome);
+Result recording_result(const Outcome& outcome, const Path& run);
+Result replay_result(const Outcome& outcome);
 
 }  // namespace trainback

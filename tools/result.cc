@@ -1,4 +1,4 @@
-#include "tools/report.h"
+#include "tools/result.h"
 
 #include <fmt/core.h>
 
@@ -104,7 +104,7 @@ std::string describe(const Metrics& metrics) {
   return text;
 }
 
-Report recording_report(const Outcome& outcome, const Path& run) {
+Result recording_result(const Outcome& outcome, const Path& run) {
   const std::string folder = shell_word(run.string());
   std::string text;
   if (outcome.failure) {
@@ -122,7 +122,7 @@ Report recording_report(const Outcome& outcome, const Path& run) {
   return {exit_code(outcome), to_json(outcome), text};
 }
 
-Report replay_report(const Outcome& outcome) {
+Result replay_result(const Outcome& outcome) {
   std::string text = outcome.failure ? describe(*outcome.failure) : "";
   if (outcome.divergence) {
     text +=
