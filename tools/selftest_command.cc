@@ -25,18 +25,18 @@ class SelftestCommand : public Command {
 
     Result result{passed ? 0 : 1,
                   {{"status", passed ? "ok" : "failed"}, {"numerics", kNumericsVersion}}};
-    for (const SelftestResult& result : results) {
-      result.json["checks"].push_back({{"name", result.name},
-                                       {"isa", name_of(result.isa)},
-                                       {"expected", result.expected},
-                                       {"actual", result.actual}});
-      if (result.passed()) continue;
-      result.text += fmt::format("{} on {}: expected {}, got {}\n", result.name,
-                                 name_of(result.isa), result.expected, result.actual);
+    for (const SelftestResult& check : results) {
+      result.json["checks"].push_back({{"name", check.name},
+                                       {"isa", name_of(check.isa)},
+                                       {"expected", check.expected},
+                                       {"actual", check.actual}});
+      if (check.passed()) continue;
+      result.text += fmt::format("{} on {}: expected {}, got {}\n", check.name, name_of(check.isa),
+                                 check.expected, check.actual);
     }
     for (const Isa isa : isas) {
       const auto good = std::ranges::count_if(
-          results, [&](const auto& result) { return result.isa == isa && result.passed(); });
+          results, [&](const auto& check) { return check.isa == isa && check.passed(); });
       result.text += fmt::format("{:<7} {} of {} checks passed\n", name_of(isa), good,
                                  results.size() / isas.size());
     }
