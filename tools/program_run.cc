@@ -44,6 +44,28 @@ Outcome replay(ProgramRunner& runner, const RunFolder& run, Assignment assignmen
   return outcome;
 }
 
+// From state 0 a program has all that it does not track, so that shows only after a restore.
+Outcome with_restore_tried(ProgramRunner& runner, const RunFolder& run, const Outcome& whole) {
+  constexpr int64_t kStepsTried = 32;
+  int64_t from = 0;
+  for (const SnapshotListing& listed : run.snapshots()) {
+    // Two steps if there are as many: a wrong update may show only in the next loss.
+    if (listed.step + (from == 0 ? 0 : 1) < whole.step) from = listed.step;
+  }
+  if (from == 0) return whole;
+  note(fmt::format("starting it again from snapshot {}, to see that this holds all its state",
+                   from));
+  Outcome part =
+      replay(runner, run, {.from = from, .to = std::min(whole.step, from + kStepsTried)});
+  if (part.divergence) {
+    part.divergence->message = fmt::format(
+        "the steps repeat from state 0 but not from snapshot {}, so the program keeps state that "
+        "is not tracked; `trainback check` looks for it",
+        from);
+  }
+  return part.divergence || part.status == Status::kInterrupted ? part : whole;
+}
+
 }  // namespace
 
 bool needs_program(const RunFolder& run, const Program& program) {
@@ -61,7 +83,12 @@ bool needs_program(const RunFolder& run, const Program& program) {
 
 Outcome replay_in_program(const RunFolder& run, const Program& program, Assignment wanted) {
   ProgramRunner runner(program);
-  return replay(runner, run, std::move(wanted));
+  const Outcome outcome = replay(runner, run, wanted);
+  const auto saved = run.snapshots();
+  const bool began_at_zero = wanted.from && saved.size() > 1 && wanted.from < saved[1].step;
+  if (!began_at_zero || wanted.debug || outcome.reproduced != Reproduced::kIdentical)
+    return outcome;
+  return with_restore_tried(runner, run, outcome);
 }
 
 std::pair<Outcome, State> state_from_program(const RunFolder& run, const Program& program,

@@ -34,6 +34,8 @@ SCRIPT = """
         velocity += batch * np.random.random(4) + own.random()
         weights -= velocity
         run.log(loss=weights.sum())
+        if run.step == int(setting("BREAK", -1)):
+            break
     print("weights", weights.tobytes().hex())
 """
 
@@ -62,6 +64,13 @@ def test_replay_verifies_and_changes_nothing(folder, train):
     code, result = command("replay", folder, "--from", 45, "--to", 60, "--", *train)
     assert (code, result["verified_steps"], result["digest"]) == (0, 15, recorded.digest(60))
     assert files_in(folder) == before
+
+
+def test_a_loop_that_ends_with_break_is_replayed_to_its_last_state(folder, train):
+    succeed(train, {"BREAK": 24})
+    code, result = command("replay", folder, "--", *train, variables={"BREAK": 24})
+    assert (code, result["reproduced"], result["verified_steps"]) == (0, "identical", 5)
+    assert result["digest"] == trainback.open(folder).digest(25)
 
 
 def test_a_run_that_has_moved_is_replayed_where_it_is(tmp_path, folder, train):
@@ -138,11 +147,11 @@ def test_a_process_that_just_ends_is_no_failure_until_the_replay_ends_there_too(
     assert (code, result["reproduced"]) == (0, "identical")
 
 
-@pytest.mark.parametrize("every", [10, 0])
-def test_untracked_state_is_caught_by_replay(folder, train, every):
+@pytest.mark.parametrize(("every", "start"), [(10, []), (0, []), (10, ["--from", 0])])
+def test_untracked_state_is_caught_by_replay(folder, train, every, start):
     forgetful = {"FORGET": 1, "EVERY": every}
     succeed(train, forgetful)
-    code, result = command("replay", folder, "--", *train, variables=forgetful)
+    code, result = command("replay", folder, *start, "--", *train, variables=forgetful)
     assert (code, result["status"], result["reproduced"]) == (3, "diverged", "no")
     assert result["step"] == trainback.open(folder).snapshots[-2]
 
