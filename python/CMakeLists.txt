@@ -7,10 +7,12 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   src/data.cc
   src/hashing.cc
   src/module.cc
+  src/overlay.cc
   src/random.cc
   src/session.cc
   src/state.cc
-  src/store.cc)
+  src/store.cc
+  src/tensor_view.cc)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_core PRIVATE trainback_engine)
 # A framework may bring other versions of what the static libraries instantiate.

@@ -17,8 +17,8 @@ namespace nb = nanobind;
 // The memory of a C-contiguous Python object, which stays in place while this lives.
 class BorrowedBytes {
  public:
-  explicit BorrowedBytes(nb::handle object) {
-    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_ND) != 0) throw nb::python_error();
+  explicit BorrowedBytes(nb::handle object, int flags = 0) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_ND | flags) != 0) throw nb::python_error();
   }
   BorrowedBytes(const BorrowedBytes&) = delete;
   ~BorrowedBytes() { PyBuffer_Release(&view_); }
@@ -26,6 +26,7 @@ class BorrowedBytes {
   Bytes bytes() const {
     return {static_cast<const std::byte*>(view_.buf), static_cast<size_t>(view_.len)};
   }
+  std::byte* writable() const { return static_cast<std::byte*>(view_.buf); }  // If asked for.
   size_t rows() const { return view_.ndim > 0 ? view_.shape[0] : 0; }
 
  private:
@@ -54,6 +55,7 @@ nb::object bytes_array(const Entry& entry);
 void bind_state(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_hashing(nb::module_& module);
+void bind_overlay(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_data(nb::module_& module);

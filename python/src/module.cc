@@ -41,6 +41,7 @@ NB_MODULE(_core, module) {
   bind_state(module);
   bind_store(module);
   bind_hashing(module);
+  bind_overlay(module);
   bind_session(module);
   bind_random(module);
   bind_data(module);

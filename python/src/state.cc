@@ -1,3 +1,4 @@
+#include <fmt/ranges.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -21,9 +22,23 @@ void lend(PythonState& self, const std::string& path, std::string_view dtype_nam
 }
 
 nb::tuple entry_at(PythonState& self, const std::string& path) {
-  if (!self.state.at(path).owner) self.state.own_all();
-  const Entry& entry = self.state.at(path);
+  State alone;
+  alone.add(path, self.state.at(path));
+  alone.own_all();
+  const Entry& entry = alone.at(path);
   return nb::make_tuple(name_of(entry.dtype), entry.shape, bytes_array(entry));
+}
+
+// Equal for two entries that are the same in every way.
+std::string fingerprint(const PythonState& self, const std::string& path) {
+  const Entry& entry = self.state.at(path);
+  return fmt::format("{}{}{}{}", name_of(entry.dtype), entry.shape, entry.incidental,
+                     hash128(entry.bytes).hex());
+}
+
+void take(PythonState& self, const std::string& path, const PythonState& source,
+          const std::string& source_path) {
+  self.state.add(path, source.state.at(source_path));
 }
 
 std::vector<std::string> paths(const PythonState& self) {
@@ -48,6 +63,11 @@ void bind_state(nb::module_& module) {
       .def("lend", lend)
       .def("entry", entry_at)
       .def("paths", paths)
+      .def("fingerprint", fingerprint)
+      .def("take", take, nb::keep_alive<1, 3>())
+      .def("is_incidental", [](const PythonState& self,
+                               const std::string& path) { return self.state.at(path).incidental; })
+      .def("copy", [](const PythonState& self) { return PythonState(self.state); })
       .def("digest", [](const PythonState& self) { return digest_of(self.state).hex(); });
 }
 

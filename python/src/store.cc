@@ -8,7 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/src/bindings.h"
-#include "snapshot/run_folder.h"
+#include "snapshot/run_writer.h"
 
 namespace trainback::python {
 namespace {
@@ -40,6 +40,10 @@ void bind_records(nb::module_& module) {
            [](Records* self, const std::vector<int64_t>& indices) {
              new (self) Records{std::vector<RecordOrigin>(indices.size())};
              for (size_t i = 0; i < indices.size(); ++i) self->origins[i].index = indices[i];
+           })
+      .def("append",
+           [](Records& self, const nb::bytes& file, int64_t index, int64_t offset) {
+             self.origins.push_back({std::string(file.c_str(), file.size()), index, offset});
            })
       .def("__len__", [](const Records& self) { return self.origins.size(); })
       .def("origins", [](const Records& self) { return self.origins; });
@@ -80,14 +84,20 @@ void bind_store(nb::module_& module) {
   bind_failure(module);
   nb::class_<JournalEntry>(module, "JournalEntry")
       .def(nb::init<>())
-      .def_prop_ro(
+      .def_prop_rw(
           "data",
-          [](const JournalEntry& self) { return std::pair(self.data.sum, self.data.weighted); })
-      .def_ro("cursor", &JournalEntry::cursor)
+          [](const JournalEntry& self) { return std::pair(self.data.sum, self.data.weighted); },
+          [](JournalEntry& self, std::pair<uint64_t, uint64_t> sums) {
+            self.data = {sums.first, sums.second};
+          })
+      .def_rw("cursor", &JournalEntry::cursor)
       .def_rw("rng", &JournalEntry::rng)
       .def_rw("update", &JournalEntry::update)
       .def_rw("loss", &JournalEntry::loss)
       .def_rw("metrics", &JournalEntry::metrics);
+
+  module.def("remove_snapshot",
+             [](const Path& run, int64_t step) { RunWriter::open(run).remove_snapshot(step); });
 
   nb::class_<RunFolder>(module, "RunFolder")
       .def(nb::init<Path>())

@@ -5,7 +5,7 @@ import sysconfig
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from types import TracebackType
+from types import CodeType, TracebackType
 from typing import NamedTuple, Protocol
 
 from trainback import _core
@@ -51,10 +51,14 @@ def headline(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
+def is_library(code: CodeType) -> bool:
+    return code.co_filename.startswith((*_LIBRARIES, "<frozen"))
+
+
 def place_of(error: BaseException, otherwise: str | None = None) -> str:
     """The innermost line of the script's own code, as "train.py:42 in main"."""
     frames = [(f.f_code, line) for f, line in traceback.walk_tb(error.__traceback__)]
-    own = [at for at in frames if not at[0].co_filename.startswith((*_LIBRARIES, "<frozen"))]
+    own = [at for at in frames if not is_library(at[0])]
     if not own and (otherwise or not frames):
         return otherwise or "the script"
     code, line = (own or frames)[-1]

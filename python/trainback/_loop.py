@@ -5,6 +5,7 @@ passes therefore runs again after a resume from the end of the first.
 """
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -26,7 +27,8 @@ _WATCHED_STEPS = 16
 
 
 class Loop:
-    """The client of a session, which uses capture(), restore(), notify() and metrics."""
+    """The client of a session, which uses capture(), restore(), notify(), metrics and
+    last_entry()."""
 
     notify = staticmethod(note)
 
@@ -48,7 +50,10 @@ class Loop:
         self._batch: Batch | None = None  # Of the step under way.
         self._entry = _core.JournalEntry()
         self._logged: dict[str, float] = {}
+        self._generators: list[tuple[Callable[[], int], int]] = []
         self._last_rng = 0
+        self._held: tuple[_core.State, _core.JournalEntry] | None = None  # Since a `break`.
+        self._superseded: int | None = None  # The snapshot that a `break` left.
         self._watcher: _failures.Watcher | None = None
 
     @property
@@ -67,15 +72,24 @@ class Loop:
             if self.exchange.restores:
                 _core.Session(self.folder, self, 0, {}, self.exchange).release()
         elif _core.RunFolder.holds_run(self.folder):
-            found = python_run(self.folder).load_nearest(NEWEST, note)
-            if found:
-                self.restore(found[1])
+            self._load_newest(python_run(self.folder))
+
+    def _load_newest(self, run: _core.RunFolder) -> None:
+        if found := run.load_nearest(NEWEST, note):
+            self.restore(found[1])
+        # Only the script knows whether it would break there again, so it takes that step again.
+        if self.place.broke and (found := run.load_nearest(self.place.step - 1, note)):
+            self._superseded = self.place.step
+            self.restore(found[1])
 
     def capture(self) -> _core.State:
+        return self._held[0] if self._held else self._capture_at(self.place)
+
+    def _capture_at(self, place: Place) -> _core.State:
         assert self._around
         kind = kind_of_data(self._source, self.keep_streams)
         own = {
-            "@loop": self.place.capture(),
+            "@loop": place.capture(),
             "@random": self._around.ambient.capture(),
             "@data": tree.Incidental({"kind": kind, "position": self._source.position()}),
             "@metrics": tree.Incidental(self.metrics),
@@ -102,7 +116,7 @@ class Loop:
             if self._around is None:
                 debugging = bool(self.exchange and self.exchange.debug)
                 self._around = Surroundings(Ambient(), self.tracked, self.keep_streams, debugging)
-            self._source, self._in_pass = source, True
+            self._source, self._in_pass, self._held = source, True, None
             if self.saved:
                 self._resume(self.saved, self._around)
             else:
@@ -112,7 +126,8 @@ class Loop:
                 if drew_after:
                     source.follow_draws(drew_after)
                 self._start_recording()
-        self._last_rng = self._hash_generators()
+        self._generators = [*self._around.ambient.watched(), *self.tracked.watched_generators()]
+        self._last_rng = _core.hash_fingerprints(self._generators)
         if recording := self._recording:
             recording.stepping = True
             if not recording.ended:
@@ -127,6 +142,8 @@ class Loop:
             return
         expected = self.saved is None, self.place.step
         Recording.end_any_in(self.folder)
+        if self._superseded is not None:
+            _core.remove_snapshot(self.folder, self._superseded)
         self._recording = Recording(
             self.folder, self, self.every, self.exchange, lambda: list_untracked(self.tracked)
         )
@@ -195,7 +212,7 @@ class Loop:
 
     def complete_step(self) -> None:
         entry, self._batch = self._entry, None
-        entry.rng = self._last_rng = self._hash_generators()
+        entry.rng = self._last_rng = _core.hash_fingerprints(self._generators)
         entry.update = self.tracked.hash_weights(self.place.step)
         if self._logged:
             entry.metrics, self._logged = self._logged, {}
@@ -207,12 +224,31 @@ class Loop:
                 self.end(error)
                 raise
 
-    def _hash_generators(self) -> int:
-        assert self._around
-        return _core.mix(self._around.ambient.fingerprint(), *self.tracked.generator_fingerprints())
+    def hold_state(self) -> None:
+        """Copies the state at a `break`. It is saved if no other pass follows."""
+        if self._batch is None or self._recording is None or self._recording.ended:
+            return
+        entry = _core.JournalEntry()
+        entry.data, entry.cursor, entry.loss = (
+            self._entry.data,
+            self._entry.cursor,
+            self._entry.loss,
+        )
+        entry.rng = _core.hash_fingerprints(self._generators)
+        entry.update = self.tracked.hash_weights(self.place.step)
+        entry.metrics = {**self._logged, "@break": 1}  # So that a whole step starts a new history.
+        place = dataclasses.replace(self.place, step=self.place.step + 1, broke=1)
+        try:
+            self._held = self._capture_at(place).copy(), entry
+        except Error as error:  # A generator that is being closed cannot raise.
+            note(f"the state at `break` is not saved: {error}")
+
+    def last_entry(self) -> _core.JournalEntry | None:
+        """Of a step that `break` ended. capture() then gives the state after it."""
+        return self._held[1] if self._held else None
 
     def _generators_moved(self) -> bool:
-        return self._hash_generators() != self._last_rng
+        return _core.hash_fingerprints(self._generators) != self._last_rng
 
     def save(self) -> None:
         """Makes the state durable, unless looking for another batch has moved it: a replay compares

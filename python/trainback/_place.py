@@ -19,10 +19,12 @@ class Place:
     batch: int = 0  # Within the epoch.
     call: int = 0  # Which of the script's calls of steps() this is,
     first_epoch: int = 0  # and the epoch with which that began.
+    counter: int = 0  # 1 + the variable of the `for` that counts the calls, or 0 if none does.
+    broke: int = 0  # 1 if `break` ended the last step, perhaps before it had trained.
 
     def capture(self) -> dict[str, Any]:
-        script = {name: tree.Incidental(getattr(self, name)) for name in ("call", "first_epoch")}
-        return {**vars(self), **script}
+        script = "call", "first_epoch", "counter", "broke"
+        return {**vars(self), **{name: tree.Incidental(getattr(self, name)) for name in script}}
 
     @staticmethod
     def of(saved: tree.SavedState) -> "Place":

@@ -21,6 +21,7 @@ from trainback._sources.source import NO_RECORDS, Batch
 _EARLY_SNAPSHOTS = frozenset({4, 16, 64, 256})
 _EARLY_SECONDS = 1.0
 _LARGEST_KEPT_BATCH = 256 << 20
+_UNREAD = _core.JournalEntry()
 
 
 class Recording:
@@ -51,6 +52,7 @@ class Recording:
         self._session: _core.Session | None = session
         self._early_until = time.monotonic() + _EARLY_SECONDS if every == 0 else 0.0
         self._exit_code = 0
+        self._last_entry: Callable[[], _core.JournalEntry | None] = client.last_entry
         self.hooks = Hooks(self.end, self._on_sigterm)
         self.cleanup = contextlib.ExitStack()  # Unwound when the recording ends.
         self._open[self._folder] = self
@@ -58,7 +60,7 @@ class Recording:
         self.expected_failure = session.expected_failure()
         self.stepping = False  # Whether a step boundary is coming, at which SIGTERM can be obeyed.
         self.at_boundary = False  # Whether the state is the one last reported, or that is saved.
-        self._entry = _core.JournalEntry()
+        self._entry = _UNREAD
         self._records = NO_RECORDS
         self._batch: Batch | None = None
         for change in session.environment_changes():
@@ -76,22 +78,19 @@ class Recording:
 
     def expect(self, records: _core.Records) -> None:
         """Says that a step begins by reading these records."""
-        self._note_step(_core.JournalEntry(), records, None)
+        self._records = records
+        if self._session:
+            self._session.begin_step(_UNREAD, records)
 
     def begin(self, entry: _core.JournalEntry, batch: Batch) -> None:
+        self._entry, self._records, self._batch = entry, batch.records, batch
         self.at_boundary = False
-        self._note_step(entry, batch.records, batch)
-
-    def _note_step(
-        self, entry: _core.JournalEntry, records: _core.Records, batch: Batch | None
-    ) -> None:
-        self._entry, self._records, self._batch = entry, records, batch
         if self._session:
-            self._session.begin_step(entry, records)
+            self._session.begin_step(entry, batch.records)
 
     def complete(self, entry: _core.JournalEntry, reached: int) -> None:
         """Raises SystemExit if the script is to go no further."""
-        self._entry, self._records, self._batch = _core.JournalEntry(), NO_RECORDS, None
+        self._entry, self._records, self._batch = _UNREAD, NO_RECORDS, None
         if self._session:
             if reached in _EARLY_SNAPSHOTS and time.monotonic() < self._early_until:
                 self._session.request_snapshot()
@@ -147,6 +146,9 @@ class Recording:
             session.request_stop(signal.SIGINT)
         if error and failed:
             self._report_failure(session, error)
+        elif not error and (entry := self._last_entry()):
+            session.request_snapshot()
+            session.report(entry)
         elif error or not self.at_boundary:
             session.abandon_state()
         try:

@@ -3,16 +3,18 @@
 import itertools
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
+from trainback import _script
 from trainback._core import Error
 from trainback._frameworks import is_a, type_name
 from trainback._lookup import batch_at, snapshot_at
 from trainback._loop import Loop
-from trainback._place import NEWEST, python_run
+from trainback._place import Place, python_run
 from trainback._sources.choice import is_loader, source_for
 from trainback._sources.source import Source
 from trainback._state.ambient import Ambient
@@ -54,7 +56,7 @@ class Run:
         self._sources: dict[int, Source] = {}  # By the data's id, which each keeps taken.
         self._loop_if_made: Loop | None = None
         self._calls = 0
-        self._epoch_was_read = False
+        self._epoch_was_read = self._epoch_was_subtracted = False
         self._closed = False
 
     @property
@@ -76,7 +78,9 @@ class Run:
     @property
     def epoch(self) -> int:
         """How many passes over the data are complete."""
-        self._epoch_was_read = True
+        if self._calls == 0:
+            self._epoch_was_read = True
+            self._epoch_was_subtracted |= _script.subtracts_next(sys._getframe(1))
         return self._loop.place.epoch
 
     def track(self, **objects: Any) -> None:
@@ -108,7 +112,8 @@ class Run:
         """Yields the batches of `epochs` passes over `data`, less those that the run has had.
 
         Each turn of the loop is one step. `epochs=None` has no end, and `until` ends the loop at
-        that step. When the loop ends, its state is on disk; `break` leaves the last snapshot.
+        that step. When the loop ends, its state is on disk. After `break` that is so once the Run
+        is closed, but a restart goes on from the snapshot before.
         """
         if self._closed:
             raise Error("this Run is closed; make another")
@@ -116,8 +121,8 @@ class Run:
         until = None if until is None else _count("until", until, least=0)
         if isinstance(data, Iterator) and epochs is not None and epochs > 1:
             raise Error(f"a {type_name(data)} can be read only once, and epochs is {epochs}")
-        limit = NEWEST if until is None else until
-        return self._steps(self._source_for(data), epochs, lambda: self.step >= limit)
+        done = None if until is None else lambda: self.step >= until
+        return self._steps(self._source_for(data), epochs, done)
 
     def _source_for(self, data: Any) -> Source:
         self._data = data
@@ -126,7 +131,9 @@ class Run:
         self._sources = dict([*self._sources.items(), (id(data), source)][-2:])
         return source
 
-    def _steps(self, source: Source, epochs: int | None, done: Callable[[], bool]) -> Iterator[Any]:
+    def _steps(
+        self, source: Source, epochs: int | None, done: Callable[[], bool] | None
+    ) -> Iterator[Any]:
         loop = self._loop
         if epochs == 0 or not self._enter_call(loop, epochs):
             return
@@ -141,7 +148,7 @@ class Run:
                 loop.start_pass(source, epoch)
                 place, is_last = loop.place, epoch + 1 == end
                 length = source.length() if is_last else None
-                while not (cut_short := done()) and (batch := loop.next_batch()):
+                while not (cut_short := bool(done and done())) and (batch := loop.next_batch()):
                     yield batch.value
                     if self._calls != call:
                         raise Error("a later call of steps() has taken over from this one")
@@ -154,30 +161,47 @@ class Run:
                     break
         except GeneratorExit:
             if self._calls == call:
+                if _script.left_by_break(sys._getframe().f_back):
+                    loop.hold_state()
                 loop.leave()
             raise
         loop.rest()
 
     def _enter_call(self, loop: Loop, epochs: int | None) -> bool:
-        """Whether this call of steps() has anything left to do.
-
-        A script that counts its own epochs from 0 makes all its earlier calls again. One that has
-        read `epoch` and asks for one pass starts where the run is.
-        """
+        """Whether this call of steps() has anything left to do. A script that counts its own epochs
+        from the start makes all its earlier calls again."""
+        place, counter = loop.place, _script.loop_counter(sys._getframe())
+        number = counter.value + 1 if counter else 0
         if loop.saved:
-            if self._calls == 0 and self._epoch_was_read and epochs == 1:
-                self._calls, loop.place.first_epoch = loop.place.call, loop.place.epoch
+            if self._calls == 0 and self._starts_where_the_run_is(place, counter, epochs):
+                self._calls, place.counter = place.call, place.counter and number
+                if epochs == 1 or self._epoch_was_subtracted:
+                    place.first_epoch = place.epoch
             self._calls += 1
-            return self._calls > loop.place.call
+            return self._calls > place.call
         loop.leave()  # The script may still hold the last call's generator.
-        loop.place.call, loop.place.first_epoch = self._calls, loop.place.epoch
+        counts_on = self._calls == 0 or (place.counter > 0 and number == place.counter + 1)
+        place.call, place.first_epoch = self._calls, place.epoch
+        place.counter = number if counts_on else 0
         self._calls += 1
         return True
+
+    def _starts_where_the_run_is(
+        self, place: Place, counter: _script.Counter | None, epochs: int | None
+    ) -> bool:
+        if self._epoch_was_subtracted:
+            return True
+        if counter is None or place.counter == 0:
+            return self._epoch_was_read and epochs == 1
+        counts_down = counter.counts_what_is_left and self._epoch_was_read
+        return counts_down or counter.value + 1 == place.counter
 
     def log(self, **values: Any) -> None:
         """Notes numbers in the journal. Replay compares `loss`, and one that is not finite fails
         the step with NonFiniteError."""
-        self._loop.log({name: _number(name, value) for name, value in values.items()})
+        for name, value in values.items():
+            values[name] = _number(name, value)
+        (self._loop_if_made or self._loop).log(values)
 
     def fit(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         """Does what the Keras `model.fit(*args, **kwargs)` does, recorded."""
@@ -202,8 +226,9 @@ class Run:
         for name in self._tracked.objects:
             self._tracked.restore_one(name, loop.saved, with_generators=True)
         Ambient().restore(loop.saved.read("@random"))
-        loop.recorded = step == python_run(self._folder).snapshots()[-1]
-        self._loop_if_made, self._calls, self._epoch_was_read, self._closed = loop, 0, False, False
+        loop.recorded = step == python_run(self._folder).snapshots()[-1] and not loop.place.broke
+        self._loop_if_made, self._calls, self._closed = loop, 0, False
+        self._epoch_was_read = self._epoch_was_subtracted = False
 
     def batch(self, step: int, data: Iterable[Any] | None = None) -> Any:
         """The batch that a step read, checked against the journal.

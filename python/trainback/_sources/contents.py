@@ -27,32 +27,25 @@ def leaves(value: Any, path: str = "") -> list[tuple[str, Any]]:
 
 
 def hash_batch(batch: Batch) -> _core.JournalEntry:
-    if batch.entry is not None:
-        return batch.entry
-    parts: list[Any] = []
-    _gather_bytes(batch.value, parts)
-    return _core.hash_batch(parts, batch.records)
+    return batch.entry or _core.hash_batch(batch.value, batch.records, _buffers_of)
 
 
-def _gather_bytes(value: Any, parts: list[Any]) -> None:
+def _buffers_of(value: Any) -> list[Any]:
+    """For what the extension cannot read by itself: its bytes, or a list to look into further."""
+    if isinstance(value, np.ndarray | np.generic):
+        return [[value.tolist()] if value.dtype.hasobject else np.asarray(value, order="C")]
+    if isinstance(value, _SCALARS):
+        return [repr(value).encode()]
+    if isinstance(value, Mapping):
+        return [[value[key] for key in sorted(value, key=str)]]
     if isinstance(value, list | tuple):
-        for item in value:
-            _gather_bytes(item, parts)
-    elif (torch := loaded("torch")) and isinstance(value, torch.Tensor):
-        parts.append(_tensor_rows(value))
-    elif isinstance(value, np.ndarray | np.generic):
-        if value.dtype.hasobject:
-            _gather_bytes(value.tolist(), parts)
-        else:
-            parts.append(np.asarray(value, order="C"))
-    elif isinstance(value, _SCALARS):
-        parts.append(repr(value).encode())
-    elif isinstance(value, Mapping):
-        _gather_bytes([value[key] for key in sorted(value, key=str)], parts)
-    elif is_a(value, "tensorflow", "Tensor"):
-        _gather_bytes(value.numpy(), parts)
-    elif dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
-        _gather_bytes(vars(value), parts)
+        return [list(value)]
+    if is_a(value, "torch", "Tensor"):
+        return [_tensor_rows(value)]
+    if is_a(value, "tensorflow", "Tensor"):
+        return [[value.numpy()]]
+    is_record = dataclasses.is_dataclass(value) and hasattr(value, "__dict__")
+    return [[vars(value)]] if is_record else []
 
 
 def _tensor_rows(tensor: Any) -> Any:

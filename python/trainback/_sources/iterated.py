@@ -51,8 +51,11 @@ class _Iterated(Source):
         if self._streams is None:
             item = next(self.iterator, _END)
         else:
-            with self._streams.at(self.epoch, self.taken):
+            self._streams.enter(self.epoch << 40 | self.taken)
+            try:
                 item = next(self.iterator, _END)
+            finally:
+                self._streams.leave()
         if item is _END:
             return None
         self.taken += 1
@@ -138,7 +141,7 @@ class FastForwarded(_Iterated):
         batch = super().fetch()
         if batch is None:
             return None
-        entry = hash_batch(batch)
+        entry = batch.entry = hash_batch(batch)
         # On the script's own streams, a batch read again meets other draws, and that does no harm.
         self._last = (entry.cursor, *entry.data) if self._streams else (entry.cursor,)
-        return Batch(batch.value, batch.records, entry)
+        return batch

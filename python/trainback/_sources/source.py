@@ -4,7 +4,7 @@ import abc
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from trainback import _core
 from trainback._state.ambient import Ambient
@@ -13,7 +13,8 @@ from trainback._state.tracked import Tracked
 NO_RECORDS = _core.Records([])
 
 
-class Batch(NamedTuple):
+@dataclass(slots=True)
+class Batch:
     value: Any
     records: _core.Records = NO_RECORDS
     entry: _core.JournalEntry | None = None  # Its hashes, if the source has them already.

@@ -1,25 +1,23 @@
 """The global generators, which are captured without being asked for."""
 
-import ctypes
 import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random.mtrand import get_bit_generator
 
 from trainback import _core
 from trainback._frameworks import loaded
-from trainback._state import generators, python_random
+from trainback._state import generators, twisters
 from trainback._state.tree import Incidental
-
-_MERSENNE_BYTES = 624 * 4 + 4
 
 
 class Global(NamedTuple):
     get: Callable[[], Any]
     set: Callable[[Any], object]
     fingerprint: Callable[[], int]
+    seed: Callable[[int], object] | None = None
+    twister: twisters.Twister | None = None
 
     @staticmethod
     def of(generator: Any, kind: generators.Kind) -> "Global":
@@ -27,7 +25,24 @@ class Global(NamedTuple):
             lambda: kind.get(generator),
             lambda state: kind.set(generator, state),
             lambda: kind.fingerprint(generator),
+            lambda seed: kind.seed and kind.seed(generator, seed),
         )
+
+    def lying_in(self, twister: twisters.Twister | None) -> "Global":
+        if twister is None:
+            return self
+        return self._replace(fingerprint=_core.MemoryHash(twister.state), twister=twister)
+
+
+def seedable_globals(with_torch: bool) -> dict[str, Global]:
+    found = {
+        "python": Global.of(random, generators.PYTHON).lying_in(twisters.of_python()),
+        "numpy": Global.of(np.random, generators.NUMPY_LEGACY).lying_in(twisters.of_numpy()),
+    }
+    if with_torch:
+        cpu = Global.of(loaded("torch").default_generator, generators.TORCH)
+        found["torch"] = cpu.lying_in(twisters.of_torch())
+    return found
 
 
 class Ambient:
@@ -38,27 +53,20 @@ class Ambient:
     """
 
     def __init__(self) -> None:
-        python = Global(random.getstate, random.setstate, python_random.fingerprint)
-        self._globals = {"python": python, "numpy": _numpy()}
-        if torch := loaded("torch"):
-            self._globals["torch"] = Global.of(torch.default_generator, generators.TORCH)
-            if torch.cuda.is_initialized():
-                for index, generator in enumerate(torch.cuda.default_generators):
-                    self._globals[f"cuda{index}"] = Global.of(generator, generators.TORCH)
+        torch = loaded("torch")
+        self._globals = seedable_globals(with_torch=bool(torch))
+        if torch and torch.cuda.is_initialized():
+            for index, generator in enumerate(torch.cuda.default_generators):
+                self._globals[f"cuda{index}"] = Global.of(generator, generators.TORCH)
         if loaded("tensorflow") or loaded("keras"):
             from trainback._keras.state import global_generators
 
             self._globals |= global_generators()
         self.initial = {name: each.fingerprint() for name, each in self._globals.items()}
 
-    def fingerprint(self) -> int:
-        initial = self.initial
-        return _core.mix(
-            *[
-                0 if (now := each.fingerprint()) == initial[name] else now
-                for name, each in self._globals.items()
-            ]
-        )
+    def watched(self) -> list[tuple[Callable[[], int], int]]:
+        """Each one's fingerprint, and what that is while it has not moved."""
+        return [(each.fingerprint, self.initial[name]) for name, each in self._globals.items()]
 
     def get(self) -> dict[str, Any]:
         return {name: each.get() for name, each in self._globals.items()}
@@ -78,19 +86,3 @@ class Ambient:
     def restore(self, saved: dict[str, Any]) -> None:
         self.set(saved)
         self.initial = {**self.initial, **saved["@initial"]}
-
-
-def _numpy() -> Global:
-    views: dict[Any, Any] = {}
-
-    def fingerprint() -> int:
-        bits = get_bit_generator()
-        if bits not in views:
-            if not isinstance(bits, np.random.MT19937):
-                return _core.hash_bytes(repr(bits.state).encode())
-            # get_state() copies word by word, and takes a twentieth of a small model's step.
-            views.clear()
-            views[bits] = (ctypes.c_char * _MERSENNE_BYTES).from_address(bits.ctypes.state_address)
-        return _core.hash_bytes(views[bits])
-
-    return Global(lambda: np.random.get_state(legacy=False), np.random.set_state, fingerprint)

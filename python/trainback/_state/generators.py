@@ -59,7 +59,7 @@ _NUMPY = Kind(
     fingerprint=lambda g: _hash_repr(g.bit_generator.state),
     seed=lambda g, seed: _seed_bits(g.bit_generator, seed),
 )
-_NUMPY_LEGACY = Kind(
+NUMPY_LEGACY = Kind(
     get=lambda g: g.get_state(legacy=False),
     set=lambda g, state: g.set_state(state),
     fingerprint=lambda g: _hash_repr(g.get_state(legacy=False)),
@@ -75,7 +75,7 @@ def kind_of(value: object) -> Kind | None:
     if isinstance(value, np.random.Generator):
         return _NUMPY
     if isinstance(value, np.random.RandomState):
-        return _NUMPY_LEGACY
+        return NUMPY_LEGACY
     if isinstance(value, np.random.BitGenerator):
         return _NUMPY_BITS
     if is_a(value, "torch", "Generator"):

@@ -1,6 +1,7 @@
 """The objects that a script tracks by name."""
 
 import collections
+import functools
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
@@ -76,11 +77,11 @@ class Tracked:
         for (generator, kind), state in zip(self._generators, states, strict=False):
             kind.set(generator, state)
 
-    def generator_fingerprints(self) -> list[int]:
-        return [kind.fingerprint(generator) for generator, kind in self._generators]
+    def watched_generators(self) -> list[tuple[Callable[[], int], int]]:
+        return [(functools.partial(kind.fingerprint, it), 0) for it, kind in self._generators]
 
     def hash_weights(self, step: int) -> int:
-        return _core.hash_sample([part for take in self._samplers for part in take(step)], step)
+        return _core.hash_sample(self._samplers, step)
 
 
 def _holds_objects(captured: Any) -> bool:

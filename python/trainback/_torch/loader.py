@@ -10,11 +10,13 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from trainback import _core
+from trainback._failures import Blame, blamed
 from trainback._notes import note
 from trainback._sources.attributes import Attributes
+from trainback._sources.contents import hash_batch
 from trainback._sources.indexed import Indexed
 from trainback._sources.iterated import NOT_EXACT, FastForwarded, SelfSaving
-from trainback._sources.private_streams import PrivateStreams, drop_spare_normal
+from trainback._sources.private_streams import PrivateStreams
 from trainback._sources.source import NO_RECORDS, Batch, Source, Surroundings, length_of
 from trainback._state.objects import has_state_dict
 from trainback._torch.loader_parts import (
@@ -70,13 +72,14 @@ class JumpingLoader(Indexed):
             loader, self._reader, sampler=_Requests(self._requests), generator=torch.Generator()
         )
         self._direct = loader.num_workers == 0 and not loader.pin_memory
-        self._replies: Iterator[Any] | None = None
+        self._replies: Any = None
         self._seed = 0
         self._order: Iterator[Any] | None = None  # What the sampler has yet to give.
         self._planned: dict[int, Any] = {}
         self._planned_count = 0
         self._upcoming: tuple[Any, _core.Records] = None, NO_RECORDS  # Indices, as records.
         self._first = 0  # A hash of the pass's first indices, to notice another order.
+        self._fatal: dict[int, Exception] = {}  # Batches of this pass on which a worker died.
 
     def mark(self, around: Surroundings) -> Any:
         own = [copy.deepcopy(it.state_dict()) for it in self._samplers if has_state_dict(it)]
@@ -96,12 +99,12 @@ class JumpingLoader(Indexed):
         self._seed = _core.mix(seed_of(self.data, around), self.epoch)
         # The debugger cannot open a frame in a worker.
         self._direct |= around.debugging and self.data.worker_init_fn is None
-        self._planned, self._planned_count = {}, 0
+        self._planned, self._planned_count, self._fatal = {}, 0, {}
         with PrivateStreams({"torch": 0}).at(self._seed, -1):
             self._order = iter(self._samplers[0])
         length = self.length()
         self._plan_more(length + 1 if length and length <= _LONGEST_PLAN else _PLANNED_AHEAD)
-        self._first = _core.hash_batch([], self._reader.records(self._planned.get(0, []))).cursor
+        self._first = hash_batch(Batch([], self._reader.records(self._planned.get(0, [])))).cursor
 
     def position(self) -> Any:
         return {**super().position(), "first": self._first}
@@ -128,10 +131,11 @@ class JumpingLoader(Indexed):
         return number < self._planned_count
 
     def _request(self, number: int) -> Request:
-        return Request(self._planned[number], _core.mix(self._seed, number))
+        return Request(self._planned[number], _core.mix(self._seed, number), number)
 
     def _requests(self) -> Iterator[Request]:
-        return map(self._request, itertools.takewhile(self.has, itertools.count(self.taken)))
+        numbers = itertools.takewhile(self.has, itertools.count(self.taken))
+        return map(self._request, itertools.takewhile(lambda it: it not in self._fatal, numbers))
 
     def upcoming(self) -> _core.Records:
         has_next = self.has(self.taken)
@@ -140,15 +144,39 @@ class JumpingLoader(Indexed):
         return records
 
     def read(self, number: int) -> Batch:
-        if self._direct:
-            reply = self._reader[self._request(number)]
-        else:
-            if self._replies is None:
-                self._replies = iter(self._workers)
-            reply = next(self._replies)
-            drop_spare_normal()
+        reply = self._reader[self._request(number)] if self._direct else self._await(number)
         known = self._upcoming[0] is self._planned[number]
         return Batch(self._reader.open(reply), self._upcoming[1] if known else self.upcoming())
+
+    def _await(self, number: int) -> Any:
+        """A worker that dies takes finished batches with it. New workers read those again."""
+        while number not in self._fatal:
+            try:
+                if self._replies is None:
+                    self._replies = iter(self._workers)
+                return next(self._replies)
+            except Exception as error:
+                if not (deaths := self._workers.deaths()):
+                    raise
+                for worker, how in deaths.items():
+                    self._note_death(worker, how, error)
+                for iterator in (self._replies, self._workers._iterator):
+                    if iterator is not None:
+                        iterator._shutdown_workers()
+                self._replies = self._workers._iterator = None
+        raise self._fatal[number]
+
+    def _note_death(self, worker: int, how: str, cause: Exception) -> None:
+        assert self._reader.board
+        number, ticket, row = self._reader.board.reading(worker)
+        if number < 0:  # Between batches, so nothing says that reading again would end.
+            number, row = self.taken, -1
+        elif number not in self._planned or ticket != self._request(number).ticket:
+            return  # It read ahead in a pass that the script has left.
+        error = RuntimeError(f"DataLoader worker {worker} ended in batch {number}: {how}")
+        error.__cause__ = cause
+        blame = Blame("signal", "a DataLoader worker", how, [row] if row >= 0 else None)
+        self._fatal[number] = blamed(error, blame)
 
     def set_epoch(self, epoch: int) -> None:
         set_epoch_of(self.data, epoch)

@@ -11,6 +11,7 @@ import torch
 from trainback import _core
 from trainback._sources.source import Surroundings
 from trainback._state import generators
+from trainback._torch.workers import PatientLoader
 
 _WORKER_SETTINGS = (
     "multiprocessing_context",
@@ -35,7 +36,7 @@ class Parcel:
 def stand_in_for(loader: Any, dataset: Any, **own: Any) -> Any:
     """A loader with the script's workers, for a dataset whose items are whole batches."""
     settings = {name: getattr(loader, name) for name in _WORKER_SETTINGS} | own
-    return torch.utils.data.DataLoader(
+    return PatientLoader(
         dataset,
         batch_size=None,
         collate_fn=_unchanged,

@@ -14,11 +14,17 @@ from trainback._sources.contents import leaves
 from trainback._sources.private_streams import PrivateStreams
 from trainback._sources.source import records_at
 from trainback._torch.loader_parts import Parcel, start_worker
+from trainback._torch.workers import Board
 
 
 class Request(NamedTuple):
     indices: Any  # One index if the loader does not batch.
     seed: int | None  # None leaves the generators alone.
+    number: int = -1  # Of the batch in its pass.
+
+    @property
+    def ticket(self) -> int:
+        return (self.seed or 0) >> 1
 
 
 class Reply(Parcel):
@@ -37,13 +43,16 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
         self._start_worker = loader.worker_init_fn
         self._streams = PrivateStreams({"torch": 0})
         self._own_generators: list[Any] | None = None
-        self._in_worker = False
+        self.board = Board(loader.num_workers) if loader.num_workers else None
+        self._line: Any = None  # On the board, in a worker.
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_own_generators": None}  # For workers that are spawned.
 
     def start_worker(self, number: int) -> None:
-        self._in_worker, self._own_generators = True, None
+        assert self.board
+        self._line, self._own_generators = self.board.line(number), None
+        self._line[0] = -1
         start_worker(self.dataset, self._start_worker, number)
 
     def records(self, indices: Any) -> _core.Records:
@@ -62,6 +71,14 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
             raise
 
     def __getitem__(self, request: Request) -> Reply:
+        if self._line is None:
+            return self._read_seeded(request)
+        self._line[0], self._line[1], self._line[2] = request.number, request.ticket, -1
+        reply = self._read_seeded(request)
+        self._line[0] = -1
+        return reply
+
+    def _read_seeded(self, request: Request) -> Reply:
         if request.seed is None:
             return self._read(request.indices)
         if self._own_generators is None:
@@ -87,13 +104,17 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
                 return Reply(indices, self._collate(self.dataset[indices]))
             if getattr(self.dataset, "__getitems__", None):
                 samples = self.dataset.__getitems__(indices)
-            else:
+            elif self._line is None:
                 for index in indices:
                     samples.append(self.dataset[index])
+            else:
+                for self._line[2], index in enumerate(indices):
+                    samples.append(self.dataset[index])
+                self._line[2] = -1
             return Reply(indices, self._collate(samples))
         except Exception as error:
             reply = Reply(indices, error=error)
-            if self._in_worker:
+            if self._line is not None:
                 worker = torch.utils.data.get_worker_info().id
                 place = f"in DataLoader worker process {worker}"
                 reply.error = torch._utils.ExceptionWrapper(where=place)

@@ -131,11 +131,11 @@ class _WeightViews:
         self._elsewhere: list[Any] = []
 
     def __call__(self, step: int) -> list[Any]:
-        addresses = [it.data_ptr() for it in self._parameters]
+        addresses = [*map(torch.Tensor.data_ptr, self._parameters)]
         if addresses != self._addresses:
             self._addresses = addresses
             rows = [_in_memory_order(it.detach()) for it in self._parameters if it.numel() > 0]
-            self._on_cpu = [tensor_bytes(row) for row in rows if row.is_cpu]
+            self._on_cpu = [memoryview(tensor_bytes(row)) for row in rows if row.is_cpu]
             self._elsewhere = [row for row in rows if not row.is_cpu]
         if not self._elsewhere:
             return self._on_cpu

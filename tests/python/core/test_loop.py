@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import random
 
@@ -6,6 +7,7 @@ import pytest
 from support import bits, cut_back, expect_exact_resumes, files_in
 
 import trainback
+from trainback._state import twisters
 
 
 def seeded_state(run):
@@ -89,6 +91,56 @@ def test_nested_loops_with_work_between_the_epochs(tmp_path, form, batches_a_pas
         return result(state)
 
     assert len(expect_exact_resumes(tmp_path, train)[2]) == 3 * (batches_a_pass or 5)
+
+
+def reporting_its_epoch(run):
+    print("starting at epoch", run.epoch)
+    for _ in range(3):
+        yield from run.steps([1, 2])
+
+
+def counting_from_one(run):
+    for _epoch in range(run.epoch + 1, 4):
+        yield from run.steps([1, 2])
+
+
+def going_by_the_step(run):
+    for _epoch in range(max(run.step - 1, 0) // 2, 3):
+        yield from run.steps([1, 2])
+
+
+def counting_what_is_left(run):
+    done = run.epoch
+    for _ in range(3 - done):
+        yield from run.steps([1, 2])
+
+
+def asking_for_what_is_left(run):
+    return run.steps([1, 2], epochs=3 - run.epoch)
+
+
+@pytest.mark.parametrize(
+    "batches",
+    [
+        reporting_its_epoch,
+        counting_from_one,
+        going_by_the_step,
+        counting_what_is_left,
+        asking_for_what_is_left,
+    ],
+)
+def test_a_resume_runs_neither_more_nor_fewer_epochs(tmp_path, batches):
+    def train(run):
+        state = seeded_state(run)
+        for x in batches(run):
+            learn(run, state, x)
+        return result(state)
+
+    assert expect_exact_resumes(tmp_path, train)[2] == [1, 2] * 3
+    # A second resume starts from what the first has saved.
+    twice = cut_back(tmp_path / "at3", 5, tmp_path / "twice")
+    with trainback.Run(twice) as run:
+        assert train(run)[2] == [1, 2] * 3
 
 
 def test_phases_with_other_data_and_an_endless_one(tmp_path):
@@ -186,15 +238,57 @@ def test_a_finished_run_can_be_given_more_epochs(tmp_path):
     assert train(tmp_path / "a", 3) == train(tmp_path / "b", 3)
 
 
-def test_break_is_no_failure_and_saves_no_half_step(tmp_path):
-    with trainback.Run(tmp_path, every=4) as run:
-        state = seeded_state(run)
-        for x in run.steps(range(10)):
-            learn(run, state, x)
+@pytest.mark.parametrize("wrap", [iter, lambda batches: (it for it in batches)])
+@pytest.mark.parametrize("before_learning", [False, True])
+def test_break_saves_the_state_and_a_restart_is_exact(tmp_path, wrap, before_learning):
+    def train(folder, last):
+        with trainback.Run(folder, every=4) as run:
+            state = seeded_state(run)
+            for x in wrap(run.steps(range(10))):
+                if before_learning and run.step == last:
+                    break
+                learn(run, state, x)
+                if run.step == last:
+                    break
+            found = result(state)
+            state["w"] = state["w"] * 0
+        return found
+
+    at_break = train(tmp_path / "a", 6)
+    recorded = trainback.open(tmp_path / "a")
+    assert (recorded.failure, recorded.snapshots) == (None, [0, 4, 7])
+    assert bits([recorded.tensors()["state/w"]]) == at_break[0]
+    assert train(tmp_path / "a", 6) == at_break
+    assert train(tmp_path / "a", None) == train(tmp_path / "b", None)
+    assert recorded.snapshots == [0, 4, 8, 10]
+
+
+def test_an_exception_that_the_script_catches_saves_no_half_step(tmp_path):
+    with trainback.Run(tmp_path, every=4) as run, contextlib.suppress(KeyboardInterrupt):
+        for _ in run.steps(range(10)):
             if run.step == 6:
-                break
+                raise KeyboardInterrupt
     recorded = trainback.open(tmp_path)
     assert (recorded.failure, recorded.snapshots, len(recorded.journal())) == (None, [0, 4], 6)
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_the_datas_draws_leave_the_scripts_alone(tmp_path, monkeypatch, in_memory):
+    def normals():  # Each library keeps the second of a pair.
+        return [np.random.normal(), random.gauss(0, 1)]
+
+    assert twisters.of_python() and twisters.of_numpy()
+    if not in_memory:
+        monkeypatch.setattr(twisters, "of_python", lambda: None)
+        monkeypatch.setattr(twisters, "of_numpy", lambda: None)
+    trainback.seed(2)
+    expected = [normals() for _ in range(4)]
+    trainback.seed(2)
+    with trainback.Run(tmp_path) as run:
+        seen = [(batch, normals()) for batch in run.steps(normals() for _ in range(4))]
+    assert [own for _, own in seen] == expected
+    assert len({value for pair in seen for part in pair for value in part}) == 16
+    assert len({it.rng for it in trainback.open(tmp_path).journal()}) == 4
 
 
 def test_a_generator_that_is_never_drawn_from_stays_out_of_the_digest(tmp_path):

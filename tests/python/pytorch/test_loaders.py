@@ -1,5 +1,9 @@
+import faulthandler
 import itertools
+import os
 import random
+import signal
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +13,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader
 
 import trainback
+from trainback._state import twisters
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -241,6 +246,56 @@ def test_the_sample_at_fault_is_blamed_at_the_step_that_would_use_it(
             run.log(loss=batch["x"].sum())
     failure = trainback.open(tmp_path).failure
     assert (failure.kind, failure.step, [it.index for it in failure.records]) == (kind, 5, [41])
+
+
+@pytest.mark.parametrize("options", [WORKERS, PERSISTENT])
+def test_a_worker_that_crashes_fails_the_step_that_it_was_reading_for(tmp_path, options):
+    def crash(_):
+        faulthandler.disable()
+        os.kill(os.getpid(), signal.SIGSEGV)
+
+    seen = []
+    with pytest.raises(RuntimeError, match="SIGSEGV"), trainback.Run(tmp_path) as run:
+        for batch in run.steps(DataLoader(Faulty(crash), 8, **options)):
+            time.sleep(0.03)  # The workers are some batches ahead.
+            seen += batch["y"].tolist()
+    failure = trainback.open(tmp_path).failure
+    assert (failure.kind, failure.step, [it.index for it in failure.records]) == ("signal", 5, [41])
+    assert seen == [index % 10 for index in range(40)]
+
+
+def test_torchs_generator_is_watched_and_lent_where_it_lies(tmp_path):
+    def normal():  # Every other one is the spare of a pair, and moves nothing else.
+        return torch.randn(1, dtype=torch.float64).item()
+
+    assert twisters.of_torch()
+    torch.manual_seed(2)
+    expected = [normal() for _ in range(4)]
+    torch.manual_seed(2)
+    with trainback.Run(tmp_path) as run:
+        seen = [(batch, normal()) for batch in run.steps(normal() for _ in range(4))]
+    assert [own for _, own in seen] == expected
+    assert len({value for pair in seen for value in pair}) == 8
+    assert len({it.rng for it in trainback.open(tmp_path).journal()}) == 4
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda it: it,
+        lambda it: it.contiguous(memory_format=torch.channels_last),
+        lambda it: it[:, :, 1:, ::2].transpose(0, 1),
+        lambda it: {"x": [it.bfloat16().requires_grad_()]},
+        lambda it: it[-1, -1, -1, -1],
+    ],
+)
+def test_the_journal_sees_a_batchs_last_element_in_any_layout(tmp_path, arrange):
+    batches = torch.zeros(3, 2, 3, 4, 5)
+    batches[2, -1, -1, -1, -1] = 1
+    with trainback.Run(tmp_path) as run:
+        list(run.steps([arrange(it) for it in batches]))
+    first, same, changed = (it.data for it in trainback.open(tmp_path).journal())
+    assert first == same != changed
 
 
 def test_a_failure_in_the_step_lists_the_whole_batch(tmp_path):
