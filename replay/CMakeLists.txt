@@ -11,6 +11,7 @@ add_library(trainback_replay STATIC
   recorder.cc
   replayer.cc
   session.cc
+  skips.cc
   tracer.cc)
 target_link_libraries(trainback_replay PUBLIC trainback_snapshot PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(environment.cc PROPERTIES

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "replay/probe.h"
 #include "snapshot/failure.h"
 #include "snapshot/journal_entry.h"
 #include "snapshot/state.h"
@@ -16,6 +17,18 @@ struct StepReport {
   std::optional<Failure> failure;  // Its step is filled in for you.
   bool state_intact = false;       // After a failure: the step left the state as it found it.
   double untimed_seconds = 0;      // Spent on something else than training, such as validation.
+  std::optional<State> batch;      // If StepOptions asked for it.
+};
+
+// What a replay asks of one step beyond running it. A client does what it can, and ignores the
+// rest. The pointers are valid until that step is reported.
+struct StepOptions {
+  Probe* probe = nullptr;
+  // Report, in a form of the client's own, all that the step needs to run with no dataset.
+  bool keep_batch = false;
+  const State* batch = nullptr;  // Such a report, to use in place of the dataset.
+  // Train on these rows of the batch alone. They ascend, and count as last_batch() would.
+  std::optional<std::vector<size_t>> rows;
 };
 
 // A loop that runs itself, and tells a Session about each step. Called between steps only, and on
@@ -33,6 +46,9 @@ class Client {
 
   // The records of the last step, in the order of its BatchHash.
   virtual std::vector<RecordOrigin> last_batch() const { return {}; }
+
+  // Only a replay calls this, before each step.
+  virtual void prepare_step(const StepOptions& /*options*/) {}
 
   // A snapshot is restored only into a client with the same version.
   virtual uint32_t numerics_version() const { return 0; }

@@ -48,4 +48,5 @@ struct Failure {
   actual @5 :Text;
   records @6 :List(Record); # Those to blame, not the whole batch.
   entry @7 :JournalEntry;   # As much as the failing step got to fill in.
+  onset @8 :Int64 = -1;     # The first step that had a part in it, or -1 if that is unknown.
 }

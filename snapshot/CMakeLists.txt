@@ -1,4 +1,5 @@
 add_library(trainback_snapshot STATIC
+  bundle_file.cc
   codec.cc
   digest.cc
   dtype.cc

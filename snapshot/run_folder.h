@@ -33,6 +33,8 @@ struct RunInfo {
 struct RecordedFailure {
   Failure failure;
   JournalEntry entry;  // As much as the failing step got to fill in.
+  // The first step that had a part in it, if that is known. The state there is the last good one.
+  std::optional<int64_t> onset;
 };
 
 struct SnapshotListing {

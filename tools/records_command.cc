@@ -134,6 +134,7 @@ class RecordsCommand : public Command {
     if (run.trainer().finished())
       throw Error("the run has no step {0}: it ends at state {0}", *step_);
     const StandardFloatMode mode;
+    run.trainer().pass_over_batches();
     Pipeline& pipeline = run.trainer().pipeline();
     const std::vector<Failure> bad = pipeline.load_failures();
     Json rest{{"step", *step_}, {"records", Json::array()}};

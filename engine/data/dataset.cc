@@ -6,12 +6,27 @@
 #include "snapshot/error.h"
 
 namespace trainback {
+namespace {
+
+constexpr uint64_t kMaxKeptFiles = uint64_t{1} << 24;
+
+class AbsentSource : public Source {
+ public:
+  AbsentSource() : Source({}, {}) {}
+
+  std::unique_ptr<RecordReader> open(size_t, const ReadOptions&) const override {
+    refuse_record("the record is empty", "fields", "none");
+  }
+};
+
+}  // namespace
 
 std::vector<SourceSettings> list_sources(const Settings& data, const Settings& listing,
                                          const Path& folder) {
   const Settings& mix = listing.has("sources") ? listing : data;
-  if (!mix.has("sources")) return {{data.also_allowing({"on_bad_record"}), listing, folder}};
-  if (data.has("sources")) data.allow({"sources", "pipeline", "on_bad_record"});
+  const Settings whole = data.also_allowing({"on_bad_record", "skip_records", "skip_steps"});
+  if (!mix.has("sources")) return {{whole, listing, folder}};
+  if (data.has("sources")) whole.allow({"sources", "pipeline"});
   std::vector<SourceSettings> sources;
   for (const Settings& table : mix.tables("sources")) {
     const Settings source = table.also_allowing({"weight"});
@@ -23,16 +38,29 @@ std::vector<SourceSettings> list_sources(const Settings& data, const Settings& l
   return sources;
 }
 
-Dataset::Dataset(const Settings& data, const Settings& listing, const Path& folder)
+Dataset::Dataset(const Settings& data, const Settings& listing, const Path& folder,
+                 const std::optional<std::vector<uint32_t>>& kept_counts)
     : folder_(folder) {
   for (const SourceSettings& settings : list_sources(data, listing, folder)) {
-    Part& part = parts_.emplace_back(Part{make_source(settings)});
+    const size_t number = parts_.size();
+    Part& part = parts_.emplace_back(
+        Part{kept_counts ? std::make_unique<AbsentSource>() : make_source(settings)});
     const std::vector<std::string>& names = part.source->names();
     part.where = "source " + settings.data.text("format");
     part.first = names_.size();
     part.count = names.size();
     names_.insert(names_.end(), names.begin(), names.end());
+    if (!kept_counts) continue;
+    if (number >= kept_counts->size() || names_.size() + (*kept_counts)[number] > kMaxKeptFiles)
+      throw Damage("the bundle's files do not fit the sources of its run file");
+    part.count = (*kept_counts)[number];
+    names_.resize(names_.size() + part.count);
   }
+}
+
+void Dataset::name_file(uint32_t file, std::string name) {
+  if (file >= names_.size()) throw Damage("the bundle names a file that its dataset cannot have");
+  names_[file] = std::move(name);
 }
 
 std::vector<std::string> Dataset::all_files() const {

@@ -25,7 +25,10 @@ class Dataset {
   };
 
   // `data` gives the format, and `listing` the files: they differ for validation.
-  Dataset(const Settings& data, const Settings& listing, const Path& folder);
+  // With `kept_counts`, each source has that many files, and no path is looked at: their records
+  // come with their fields parsed.
+  Dataset(const Settings& data, const Settings& listing, const Path& folder,
+          const std::optional<std::vector<uint32_t>>& kept_counts = {});
 
   const std::vector<Part>& parts() const { return parts_; }
   size_t part_of(uint32_t file) const {
@@ -35,7 +38,8 @@ class Dataset {
   }
 
   const std::vector<std::string>& names() const { return names_; }
-  std::vector<std::string> all_files() const;  // With those that are read beside them.
+  void name_file(uint32_t file, std::string name);  // One of those that were only counted.
+  std::vector<std::string> all_files() const;       // With those that are read beside them.
 
   // Where the restart points of compressed files are kept.
   void use_index(const Path& folder, bool writable) { index_.use_folder(folder, writable); }

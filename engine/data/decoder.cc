@@ -101,22 +101,24 @@ Decoder::Result Decoder::run_stages(RecordRef& ref, uint64_t position, int threa
     take(record);
   } catch (const BadRecord& bad) {
     result.failure = std::make_unique<Failure>(bad.failure(*where));
-    result.failure->records = origins_of(ref);
+    for (const RecordPlace& place : places_of(ref))
+      result.failure->records.push_back(dataset_.origin_of(place));
   }
   return result;
 }
 
-std::vector<RecordOrigin> Decoder::origins_of(const RecordRef& ref) const {
-  if (!ref.by_value) return {dataset_.origin_of(ref.place)};
+std::vector<RecordPlace> Decoder::places_of(const RecordRef& ref) const {
+  if (!ref.by_value) return {ref.place};
   Record row;
   unpack_fields(ref.bytes, row);
-  std::vector<RecordOrigin> origins;
+  std::vector<RecordPlace> places;
   for (Bytes rest = row.at(kPackedFrom).bytes; rest.size() >= 24; rest = rest.subspan(24)) {
     const auto [file, index, offset] = load<std::array<int64_t, 3>>(rest.data());
-    origins.push_back({dataset_.names().at(file), index, offset});
+    if (file >= 0 && file < std::ssize(dataset_.names()))
+      places.push_back({static_cast<uint32_t>(file), index, offset});
   }
-  if (origins.empty()) origins.push_back(dataset_.origin_of(ref.place));
-  return origins;
+  if (places.empty()) places.push_back(ref.place);
+  return places;
 }
 
 const Field& Decoder::inspect(RecordRef& ref, const std::string& field, size_t stages) {
@@ -158,7 +160,8 @@ std::vector<FieldSpec> Decoder::probe(std::span<RecordRef> records,
               first_failure->message, describe(first_failure->records.front()));
 }
 
-void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& batch) {
+void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& batch,
+                     std::span<const int64_t> rows) {
   results_.resize(records.size());
   compute_.pool().split(
       std::ssize(records), kRecordGrain, [&](int64_t begin, int64_t end, int thread) {
@@ -167,7 +170,8 @@ void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& bat
           RecordRef& ref = records[row];
           for (; prefetched < std::min(end, row + kPrefetchedRecords); ++prefetched)
             prefetch(records[prefetched].bytes);
-          results_[row] = run_stages(ref, position + row, thread, [&](Record& record) {
+          const uint64_t in_stream = position + (rows.empty() ? row : rows[row]);
+          results_[row] = run_stages(ref, in_stream, thread, [&](Record& record) {
             for (Batch::Column& column : batch.columns) copy_into(column, row, record);
           });
         }

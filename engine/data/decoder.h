@@ -30,10 +30,16 @@ class Decoder {
   std::vector<FieldSpec> probe(std::span<RecordRef> records, std::span<const std::string> fields);
 
   // Fills the batch, whose columns must be set up. `position` counts the records before these.
-  void decode(std::span<RecordRef> records, uint64_t position, Batch& batch);
+  // If they are not the whole of their batch, `rows` has the place of each in it.
+  void decode(std::span<RecordRef> records, uint64_t position, Batch& batch,
+              std::span<const int64_t> rows = {});
 
   // Of one row of the last decode(), if it has one.
   const Failure* failure_of(size_t row) const { return results_[row].failure.get(); }
+  uint64_t hash_of(size_t row) const { return results_[row].hash; }
+
+  // The record itself, or those that `pack` made it of.
+  std::vector<RecordPlace> places_of(const RecordRef& ref) const;
 
   // One field after the first `stages`, none of which may change it at random. Throws BadRecord.
   const Field& inspect(RecordRef& ref, const std::string& field, size_t stages);
@@ -54,7 +60,6 @@ class Decoder {
   // Returns how many stages the record has been through.
   size_t parse(const RecordRef& ref, size_t part, Record& record) const;
   void apply(size_t stage, size_t part, uint64_t position, Record& record) const;
-  std::vector<RecordOrigin> origins_of(const RecordRef& ref) const;
 
   // Calls take(record) with what the stages made. That may throw BadRecord too.
   template <class Take>

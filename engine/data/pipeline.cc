@@ -1,10 +1,12 @@
 #include "engine/data/pipeline.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "snapshot/error.h"
 #include "snapshot/hash.h"
+#include "snapshot/subtree.h"
 
 namespace trainback {
 namespace {
@@ -22,18 +24,43 @@ void set_up(Batch& batch, std::span<const FieldSpec> columns, int64_t rows) {
   }
 }
 
+Skips read_skips(const Settings& data) {
+  Skips skips;
+  for (const std::string_view key : {"skip_records", "skip_steps"}) {
+    if (!data.has(key)) continue;
+    for (const std::string& text : data.texts(key)) {
+      try {
+        key == "skip_records" ? skips.add_record(text) : skips.add_steps(text);
+      } catch (const Error& error) {
+        data.fail(key, error.what());
+      }
+    }
+  }
+  return skips;
+}
+
 }  // namespace
 
 Pipeline::Pipeline(const Settings& data, const Settings& listing, const Path& folder, uint64_t seed,
-                   Purpose purpose, Compute& compute, std::span<const StageType> own_stages)
+                   Purpose purpose, Compute& compute, std::span<const StageType> own_stages,
+                   const State* kept)
     : compute_(compute),
       purpose_(purpose),
-      dataset_(data, listing, folder),
+      dataset_(
+          data, listing, folder,
+          kept != nullptr ? std::optional(kept->vector<uint32_t>("files/counts")) : std::nullopt),
       plan_(plan_pipeline(data, listing, dataset_, seed, purpose, own_stages)),
       decoder_(dataset_, std::move(plan_.decoding), seed, compute),
-      order_(plan_.make_order(decoder_, plan_.ahead)) {}
+      order_(kept != nullptr ? nullptr : plan_.make_order(decoder_, plan_.ahead)),
+      skips_(read_skips(data)) {
+  if (kept == nullptr) return;
+  kept_ = {*kept};
+  if (kept->entries().contains("batches_in_epoch"))
+    batches_in_epoch_ = kept->count("batches_in_epoch");
+}
 
 std::vector<FieldSpec> Pipeline::probe(std::span<const std::string> fields) {
+  if (kept_) return kept_fields(fields);
   std::vector<RecordRef> records;
   RecordRef record;
   if (plan_.by_content) {
@@ -62,7 +89,22 @@ void Pipeline::start(std::span<const FieldSpec> columns) {
 
 const Batch& Pipeline::load() {
   fetch_after_restore();
-  if (std::exchange(is_screened_, false)) {
+  chosen_.reset();
+  if (kept_) {
+    decode_chosen(wanted_in_next());
+    if (batch_.failure && plan_.skips_bad_records) {
+      std::vector<size_t> good = *chosen_;
+      for (const size_t row : bad_rows()) std::erase(good, (*chosen_)[row]);
+      decode_chosen(std::move(good));
+    }
+    return batch_;
+  }
+  // The state may come from a run that did not skip them.
+  if (plan_.skips_bad_records && !is_screened_) replace_bad_records();
+  const bool screened = std::exchange(is_screened_, false);
+  if (std::ranges::any_of(next_, [this](const RecordRef& next) { return is_left_out(next); })) {
+    decode_chosen(wanted_in_next());
+  } else if (screened) {
     std::swap(batch_, screened_);
   } else {
     decoder_.decode(next_, position_, batch_);
@@ -75,11 +117,77 @@ const Batch& Pipeline::load() {
   return batch_;
 }
 
+bool Pipeline::is_left_out(const RecordRef& record) const {
+  return !skips_.records.empty() &&
+         std::ranges::any_of(decoder_.places_of(record), [this](const RecordPlace& place) {
+           return skips_.leaves_out(dataset_.names()[place.file], place.index);
+         });
+}
+
+std::vector<size_t> Pipeline::wanted_in_next() const {
+  std::vector<size_t> wanted;
+  for (size_t at = 0; at < next_.size(); ++at) {
+    if (!is_left_out(next_[at])) wanted.push_back(at);
+  }
+  return wanted;
+}
+
+bool Pipeline::next_is_left_out() {
+  return !skips_.records.empty() && !kept_ && wanted_in_next().empty();
+}
+
+const Batch& Pipeline::narrow(std::span<const size_t> rows) {
+  std::vector<size_t> chosen;
+  for (size_t row = 0; row < batch_.places.size(); ++row) {
+    if (std::ranges::binary_search(rows, row)) chosen.push_back(place_in_next(row));
+  }
+  decode_chosen(std::move(chosen));
+  return batch_;
+}
+
+void Pipeline::decode_chosen(std::vector<size_t> chosen) {
+  std::vector<RecordRef> records;
+  std::vector<int64_t> rows;
+  for (const size_t at : chosen) {
+    records.push_back(std::move(next_[at]));
+    rows.push_back(kept_ ? kept_->rows[at] : static_cast<int64_t>(at));
+  }
+  decoder_.decode(records, position_, batch_, rows);
+  for (size_t row = 0; row < chosen.size(); ++row) next_[chosen[row]] = std::move(records[row]);
+  chosen_ = std::move(chosen);
+  if (!kept_) return;
+  batch_.data_hash = {};
+  for (size_t row = 0; row < records.size(); ++row) batch_.data_hash.add(row, hash_of_row(row));
+  if (records.size() == next_.size())
+    batch_.cursor_hash = kept_->step.scalar<uint64_t>("cursor_hash");
+}
+
+uint64_t Pipeline::hash_of_row(size_t row) const {
+  return decoder_.hash_of(row) ^ (kept_ ? kept_->hash_masks[place_in_next(row)] : 0);
+}
+
+std::vector<size_t> Pipeline::bad_rows() const {
+  std::vector<size_t> rows;
+  for (size_t row = 0; row < batch_.places.size(); ++row) {
+    if (decoder_.failure_of(row) != nullptr) rows.push_back(row);
+  }
+  return rows;
+}
+
+uint64_t Pipeline::hash_streams() const {
+  if (kept_) return kept_->step.scalar<uint64_t>("streams_after");
+  return decoder_.mix_streams_into(order_->hash_streams());
+}
+
 bool Pipeline::advance() {
+  if (kept_) return advance_kept();
   fetch_after_restore();
   position_ += next_.size();
   ++batch_in_epoch_;
   just_skipped_.clear();
+  for (const RecordRef& record : next_) {
+    if (is_left_out(record)) just_skipped_.push_back(dataset_.origin_of(record.place));
+  }
   count_skipped();
   if (gather()) return false;
   count_skipped();
@@ -89,6 +197,7 @@ bool Pipeline::advance() {
 }
 
 void Pipeline::rewind() {
+  if (kept_) return;
   batch_in_epoch_ = 0;
   skipped_for_next_.clear();
   order_->start_epoch();
@@ -146,11 +255,9 @@ std::vector<RecordOrigin> Pipeline::skipped_for_next() const {
 }
 
 std::vector<Failure> Pipeline::load_failures() {
-  decoder_.decode(next_, position_, batch_);
+  decode_chosen(wanted_in_next());
   std::vector<Failure> failures;
-  for (size_t row = 0; row < next_.size(); ++row) {
-    if (const Failure* failure = decoder_.failure_of(row)) failures.push_back(*failure);
-  }
+  for (const size_t row : bad_rows()) failures.push_back(*decoder_.failure_of(row));
   return failures;
 }
 
@@ -165,20 +272,25 @@ void Pipeline::fetch_after_restore() {
 
 int64_t Pipeline::count_batches_in_epoch() const {
   if (plan_.endless) return std::numeric_limits<int64_t>::max();
+  if (batches_in_epoch_) return *batches_in_epoch_;
+  if (kept_) throw Error("the bundle does not know how long an epoch is, which a schedule needs");
   const Order order = plan_.make_order(decoder_, plan_.ahead);
   order->start_epoch();
   int64_t records = 0;
   for (RecordRef record; order->next(record);) ++records;
-  return plan_.drop_remainder ? records / batch_size() : divide_up(records, batch_size());
+  batches_in_epoch_ =
+      plan_.drop_remainder ? records / batch_size() : divide_up(records, batch_size());
+  return *batches_in_epoch_;
 }
 
 double Pipeline::estimate_batches_in_epoch() const {
-  if (plan_.endless) return INFINITY;
+  if (plan_.endless || kept_) return INFINITY;
   if (!estimated_records_) estimated_records_ = dataset_.estimate_records();
   return std::max(1.0, *estimated_records_ / static_cast<double>(batch_size()));
 }
 
 void Pipeline::save(State& state) const {
+  if (kept_) return add_subtree(state, "", kept_->cursor);
   order_->save(state);
   decoder_.save(state);
   save_places(state, "data/next_batch", next_);
@@ -191,20 +303,21 @@ void Pipeline::save(State& state) const {
 }
 
 void Pipeline::restore(const State& state) {
-  order_->restore(state);
   decoder_.restore(state);
+  epoch_ = state.count("data/epoch");
+  batch_in_epoch_ = state.count("data/batch_in_epoch");
+  position_ = state.scalar<uint64_t>("data/position");
+  const bool has_skipped = state.entries().contains("data/skipped/count");
+  skipped_count_ = has_skipped ? state.count("data/skipped/count") : 0;
+  if (kept_) return restore_kept(state);
+  order_->restore(state);
   next_ = restore_places(state, "data/next_batch", dataset_);
   if (next_.empty() || std::ssize(next_) > batch_size()) {
     throw Error("the snapshot's next batch has {} records, and a batch here has up to {}",
                 next_.size(), batch_size());
   }
-  epoch_ = state.count("data/epoch");
-  batch_in_epoch_ = state.count("data/batch_in_epoch");
-  position_ = state.scalar<uint64_t>("data/position");
-  skipped_count_ = 0;
   skipped_for_next_.clear();
-  if (state.entries().contains("data/skipped/count")) {
-    skipped_count_ = state.count("data/skipped/count");
+  if (has_skipped) {
     skipped_for_next_ = restore_places(state, "data/skipped/for_next_batch", dataset_);
   }
   is_screened_ = false;

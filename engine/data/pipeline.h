@@ -7,14 +7,17 @@
 
 #include "engine/data/decoder.h"
 #include "engine/data/plan.h"
+#include "replay/skips.h"
 
 namespace trainback {
 
 class Pipeline {
  public:
-  // `listing` is the table with the files: [data] itself, or [validation].
+  // `listing` is the table with the files: [data] itself, or [validation]. With `kept`, which is
+  // any result of keep_batch(), it looks at no file, and each batch has to be substituted.
   Pipeline(const Settings& data, const Settings& listing, const Path& folder, uint64_t seed,
-           Purpose purpose, Compute& compute, std::span<const StageType> own_stages = {});
+           Purpose purpose, Compute& compute, std::span<const StageType> own_stages = {},
+           const State* kept = nullptr);
 
   // Setting up: look at the fields, add stages, and then start, once.
   std::vector<FieldSpec> probe(std::span<const std::string> fields);
@@ -24,8 +27,22 @@ class Pipeline {
   // Decodes the next batch, which is valid until this is called again.
   const Batch& load();
 
-  // The same, but gives what is wrong with each of its bad records.
+  // Leaves only these rows in the batch that was loaded. They keep their random numbers.
+  const Batch& narrow(std::span<const size_t> rows);
+
+  // The same as load(), but gives what is wrong with each of its bad records.
   std::vector<Failure> load_failures();
+
+  std::vector<size_t> bad_rows() const;  // Of the batch that was loaded.
+
+  // Whether `skip_records` leaves nothing of the next batch.
+  bool next_is_left_out();
+  const Skips& skips() const { return skips_; }
+
+  // For a bundle: the batch that was loaded, to which keep_cursor() adds after advance().
+  State keep_batch();
+  void keep_cursor(State& kept) const;
+  void substitute(const State& kept);  // Makes that the next batch.
 
   // Consumes that batch. Returns whether it was the last of its epoch.
   bool advance();
@@ -55,9 +72,25 @@ class Pipeline {
 
   void save(State& state) const;
   void restore(const State& state);
-  uint64_t hash_streams() const { return decoder_.mix_streams_into(order_->hash_streams()); }
+  uint64_t hash_streams() const;
 
  private:
+  // What stands in for the order when there are no files.
+  struct Kept {
+    State step;
+    State cursor;               // Only passed on.
+    std::vector<int64_t> rows;  // These two have one for each of next_.
+    std::vector<uint64_t> hash_masks;
+  };
+
+  bool is_left_out(const RecordRef& record) const;
+  std::vector<size_t> wanted_in_next() const;
+  void decode_chosen(std::vector<size_t> chosen);
+  size_t place_in_next(size_t row) const { return chosen_ ? (*chosen_)[row] : row; }
+  uint64_t hash_of_row(size_t row) const;
+  std::vector<FieldSpec> kept_fields(std::span<const std::string> fields) const;
+  void restore_kept(const State& state);
+  bool advance_kept();
   bool gather();
   void fill_from(size_t row);
   void replace_bad_records();
@@ -78,6 +111,10 @@ class Pipeline {
   uint64_t position_ = 0;  // Records consumed in all epochs.
   bool restored_ = false;  // And nothing has been read since.
   mutable std::optional<double> estimated_records_;
+  mutable std::optional<int64_t> batches_in_epoch_;
+  Skips skips_;
+  std::optional<std::vector<size_t>> chosen_;  // Of next_, if batch_ is not all of it.
+  std::optional<Kept> kept_;
 
   // To skip bad records, the next batch is decoded as it is gathered.
   Batch screened_;

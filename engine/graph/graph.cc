@@ -9,7 +9,7 @@ namespace trainback {
 
 Graph::Graph(Compute& compute, uint64_t seed, Shape input_shape)
     : compute_(compute), seed_(seed), input_{0, std::move(input_shape)} {
-  tensors_.push_back({.size = input_.size()});
+  tensors_.push_back({.size = input_.size(), .name = "input", .shape = input_.shape});
 }
 
 Value Graph::add_parameter(Parameter parameter) {
@@ -25,15 +25,16 @@ Value Graph::add_parameter(Parameter parameter) {
 }
 
 Value Graph::add(std::unique_ptr<Operation> operation, const std::vector<Value>& inputs,
-                 Shape shape) {
+                 Shape shape, const std::string& layer) {
   Node node{.operation = std::move(operation), .output = tensors_.size()};
-  Tensor output{.size = element_count(shape)};
+  Tensor output{.size = element_count(shape), .shape = shape};
   for (const Value& input : inputs) {
     node.uses.push_back({input.id});
     output.wants_gradient |= tensors_.at(input.id).wants_gradient;
   }
   node.operands.resize(inputs.size());
   tensors_.push_back(output);
+  name_operation(node, layer);
   return {nodes_.emplace_back(std::move(node)).output, std::move(shape)};
 }
 
@@ -114,7 +115,9 @@ const float* Graph::forward(const float* input, int64_t rows, int64_t first_row,
   rows_ = rows;
   first_row_ = first_row;
   training_ = training;
-  for (Node& node : nodes_) node.operation->forward(call_of(node));
+  for (Node& node : nodes_) {
+    probed(Phase::kForward) ? forward_probed(node) : node.operation->forward(call_of(node));
+  }
   return tensors_[output_].value;
 }
 
@@ -132,6 +135,7 @@ void Graph::backward(float* gradients) {
       const Tensor& tensor = tensors_[use.tensor];
       compute_.add(tensor.gradient, use.extra_gradient, tensor.gradient, tensor.floats(rows_));
     }
+    if (probed(Phase::kBackward)) show_backward(*node);
   }
 }
 

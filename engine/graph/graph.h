@@ -9,6 +9,7 @@
 
 #include "engine/graph/initializer.h"
 #include "engine/graph/operation.h"
+#include "replay/probe.h"
 #include "snapshot/state.h"
 
 namespace trainback {
@@ -29,7 +30,8 @@ struct Parameter {
   // Stored [..., inputs, outputs], the order that the products read; PyTorch has [outputs, inputs,
   // ...].
   bool outputs_last = false;
-  int64_t offset = 0;  // Among the trainable weights, or among the others.
+  bool running = false;  // An operation updates it, as it does a running mean.
+  int64_t offset = 0;    // Among the trainable weights, or among the others.
 
   int64_t size() const { return element_count(shape); }
 };
@@ -46,7 +48,8 @@ class Graph {
   // Building.
   const Value& input() const { return input_; }
   Value add_parameter(Parameter parameter);
-  Value add(std::unique_ptr<Operation> operation, const std::vector<Value>& inputs, Shape shape);
+  Value add(std::unique_ptr<Operation> operation, const std::vector<Value>& inputs, Shape shape,
+            const std::string& layer);
   // The graph saves it, and moves it on by `words_per_row` for each row of each training batch.
   const Stream& add_stream(const std::string& name, int64_t words_per_row);
   // Says that a layer takes the input for whole numbers below `count`, which the data must ensure.
@@ -60,6 +63,12 @@ class Graph {
   float* output_gradient() const { return tensors_[output_].gradient; }
   void backward(float* gradients);
   void advance_streams(int64_t batch_rows);
+
+  // A probe is shown each operation of the passes that train.
+  void set_probe(Probe* probe) { probe_ = probe; }
+  bool probed(Phase phase) const { return probe_ != nullptr && training_ && probe_->wants(phase); }
+  Probe& probe() const { return *probe_; }
+  SeenTensor seen_output(bool gradient) const;
 
   // All trainable parameters, each padded with zeros to a cache line.
   std::span<float> weights() const { return {weights_.get(), static_cast<size_t>(weight_count_)}; }
@@ -78,6 +87,8 @@ class Graph {
     bool wants_gradient = false;
     float* value = nullptr;
     float* gradient = nullptr;
+    std::string name;  // These two are for probes, and a parameter has its own.
+    Shape shape;
 
     int64_t floats(int64_t rows) const { return parameter ? size : size * rows; }
   };
@@ -93,6 +104,7 @@ class Graph {
     bool differentiated = false;
     float* saved = nullptr;
     std::vector<Operand> operands;
+    std::string name;
   };
   struct NamedStream {
     std::string name;
@@ -102,6 +114,10 @@ class Graph {
 
   void plan_activations(int64_t max_rows);
   Call call_of(Node& node);
+  void name_operation(Node& node, const std::string& layer);
+  SeenTensor seen(const Tensor& tensor, const float* values, bool is_gradient) const;
+  void forward_probed(Node& node);
+  void show_backward(const Node& node) const;
 
   Compute& compute_;
   uint64_t seed_;
@@ -120,6 +136,7 @@ class Graph {
   int64_t rows_ = 0;
   int64_t first_row_ = 0;
   bool training_ = false;
+  Probe* probe_ = nullptr;
 };
 
 }  // namespace trainback

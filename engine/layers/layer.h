@@ -38,12 +38,13 @@ struct Scope {
   }
   // State that operations update themselves, such as running statistics.
   Value buffer(std::string_view part, Shape shape, Initializer initializer) const {
-    return graph.add_parameter({name_of(part), std::move(shape), initializer, false});
+    return graph.add_parameter(
+        {name_of(part), std::move(shape), initializer, false, false, !frozen});
   }
 
   template <class Op, class... Args>
   Value apply(const std::vector<Value>& inputs, const Shape& shape, Args&&... args) const {
-    return graph.add(std::make_unique<Op>(std::forward<Args>(args)...), inputs, shape);
+    return graph.add(std::make_unique<Op>(std::forward<Args>(args)...), inputs, shape, name);
   }
 };
 

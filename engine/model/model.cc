@@ -144,7 +144,21 @@ void Model::run_shard(const Batch& batch, int64_t shard, float* gradients) {
                             .losses = &losses_[item],
                             .hits = &hits_[item],
                             .gradient = graph_.output_gradient()});
+  if (graph_.probed(Phase::kForward)) show_loss(batch, first, rows);
   if (gradients != nullptr) graph_.backward(gradients);
+}
+
+void Model::show_loss(const Batch& batch, int64_t first, int64_t rows) const {
+  const int64_t item = first * loss_.items_per_row();
+  const Shape items{rows, loss_.items_per_row()};
+  Shape targets = fields_[1].shape;
+  targets.insert(targets.begin(), rows);
+  graph_.probe().see(
+      {Phase::kForward,
+       fmt::format("loss({})", loss_.name()),
+       {graph_.seen_output(false),
+        seen_tensor("batch/" + fields_[1].name, batch.columns[1].floats() + item, targets, first)},
+       {seen_tensor("activation/loss", &losses_[item], items, first), graph_.seen_output(true)}});
 }
 
 // The sum of some shards is that of their first half, rounded up, plus that of the rest.

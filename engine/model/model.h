@@ -52,6 +52,7 @@ class Model {
 
  private:
   void run_shard(const Batch& batch, int64_t shard, float* gradients);
+  void show_loss(const Batch& batch, int64_t first, int64_t rows) const;
   void sum_shards(const Batch& batch, int64_t first, int64_t end, size_t level);
   Score score(const Batch& batch) const;
 

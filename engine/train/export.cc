@@ -88,6 +88,7 @@ State export_tensors(Trainer& trainer, const RunFile& run_file, const Path& fold
     }
     tensors.put_scalar("optimizer.step", trainer.optimizer().steps());
   }
+  if (options.batch || options.gradients) trainer.pass_over_batches();
   if (options.batch) put_batch(tensors, trainer, run_file.settings(), folder);
   if (options.gradients) put_gradients(tensors, trainer);
   return tensors;

@@ -28,6 +28,7 @@ class Optimizer {
   std::optional<Failure> step(std::span<const float> gradients);
 
   uint64_t weights_hash() const;  // As the last step left them.
+  const std::string& type() const { return type_; }
   int64_t steps() const { return steps_; }
   const std::vector<Slot>& slots() const { return slots_; }
 

@@ -5,7 +5,9 @@
 #include <set>
 
 #include "engine/model/pytorch_layout.h"
+#include "engine/train/step_probe.h"
 #include "replay/stopwatch.h"
+#include "snapshot/subtree.h"
 
 namespace trainback {
 namespace {
@@ -59,6 +61,18 @@ std::vector<RecordOrigin> non_finite_records(const Batch& batch, const Dataset& 
   return found;
 }
 
+// Training does not read these, so nothing else would notice before validation.
+std::optional<Failure> check_running_statistics(const Graph& graph) {
+  for (const Parameter& parameter : graph.parameters()) {
+    if (!parameter.running) continue;
+    for (const float value : graph.values_of(parameter)) {
+      if (!std::isfinite(value))
+        return non_finite_failure("forward " + parameter.name, parameter.name, value);
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 // The temporary sets the mode for the whole of the other constructor.
@@ -73,7 +87,7 @@ Trainer::Trainer(const Settings& settings, const Path& folder, const TrainerOpti
       cadence_(read_cadence(settings)),
       compute_(options.compute),
       training_(settings.table("data"), settings.table("data"), folder, seed_, Purpose::kTraining,
-                compute_, options.stages),
+                compute_, options.stages, options.kept),
       model_(settings.table("model"), training_, compute_,
              {seed_, settings.integer("shards", kShards, 1), options.layers}),
       optimizer_(settings.table("optimizer"), model_.graph(), compute_,
@@ -86,12 +100,26 @@ Trainer::Trainer(const Settings& settings, const Path& folder, const TrainerOpti
                   "repeats the data, or give `steps`");
   }
   model_.attach(training_);
-  if (!settings.has("validation")) return;
-  Pipeline& validation =
-      validation_.emplace(settings.table("data"), settings.table("validation"), folder, seed_,
-                          Purpose::kValidation, compute_, options.stages);
-  model_.attach(validation);
-  model_.require_same_fields(validation, settings.table("validation"));
+  // A bundle holds validation records only if they are what fails.
+  const State kept = options.kept != nullptr ? subtree(*options.kept, "validation/") : State();
+  if (settings.has("validation") && (options.kept == nullptr || !kept.entries().empty())) {
+    Pipeline& validation = validation_.emplace(
+        settings.table("data"), settings.table("validation"), folder, seed_, Purpose::kValidation,
+        compute_, options.stages, options.kept != nullptr ? &kept : nullptr);
+    model_.attach(validation);
+    model_.require_same_fields(validation, settings.table("validation"));
+  }
+  if (options.kept == nullptr) check_skips(settings.table("data"));
+}
+
+void Trainer::check_skips(const Settings& data) const {
+  if (training_.skips().records.empty()) return;
+  const std::vector<std::string> names = file_names();
+  for (const RecordOrigin& record : training_.skips().records) {
+    if (std::ranges::binary_search(names, record.file)) continue;
+    data.fail("skip_records", fmt::format(R"(the data has no file "{}"; one of its files is "{}")",
+                                          record.file, names.front()));
+  }
 }
 
 void Trainer::initialize(const Notify& notify) {
@@ -127,39 +155,77 @@ bool Trainer::finished() const {
   return (epochs_ && epoch() >= *epochs_) || (max_steps_ && optimizer_.steps() >= *max_steps_);
 }
 
+void Trainer::prepare_step(const StepOptions& options) {
+  options_ = options;
+  model_.graph().set_probe(options.probe);
+}
+
+bool Trainer::pass_over_batches() {
+  const int64_t first_epoch = epoch();
+  bool moved = false;
+  if (options_.batch != nullptr) {
+    training_.substitute(*options_.batch);
+  } else {
+    for (int64_t left = training_.skips().batches_before(optimizer_.steps());
+         !finished() && (left > 0 || training_.next_is_left_out()); --left) {
+      training_.advance();
+      moved = true;
+      if (left <= 0 && epoch() > first_epoch + 1) throw Error("skip_records leaves no record");
+    }
+  }
+  if (epoch() != first_epoch) epoch_score_ = {};
+  return moved;
+}
+
 StepReport Trainer::step() {
   const StandardFloatMode mode;
+  const bool moved = pass_over_batches();
+  if (moved && finished()) return {};
   const Batch& batch = training_.load();
+  if (options_.rows) training_.narrow(*options_.rows);
   StepReport report{.entry = {.data = batch.data_hash, .cursor = batch.cursor_hash},
-                    .failure = batch.failure};
-  if (report.failure) {
-    report.state_intact = true;
-    return report;
+                    .failure = batch.failure,
+                    .state_intact = batch.failure && !moved && !options_.keep_batch};
+  if (options_.keep_batch) report.batch = training_.keep_batch();
+  if (!report.failure && batch.rows() > 0) {
+    report.failure = train_on(batch, report.entry);
+    if (report.failure) report.failure->records = non_finite_records(batch, training_.dataset());
   }
-  report.failure = train_on(batch, report.entry);
-  if (report.failure) {
-    report.failure->records = non_finite_records(batch, training_.dataset());
-    return report;
+  if (!report.failure) {
+    finish_step(report);
+  } else if (report.batch) {
+    training_.advance();  // With the cause fixed, the step needs somewhere to end.
   }
-  const bool epoch_ended = training_.advance();
-  report.entry.rng = model_.graph().mix_streams_into(training_.hash_streams());
-  report.entry.skipped = training_.just_skipped();
-  if (!epoch_ended && !finished()) return report;
-  if (validation_) {
-    const Stopwatch watch;
-    report.failure = validate(*validation_);
-    report.untimed_seconds = watch.seconds();
-  }
-  report.entry.metrics = metrics();
+  if (report.batch) training_.keep_cursor(*report.batch);
+  prepare_step({});
   return report;
 }
 
+void Trainer::finish_step(StepReport& report) {
+  const bool epoch_ended = training_.advance();
+  report.entry.rng = model_.graph().mix_streams_into(training_.hash_streams());
+  report.entry.skipped = training_.just_skipped();
+  if (!epoch_ended && !finished()) return;
+  if (validation_) {
+    const Stopwatch watch;
+    report.failure = validate(*validation_, report.batch);
+    report.untimed_seconds = watch.seconds();
+  }
+  report.entry.metrics = metrics();
+}
+
 std::optional<Failure> Trainer::train_on(const Batch& batch, JournalEntry& entry) {
+  Probe* const probe = options_.probe;
+  if (probe != nullptr) show_batch(*probe, batch);
   const Score score = model_.differentiate(batch);
   if (!std::isfinite(score.loss)) {
     return non_finite_failure(fmt::format("loss {}", model_.loss().name()), "the loss", score.loss);
   }
-  if (auto failure = optimizer_.step(model_.gradients())) return failure;
+  if (auto failure = check_running_statistics(model_.graph())) return failure;
+  if (auto failure = probe != nullptr ? update_probed(*probe, model_, optimizer_)
+                                      : optimizer_.step(model_.gradients())) {
+    return failure;
+  }
   if (training_.batch_in_epoch() == 0) epoch_score_ = {};
   epoch_score_ += score;
   entry.loss = score.mean_loss();
@@ -167,22 +233,32 @@ std::optional<Failure> Trainer::train_on(const Batch& batch, JournalEntry& entry
   return std::nullopt;
 }
 
-std::optional<Failure> Trainer::validate(Pipeline& validation) {
+std::optional<Failure> Trainer::validate(Pipeline& validation, std::optional<State>& kept) {
+  if (options_.batch != nullptr) {
+    const State given = subtree(*options_.batch, "validation/");
+    if (given.entries().empty()) return std::nullopt;
+    validation.substitute(given);
+  }
   Score total;
   validation.rewind();
   do {
     const Batch& batch = validation.load();
     if (std::optional<Failure> failure = batch.failure) {
       failure->where = "validation " + failure->where;
+      if (kept) {
+        validation.narrow(validation.bad_rows());
+        add_subtree(*kept, "validation/", validation.keep_batch());
+      }
       return failure;
     }
-    total += model_.evaluate(batch);
+    if (batch.rows() > 0) total += model_.evaluate(batch);
   } while (!validation.advance());
   validation_score_ = total;
   return std::nullopt;
 }
 
 std::optional<JournalEntry> Trainer::step_data_only() {
+  if (!training_.skips().empty()) return std::nullopt;  // Those go by the optimizer's count.
   const Batch& batch = training_.load();
   const JournalEntry entry{.data = batch.data_hash, .cursor = batch.cursor_hash};
   training_.advance();

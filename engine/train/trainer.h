@@ -21,6 +21,8 @@ struct TrainerOptions {
   ComputeOptions compute;
   std::vector<LayerType> layers;  // Your own, beside the built-in ones.
   std::vector<StageType> stages;  // Likewise.
+  // The last batch of a bundle. No file is then looked at, and each step must be given its batch.
+  const State* kept = nullptr;
 };
 
 class Trainer : public Steppable {
@@ -39,11 +41,16 @@ class Trainer : public Steppable {
   void restore(const State& state) override;
   Metrics metrics() const override;
   std::vector<RecordOrigin> last_batch() const override;
+  void prepare_step(const StepOptions& options) override;
   uint32_t numerics_version() const override { return kNumericsVersion; }
 
   bool finished() const override;
   StepReport step() override;
   std::optional<JournalEntry> step_data_only() override;
+
+  // Moves the data on to the batch that the next step trains on, as that step would. It does
+  // nothing unless the run file skips steps or records, and returns whether it did something.
+  bool pass_over_batches();
 
   Cadence cadence() const { return cadence_; }
   int64_t epoch() const { return training_.epoch(); }
@@ -61,8 +68,10 @@ class Trainer : public Steppable {
           const StandardFloatMode& mode);
 
   int64_t count_total_steps() const;
+  void check_skips(const Settings& data) const;
+  void finish_step(StepReport& report);
   std::optional<Failure> train_on(const Batch& batch, JournalEntry& entry);
-  std::optional<Failure> validate(Pipeline& validation);
+  std::optional<Failure> validate(Pipeline& validation, std::optional<State>& kept);
 
   uint64_t seed_;
   std::optional<int64_t> epochs_;
@@ -76,6 +85,7 @@ class Trainer : public Steppable {
   Optimizer optimizer_;
   Score epoch_score_;       // Of the epoch under way, or of the one that has just ended.
   Score validation_score_;  // The latest.
+  StepOptions options_;
 };
 
 }  // namespace trainback

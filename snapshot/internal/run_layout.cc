@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "schema/run.capnp.h"
 #include "snapshot/internal/container.h"
+#include "snapshot/internal/run_messages.h"
 
 namespace trainback::internal {
 namespace {
@@ -22,26 +22,21 @@ std::optional<int64_t> step_of_snapshot(std::string_view file_name) {
   return step;
 }
 
-RunInfo read_run_info(const Path& path) {
+RunInfo from_message(schema::RunInfo::Reader in) {
   RunInfo info;
-  read_container(InputFile(path), kInfoFile, [&](capnp::MessageReader& message) {
-    const auto in = message.getRoot<schema::RunInfo>();
-    info.client = from_message(in.getClient());
-    info.data_folder = from_message(in.getDataFolder());
-    for (const auto fact : in.getEnvironment()) {
-      info.environment[from_message(fact.getName())] = from_message(fact.getValue());
-    }
-    for (const auto file : in.getDataFiles()) {
-      info.data_files.push_back({from_message(file.getName()), file.getBytes(),
-                                 file.getHashedBytes(), from_message(file.getHash())});
-    }
-  });
+  info.client = from_message(in.getClient());
+  info.data_folder = from_message(in.getDataFolder());
+  for (const auto fact : in.getEnvironment()) {
+    info.environment[from_message(fact.getName())] = from_message(fact.getValue());
+  }
+  for (const auto file : in.getDataFiles()) {
+    info.data_files.push_back({from_message(file.getName()), file.getBytes(), file.getHashedBytes(),
+                               from_message(file.getHash())});
+  }
   return info;
 }
 
-void write_run_info(const Path& path, const RunInfo& info) {
-  capnp::MallocMessageBuilder message;
-  auto out = message.initRoot<schema::RunInfo>();
+void to_message(const RunInfo& info, schema::RunInfo::Builder out) {
   out.setClient(as_text(info.client));
   out.setDataFolder(as_text(info.data_folder));
   auto facts = out.initEnvironment(info.environment.size());
@@ -60,34 +55,29 @@ void write_run_info(const Path& path, const RunInfo& info) {
     file.setHashedBytes(data_file.hashed_bytes);
     to_message(data_file.hash, file.initHash());
   }
-  ContainerWriter(path, kInfoFile).commit(message);
 }
 
-RecordedFailure read_failure(const Path& path) {
+RecordedFailure from_message(schema::Failure::Reader in) {
   RecordedFailure recorded;
-  read_container(InputFile(path), kFailureFile, [&](capnp::MessageReader& message) {
-    const auto in = message.getRoot<schema::Failure>();
-    if (in.getKind() > schema::Failure::Kind::SIGNAL) throw Damage("its kind is unknown");
-    if (in.getStep() < 0 || in.getStep() == kEndless) throw Damage("its step is impossible");
-    recorded.failure = {.kind = static_cast<FailureKind>(in.getKind()),
-                        .step = in.getStep(),
-                        .where = from_message(in.getWhere()),
-                        .message = from_message(in.getMessage()),
-                        .expected = from_message(in.getExpected()),
-                        .actual = from_message(in.getActual())};
-    for (const auto record : in.getRecords()) {
-      recorded.failure.records.push_back(
-          {from_message(record.getFile()), record.getIndex(), record.getOffset()});
-    }
-    recorded.entry = from_message(in.getEntry());
-  });
+  if (in.getKind() > schema::Failure::Kind::SIGNAL) throw Damage("its kind is unknown");
+  if (in.getStep() < 0 || in.getStep() == kEndless) throw Damage("its step is impossible");
+  recorded.failure = {.kind = static_cast<FailureKind>(in.getKind()),
+                      .step = in.getStep(),
+                      .where = from_message(in.getWhere()),
+                      .message = from_message(in.getMessage()),
+                      .expected = from_message(in.getExpected()),
+                      .actual = from_message(in.getActual())};
+  for (const auto record : in.getRecords()) {
+    recorded.failure.records.push_back(
+        {from_message(record.getFile()), record.getIndex(), record.getOffset()});
+  }
+  recorded.entry = from_message(in.getEntry());
+  if (in.getOnset() >= 0 && in.getOnset() <= in.getStep()) recorded.onset = in.getOnset();
   return recorded;
 }
 
-void write_failure(const Path& path, const RecordedFailure& recorded) {
+void to_message(const RecordedFailure& recorded, schema::Failure::Builder out) {
   const Failure& failure = recorded.failure;
-  capnp::MallocMessageBuilder message;
-  auto out = message.initRoot<schema::Failure>();
   out.setKind(static_cast<schema::Failure::Kind>(failure.kind));
   out.setStep(failure.step);
   out.setWhere(as_text(failure.where));
@@ -103,6 +93,34 @@ void write_failure(const Path& path, const RecordedFailure& recorded) {
     record.setOffset(origin.offset);
   }
   to_message(recorded.entry, out.initEntry());
+  out.setOnset(recorded.onset.value_or(-1));
+}
+
+RunInfo read_run_info(const Path& path) {
+  RunInfo info;
+  read_container(InputFile(path), kInfoFile, [&](capnp::MessageReader& message) {
+    info = from_message(message.getRoot<schema::RunInfo>());
+  });
+  return info;
+}
+
+void write_run_info(const Path& path, const RunInfo& info) {
+  capnp::MallocMessageBuilder message;
+  to_message(info, message.initRoot<schema::RunInfo>());
+  ContainerWriter(path, kInfoFile).commit(message);
+}
+
+RecordedFailure read_failure(const Path& path) {
+  RecordedFailure recorded;
+  read_container(InputFile(path), kFailureFile, [&](capnp::MessageReader& message) {
+    recorded = from_message(message.getRoot<schema::Failure>());
+  });
+  return recorded;
+}
+
+void write_failure(const Path& path, const RecordedFailure& recorded) {
+  capnp::MallocMessageBuilder message;
+  to_message(recorded, message.initRoot<schema::Failure>());
   ContainerWriter(path, kFailureFile).commit(message);
 }
 

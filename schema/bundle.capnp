@@ -1,0 +1,30 @@
+@0xc4b1f0e27a93d658;
+# What a bundle holds beside its state and its batches.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("trainback::schema");
+
+using import "manifest.capnp".Hash128;
+using import "journal.capnp".JournalEntry;
+using import "run.capnp".Failure;
+using import "run.capnp".RunInfo;
+
+struct Bundle {
+  info @0 :RunInfo;         # Without the data folder.
+  runFile @1 :Text;         # Empty unless the engine recorded the run.
+  failure @2 :Failure;      # Absent if there is none. Its step is `end`.
+  end @3 :Int64;            # The last state that the run reached within the bundle.
+  steps @4 :List(Step);
+  digests @5 :List(Digest);
+  minimized @6 :Bool;       # The failing step's batch is a part of the recorded one.
+
+  struct Step {
+    step @0 :Int64;
+    entry @1 :JournalEntry;
+  }
+
+  struct Digest {
+    step @0 :Int64;
+    digest @1 :Hash128;
+  }
+}

@@ -1,0 +1,125 @@
+#include "snapshot/bundle_file.h"
+
+#include <charconv>
+#include <utility>
+
+#include "schema/bundle.capnp.h"
+#include "snapshot/internal/run_messages.h"
+
+namespace trainback {
+namespace {
+
+using internal::from_message;
+using internal::to_message;
+
+constexpr std::string_view kPrefix = "@bundle/";
+constexpr std::string_view kBatches = "@bundle/batches/";
+const std::string kDescription = "@bundle/description";
+constexpr int64_t kMaxStep = int64_t{1} << 62;
+
+Buffer describe(const Bundle& bundle) {
+  capnp::MallocMessageBuilder message;
+  auto out = message.initRoot<schema::Bundle>();
+  to_message(bundle.info, out.initInfo());
+  out.setRunFile(internal::as_text(bundle.run_file));
+  if (bundle.failure) to_message(*bundle.failure, out.initFailure());
+  out.setEnd(bundle.end);
+  out.setMinimized(bundle.minimized);
+  auto steps = out.initSteps(bundle.journal.steps.size());
+  unsigned position = 0;
+  for (const auto& [step, entry] : bundle.journal.steps) {
+    steps[position].setStep(step);
+    to_message(entry, steps[position++].initEntry());
+  }
+  auto digests = out.initDigests(bundle.journal.digests.size());
+  position = 0;
+  for (const auto& [step, digest] : bundle.journal.digests) {
+    digests[position].setStep(step);
+    to_message(digest, digests[position++].initDigest());
+  }
+  return internal::serialize(message);
+}
+
+void read_description(schema::Bundle::Reader in, Bundle& bundle) {
+  bundle.info = from_message(in.getInfo());
+  bundle.info.data_folder.clear();  // Whoever made the file, it leads to no path.
+  bundle.run_file = from_message(in.getRunFile());
+  if (in.hasFailure()) bundle.failure = from_message(in.getFailure());
+  bundle.end = in.getEnd();
+  bundle.minimized = in.getMinimized();
+  if (bundle.end < bundle.start.step || bundle.end > kMaxStep ||
+      (bundle.failure && bundle.failure->failure.step != bundle.end)) {
+    throw Damage("its steps do not fit together");
+  }
+  for (const auto step : in.getSteps()) {
+    if (step.getStep() < 0 || step.getStep() >= bundle.end) throw Damage("it has a stray step");
+    bundle.journal.steps[step.getStep()] = from_message(step.getEntry());
+  }
+  for (const auto saved : in.getDigests()) {
+    bundle.journal.digests[saved.getStep()] = from_message(saved.getDigest());
+  }
+}
+
+// `path` is "STEP/NAME".
+void add_batch_entry(std::string_view path, const Entry& entry, Bundle& bundle) {
+  int64_t step = -1;
+  path.remove_prefix(std::from_chars(path.begin(), path.end(), step).ptr - path.begin());
+  if (step < bundle.start.step || step > bundle.end || !path.starts_with('/')) {
+    throw Damage("it has a stray batch");
+  }
+  // The flag that the entry had is in its name, since here all are incidental.
+  const bool incidental = path.starts_with("/?");
+  bundle.batches[step].add(std::string(path.substr(incidental ? 2 : 1)), entry).incidental =
+      incidental;
+}
+
+}  // namespace
+
+void write_bundle(const Path& path, const Bundle& bundle) {
+  Snapshot whole = bundle.start;
+  const Buffer description = describe(bundle);
+  whole.state.add(kDescription, {DType::kUInt8, {std::ssize(description)}, description})
+      .incidental = true;
+  for (const auto& [step, batch] : bundle.batches) {
+    for (const auto& [name, entry] : batch.entries()) {
+      whole.state
+          .add(fmt::format("{}{}/{}{}", kBatches, step, entry.incidental ? "?" : "", name), entry)
+          .incidental = true;
+    }
+  }
+  write_snapshot(path, whole);
+}
+
+bool holds_bundle(const Snapshot& snapshot) {
+  return snapshot.state.entries().contains(kDescription);
+}
+
+Bundle unpack_bundle(Snapshot snapshot, const Path& path) {
+  if (!holds_bundle(snapshot)) {
+    throw Error("{} is a snapshot, which holds one state; name its run's folder, or a bundle",
+                path.string());
+  }
+  const State whole = std::exchange(snapshot.state, {});
+  Bundle bundle{.start = std::move(snapshot)};
+  try {
+    internal::parse(whole.at(kDescription).bytes, [&](capnp::MessageReader& message) {
+      read_description(message.getRoot<schema::Bundle>(), bundle);
+    });
+    for (const auto& [name, entry] : whole.entries()) {
+      if (!name.starts_with(kPrefix)) {
+        bundle.start.state.add(name, entry);
+      } else if (!entry.incidental) {
+        throw Damage("its digest covers more than its state");
+      } else if (name.starts_with(kBatches)) {
+        add_batch_entry(std::string_view(name).substr(kBatches.size()), entry, bundle);
+      }
+    }
+  } catch (const Error& error) {
+    throw Damage("{} is damaged: {}", path.string(), error.what());
+  }
+  return bundle;
+}
+
+Bundle read_bundle(const Path& path) { return unpack_bundle(read_snapshot(path), path); }
+
+}  // namespace trainback
