@@ -1,6 +1,12 @@
 #include "replay/cadence.h"
 
 #include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <string>
+
+#include "snapshot/error.h"
 
 namespace trainback {
 namespace {
@@ -8,28 +14,30 @@ namespace {
 constexpr double kShortestInterval = 1.0;
 constexpr double kShareOfTime = 0.01;
 
-// A gap between snapshots may grow to this fraction of its age, so their number is logarithmic.
-constexpr int64_t kAgePerGap = 2;
-
 }  // namespace
 
-bool Cadence::due(int64_t step, double seconds_since_last, double cost) const {
-  if (every > 0) return step % every == 0;
-  return seconds_since_last >= std::max(kShortestInterval, cost / kShareOfTime);
+bool Cadence::due_by_time(double seconds_since_last, double cost) const {
+  if (seconds > 0) return seconds_since_last >= seconds;
+  return every == 0 && seconds_since_last >= std::max(kShortestInterval, cost / kShareOfTime);
 }
 
-std::vector<int64_t> Cadence::expendable(std::span<const int64_t> steps) const {
-  std::vector<int64_t> result;
-  if (every > 0 || steps.empty()) return result;
-  int64_t kept = steps.front();
-  for (size_t i = 1; i + 1 < steps.size(); ++i) {
-    if (steps[i + 1] - kept <= (steps.back() - steps[i + 1]) / kAgePerGap) {
-      result.push_back(steps[i]);
-    } else {
-      kept = steps[i];
-    }
+uint64_t parse_byte_count(std::string_view text) {
+  std::string plain;
+  for (const unsigned char letter : text) {
+    if (letter != ' ') plain += static_cast<char>(std::tolower(letter));
   }
-  return result;
+  double bytes = 0;
+  const char* end = plain.data() + plain.size();
+  std::string_view unit(std::from_chars(plain.data(), end, bytes).ptr, end);
+  if (unit.ends_with('b')) unit.remove_suffix(1);
+  const bool binary = unit.size() == 2 && unit.ends_with('i');
+  if (binary) unit.remove_suffix(1);
+  const size_t power = unit.size() == 1 ? std::string_view("kmgt").find(unit) + 1 : 0;
+  bytes *= std::pow(binary ? 1024 : 1000, power);
+  if ((power == 0 && !unit.empty()) || std::isnan(bytes) || bytes < 1 || bytes > 1e18) {
+    throw Error(R"(expected a size such as "500 MB" or "2 GiB", not "{}")", text);
+  }
+  return static_cast<uint64_t>(bytes);
 }
 
 }  // namespace trainback

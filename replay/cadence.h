@@ -1,22 +1,30 @@
-// When to take a snapshot, and which old ones to let go.
+// When to take a snapshot, and how many to keep.
 #pragma once
 
 #include <cstdint>
-#include <span>
-#include <vector>
+#include <string_view>
 
 namespace trainback {
 
+// A field that is 0 is not set.
 struct Cadence {
-  // With a count, each multiple of it is saved and kept. With 0, snapshots follow measured time
-  // and thin out as they age.
+  // A snapshot is due at each multiple of `every` steps, and `seconds` after the last one. With
+  // neither, the interval follows what a snapshot is measured to cost.
   int64_t every = 0;
+  double seconds = 0;
+
+  // Only the newest `keep` stay, and the older ones thin out to fit in `budget` bytes. With
+  // neither, all stay if `every` is set, and otherwise there is a default budget.
+  int64_t keep = 0;
+  uint64_t budget = 0;
+
+  bool due_by_count(int64_t step) const { return every > 0 && step % every == 0; }
 
   // `cost` is what the last snapshot took from training, in seconds.
-  bool due(int64_t step, double seconds_since_last, double cost) const;
-
-  // Of these ascending steps, the ones whose snapshots are no longer worth their space.
-  std::vector<int64_t> expendable(std::span<const int64_t> steps) const;
+  bool due_by_time(double seconds_since_last, double cost) const;
 };
+
+// Reads "500 MB", "1.5GiB" or a plain number of bytes. Throws Error.
+uint64_t parse_byte_count(std::string_view text);
 
 }  // namespace trainback

@@ -37,7 +37,8 @@ class Client {
  public:
   virtual ~Client() = default;
 
-  // Entries may be lent: they are copied or used up before the next step.
+  // An entry without an owner is copied or used up before the next step. One with an owner is saved
+  // as it lies, beside training, and must not change until the owner is let go.
   virtual State capture() = 0;
   virtual void restore(const State& state) = 0;
 

@@ -4,7 +4,9 @@ namespace trainback {
 namespace {
 
 void run_steps(Session& session, Steppable& client, const StepObserver& observe) {
+  auto* const recorder = dynamic_cast<Recorder*>(&session);
   while (session.running() && !client.finished()) {
+    if (recorder != nullptr) recorder->begin_step({}, {});
     StepReport report = client.step();
     if (observe && !report.failure) observe(session.step() + 1, report.entry);
     session.report(std::move(report));

@@ -1,7 +1,8 @@
 #include "replay/recorder.h"
 
-#include <ctime>
 #include <utility>
+
+#include "snapshot/parallel.h"
 
 namespace trainback {
 namespace {
@@ -11,16 +12,13 @@ constexpr double kFlushSeconds = 0.25;
 // With a marker it loses nothing, as long as that has room for what is unwritten.
 constexpr double kMarkedFlushSeconds = 5;
 
-double thread_cpu_seconds() {
-  timespec time{};
-  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
-}
-
 }  // namespace
 
 Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
-    : Session(client, options.requests), writer_(std::move(writer)), options_(std::move(options)) {
+    : Session(client, options.requests),
+      writer_(std::move(writer)),
+      options_(std::move(options)),
+      keeper_(writer_, options_.cadence, note_later_) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
   writer_.absorb_marker(options_.notify);
   if (folder().snapshots().empty()) {
@@ -38,6 +36,7 @@ void Recorder::go_on_from_newest() {
                 folder().path().string(), snapshot->step, options_.until);
   }
   restore(*snapshot);
+  keeper_.go_on_from(snapshot->step);
   saved_step_ = snapshot->step;
   saved_digest_ = snapshot->digest;
   try {
@@ -76,11 +75,11 @@ void Recorder::report(StepReport report) {
   }
   if (marker_) marker_->complete(number, report.entry);
   unwritten_.steps.emplace_hint(unwritten_.steps.end(), number, std::move(report.entry));
-  if (number == earlier_failure_) background_.submit([this] { writer_.clear_failure(); });
-
-  const bool asked = requests() != nullptr && requests()->snapshot.exchange(false);
-  if (asked ||
-      options_.cadence.due(step(), since_save_.seconds(), stall_seconds_ + write_seconds_)) {
+  if (number == earlier_failure_) {
+    background_.submit([this] { writer_.clear_failure(); });
+    earlier_failure_.reset();
+  }
+  if (save_is_due()) {
     save();
   } else if (flush_is_due() && background_.idle()) {
     flush_journal();
@@ -128,13 +127,22 @@ Outcome Recorder::finish() {
   return outcome;
 }
 
+bool Recorder::save_is_due() {
+  if (requests() != nullptr && requests()->snapshot.exchange(false)) return true;
+  // One that is due by the clock can wait for a slow disk without holding up training.
+  return options_.cadence.due_by_count(step()) ||
+         (options_.cadence.due_by_time(since_save_.seconds(), stall_seconds_ + write_seconds_) &&
+          background_.idle());
+}
+
 void Recorder::save() {
   wait_for_writer();  // At most one copy of the state waits for the disk.
   const Stopwatch stall;
-  Snapshot snapshot{step(), client().numerics_version(), client().metrics(), client().capture()};
-  snapshot.state.own_all();
-  background_.submit([this, snapshot = std::move(snapshot), steps = std::exchange(unwritten_, {})] {
-    write(snapshot, steps);
+  Snapshot snapshot{step(), client().numerics_version(), client().metrics(),
+                    copier_.detach(client().capture())};
+  background_.submit([this, snapshot = std::move(snapshot), steps = std::exchange(unwritten_, {}),
+                      failing_step = failure() ? failure()->step : earlier_failure_] {
+    write(snapshot, steps, failing_step);
   });
   saved_step_ = step();
   stall_seconds_ = stall.seconds();
@@ -151,26 +159,17 @@ bool Recorder::flush_is_due() const {
 void Recorder::flush_journal() {
   since_flush_.restart();
   if (unwritten_.steps.empty()) return;
-  background_.submit([this, steps = std::exchange(unwritten_, {})] { write(steps); });
+  background_.submit(
+      [this, steps = std::exchange(unwritten_, {})] { writer_.write_journal(steps, note_later_); });
 }
 
-void Recorder::write(const Snapshot& snapshot, const JournalPart& steps) {
-  const double start = thread_cpu_seconds();
-  if (!steps.steps.empty()) write(steps);  // First, so that no snapshot is ahead of the journal.
-  saved_digest_ = writer_.add_snapshot(snapshot);
-  write({.digests = {{snapshot.step, saved_digest_}}});
-  if (options_.cadence.every == 0) {
-    std::vector<int64_t> saved;
-    for (const SnapshotListing& listed : folder().snapshots()) {
-      if (listed.step <= snapshot.step) saved.push_back(listed.step);
-    }
-    for (const int64_t old : options_.cadence.expendable(saved)) writer_.remove_snapshot(old);
-  }
-  write_seconds_ = thread_cpu_seconds() - start;
-}
-
-void Recorder::write(const JournalPart& part) {
-  writer_.write_journal(part, [this](const std::string& note) { notes_.push_back(note); });
+void Recorder::write(const Snapshot& snapshot, const JournalPart& steps,
+                     std::optional<int64_t> failing_step) {
+  const double start = cpu_seconds_with_helpers();
+  // First, so that no snapshot is ahead of the journal.
+  if (!steps.steps.empty()) writer_.write_journal(steps, note_later_);
+  saved_digest_ = keeper_.add(snapshot, failing_step);
+  write_seconds_ = cpu_seconds_with_helpers() - start;
 }
 
 void Recorder::wait_for_writer() {

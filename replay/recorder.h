@@ -5,7 +5,8 @@
 #include "replay/background_writer.h"
 #include "replay/cadence.h"
 #include "replay/session.h"
-#include "snapshot/run_writer.h"
+#include "replay/snapshot_keeper.h"
+#include "replay/state_copier.h"
 
 namespace trainback {
 
@@ -46,16 +47,18 @@ class Recorder : public Session {
  private:
   void go_on_from_newest();
   void save();
+  bool save_is_due();
   bool flush_is_due() const;
   void flush_journal();
-  void write(const Snapshot& snapshot, const JournalPart& steps);
-  void write(const JournalPart& part);
+  void write(const Snapshot& snapshot, const JournalPart& steps,
+             std::optional<int64_t> failing_step);
   void wait_for_writer();
 
   RunWriter writer_;
   RecordOptions options_;
   std::optional<int64_t> earlier_failure_;  // The step at which the run failed before.
   std::unique_ptr<StepMarker> marker_;
+  StateCopier copier_;
   JournalPart unwritten_;
   Stopwatch since_flush_;
   Stopwatch since_save_;
@@ -66,6 +69,8 @@ class Recorder : public Session {
   std::atomic<double> write_seconds_{0};
   Hash128 saved_digest_;
   std::vector<std::string> notes_;
+  Notify note_later_ = [this](const std::string& note) { notes_.push_back(note); };
+  SnapshotKeeper keeper_;
 
   BackgroundWriter background_;  // Last, as its jobs use the rest.
 };

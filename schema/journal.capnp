@@ -27,4 +27,5 @@ struct JournalEntry {
 
 struct IndexEntry {
   digest @0 :Hash128;       # Of the snapshot at this step.
+  thinned @1 :Bool;         # The snapshot was removed on purpose.
 }

@@ -16,9 +16,19 @@ struct Metric {
 
 struct Chunk {
   # One MiB of an entry's bytes, or what is left of them.
-  offset @0 :UInt64;       # From the start of the file.
-  storedBytes @1 :UInt32;
+  offset @0 :UInt64;       # From the start of its part's file.
+  storedBytes @1 :UInt32;  # 0 if it equals its base.
   hash @2 :Hash128;        # XXH3 of the decoded bytes.
+  storedHash @3 :UInt64;   # XXH3 of the stored bytes.
+  valueHash @4 :Hash128;   # Only if it holds a NaN: what it adds to the digest in place of `hash`.
+  base @5 :Int64 = -1;     # The step of an earlier snapshot that has this chunk without a base.
+  differences @6 :UInt16;  # How many snapshots in a row have stored differences from that base.
+  part @7 :UInt16;         # 0 for the file that holds the manifest.
+}
+
+struct Part {
+  # Ends each file of a snapshot but the first.
+  chunks @0 :List(Chunk);
 }
 
 struct Entry {
@@ -35,4 +45,5 @@ struct Manifest {
   numerics @2 :UInt32;     # 0 where the arithmetic is not trainback's own.
   entries @3 :List(Entry); # Ascending by the bytes of the path.
   metrics @4 :List(Metric);
+  moreParts @5 :UInt16;    # How many files it has beside this one.
 }

@@ -24,6 +24,7 @@ struct RunInfo {
   environment @1 :List(Fact);
   dataFolder @2 :Text;
   dataFiles @3 :List(DataFile);
+  runFile @4 :Text;         # What run.toml must hold, if the run has one.
 }
 
 struct Record {

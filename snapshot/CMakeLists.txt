@@ -6,21 +6,30 @@ add_library(trainback_snapshot STATIC
   failure.cc
   files.cc
   hash.cc
+  internal/bases.cc
   internal/container.cc
-  internal/lmdb.cc
+  internal/lmdb_reader.cc
+  internal/lmdb_writer.cc
+  internal/manifest.cc
   internal/messages.cc
+  internal/planes.cc
   internal/run_layout.cc
+  internal/stored_snapshot.cc
   journal.cc
   memory.cc
+  parallel.cc
+  run_check.cc
   run_folder.cc
   run_writer.cc
-  snapshot_file.cc
+  snapshot_reader.cc
+  snapshot_writer.cc
   state.cc
   step_marker.cc)
 target_include_directories(trainback_snapshot PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(trainback_snapshot
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE trainback_schema PkgConfig::lmdb PkgConfig::zstd)
+set_source_files_properties(digest.cc internal/planes.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 set(widths baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")

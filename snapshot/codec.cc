@@ -3,60 +3,59 @@
 #include <zstd.h>
 
 #include <algorithm>
-#include <bit>
+#include <array>
+#include <cmath>
 
 #include "snapshot/error.h"
+#include "snapshot/internal/planes.h"
 
 namespace trainback {
 namespace {
 
-constexpr int kLevel = 1;
-constexpr size_t kMaxPlanes = 8;
+using internal::plane_count;
 using PlaneSize = uint32_t;
 
-// Floats are rotated left by a bit, which moves the sign out of the exponent's byte.
-struct Planes {
-  size_t count;
-  int rotation;
-};
+constexpr int kUsualLevel = 1;
+// Floats hardly repeat, so the search for matches only costs time and spoils the entropy coding.
+// This level all but skips it, and the parameter (ZSTD_c_literalCompressionMode) keeps Huffman on.
+constexpr int kEntropyLevel = -200;
+constexpr auto kLiteralMode = static_cast<ZSTD_cParameter>(1002);
 
-Planes planes_of(DType dtype) {
-  const auto layout = float_layout(dtype);
-  return layout ? Planes{static_cast<size_t>(layout->bytes), 1} : Planes{size_of(dtype), 0};
+constexpr size_t kSampleRuns = 64;
+constexpr size_t kRunLength = 32;
+constexpr size_t kSampleLength = kSampleRuns * kRunLength;
+constexpr double kNoiseBits = 7.75;      // A sample of pure noise measures about 7.9.
+constexpr double kShareWithBase = 0.96;  // A smaller gain does not pay for reading the base.
+
+// Where a run of the sample starts among `length` elements. Odd steps avoid a matrix's columns.
+size_t run_start(size_t run, size_t length) {
+  return std::min(run * (length / kSampleRuns | 1U), length - kRunLength);
 }
 
-template <class Visit>
-void with_word(size_t bytes, const Visit& visit) {
-  if (bytes == 1) visit(uint8_t{});
-  if (bytes == 2) visit(uint16_t{});
-  if (bytes == 4) visit(uint32_t{});
-  if (bytes == 8) visit(uint64_t{});
-}
-
-template <class Word>
-void split(const std::byte* __restrict raw, size_t length, int rotation,
-           std::byte* __restrict planes) {
-  for (size_t i = 0; i < length; ++i) {
-    const Word word = std::rotl(load<Word>(raw + i * sizeof(Word)), rotation);
-#pragma GCC unroll 8
-    for (size_t p = 0; p < sizeof(Word); ++p) {
-      planes[p * length + i] = static_cast<std::byte>(word >> (8 * p));
+double bits_per_byte(Bytes plane) {
+  std::array<uint16_t, 256> counts{};
+  for (size_t run = 0; run < kSampleRuns; ++run) {
+    for (const std::byte value : plane.subspan(run_start(run, plane.size()), kRunLength)) {
+      ++counts[static_cast<uint8_t>(value)];
     }
   }
+  float sum = 0;
+  for (const uint16_t count : counts) {
+    if (count > 1) sum += static_cast<float>(count) * std::log2(static_cast<float>(count));
+  }
+  return std::log2(kSampleLength) - sum / kSampleLength;
 }
 
-template <class Word>
-void join(const std::byte* __restrict planes, size_t length, int rotation,
-          std::byte* __restrict raw) {
-  for (size_t i = 0; i < length; ++i) {
-    Word word = 0;
-#pragma GCC unroll 8
-    for (size_t p = 0; p < sizeof(Word); ++p) {
-      word |= static_cast<Word>(static_cast<Word>(planes[p * length + i]) << (8 * p));
-    }
-    word = std::rotr(word, rotation);
-    std::memcpy(raw + i * sizeof(Word), &word, sizeof(Word));
+Buffer sample_of(Bytes raw, size_t width) {
+  Buffer sample;
+  for (size_t run = 0; run < kSampleRuns; ++run) {
+    append(sample, raw.subspan(run_start(run, raw.size() / width) * width, kRunLength * width));
   }
+  return sample;
+}
+
+void grow(Buffer& buffer, size_t size) {
+  if (buffer.size() < size) buffer.resize(size);
 }
 
 }  // namespace
@@ -64,55 +63,64 @@ void join(const std::byte* __restrict planes, size_t length, int rotation,
 struct Codec::Zstd {
   std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> encoder{ZSTD_createCCtx(), ZSTD_freeCCtx};
   std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> decoder{ZSTD_createDCtx(), ZSTD_freeDCtx};
+  bool has_literal_mode = false;  // It is experimental, so a later zstd may refuse it.
 };
 
 Codec::Codec() : zstd_(std::make_unique<Zstd>()) {
   if (!zstd_->encoder || !zstd_->decoder) throw std::bad_alloc();
+  zstd_->has_literal_mode =
+      ZSTD_isError(ZSTD_CCtx_setParameter(zstd_->encoder.get(), kLiteralMode, 1)) == 0;
 }
 
 Codec::~Codec() = default;
 
 size_t Codec::max_encoded_size(size_t raw_size) {
-  return raw_size + kMaxPlanes * sizeof(PlaneSize);
+  return raw_size + internal::kMaxPlanes * sizeof(PlaneSize);
 }
 
-Bytes Codec::encode(DType dtype, Bytes raw) {
-  const Planes planes = planes_of(dtype);
-  const size_t length = raw.size() / planes.count;
-  planes_.resize(raw.size());
-  encoded_.resize(max_encoded_size(raw.size()));
-  with_word(planes.count, [&]<class Word>(Word) {
-    split<Word>(raw.data(), length, planes.rotation, planes_.data());
-  });
+// Returns the plane's own size if it does not shrink.
+size_t Codec::compress(Bytes plane, bool entropy_only, std::byte* out) {
+  if (entropy_only && plane.size() >= kSampleLength && bits_per_byte(plane) > kNoiseBits) {
+    return plane.size();
+  }
+  ZSTD_CCtx* encoder = zstd_->encoder.get();
+  ZSTD_CCtx_reset(encoder, ZSTD_reset_session_only);  // The last plane may not have fitted.
+  ZSTD_CCtx_setParameter(encoder, ZSTD_c_compressionLevel,
+                         entropy_only && zstd_->has_literal_mode ? kEntropyLevel : kUsualLevel);
+  const size_t size = ZSTD_compress2(encoder, out, plane.size(), plane.data(), plane.size());
+  return ZSTD_isError(size) != 0 ? plane.size() : size;
+}
+
+Bytes Codec::encode(DType dtype, Bytes raw, Bytes base) {
+  const size_t length = raw.size() / plane_count(dtype);
+  grow(planes_, raw.size());
+  grow(encoded_, max_encoded_size(raw.size()));
+  internal::split_planes(dtype, raw, base, planes_.data());
 
   std::byte* out = encoded_.data();
-  for (size_t p = 0; p < planes.count; ++p) {
-    const std::byte* plane = planes_.data() + p * length;
+  for (size_t p = 0; p < plane_count(dtype); ++p) {
+    const Bytes plane = Bytes(planes_).subspan(p * length, length);
     std::byte* body = out + sizeof(PlaneSize);
-    size_t size = ZSTD_compressCCtx(zstd_->encoder.get(), body, length, plane, length, kLevel);
-    if (ZSTD_isError(size) != 0 || size >= length) {  // It does not shrink: keep it as it is.
-      size = length;
-      std::copy_n(plane, length, body);
-    }
-    const auto prefix = static_cast<PlaneSize>(size);
-    std::memcpy(out, &prefix, sizeof prefix);
+    const auto size =
+        static_cast<PlaneSize>(compress(plane, float_layout(dtype).has_value(), body));
+    if (size == length) copy_bytes(plane, body);
+    std::memcpy(out, &size, sizeof size);
     out = body + size;
   }
   return {encoded_.data(), out};
 }
 
-void Codec::decode(DType dtype, Bytes stored, std::span<std::byte> raw) {
-  const Planes planes = planes_of(dtype);
-  const size_t length = raw.size() / planes.count;
-  planes_.resize(raw.size());
-  for (size_t p = 0; p < planes.count; ++p) {
+void Codec::decode(DType dtype, Bytes stored, std::span<std::byte> raw, Bytes base) {
+  const size_t length = raw.size() / plane_count(dtype);
+  grow(planes_, raw.size());
+  for (size_t p = 0; p < plane_count(dtype); ++p) {
     if (stored.size() < sizeof(PlaneSize)) throw Damage("a chunk is cut short");
     const size_t size = load<PlaneSize>(stored.data());
     stored = stored.subspan(sizeof(PlaneSize));
     if (size > stored.size()) throw Damage("a chunk is cut short");
     std::byte* plane = planes_.data() + p * length;
     if (size == length) {
-      std::copy_n(stored.data(), length, plane);
+      copy_bytes(stored.first(length), plane);
     } else if (ZSTD_decompressDCtx(zstd_->decoder.get(), plane, length, stored.data(), size) !=
                length) {
       throw Damage("a chunk does not decompress");
@@ -120,9 +128,23 @@ void Codec::decode(DType dtype, Bytes stored, std::span<std::byte> raw) {
     stored = stored.subspan(size);
   }
   if (!stored.empty()) throw Damage("a chunk has bytes left over");
-  with_word(planes.count, [&]<class Word>(Word) {
-    join<Word>(planes_.data(), length, planes.rotation, raw.data());
-  });
+  internal::join_planes(dtype, planes_.data(), base, raw);
+}
+
+bool Codec::gains_from(DType dtype, Bytes raw, Bytes base) {
+  const size_t width = plane_count(dtype);
+  if (!float_layout(dtype) || raw.size() < kSampleLength * width) return false;
+  const Buffer sample = sample_of(raw, width);
+  grow(planes_, sample.size());
+  const auto bits = [&](Bytes from) {
+    internal::split_planes(dtype, sample, from, planes_.data());
+    double sum = 0;
+    for (size_t p = 0; p < width; ++p) {
+      sum += bits_per_byte(Bytes(planes_).subspan(p * kSampleLength, kSampleLength));
+    }
+    return sum;
+  };
+  return bits(sample_of(base, width)) < kShareWithBase * bits({});
 }
 
 }  // namespace trainback

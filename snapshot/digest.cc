@@ -2,46 +2,89 @@
 
 #include <limits>
 
+#include "snapshot/internal/vectorized.h"
+#include "snapshot/parallel.h"
+
 namespace trainback {
 namespace {
 
 template <class Word>
-Hash128 float_hash(Bytes chunk, int mantissa_bits) {
-  const Word magnitude = std::numeric_limits<Word>::max() >> 1;
-  const auto infinity = static_cast<Word>(magnitude >> mantissa_bits << mantissa_bits);
-  const auto quiet_nan = static_cast<Word>(infinity | Word{1} << (mantissa_bits - 1));
-  Buffer canonical;
-  for (size_t at = 0; at < chunk.size(); at += sizeof(Word)) {
-    if ((load<Word>(&chunk[at]) & magnitude) <= infinity) continue;
-    if (canonical.empty()) append(canonical, chunk);
-    std::memcpy(&canonical[at], &quiet_nan, sizeof(Word));
+struct FloatBits {
+  static constexpr Word kMagnitude = std::numeric_limits<Word>::max() >> 1;
+  int mantissa_bits;
+  Word infinity = kMagnitude >> mantissa_bits << mantissa_bits;
+
+  bool holds_nan(Bytes chunk) const {
+    return internal::vectorized([&] {
+      Word largest = 0;
+      for (size_t i = 0; i < chunk.size() / sizeof(Word); ++i) {
+        const Word magnitude = load<Word>(chunk.data() + i * sizeof(Word)) & kMagnitude;
+        largest = magnitude > largest ? magnitude : largest;
+      }
+      return largest > infinity;
+    });
   }
-  return hash128(canonical.empty() ? chunk : canonical);
+
+  Hash128 hash_with_one_nan(Bytes chunk) const {
+    const auto quiet_nan = static_cast<Word>(infinity | Word{1} << (mantissa_bits - 1));
+    Buffer canonical;
+    append(canonical, chunk);
+    for (size_t at = 0; at < chunk.size(); at += sizeof(Word)) {
+      if ((load<Word>(&chunk[at]) & kMagnitude) <= infinity) continue;
+      std::memcpy(&canonical[at], &quiet_nan, sizeof(Word));
+    }
+    return hash128(canonical);
+  }
+};
+
+template <class Visit>
+auto with_bits(FloatLayout layout, const Visit& visit) {
+  if (layout.bytes == 2) return visit(FloatBits<uint16_t>{layout.mantissa_bits});
+  if (layout.bytes == 4) return visit(FloatBits<uint32_t>{layout.mantissa_bits});
+  return visit(FloatBits<uint64_t>{layout.mantissa_bits});
 }
 
 }  // namespace
 
+bool holds_nan(DType dtype, Bytes chunk) {
+  const auto layout = float_layout(dtype);
+  return layout && with_bits(*layout, [&](auto bits) { return bits.holds_nan(chunk); });
+}
+
 Hash128 value_hash(DType dtype, Bytes chunk) {
   const auto layout = float_layout(dtype);
-  if (!layout) return hash128(chunk);
-  if (layout->bytes == 2) return float_hash<uint16_t>(chunk, layout->mantissa_bits);
-  if (layout->bytes == 4) return float_hash<uint32_t>(chunk, layout->mantissa_bits);
-  return float_hash<uint64_t>(chunk, layout->mantissa_bits);
+  if (!layout || !holds_nan(dtype, chunk)) return hash128(chunk);
+  return with_bits(*layout, [&](auto bits) { return bits.hash_with_one_nan(chunk); });
+}
+
+void DigestBuilder::add_entry(const std::string& path, DType dtype, const Shape& shape) {
+  append(summary_, uint64_t{path.size()});
+  append(summary_, bytes_of(path));
+  append(summary_, static_cast<uint8_t>(dtype));
+  append(summary_, static_cast<uint8_t>(shape.size()));
+  for (const int64_t size : shape) append(summary_, size);
 }
 
 Hash128 digest_of(const State& state) {
-  Buffer summary;
+  std::vector<std::pair<DType, Bytes>> chunks;
+  for (const auto& [path, entry] : state.entries()) {
+    const DType dtype = entry.dtype;
+    if (entry.incidental) continue;
+    for_each_chunk(entry.bytes, [&](Bytes chunk) { chunks.emplace_back(dtype, chunk); });
+  }
+  std::vector<Hash128> hashes(chunks.size());
+  run_in_parallel(chunks.size(), threads_for(state.size_bytes()), [&](size_t i, size_t) {
+    hashes[i] = value_hash(chunks[i].first, chunks[i].second);
+  });
+
+  DigestBuilder builder;
+  auto hash = hashes.begin();
   for (const auto& [path, entry] : state.entries()) {
     if (entry.incidental) continue;
-    const DType dtype = entry.dtype;
-    append(summary, uint64_t{path.size()});
-    append(summary, bytes_of(path));
-    append(summary, static_cast<uint8_t>(dtype));
-    append(summary, static_cast<uint8_t>(entry.shape.size()));
-    for (const int64_t size : entry.shape) append(summary, size);
-    for_each_chunk(entry.bytes, [&](Bytes chunk) { append(summary, value_hash(dtype, chunk)); });
+    builder.add_entry(path, entry.dtype, entry.shape);
+    for_each_chunk(entry.bytes, [&](Bytes) { builder.add_chunk(*hash++); });
   }
-  return hash128(summary);
+  return builder.digest();
 }
 
 }  // namespace trainback

@@ -12,12 +12,32 @@ Hash128 digest_of(const State& state);
 // The hash that one chunk of an entry contributes to the digest.
 Hash128 value_hash(DType dtype, Bytes chunk);
 
+// Without one, a chunk's value_hash() is its hash128().
+bool holds_nan(DType dtype, Bytes chunk);
+
+// Takes each entry that counts, in order, and after each the value hashes of its chunks.
+class DigestBuilder {
+ public:
+  void add_entry(const std::string& path, DType dtype, const Shape& shape);
+  void add_chunk(Hash128 hash) { append(summary_, hash); }
+  Hash128 digest() const { return hash128(summary_); }
+
+ private:
+  Buffer summary_;
+};
+
+constexpr size_t chunk_count(size_t bytes) { return (bytes + kChunkBytes - 1) / kChunkBytes; }
+
+template <class Span>
+Span chunk_of(Span bytes, size_t number) {
+  const size_t start = number * kChunkBytes;
+  return bytes.subspan(start, std::min(kChunkBytes, bytes.size() - start));
+}
+
 // Calls `visit` on each chunk of `bytes` in order. No bytes make no chunks.
 template <class Span, class Visit>
 void for_each_chunk(Span bytes, const Visit& visit) {
-  for (size_t start = 0; start < bytes.size(); start += kChunkBytes) {
-    visit(bytes.subspan(start, std::min(kChunkBytes, bytes.size() - start)));
-  }
+  for (size_t i = 0; i < chunk_count(bytes.size()); ++i) visit(chunk_of(bytes, i));
 }
 
 }  // namespace trainback

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,6 +19,9 @@
 
 namespace trainback {
 namespace {
+
+constexpr size_t kEarlyWritebackBytes = size_t{128} << 10;
+constexpr uint64_t kPageBytes = 4096;
 
 [[noreturn]] void fail(std::string_view action, const Path& path, int code = errno) {
   throw_file_error(action, path, code);
@@ -38,11 +42,15 @@ Descriptor open_file(const Path& path, int flags, std::string_view action) {
   return Descriptor(number);
 }
 
-void sync_parent(const Path& path) {
-  const Path parent = path.has_parent_path() ? path.parent_path() : ".";
-  const Descriptor folder = open_file(parent, O_RDONLY | O_DIRECTORY, "open");
-  // EINVAL: this file system has no way to sync a folder.
-  if (::fsync(folder.get()) != 0 && errno != EINVAL) fail("sync", parent);
+void write_all(const Descriptor& file, const Path& path, uint64_t offset, Bytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = retry_if_interrupted([&] {
+      return ::pwrite(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    });
+    if (count <= 0) fail("write", path, count < 0 ? errno : EIO);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
 }
 
 // A forked child shares its parent's flocks, and would keep a run locked after the parent died.
@@ -127,21 +135,39 @@ AtomicFile::~AtomicFile() {
   if (!committed_) ::unlink(partial_.c_str());
 }
 
-void AtomicFile::write(Bytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = retry_if_interrupted(
-        [&] { return ::write(descriptor_.get(), bytes.data(), bytes.size()); });
-    if (count < 0) fail("write", path_);
-    bytes = bytes.subspan(count);
-    size_ += count;
-  }
+void AtomicFile::write_at(uint64_t offset, Bytes bytes) const {
+  write_all(descriptor_, path_, offset, bytes);
+  if (bytes.size() < kEarlyWritebackBytes) return;
+  // Only a hint: the disk starts on these pages now, so that commit() has little left to wait for.
+  // Whole pages, since the next write shares the last one.
+  const uint64_t start = (offset + kPageBytes - 1) / kPageBytes * kPageBytes;
+  const uint64_t end = (offset + bytes.size()) / kPageBytes * kPageBytes;
+  ::sync_file_range(descriptor_.get(), static_cast<off_t>(start), static_cast<off_t>(end - start),
+                    SYNC_FILE_RANGE_WRITE);
 }
 
 void AtomicFile::commit() {
   if (::fsync(descriptor_.get()) != 0 || ::close(descriptor_.release()) != 0) fail("write", path_);
-  if (::rename(partial_.c_str(), path_.c_str()) != 0) fail("create", path_);
+  move_file(partial_, path_);
   committed_ = true;
-  sync_parent(path_);
+}
+
+MappedFile::MappedFile(Path path, size_t bytes) : path_(std::move(path)), bytes_(bytes) {
+  remove_file(path_);
+  const Descriptor file = open_file(path_, O_RDWR | O_CREAT | O_EXCL, "create");
+  // On a full disk, a store to a page without space of its own would raise SIGBUS.
+  if (const int code = ::posix_fallocate(file.get(), 0, static_cast<off_t>(bytes))) {
+    ::unlink(path_.c_str());
+    fail("write", path_, code);
+  }
+  memory_ = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory_ == MAP_FAILED) fail("map", path_);
+  ::madvise(memory_, bytes, MADV_DONTFORK);
+}
+
+MappedFile::~MappedFile() {
+  ::munmap(memory_, bytes_);
+  ::unlink(path_.c_str());
 }
 
 FileLock::FileLock(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
@@ -150,18 +176,22 @@ FileLock::~FileLock() {
   if (descriptor_.get() >= 0) HeldLocks::instance().close(descriptor_);
 }
 
-std::optional<FileLock> FileLock::acquire(const Path& path, Mode mode, double seconds) {
+std::optional<FileLock> FileLock::acquire(const Path& path, double seconds) {
   using std::chrono::steady_clock;
-  const bool exclusive = mode == Mode::kExclusive;
-  FileLock lock(
-      HeldLocks::instance().open(path, exclusive ? O_RDWR | O_CREAT | O_NOFOLLOW : O_RDONLY));
+  FileLock lock(HeldLocks::instance().open(path, O_RDWR | O_CREAT | O_NOFOLLOW));
   const auto deadline = steady_clock::now() + std::chrono::duration<double>(seconds);
-  while (::flock(lock.descriptor_.get(), (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) != 0) {
+  while (::flock(lock.descriptor_.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) break;
     if (errno != EWOULDBLOCK && errno != EINTR) fail("lock", path);
     if (steady_clock::now() >= deadline) return std::nullopt;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return lock;
+}
+
+void FileLock::write(const Path& path, Bytes bytes) const {
+  write_all(descriptor_, path, 0, bytes);
+  if (::fsync(descriptor_.get()) != 0) fail("write", path);  // Other machines see it from here on.
 }
 
 void throw_file_error(std::string_view action, const Path& path, int code) {
@@ -190,6 +220,13 @@ void remove_file(const Path& path) {
   if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail("remove", path);
 }
 
+void sync_parent(const Path& path) {
+  const Path parent = path.has_parent_path() ? path.parent_path() : ".";
+  const Descriptor folder = open_file(parent, O_RDONLY | O_DIRECTORY, "open");
+  // EINVAL: this file system has no way to sync a folder.
+  if (::fsync(folder.get()) != 0 && errno != EINVAL) fail("sync", parent);
+}
+
 void make_folders(const Path& path) {
   Path prefix;
   for (const Path& part : path) {
@@ -201,6 +238,24 @@ void make_folders(const Path& path) {
     }
     sync_parent(prefix);
   }
+}
+
+void move_file(const Path& from, const Path& to) {
+  struct stat moved {};
+  struct stat there {};
+  if (::lstat(from.c_str(), &moved) != 0) fail("create", to);
+  if (::rename(from.c_str(), to.c_str()) != 0) {
+    // NFS repeats a request whose answer was lost, and the repeat fails.
+    const int code = errno;
+    if (::lstat(to.c_str(), &there) != 0 || there.st_ino != moved.st_ino) fail("create", to, code);
+  }
+  sync_parent(to);
+}
+
+std::optional<uint64_t> size_of_file(const Path& path) {
+  std::error_code error;
+  const uint64_t bytes = std::filesystem::file_size(path, error);
+  return error ? std::nullopt : std::optional(bytes);
 }
 
 bool path_exists(const Path& path) {

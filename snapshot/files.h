@@ -1,4 +1,5 @@
-// File access. Every error names the file and the system's reason.
+// All access to a run's files, but for LMDB's own writes. Every error names the file and the
+// system's reason.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "snapshot/bytes.h"
@@ -53,9 +55,16 @@ class AtomicFile {
   explicit AtomicFile(Path path);
   ~AtomicFile();
 
-  void write(Bytes bytes);
+  void write(Bytes bytes) { write_at(reserve(bytes.size()), bytes); }
   uint64_t size() const { return size_; }
   void commit();
+
+  // Makes the file longer by a stretch that any thread may fill in later, and returns its offset.
+  uint64_t reserve(uint64_t bytes) { return std::exchange(size_, size_ + bytes); }
+  void write_at(uint64_t offset, Bytes bytes) const;
+
+  // Where it is until commit(), for a library that opens files by itself.
+  const Path& partial_path() const { return partial_; }
 
   // What a crash before commit() leaves on the end of the name.
   static constexpr std::string_view kPartialSuffix = ".partial";
@@ -68,17 +77,35 @@ class AtomicFile {
   bool committed_ = false;
 };
 
+// A new file of zeros that is written through memory, and removed with this object. What is written
+// outlives the process, but may not outlive the machine. A forked child does not have the memory.
+class MappedFile {
+ public:
+  MappedFile(Path path, size_t bytes);
+  MappedFile(const MappedFile&) = delete;
+  ~MappedFile();
+
+  void* data() const { return memory_; }
+
+ private:
+  Path path_;
+  size_t bytes_;
+  void* memory_;
+};
+
 // An advisory lock that ends with this object or with the process. A forked child does not hold it.
+// On a file system without locks it is always granted.
 class FileLock {
  public:
-  enum class Mode { kShared, kExclusive };
-
-  // Gives nothing if others still hold it after `seconds`. An exclusive lock creates the file.
-  static std::optional<FileLock> acquire(const Path& path, Mode mode, double seconds);
+  // Gives nothing if another still holds it after `seconds`. Creates the file.
+  static std::optional<FileLock> acquire(const Path& path, double seconds);
 
   FileLock(FileLock&& other) noexcept = default;
   FileLock& operator=(FileLock&& other) noexcept = delete;
   ~FileLock();
+
+  // Replaces the start of the file, durably.
+  void write(const Path& path, Bytes bytes) const;
 
  private:
   explicit FileLock(Descriptor descriptor);
@@ -90,9 +117,12 @@ class FileLock {
 [[noreturn]] void throw_file_error(std::string_view action, const Path& path, int code);
 
 std::string read_text(const Path& path, uint64_t max_bytes);
-void write_file(const Path& path, Bytes bytes);  // Atomically.
-void remove_file(const Path& path);              // Succeeds if there is none.
-void make_folders(const Path& path);             // Durably, with its parents.
+void write_file(const Path& path, Bytes bytes);          // Atomically.
+void remove_file(const Path& path);                      // Succeeds if there is none.
+void sync_parent(const Path& path);                      // Makes a change of that name durable.
+void make_folders(const Path& path);                     // Durably, with its parents.
+void move_file(const Path& from, const Path& to);        // Durably, within one folder.
+std::optional<uint64_t> size_of_file(const Path& path);  // Nothing if there is no such file.
 bool path_exists(const Path& path);
 bool is_folder(const Path& path);
 std::vector<std::string> list_folder(const Path& path);  // Sorted. Empty if there is no folder.

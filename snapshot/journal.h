@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <set>
 
 #include "snapshot/files.h"
 #include "snapshot/hash.h"
@@ -18,6 +19,7 @@ inline constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
 struct JournalPart {
   std::map<int64_t, JournalEntry> steps;
   std::map<int64_t, Hash128> digests;
+  std::set<int64_t> thinned;  // Those of `digests` whose snapshots were removed on purpose.
 };
 
 // Holds nothing open between calls. Any number of readers may work beside the one writer, and they
@@ -31,14 +33,22 @@ class Journal {
   // The state after the last step that is recorded, or 0.
   int64_t end() const;
 
+  // Reads every byte that is in use, and returns the whole index without the steps.
+  JournalPart check() const;
+
   // All or nothing, and durable on return. A step that was recorded otherwise before starts a new
   // history: all that followed it is dropped.
   void write(const JournalPart& part);
+
+  // Replaces a damaged file with one that holds all that could be read of it, and returns how many
+  // steps that is. The old file gets the name `aside`.
+  size_t rebuild(const Path& aside);
 
   const Path& path() const { return path_; }
 
  private:
   Path path_;
+  std::optional<uint64_t> trusted_bytes_;  // As the last write left it. Any other file is checked.
 };
 
 }  // namespace trainback

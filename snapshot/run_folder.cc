@@ -1,7 +1,5 @@
 #include "snapshot/run_folder.h"
 
-#include <algorithm>
-
 #include "snapshot/internal/run_layout.h"
 
 namespace trainback {
@@ -17,7 +15,19 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
 
 bool RunFolder::holds_run(const Path& path) { return path_exists(path / internal::kInfoName); }
 
-Path RunFolder::run_file() const { return path_ / internal::kRunFileName; }
+Path RunFolder::run_file() const {
+  Path file = path_ / internal::kRunFileName;
+  const std::string& recorded = info_.run_file;
+  const auto bytes = size_of_file(file);
+  if (!recorded.empty() &&
+      (bytes != recorded.size() || read_text(file, recorded.size()) != recorded)) {
+    throw Damage(
+        "{} is {}. `trainback verify --repair` puts it back, and `trainback fork --set` goes on "
+        "with other settings",
+        file.string(), bytes ? "not as it was recorded" : "missing");
+  }
+  return file;
+}
 
 Journal RunFolder::journal() const { return Journal(path_ / internal::kJournalName); }
 
@@ -43,18 +53,14 @@ std::optional<MarkerContents> RunFolder::marker() const {
 }
 
 std::vector<SnapshotListing> RunFolder::snapshots() const {
-  std::vector<SnapshotListing> found;
-  for (const std::string& name : list_folder(path_ / internal::kSnapshotsName)) {
-    const auto step = internal::step_of_snapshot(name);
-    if (!step) continue;
-    const Path relative = internal::snapshot_path(*step);
-    std::error_code gone;  // The writer may thin it out at any moment.
-    const uint64_t bytes = std::filesystem::file_size(path_ / relative, gone);
-    if (!gone) found.push_back({*step, relative, bytes});
-  }
-  std::ranges::sort(found, {}, &SnapshotListing::step);
-  return found;
+  return internal::list_snapshots(path_);
 }
+
+bool RunFolder::is_pinned(int64_t step) const {
+  return path_exists(path_ / internal::pin_path(step));
+}
+
+Path RunFolder::snapshot_file(int64_t step) const { return path_ / internal::snapshot_path(step); }
 
 std::optional<Snapshot> RunFolder::load_nearest(int64_t step, const Notify& notify) const {
   const std::vector<SnapshotListing> listed = snapshots();
@@ -63,8 +69,8 @@ std::optional<Snapshot> RunFolder::load_nearest(int64_t step, const Notify& noti
     const Path file = path_ / candidate->path;
     try {
       Snapshot snapshot = read_snapshot(file);
-      if (snapshot.step == candidate->step) return snapshot;
-      throw Damage("{} is misnamed: it holds state {}", file.string(), snapshot.step);
+      internal::require_named_for(file, snapshot.step);
+      return snapshot;
     } catch (const Damage& damage) {
       if (notify) notify(fmt::format("{}; looking for an earlier snapshot", damage.what()));
     } catch (const Error&) {
@@ -72,6 +78,18 @@ std::optional<Snapshot> RunFolder::load_nearest(int64_t step, const Notify& noti
     }
   }
   return std::nullopt;
+}
+
+void set_pinned(const RunFolder& run, int64_t step, bool pinned) {
+  const Path pin = run.path() / internal::pin_path(step);
+  if (pinned) write_file(pin, {});
+  // Looked for afterwards, as the writer may be thinning it out at this moment.
+  const bool saved = path_exists(run.snapshot_file(step));
+  if (!pinned || !saved) remove_file(pin);
+  if (!saved) {
+    throw Error("{} has no snapshot of state {}; `trainback inspect` lists those that it has",
+                run.path().string(), step);
+  }
 }
 
 }  // namespace trainback

@@ -28,6 +28,7 @@ struct RunInfo {
   std::map<std::string, std::string> environment;
   std::string data_folder;
   std::vector<DataFile> data_files;
+  std::string run_file;  // What run.toml must hold. RunWriter::create() sets it.
 };
 
 struct RecordedFailure {
@@ -41,6 +42,7 @@ struct SnapshotListing {
   int64_t step = 0;
   Path path;  // Relative to the run.
   uint64_t bytes = 0;
+  bool pinned = false;
 };
 
 class RunFolder {
@@ -51,12 +53,15 @@ class RunFolder {
 
   const Path& path() const { return path_; }
   const RunInfo& info() const { return info_; }
-  Path run_file() const;  // Only the engine's runs have one.
+  Path run_file() const;  // Only the engine's runs have one. Throws Damage if it was changed.
   Journal journal() const;
   std::optional<RecordedFailure> failure() const;  // A crash that left only its marker included.
   std::optional<Snapshot> failing_batch() const;   // If the failing step's batch was kept.
   std::optional<MarkerContents> marker() const;    // If a recording died, or is under way.
   std::vector<SnapshotListing> snapshots() const;  // Ascending.
+
+  bool is_pinned(int64_t step) const;
+  Path snapshot_file(int64_t step) const;  // Where it is, or would be.
 
   // The newest whole snapshot at or before `step`. Damaged ones are reported and passed over.
   std::optional<Snapshot> load_nearest(int64_t step, const Notify& notify) const;
@@ -67,5 +72,8 @@ class RunFolder {
   Path path_;
   RunInfo info_;
 };
+
+// A pinned snapshot is never thinned out. Needs no lock, so it works beside the run's writer.
+void set_pinned(const RunFolder& run, int64_t step, bool pinned);
 
 }  // namespace trainback

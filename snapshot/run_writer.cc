@@ -1,5 +1,8 @@
 #include "snapshot/run_writer.h"
 
+#include <random>
+
+#include "snapshot/internal/manifest.h"
 #include "snapshot/internal/run_layout.h"
 
 namespace trainback {
@@ -7,10 +10,10 @@ namespace {
 
 // Covers the moment that the system takes to release the lock of a process that was just killed.
 constexpr double kLockSeconds = 0.5;
+constexpr std::string_view kDamagedSuffix = ".damaged";
 
 FileLock lock_run(const Path& path) {
-  auto lock =
-      FileLock::acquire(path / internal::kLockName, FileLock::Mode::kExclusive, kLockSeconds);
+  auto lock = FileLock::acquire(path / internal::kLockName, kLockSeconds);
   if (!lock) {
     throw Error("another process is recording to {}; wait for it, or stop it", path.string());
   }
@@ -38,11 +41,33 @@ bool same_hashes(const JournalEntry& a, const JournalEntry& b) {
 
 }  // namespace
 
-RunWriter::RunWriter(const Path& path, FileLock lock) : folder_(path), lock_(std::move(lock)) {
+RunWriter::RunWriter(const Path& path, FileLock lock)
+    : folder_(path), lock_(std::move(lock)), journal_(folder_.journal()) {
   const Path snapshots = path / internal::kSnapshotsName;
   make_folders(snapshots);
   for (const std::string& name : list_folder(snapshots)) {
-    if (name.ends_with(AtomicFile::kPartialSuffix)) remove_file(snapshots / name);
+    const auto step = internal::step_of_part(name);
+    if (name.ends_with(AtomicFile::kPartialSuffix) ||
+        (step && !path_exists(folder_.snapshot_file(*step)))) {
+      remove_file(snapshots / name);
+    }
+  }
+}
+
+// Where locks do not reach across machines, the later writer's token stops the earlier writer.
+void RunWriter::claim() {
+  const Path file = folder_.path() / internal::kLockName;
+  if (token_.empty()) {
+    std::random_device random;
+    const std::string token = fmt::format("{:08x}{:08x}\n", random(), random());
+    lock_.write(file, bytes_of(token));
+    token_ = token;
+  }
+  if (!path_exists(file)) return;
+  std::string found(token_.size(), ' ');
+  if (InputFile(file).read_at(0, std::as_writable_bytes(std::span(found))) > 0 && found != token_) {
+    throw Error("another process has begun to record to {}, so this one stops",
+                folder_.path().string());
   }
 }
 
@@ -53,27 +78,33 @@ RunWriter RunWriter::create(const Path& path, const RunInfo& info, std::string_v
   FileLock lock = lock_run(path);
   require_no_run(path, run_file);  // Another process may have got here first.
   if (!run_file.empty()) write_file(path / internal::kRunFileName, bytes_of(run_file));
-  internal::write_run_info(path / internal::kInfoName, info);  // Last: this makes it a run.
+  RunInfo whole = info;
+  whole.run_file = run_file;
+  internal::write_run_info(path / internal::kInfoName, whole);  // Last: this makes it a run.
   return {path, std::move(lock)};
 }
 
 RunWriter RunWriter::open(const Path& path) { return {path, lock_run(RunFolder(path).path())}; }
 
 void RunWriter::set_info(const RunInfo& info) {
+  claim();
   internal::write_run_info(folder_.path() / internal::kInfoName, info);
   folder_.info_ = info;
 }
 
 void RunWriter::set_failure(const RecordedFailure& failure) {
+  claim();
   remove_file(folder_.path() / internal::kFailingBatchName);
   internal::write_failure(folder_.path() / internal::kFailureName, failure);
 }
 
 void RunWriter::set_failing_batch(const Snapshot& batch) {
+  claim();
   write_snapshot(folder_.path() / internal::kFailingBatchName, batch);
 }
 
 void RunWriter::clear_failure() {
+  claim();
   remove_file(folder_.path() / internal::kFailingBatchName);
   remove_file(folder_.path() / internal::kFailureName);
 }
@@ -98,30 +129,70 @@ void RunWriter::absorb_marker(const Notify& notify) {
 }
 
 std::unique_ptr<StepMarker> RunWriter::start_marker(int64_t step) {
+  claim();
   return std::make_unique<StepMarker>(folder_.path() / internal::kMarkerName, step);
 }
 
 Hash128 RunWriter::add_snapshot(const Snapshot& snapshot) {
-  return write_snapshot(folder_.path() / internal::snapshot_path(snapshot.step), snapshot);
+  return add_snapshot(snapshot, {}, {}).digest;
+}
+
+Snapshot RunWriter::add_snapshot(const Snapshot& snapshot, const SnapshotLayout& layout,
+                                 const AwaitParts& await_parts) {
+  claim();
+  Snapshot summary =
+      write_snapshot(folder_.snapshot_file(snapshot.step), snapshot, layout, await_parts);
+  remove_parts(snapshot.step, layout.parts);  // Those of a damaged one that it has replaced.
+  return summary;
+}
+
+uint64_t RunWriter::size_of_snapshot(int64_t step) const {
+  const Path file = folder_.snapshot_file(step);
+  uint64_t total = 0;
+  for (unsigned part = 0; const auto bytes = size_of_file(internal::part_path(file, part));
+       ++part) {
+    total += *bytes;
+  }
+  return total;
 }
 
 void RunWriter::remove_snapshot(int64_t step) {
-  remove_file(folder_.path() / internal::snapshot_path(step));
+  claim();
+  remove_file(folder_.snapshot_file(step));
+  sync_parent(folder_.snapshot_file(step));  // No crash may bring it back once its bases are gone.
+  remove_parts(step, 1);
+}
+
+void RunWriter::remove_parts(int64_t step, unsigned first) {
+  const Path file = folder_.snapshot_file(step);
+  for (unsigned part = first; path_exists(internal::part_path(file, part)); ++part) {
+    remove_file(internal::part_path(file, part));
+  }
 }
 
 void RunWriter::write_journal(const JournalPart& part, const Notify& notify) {
-  Journal journal = folder_.journal();
+  claim();
   try {
-    journal.write(part);
+    journal_.write(part);
   } catch (const Damage& damage) {
-    const Path aside = Path(journal.path()) += ".damaged";
-    std::error_code error;
-    std::filesystem::rename(journal.path(), aside, error);
-    if (error) throw_file_error("move aside", journal.path(), error.value());
-    notify(fmt::format("{}; it is now {}, and the steps before here cannot be verified",
-                       damage.what(), aside.filename().string()));
-    journal.write(part);
+    const Path aside = Path(journal_.path()) += kDamagedSuffix;
+    const size_t steps = journal_.rebuild(aside);
+    notify(fmt::format("{}; it is now {}, and a new one has the {} steps that could be read",
+                       damage.what(), aside.filename().string(), steps));
+    journal_.write(part);
   }
+}
+
+Path RunWriter::set_aside(const Path& file) {
+  claim();
+  Path aside = Path(file) += kDamagedSuffix;
+  move_file(folder_.path() / file, folder_.path() / aside);
+  return aside;
+}
+
+void RunWriter::restore_run_file() {
+  claim();
+  write_file(folder_.path() / internal::kRunFileName, bytes_of(folder_.info().run_file));
 }
 
 }  // namespace trainback

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "snapshot/run_folder.h"
+#include "snapshot/snapshot_writer.h"
 
 namespace trainback {
 
@@ -26,17 +27,27 @@ class RunWriter {
   void absorb_marker(const Notify& notify);
   std::unique_ptr<StepMarker> start_marker(int64_t step);
 
-  Hash128 add_snapshot(const Snapshot& snapshot);  // Returns its digest.
+  Hash128 add_snapshot(const Snapshot& snapshot);  // One that stands alone. Returns its digest.
+  Snapshot add_snapshot(const Snapshot& snapshot, const SnapshotLayout& layout,
+                        const AwaitParts& await_parts);
+  uint64_t size_of_snapshot(int64_t step) const;  // With all its parts.
   void remove_snapshot(int64_t step);
 
-  // Moves a damaged journal aside and starts another.
+  // Rebuilds a damaged journal first.
   void write_journal(const JournalPart& part, const Notify& notify);
+
+  Path set_aside(const Path& file);  // Gives a damaged file a name that nothing reads.
+  void restore_run_file();
 
  private:
   RunWriter(const Path& path, FileLock lock);
+  void claim();
+  void remove_parts(int64_t step, unsigned first);
 
   RunFolder folder_;
   FileLock lock_;
+  std::string token_;
+  Journal journal_;
 };
 
 }  // namespace trainback

@@ -1,5 +1,7 @@
-// One state as one file. It stands alone, and nothing in it is ever run.
+// One state as one file. Nothing in it is ever run.
 #pragma once
+
+#include <optional>
 
 #include "snapshot/files.h"
 #include "snapshot/hash.h"
@@ -13,15 +15,22 @@ struct Snapshot {
   uint32_t numerics = 0;  // 0 where the arithmetic is not trainback's own.
   Metrics metrics;
   State state;
-  Hash128 digest;  // Set by reading; writing computes its own.
+
+  // Set by reading.
+  Hash128 digest;
+  std::vector<int64_t> bases;  // The steps of the earlier snapshots that it needs beside it.
 };
 
-// On return the snapshot is durable. A crash before then leaves `path` as it was.
-// Returns the state's digest.
+// Writes a file that stands alone. On return it is durable, and a crash before then leaves `path`
+// as it was. Returns the state's digest.
 Hash128 write_snapshot(const Path& path, const Snapshot& snapshot);
 
-// Checks every byte. Throws Damage, or Error if the file cannot be used for another reason.
+// Checks every byte. Throws Damage, or Error if the file cannot be used for another reason. One of
+// a run's snapshots may need others from its folder, so to ship it, read it and write it anew.
 Snapshot read_snapshot(const Path& path);
+
+// Checks as much without holding the state in memory, and gives all but the state.
+Snapshot check_snapshot(const Path& path);
 
 // Reads all but the state, at a cost that does not depend on the size of the tensors.
 Snapshot read_snapshot_summary(const Path& path);

@@ -42,6 +42,12 @@ void State::copy_out(const std::string& path, DType dtype, const Shape& shape,
   copy_bytes(entry.bytes, to.data());
 }
 
+uint64_t State::size_bytes() const {
+  uint64_t total = 0;
+  for (const auto& [path, entry] : entries_) total += entry.bytes.size();
+  return total;
+}
+
 void State::own_all() {
   for (auto& [path, entry] : entries_) {
     if (entry.owner) continue;

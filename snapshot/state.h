@@ -78,6 +78,7 @@ class State {
   // Copies what was lent, so that the state outlives its source's next step.
   void own_all();
 
+  uint64_t size_bytes() const;  // Of all the entries' values.
   const Entries& entries() const { return entries_; }
 
  private:

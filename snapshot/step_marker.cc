@@ -1,12 +1,9 @@
 #include "snapshot/step_marker.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
-#include <cerrno>
 #include <csignal>
 #include <memory>
 #include <mutex>
@@ -19,6 +16,12 @@ namespace {
 constexpr std::array<char, 8> kMagic{'T', 'R', 'B', 'K', 'M', 'R', 'K', '1'};
 constexpr size_t kRecordBytes = size_t{128} << 10;
 
+// Of the bytes before the field `checksum`, which is the last.
+template <class Part>
+uint64_t checksum_of(const Part& part) {
+  return hash64(std::as_bytes(std::span(&part, 1)).first(sizeof(Part) - sizeof(uint64_t)));
+}
+
 struct Slot {
   int64_t step;
   BatchHash data;
@@ -28,11 +31,10 @@ struct Slot {
   double loss;
   uint64_t has_loss;
   uint64_t checksum;
-
-  uint64_t expected_checksum() const {
-    return hash64(std::as_bytes(std::span(this, 1)).first(offsetof(Slot, checksum)));
-  }
 };
+
+// With its complement, so that a damaged byte cannot pass for a crash.
+uint64_t guarded(uint32_t signal) { return uint64_t{~signal} << 32 | signal; }
 
 // Followed by the file's name.
 struct StoredRecord {
@@ -43,14 +45,21 @@ struct StoredRecord {
 
 }  // namespace
 
-struct StepMarker::Layout {
-  std::array<char, 8> magic;
-  int32_t signal;
-  uint32_t under_way;
+struct StepMarker::Head {
+  uint64_t sequence;
   int64_t step;
+  uint64_t under_way;
   BatchHash data;
   uint64_t cursor;
   uint64_t record_bytes;
+  uint64_t record_hash;
+  uint64_t checksum;
+};
+
+struct StepMarker::Layout {
+  std::array<char, 8> magic;
+  uint64_t signal;
+  std::array<Head, 2> heads;  // Written in turn, so that a kill leaves one whole.
   std::array<Slot, kRecentSteps> recent;
   std::array<std::byte, kRecordBytes> records;
 };
@@ -76,7 +85,7 @@ std::array<struct sigaction, NSIG> earlier_actions;
 void note_fault(int signal, siginfo_t* info, void* context) {
   Layout* const layout = watched;
   // A forked child inherits the handler, but its faults are not the run's.
-  if (layout != nullptr && ::getpid() == watching_process) layout->signal = signal;
+  if (layout != nullptr && ::getpid() == watching_process) layout->signal = guarded(signal);
   const struct sigaction& earlier = earlier_actions[signal];
   if (earlier.sa_handler == SIG_DFL || earlier.sa_handler == SIG_IGN) {
     ::sigaction(signal, &earlier, nullptr);
@@ -102,18 +111,16 @@ void watch_for_faults(Layout* layout) {
   watched = layout;
 }
 
-Layout* map_new_file(const Path& path) {
-  remove_file(path);
-  const Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file.get() < 0) throw_file_error("create", path, errno);
-  // On a full disk, a store to a page without space of its own would raise SIGBUS.
-  if (const int code = ::posix_fallocate(file.get(), 0, sizeof(Layout))) {
-    throw_file_error("write", path, code);
+const StepMarker::Head* newest_head(const Layout& layout) {
+  const StepMarker::Head* newest = nullptr;
+  for (const StepMarker::Head& head : layout.heads) {
+    if (head.checksum != checksum_of(head) || head.step < 0 || head.step == kEndless ||
+        head.record_bytes > kRecordBytes) {
+      continue;
+    }
+    if (newest == nullptr || head.sequence > newest->sequence) newest = &head;
   }
-  void* memory = ::mmap(nullptr, sizeof(Layout), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-  if (memory == MAP_FAILED) throw_file_error("map", path, errno);
-  ::madvise(memory, sizeof(Layout), MADV_DONTFORK);
-  return static_cast<Layout*>(memory);
+  return newest;
 }
 
 std::vector<RecordOrigin> parse_records(Bytes bytes) {
@@ -139,17 +146,20 @@ std::optional<MarkerContents> read_marker(const Path& path) {
   } catch (const Error&) {
     return std::nullopt;  // Its writer may remove it at any moment.
   }
-  if (layout->magic != kMagic || layout->step < 0 || layout->step == kEndless ||
-      layout->record_bytes > kRecordBytes) {
-    return std::nullopt;
+  const StepMarker::Head* head = newest_head(*layout);
+  if (layout->magic != kMagic || head == nullptr) return std::nullopt;
+  MarkerContents contents{head->step, head->under_way != 0};
+  if (const auto signal = static_cast<uint32_t>(layout->signal);
+      layout->signal == guarded(signal) && signal < NSIG) {
+    contents.signal = static_cast<int>(signal);
   }
-  MarkerContents contents{layout->step, layout->under_way != 0, layout->signal};
   if (contents.under_way) {
-    contents.entry = {.data = layout->data, .cursor = layout->cursor};
-    contents.records = parse_records(Bytes(layout->records).first(layout->record_bytes));
+    contents.entry = {.data = head->data, .cursor = head->cursor};
+    const Bytes records = Bytes(layout->records).first(head->record_bytes);
+    if (hash64(records) == head->record_hash) contents.records = parse_records(records);
   }
   for (const Slot& slot : layout->recent) {
-    if (slot.checksum != slot.expected_checksum()) continue;
+    if (slot.checksum != checksum_of(slot)) continue;
     if (slot.step < 0 || slot.step >= contents.step) continue;
     contents.recent.steps[slot.step] = {
         slot.data, slot.cursor, slot.rng, slot.update,
@@ -170,8 +180,8 @@ Failure crash_failure(int signal, std::vector<RecordOrigin> records) {
 }
 
 StepMarker::StepMarker(Path path, int64_t step)
-    : path_(std::move(path)), mapped_(map_new_file(path_)) {
-  mapped_->step = step;
+    : file_(std::move(path), sizeof(Layout)), mapped_(static_cast<Layout*>(file_.data())) {
+  publish({.step = step});
   mapped_->magic = kMagic;
   watch_for_faults(mapped_);
 }
@@ -179,8 +189,13 @@ StepMarker::StepMarker(Path path, int64_t step)
 StepMarker::~StepMarker() {
   Layout* expected = mapped_;
   watched.compare_exchange_strong(expected, nullptr);
-  ::munmap(mapped_, sizeof(Layout));
-  ::unlink(path_.c_str());
+}
+
+void StepMarker::publish(Head head) {
+  head.sequence = ++sequence_;
+  head.checksum = checksum_of(head);
+  std::atomic_signal_fence(std::memory_order_release);
+  mapped_->heads[sequence_ % 2] = head;
 }
 
 void StepMarker::begin(int64_t step, const JournalEntry& entry,
@@ -194,13 +209,13 @@ void StepMarker::begin(int64_t step, const JournalEntry& entry,
     std::memcpy(mapped_->records.data() + used, record.file.data(), record.file.size());
     used += record.file.size();
   }
-  mapped_->record_bytes = used;
   mapped_->signal = 0;  // An earlier handler recovered from it.
-  mapped_->step = step;
-  mapped_->data = entry.data;
-  mapped_->cursor = entry.cursor;
-  std::atomic_signal_fence(std::memory_order_release);
-  mapped_->under_way = 1;
+  publish({.step = step,
+           .under_way = 1,
+           .data = entry.data,
+           .cursor = entry.cursor,
+           .record_bytes = used,
+           .record_hash = hash64(Bytes(mapped_->records).first(used))});
 }
 
 void StepMarker::complete(int64_t step, const JournalEntry& entry) {
@@ -211,11 +226,9 @@ void StepMarker::complete(int64_t step, const JournalEntry& entry) {
             entry.update,
             entry.loss.value_or(0),
             entry.loss.has_value() ? 1U : 0U};
-  slot.checksum = slot.expected_checksum();
+  slot.checksum = checksum_of(slot);
   mapped_->recent[step % kRecentSteps] = slot;
-  mapped_->under_way = 0;
-  std::atomic_signal_fence(std::memory_order_release);
-  mapped_->step = step + 1;
+  publish({.step = step + 1});
 }
 
 }  // namespace trainback

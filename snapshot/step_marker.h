@@ -40,11 +40,15 @@ class StepMarker {
   void begin(int64_t step, const JournalEntry& entry, std::span<const RecordOrigin> records);
   void complete(int64_t step, const JournalEntry& entry);
 
+  struct Head;
   struct Layout;
 
  private:
-  Path path_;
+  void publish(Head head);
+
+  MappedFile file_;
   Layout* mapped_;
+  uint64_t sequence_ = 0;
 };
 
 }  // namespace trainback

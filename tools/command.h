@@ -53,6 +53,8 @@ std::unique_ptr<Command> make_replay_command();
 std::unique_ptr<Command> make_inspect_command();
 std::unique_ptr<Command> make_records_command();
 std::unique_ptr<Command> make_export_command();
+std::unique_ptr<Command> make_verify_command();
+std::unique_ptr<Command> make_pin_command();
 std::unique_ptr<Command> make_selftest_command();
 std::unique_ptr<Command> make_check_command();
 std::unique_ptr<Command> make_demo_command();

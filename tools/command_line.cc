@@ -14,8 +14,8 @@ namespace trainback {
 namespace {
 
 constexpr std::array kCommands{
-    make_train_command,   make_resume_command,   make_replay_command,
-    make_inspect_command, make_records_command,  make_export_command,
+    make_train_command,   make_resume_command,   make_replay_command, make_inspect_command,
+    make_records_command, make_export_command,   make_verify_command, make_pin_command,
     make_check_command,   make_selftest_command, make_demo_command,
 };
 

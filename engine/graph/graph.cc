@@ -16,7 +16,9 @@ Value Graph::add_parameter(Parameter parameter) {
   if (std::ranges::count(parameters_, parameter.name, &Parameter::name) > 0) {
     throw Error("the model has two parameters named {}", parameter.name);
   }
-  int64_t& count = parameter.trainable ? weight_count_ : fixed_count_;
+  int64_t& count = parameter.trainable  ? weight_count_
+                   : parameter.frozen() ? frozen_count_
+                                        : fixed_count_;
   parameter.offset = count;
   count += round_up(parameter.size(), MemoryPlan::kAlignment);
   require_memory(count * sizeof(float), "the model");
@@ -54,8 +56,25 @@ void Graph::plan(const Value& output, int64_t max_rows) {
     throw Error("the model has nothing to train: it has no weights, or all are frozen");
   }
   plan_activations(max_rows);
-  weights_ = allocate_zeros<float>(weight_count_);
+  weights_ = LendableArray(weight_count_);
+  frozen_ = LendableArray(frozen_count_);
   fixed_ = allocate_zeros<float>(fixed_count_);
+  point_at_parameters();
+}
+
+std::shared_ptr<const float> Graph::move_weights_if_lent() {
+  auto before = weights_.move_if_lent();
+  if (before) point_at_parameters();
+  return before;
+}
+
+void Graph::make_writable() {
+  weights_.make_writable();
+  frozen_.make_writable();
+  point_at_parameters();
+}
+
+void Graph::point_at_parameters() {
   for (Tensor& tensor : tensors_) {
     if (tensor.parameter) tensor.value = values_of(parameters_[*tensor.parameter]).data();
   }
@@ -144,12 +163,15 @@ void Graph::advance_streams(int64_t batch_rows) {
 }
 
 std::span<float> Graph::values_of(const Parameter& parameter) const {
-  return {(parameter.trainable ? weights_ : fixed_).get() + parameter.offset,
-          static_cast<size_t>(parameter.size())};
+  float* array = parameter.trainable  ? weights().data()
+                 : parameter.frozen() ? frozen_.values().data()
+                                      : fixed_.get();
+  return {array + parameter.offset, static_cast<size_t>(parameter.size())};
 }
 
 void Graph::initialize() {
   constexpr int64_t kGrain = 16384;
+  make_writable();
   for (const Parameter& parameter : parameters_) {
     const Stream stream(seed_, "init/" + parameter.name);
     compute_.pool().split(parameter.size(), kGrain, [&](int64_t begin, int64_t end, int) {
@@ -162,12 +184,19 @@ void Graph::initialize() {
 
 void Graph::save(State& state) const {
   for (const Parameter& parameter : parameters_) {
-    state.lend<float>("model/" + parameter.name, values_of(parameter), parameter.shape);
+    const std::string path = "model/" + parameter.name;
+    if (parameter.trainable || parameter.frozen()) {
+      (parameter.trainable ? weights_ : frozen_)
+          .lend(state, path, values_of(parameter), parameter.shape);
+    } else {
+      state.lend<float>(path, values_of(parameter), parameter.shape);
+    }
   }
   for (const NamedStream& named : streams_) named.stream.save(state, "rng/" + named.name);
 }
 
 void Graph::restore(const State& state) {
+  make_writable();
   for (const Parameter& parameter : parameters_) {
     state.read_into("model/" + parameter.name, values_of(parameter), parameter.shape);
   }

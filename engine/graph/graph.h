@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/graph/initializer.h"
+#include "engine/graph/lendable_array.h"
 #include "engine/graph/operation.h"
 #include "replay/probe.h"
 #include "snapshot/state.h"
@@ -31,8 +32,9 @@ struct Parameter {
   // ...].
   bool outputs_last = false;
   bool running = false;  // An operation updates it, as it does a running mean.
-  int64_t offset = 0;    // Among the trainable weights, or among the others.
+  int64_t offset = 0;    // Among the trainable weights, the frozen ones, or the running ones.
 
+  bool frozen() const { return !trainable && !running; }
   int64_t size() const { return element_count(shape); }
 };
 
@@ -71,9 +73,13 @@ class Graph {
   SeenTensor seen_output(bool gradient) const;
 
   // All trainable parameters, each padded with zeros to a cache line.
-  std::span<float> weights() const { return {weights_.get(), static_cast<size_t>(weight_count_)}; }
+  std::span<float> weights() const { return weights_.values(); }
   const std::vector<Parameter>& parameters() const { return parameters_; }
   std::span<float> values_of(const Parameter& parameter) const;
+
+  // A captured state holds on to the weights, so call one of these before writing to them.
+  std::shared_ptr<const float> move_weights_if_lent();  // See LendableArray.
+  void make_writable();
 
   void initialize();
   void save(State& state) const;
@@ -113,6 +119,7 @@ class Graph {
   };
 
   void plan_activations(int64_t max_rows);
+  void point_at_parameters();
   Call call_of(Node& node);
   void name_operation(Node& node, const std::string& layer);
   SeenTensor seen(const Tensor& tensor, const float* values, bool is_gradient) const;
@@ -130,7 +137,9 @@ class Graph {
   std::deque<NamedStream> streams_;
   int64_t weight_count_ = 0;
   int64_t fixed_count_ = 0;
-  Allocation<float> weights_;
+  int64_t frozen_count_ = 0;
+  LendableArray weights_;
+  LendableArray frozen_;
   Allocation<float> fixed_;
   Allocation<float> activations_;
   int64_t rows_ = 0;

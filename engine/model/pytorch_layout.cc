@@ -61,6 +61,7 @@ void put_as_pytorch(State& tensors, const std::string& name, const Parameter& pa
 
 void load_weights(const Path& path, Graph& graph, const Notify& notify) {
   const State tensors = read_safetensors(path);
+  graph.make_writable();
   std::string missing;
   size_t found = 0;
   for (const Parameter& parameter : graph.parameters()) {

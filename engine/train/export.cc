@@ -36,7 +36,8 @@ void put_weights(State& tensors, Trainer& trainer, bool average) {
   if (average && averaged == slots.end()) {
     throw Error("this run keeps no average of its weights: that takes `average` under [optimizer]");
   }
-  put_trainable(tensors, graph, average ? averaged->values.get() : graph.weights().data(), "");
+  put_trainable(tensors, graph, average ? averaged->array.values().data() : graph.weights().data(),
+                "");
   for (const Parameter& parameter : graph.parameters()) {
     if (!parameter.trainable)
       put_as_pytorch(tensors, parameter.name, parameter, graph.values_of(parameter));
@@ -84,7 +85,7 @@ State export_tensors(Trainer& trainer, const RunFile& run_file, const Path& fold
   put_weights(tensors, trainer, options.average);
   if (options.optimizer) {
     for (const Optimizer::Slot& slot : trainer.optimizer().slots()) {
-      put_trainable(tensors, trainer.model().graph(), slot.values.get(), "." + slot.name);
+      put_trainable(tensors, trainer.model().graph(), slot.array.values().data(), "." + slot.name);
     }
     tensors.put_scalar("optimizer.step", trainer.optimizer().steps());
   }

@@ -67,15 +67,21 @@ void Optimizer::read_rule(const Settings& settings) {
   second_ = add_slot("exp_avg_sq");
 }
 
-float* Optimizer::add_slot(std::string_view name) {
+size_t Optimizer::add_slot(std::string_view name) {
   require_memory((slots_.size() + 3) * graph_.weights().size_bytes(),
                  "the model with its optimizer");
-  slots_.push_back({std::string(name), allocate_zeros<float>(graph_.weights().size())});
-  return slots_.back().values.get();
+  slots_.push_back({std::string(name), LendableArray(graph_.weights().size())});
+  return slots_.size() - 1;
+}
+
+float* Optimizer::values_of(std::optional<size_t> slot, int64_t at) const {
+  return slot ? slots_[*slot].array.values().data() + at : nullptr;
 }
 
 void Optimizer::initialize() {
-  if (average_ != nullptr) std::ranges::copy(graph_.weights(), average_);
+  if (!average_) return;
+  slots_[*average_].array.make_writable();
+  std::ranges::copy(graph_.weights(), values_of(average_));
 }
 
 template <class Body>
@@ -114,16 +120,24 @@ std::optional<Failure> Optimizer::step(std::span<const float> gradients) {
     if (!std::isfinite(norm)) return find_non_finite(gradients);
     update.gradient_scale = static_cast<float>(std::min(1.0, *clip_norm_ / (norm + 1e-6)));
   }
+  // What a snapshot still holds moves to its second buffer here, a piece at a time, in the cache.
+  std::vector<std::pair<std::shared_ptr<const float>, float*>> moves;
+  if (auto before = graph_.move_weights_if_lent())
+    moves.emplace_back(before, graph_.weights().data());
+  for (Slot& slot : slots_) {
+    if (auto before = slot.array.move_if_lent())
+      moves.emplace_back(before, slot.array.values().data());
+  }
   const Kernels& kernels = compute_.kernels();
   for_each_piece([&](Piece& piece, int64_t at, int64_t count) {
+    for (const auto& [from, to] : moves) std::copy_n(from.get() + at, count, to + at);
     const std::span<float> weights = graph_.weights().subspan(at, count);
-    float* first = first_ != nullptr ? first_ + at : nullptr;
-    piece.finite =
-        second_ != nullptr
-            ? kernels.adam(update, &gradients[at], weights.data(), first, second_ + at, count)
-            : kernels.sgd(update, &gradients[at], weights.data(), first, count);
+    float* first = values_of(first_, at);
+    piece.finite = second_ ? kernels.adam(update, &gradients[at], weights.data(), first,
+                                          values_of(second_, at), count)
+                           : kernels.sgd(update, &gradients[at], weights.data(), first, count);
     piece.hash = hash64(std::as_bytes(weights));  // Now, while they are in the cache.
-    if (average_ != nullptr) kernels.blend(weights.data(), average_share_, average_ + at, count);
+    if (average_) kernels.blend(weights.data(), average_share_, values_of(average_, at), count);
   });
   ++steps_;
   if (!std::ranges::all_of(pieces_, &Piece::finite)) return find_non_finite(gradients);
@@ -135,7 +149,7 @@ Failure Optimizer::find_non_finite(std::span<const float> gradients) const {
   const std::array<std::pair<const float*, std::string_view>, 3> arrays{
       {{gradients.data(), "the gradient of"},
        {graph_.weights().data(), "the updated"},
-       {second_, "the squared gradient of"}}};
+       {values_of(second_), "the squared gradient of"}}};
   for (const auto& [array, what] : arrays) {
     // From the last layer back, which is the way that a bad gradient spreads.
     for (auto parameter = parameters.rbegin(); array != nullptr && parameter != parameters.rend();
@@ -161,25 +175,23 @@ void Optimizer::for_each_entry(const Visit& visit) const {
   for (const Slot& slot : slots_) {
     for (const Parameter& parameter : graph_.parameters()) {
       if (!parameter.trainable) continue;
-      visit(fmt::format("optimizer/{}/{}", slot.name, parameter.name),
-            std::span<float>(slot.values.get() + parameter.offset, parameter.size()),
-            parameter.shape);
+      visit(slot, fmt::format("optimizer/{}/{}", slot.name, parameter.name),
+            slot.array.values().subspan(parameter.offset, parameter.size()), parameter.shape);
     }
   }
 }
 
 void Optimizer::save(State& state) const {
   state.put_scalar("optimizer/step", steps_);
-  for_each_entry([&](const std::string& path, std::span<float> values, const Shape& shape) {
-    state.lend<float>(path, values, shape);
-  });
+  for_each_entry([&](const Slot& slot, const std::string& path, std::span<float> values,
+                     const Shape& shape) { slot.array.lend(state, path, values, shape); });
 }
 
 void Optimizer::restore(const State& state) {
   steps_ = state.count("optimizer/step");
-  for_each_entry([&](const std::string& path, std::span<float> values, const Shape& shape) {
-    state.read_into(path, values, shape);
-  });
+  for (Slot& slot : slots_) slot.array.make_writable();
+  for_each_entry([&](const Slot&, const std::string& path, std::span<float> values,
+                     const Shape& shape) { state.read_into(path, values, shape); });
 }
 
 }  // namespace trainback

@@ -15,7 +15,7 @@ class Optimizer {
   // Laid out like the graph's weights.
   struct Slot {
     std::string name;  // PyTorch's.
-    Allocation<float> values;
+    LendableArray array;
   };
   static constexpr std::string_view kAverage = "average";
 
@@ -43,7 +43,8 @@ class Optimizer {
   };
 
   void read_rule(const Settings& settings);
-  float* add_slot(std::string_view name);
+  size_t add_slot(std::string_view name);
+  float* values_of(std::optional<size_t> slot, int64_t at = 0) const;  // Null for none.
   double gradient_norm(std::span<const float> gradients);
   Update next_update() const;
   Failure find_non_finite(std::span<const float> gradients) const;
@@ -67,9 +68,9 @@ class Optimizer {
 
   int64_t steps_ = 0;
   std::vector<Slot> slots_;
-  float* first_ = nullptr;  // Adam's first moment, or SGD's velocity.
-  float* second_ = nullptr;
-  float* average_ = nullptr;
+  std::optional<size_t> first_;  // Adam's first moment, or SGD's velocity.
+  std::optional<size_t> second_;
+  std::optional<size_t> average_;
   std::vector<Piece> pieces_;
 };
 

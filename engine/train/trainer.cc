@@ -32,8 +32,20 @@ std::optional<int64_t> optional_count(const Settings& settings, std::string_view
 Cadence read_cadence(const Settings& settings) {
   if (!settings.has("snapshot")) return {};
   const Settings snapshot = settings.table("snapshot");
-  snapshot.allow({"every"});
-  return {.every = snapshot.integer("every", {1}, 0)};
+  snapshot.allow({"every", "seconds", "keep", "budget"});
+  Cadence cadence{.every = snapshot.integer("every", {1}, 0),
+                  .seconds = snapshot.number("seconds", {1e-3, 1e9}, 0),
+                  .keep = snapshot.integer("keep", {1}, 0)};
+  if (!snapshot.has_text("budget")) {
+    cadence.budget = snapshot.integer("budget", {1}, 0);
+    return cadence;
+  }
+  try {
+    cadence.budget = parse_byte_count(snapshot.text("budget"));
+  } catch (const Error& error) {
+    snapshot.fail("budget", error.what());
+  }
+  return cadence;
 }
 
 void save_score(State& state, const std::string& path, const Score& score, bool incidental) {

@@ -20,7 +20,8 @@ class ContainerWriter {
  public:
   ContainerWriter(const Path& path, FileKind kind);
 
-  uint64_t write_body(Bytes bytes);  // Returns their offset.
+  uint64_t write_body(Bytes bytes);     // Returns their offset.
+  AtomicFile& file() { return file_; }  // To write the body on several threads.
 
   // On return the file is durable under its name.
   void commit(capnp::MessageBuilder& message);

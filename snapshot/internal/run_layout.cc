@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "snapshot/internal/container.h"
+#include "snapshot/internal/manifest.h"
 #include "snapshot/internal/run_messages.h"
 
 namespace trainback::internal {
@@ -11,20 +11,58 @@ namespace {
 constexpr FileKind kInfoFile{"TRBKINFO", "run description"};
 constexpr FileKind kFailureFile{"TRBKFAIL", "failure record"};
 
+// The step of the snapshot whose name this starts with, and the rest of the name.
+std::optional<std::pair<int64_t, std::string_view>> split_name(std::string_view name) {
+  int64_t step = -1;
+  std::from_chars(name.data(), name.data() + name.size(), step);
+  if (step < 0 || !name.starts_with(snapshot_name(step))) return std::nullopt;
+  return std::pair(step, name.substr(snapshot_name(step).size()));
+}
+
 }  // namespace
 
-Path snapshot_path(int64_t step) { return Path(kSnapshotsName) / fmt::format("{:012}.tbs", step); }
+Path snapshot_path(int64_t step) { return Path(kSnapshotsName) / snapshot_name(step); }
 
-std::optional<int64_t> step_of_snapshot(std::string_view file_name) {
-  int64_t step = -1;
-  std::from_chars(file_name.data(), file_name.data() + file_name.size(), step);
-  if (step < 0 || snapshot_path(step).filename() != file_name) return std::nullopt;
-  return step;
+Path pin_path(int64_t step) { return snapshot_path(step) += ".pin"; }
+
+std::optional<int64_t> step_of_part(std::string_view file_name) {
+  const auto name = split_name(file_name);
+  if (!name || name->second.size() < 2 || name->second[0] != '.' ||
+      name->second.find_first_not_of("0123456789", 1) != std::string_view::npos) {
+    return std::nullopt;
+  }
+  return name->first;
+}
+
+std::vector<SnapshotListing> list_snapshots(const Path& run) {
+  std::map<int64_t, SnapshotListing> by_step;
+  for (const std::string& file_name : list_folder(run / kSnapshotsName)) {
+    const auto name = split_name(file_name);
+    const auto bytes = size_of_file(run / kSnapshotsName / file_name);
+    if (!name || !bytes) continue;  // The writer may thin it out at any moment.
+    SnapshotListing& listed = by_step[name->first];
+    listed.step = name->first;
+    if (name->second.empty()) listed.path = snapshot_path(listed.step);
+    if (name->second.empty() || step_of_part(file_name)) listed.bytes += *bytes;
+    if (name->second == ".pin") listed.pinned = true;
+  }
+  std::vector<SnapshotListing> found;
+  for (auto& [step, listed] : by_step) {
+    if (!listed.path.empty()) found.push_back(std::move(listed));
+  }
+  return found;
+}
+
+void require_named_for(const Path& file, int64_t step) {
+  if (file.filename() != snapshot_name(step)) {
+    throw Damage("{} is misnamed: it holds state {}", file.string(), step);
+  }
 }
 
 RunInfo from_message(schema::RunInfo::Reader in) {
   RunInfo info;
   info.client = from_message(in.getClient());
+  info.run_file = from_message(in.getRunFile());
   info.data_folder = from_message(in.getDataFolder());
   for (const auto fact : in.getEnvironment()) {
     info.environment[from_message(fact.getName())] = from_message(fact.getValue());
@@ -38,6 +76,7 @@ RunInfo from_message(schema::RunInfo::Reader in) {
 
 void to_message(const RunInfo& info, schema::RunInfo::Builder out) {
   out.setClient(as_text(info.client));
+  out.setRunFile(as_text(info.run_file));
   out.setDataFolder(as_text(info.data_folder));
   auto facts = out.initEnvironment(info.environment.size());
   unsigned position = 0;

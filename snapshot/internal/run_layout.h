@@ -17,8 +17,15 @@ inline constexpr std::string_view kMarkerName = "step.marker";
 inline constexpr std::string_view kFailingBatchName = "failing-batch.tbs";
 inline constexpr std::string_view kSnapshotsName = "snapshots";
 
-Path snapshot_path(int64_t step);  // Relative to the run.
-std::optional<int64_t> step_of_snapshot(std::string_view file_name);
+// These paths are relative to the run.
+Path snapshot_path(int64_t step);
+Path pin_path(int64_t step);
+
+std::vector<SnapshotListing> list_snapshots(const Path& run);     // Ascending.
+std::optional<int64_t> step_of_part(std::string_view file_name);  // Of any but a snapshot's first.
+
+// Throws Damage unless the snapshot of that step has that name.
+void require_named_for(const Path& file, int64_t step);
 
 RunInfo read_run_info(const Path& path);
 void write_run_info(const Path& path, const RunInfo& info);

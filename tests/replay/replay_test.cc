@@ -168,19 +168,6 @@ TEST_CASE_FIXTURE(Recording,
   CHECK(record({}).digest == Recording().record({}).digest);
 }
 
-TEST_CASE("timed snapshots stay dense near the present, and few in all") {
-  const Cadence timed;
-  std::vector<int64_t> kept;
-  for (int64_t step = 0; step < 20000; ++step) {
-    kept.push_back(step);
-    for (const int64_t old : timed.expendable(kept)) std::erase(kept, old);
-  }
-  CHECK(kept.size() < 50);
-  CHECK(kept.front() == 0);
-  CHECK(kept.end()[-3] == 19997);
-  CHECK(Cadence{.every = 5}.expendable(std::vector<int64_t>{0, 5, 10, 1000}).empty());
-}
-
 TEST_CASE("data files that were added, removed or changed are named") {
   const Scratch scratch;
   for (const char* name : {"a", "b", "c", "d", "e"})

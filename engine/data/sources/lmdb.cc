@@ -1,7 +1,7 @@
 // The main database of an LMDB file, in the order of its keys.
 //
-// The pages are read here, and not by liblmdb: that trusts the file, so a damaged one ends the
-// process with a signal, and it cannot say where in the file a value is.
+// The pages are read here, and not by liblmdb: that trusts the file, and it cannot say where in
+// the file a value is.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,52 +9,33 @@
 
 #include "engine/data/io/file_list.h"
 #include "engine/data/sources/payload.h"
+#include "snapshot/lmdb_layout.h"
 
 namespace trainback {
 namespace {
 
-constexpr size_t kPageHeaderBytes = 16;
-constexpr size_t kNodeHeaderBytes = 8;
-constexpr size_t kMetaBytes = 152;
-constexpr uint32_t kMagic = 0xBEEFC0DE;
-constexpr int kMaxDepth = 32;
-constexpr uint16_t kBranchPage = 1;
-constexpr uint16_t kLeafPage = 2;
-constexpr uint16_t kValueOverflows = 1;
-constexpr uint16_t kIntegerKeys = 8;
+using lmdb::kBranchPage;
+using lmdb::kIntegerKeys;
+using lmdb::kMaxDepth;
+using lmdb::kValueOverflows;
+using lmdb::Meta;
+using lmdb::Node;
 
 void require(bool sound, const char* what) {
   if (!sound) refuse_record("the LMDB is corrupt", what, "other bytes");
 }
 
-struct Node {
-  uint32_t size = 0;   // In a branch, the low half of a page's number.
-  uint16_t flags = 0;  // In a branch, the high half.
-  Bytes key;
-  size_t value = 0;  // Where it starts in the page.
+struct Page : lmdb::Page {
+  uint64_t loaded = 0;  // Its number, or 0.
 
-  uint64_t child() const { return uint64_t{flags} << 32 | size; }
-};
-
-struct Page {
-  uint64_t number = 0;
-  Buffer bytes;
-
-  uint16_t kind() const { return load<uint16_t>(&bytes[10]); }
-  size_t count() const { return (load<uint16_t>(&bytes[12]) - kPageHeaderBytes) / 2; }
-  size_t start_of(size_t node) const { return load<uint16_t>(&bytes[kPageHeaderBytes + 2 * node]); }
   int64_t offset_of(size_t node) const {
-    return static_cast<int64_t>(number * bytes.size() + start_of(node));
+    return static_cast<int64_t>(loaded * bytes.size() + start_of(node));
   }
 
-  Node node(size_t position) const {
-    const size_t at = start_of(position);
-    require(at + kNodeHeaderBytes <= bytes.size(), "an entry within its page");
-    const size_t key_bytes = load<uint16_t>(&bytes[at + 6]);
-    const size_t value = at + kNodeHeaderBytes + key_bytes;
-    require(value <= bytes.size(), "a key within its page");
-    return {load<uint32_t>(&bytes[at]), load<uint16_t>(&bytes[at + 4]),
-            Bytes(bytes).subspan(at + kNodeHeaderBytes, key_bytes), value};
+  Node entry(size_t position) const {
+    const std::optional<Node> found = node(position);
+    require(found.has_value(), "an entry within its page");
+    return found.value_or(Node{});
   }
 };
 
@@ -63,20 +44,17 @@ class LmdbReader : public RecordReader {
  public:
   explicit LmdbReader(const Path& path) : stream_(path, {.in_order = false}) {
     if (stream_.file_size() == 0) return;
-    const Bytes first = stream_.require(0, kMetaBytes, "the header");
-    if (load<uint32_t>(&first[16]) != kMagic || load<uint32_t>(&first[20]) != 1)
+    const Meta first = meta_at(0);
+    if (!first.is_known())
       throw UnusableFile("this is no LMDB file that we read", "version 1, from a 64-bit machine",
                          "another header");
-    page_bytes_ = load<uint32_t>(&first[40]);
+    page_bytes_ = first.free.page_bytes;
     require(page_bytes_ >= 256 && page_bytes_ <= 65536, "a page size");
-    // Of the two headers, the one with the later transaction holds.
-    const auto first_transaction = load<uint64_t>(&first[144]);
-    const bool second = load<uint64_t>(&stream_.require(page_bytes_, kMetaBytes,
-                                                        "the header")[144]) > first_transaction;
-    const Bytes meta = stream_.require(second ? page_bytes_ : 0, kMetaBytes, "the header");
-    flags_ = load<uint16_t>(&meta[92]);
-    entries_ = load<int64_t>(&meta[120]);
-    root_ = load<uint64_t>(&meta[128]);
+    const Meta second = meta_at(page_bytes_);
+    const lmdb::Database& main = (second.transaction > first.transaction ? second : first).main;
+    flags_ = main.flags;
+    entries_ = static_cast<int64_t>(main.entries);
+    root_ = main.root;
     if ((flags_ & ~kIntegerKeys) != 0)
       throw UnusableFile("the LMDB is of a kind that we do not read", "one value for each key",
                          "duplicate or reversed keys");
@@ -84,11 +62,11 @@ class LmdbReader : public RecordReader {
 
   bool read(RecordPlace& place, int64_t& next, Buffer& bytes) override {
     if (place.index >= entries_) return false;
-    require(std::cmp_less(place.index, stream_.file_size() / kNodeHeaderBytes),
+    require(std::cmp_less(place.index, stream_.file_size() / lmdb::kNodeHeaderBytes),
             "no more entries than fit");
     const size_t position = locate(place);
     place.offset = leaf_.offset_of(position);
-    const Node node = leaf_.node(position);
+    const Node node = leaf_.entry(position);
     if (position + 1 < leaf_.count()) {
       next = leaf_.offset_of(position + 1);
     } else if (place.index + 1 < entries_) {
@@ -101,10 +79,9 @@ class LmdbReader : public RecordReader {
     append(bytes, static_cast<uint16_t>(node.key.size()));
     append(bytes, node.key);
     const bool overflows = node.flags == kValueOverflows;
-    require(node.value + (overflows ? sizeof(uint64_t) : node.size) <= page_bytes_,
-            "a value within its page");
     if (overflows) {
-      const uint64_t start = start_of(load<uint64_t>(&leaf_.bytes[node.value])) + kPageHeaderBytes;
+      const uint64_t start =
+          start_of(load<uint64_t>(&leaf_.bytes[node.value])) + lmdb::kPageHeaderBytes;
       require_whole("the record", node.size, stream_.append_to(bytes, start, node.size));
     } else {
       append(bytes, Bytes(leaf_.bytes).subspan(node.value, node.size));
@@ -113,21 +90,22 @@ class LmdbReader : public RecordReader {
   }
 
  private:
+  Meta meta_at(uint64_t offset) {
+    return load<Meta>(stream_.require(offset, sizeof(Meta), "the header").data());
+  }
+
   uint64_t start_of(uint64_t page) const {
     require(page >= 2 && page < uint64_t{1} << 40, "a page number");
     return page * page_bytes_;
   }
 
   void load_page(uint64_t number, Page& page) {
-    if (page.number == number && number != 0) return;
-    page.number = 0;
+    if (page.loaded == number && number != 0) return;
+    page.loaded = 0;
     const Bytes bytes = stream_.require(start_of(number), page_bytes_, "a page");
     page.bytes.assign(bytes.begin(), bytes.end());
-    require(load<uint64_t>(bytes.data()) == number &&
-                (page.kind() == kBranchPage || page.kind() == kLeafPage) && page.count() > 0 &&
-                page.count() < (page_bytes_ - kPageHeaderBytes) / 2,
-            "a page of the tree");
-    page.number = number;
+    require(page.number() == number && page.is_in_tree(), "a page of the tree");
+    page.loaded = number;
   }
 
   // Loads the record's leaf. The offset of a page stands for the first record under it.
@@ -135,7 +113,7 @@ class LmdbReader : public RecordReader {
     load_page(place.offset == 0 ? root_ : place.offset / page_bytes_, leaf_);
     for (int depth = 0; leaf_.kind() == kBranchPage; ++depth) {
       require(depth < kMaxDepth, "a tree without loops");
-      load_page(leaf_.node(0).child(), leaf_);
+      load_page(leaf_.entry(0).child(), leaf_);
     }
     if (place.offset % page_bytes_ == 0) return 0;
     size_t position = 0;
@@ -154,13 +132,13 @@ class LmdbReader : public RecordReader {
   uint64_t page_after(Bytes key) {
     uint64_t found = 0;
     uint64_t number = root_;
-    for (int depth = 0; number != leaf_.number; ++depth) {
+    for (int depth = 0; number != leaf_.loaded; ++depth) {
       load_page(number, branch_);
       require(depth < kMaxDepth && branch_.kind() == kBranchPage, "keys in their order");
       size_t right = 1;
-      while (right < branch_.count() && !before(key, branch_.node(right).key)) ++right;
-      if (right < branch_.count()) found = branch_.node(right).child();
-      number = branch_.node(right - 1).child();
+      while (right < branch_.count() && !before(key, branch_.entry(right).key)) ++right;
+      if (right < branch_.count()) found = branch_.entry(right).child();
+      number = branch_.entry(right - 1).child();
     }
     require(found != 0, "as many entries as its header says");
     return start_of(found) / page_bytes_;

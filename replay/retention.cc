@@ -1,0 +1,83 @@
+#include "replay/retention.h"
+
+#include <algorithm>
+#include <set>
+
+namespace trainback {
+namespace {
+
+using Catalog = std::map<int64_t, Retention::Held>;
+
+constexpr uint64_t kDefaultBudget = uint64_t{2} << 30;
+constexpr uint64_t kDefaultStates = 8;
+constexpr size_t kDefaultCount = 1000;
+
+std::set<int64_t> with_bases(const Catalog& held, std::set<int64_t> steps) {
+  for (const auto& [step, snapshot] : held)
+    steps.insert(snapshot.bases.begin(), snapshot.bases.end());
+  return steps;
+}
+
+// The one that leaves the smallest gap for its age, so that gaps grow in proportion to age.
+std::optional<int64_t> least_missed(const Catalog& held, const std::set<int64_t>& kept) {
+  std::optional<int64_t> chosen;
+  double smallest = 0;
+  const int64_t newest = held.rbegin()->first;
+  for (auto at = held.begin(); at != held.end(); ++at) {
+    if (kept.contains(at->first)) continue;
+    const int64_t next = std::next(at)->first;
+    const double loss =
+        static_cast<double>(next - std::prev(at)->first) / static_cast<double>(newest - next + 1);
+    if (chosen && loss >= smallest) continue;
+    chosen = at->first;
+    smallest = loss;
+  }
+  return chosen;
+}
+
+// The latest before the newest `count`, since nothing that goes later can need it.
+std::optional<int64_t> beyond_newest(const Catalog& held, int64_t count,
+                                     const std::set<int64_t>& kept) {
+  for (auto at = held.rbegin(); at != held.rend(); ++at) {
+    if (count-- <= 0 && !kept.contains(at->first)) return at->first;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+uint64_t Retention::bytes() const {
+  uint64_t total = 0;
+  for (const auto& [step, snapshot] : held_) total += snapshot.bytes;
+  return total;
+}
+
+Retention::Removals Retention::thin(uint64_t state_bytes, std::optional<int64_t> failing_step,
+                                    const std::function<bool(int64_t)>& is_pinned) {
+  Removals removals;
+  if (keeps_all() || held_.empty()) return removals;
+  std::set<int64_t> protect{held_.begin()->first, held_.rbegin()->first};
+  // The cause of a loss that is not finite often lies in the step before.
+  for (const int64_t back : {0, 1}) {
+    const auto after = failing_step ? held_.upper_bound(*failing_step - back) : held_.begin();
+    if (after != held_.begin()) protect.insert(std::prev(after)->first);
+  }
+  const auto too_much = [&] {
+    if (cadence_.budget > 0) return bytes() > cadence_.budget;
+    return cadence_.keep == 0 && (held_.size() > kDefaultCount ||
+                                  bytes() > std::max(kDefaultBudget, kDefaultStates * state_bytes));
+  };
+  while (true) {
+    const std::set<int64_t> kept = with_bases(held_, protect);
+    auto step = cadence_.keep > 0 ? beyond_newest(held_, cadence_.keep, kept) : std::nullopt;
+    if (!step && too_much()) step = least_missed(held_, kept);
+    if (!step) return removals;
+    if (is_pinned(*step)) {
+      protect.insert(*step);
+    } else {
+      removals.emplace_back(*step, held_.extract(*step).mapped());
+    }
+  }
+}
+
+}  // namespace trainback

@@ -1,0 +1,44 @@
+// Which of a run's snapshots to let go: recent ones stay dense, and old ones thin out.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "replay/cadence.h"
+#include "snapshot/hash.h"
+
+namespace trainback {
+
+class Retention {
+ public:
+  struct Held {
+    uint64_t bytes = 0;
+    std::vector<int64_t> bases;
+    std::optional<Hash128> digest;  // Unless it cannot be read.
+  };
+  using Removals = std::vector<std::pair<int64_t, Held>>;
+
+  explicit Retention(const Cadence& cadence) : cadence_(cadence) {}
+
+  bool keeps_all() const {
+    return cadence_.every > 0 && cadence_.keep == 0 && cadence_.budget == 0;
+  }
+
+  void add(int64_t step, Held held) { held_[step] = std::move(held); }
+
+  // Forgets those that must go, and returns them in an order that leaves none without its bases.
+  // These stay whatever the limits: the first, the newest, the pinned, those from which the failure
+  // replays, and what any of them needs. `state_bytes` scales the default budget.
+  Removals thin(uint64_t state_bytes, std::optional<int64_t> failing_step,
+                const std::function<bool(int64_t)>& is_pinned);
+
+  uint64_t bytes() const;
+
+ private:
+  Cadence cadence_;
+  std::map<int64_t, Held> held_;
+};
+
+}  // namespace trainback

@@ -1,0 +1,46 @@
+// What a new snapshot can leave out because the run's earlier ones have it. A chunk's base is
+// always a chunk without a base of its own, so there are no chains.
+#pragma once
+
+#include <map>
+
+#include "snapshot/internal/stored_snapshot.h"
+
+namespace trainback::internal {
+
+class Bases {
+ public:
+  Bases() = default;  // None: the snapshot stands alone.
+
+  // Offers `previous`, a snapshot in `folder`, and those that it needs. Any that cannot be read are
+  // left out, as is all of it where too little is to be gained.
+  Bases(const Path& folder, int64_t previous, const Manifest& planned, const State& state);
+
+  // Whether an entry has moved so little that differences are smaller than its values. It reads
+  // one chunk, which spares reading the others in vain.
+  bool favours_differences(const StoredEntry& entry, Bytes values, ChunkScratch& scratch) const;
+
+  // Gives what is to be stored, valid until `scratch` is used again. `chunk` comes with its hash,
+  // and gets its base. That is read and checked, so nothing comes to depend on damage.
+  Bytes encode(const StoredEntry& entry, size_t number, Bytes raw, bool try_differences,
+               ChunkScratch& scratch, StoredChunk& chunk) const;
+
+ private:
+  struct Candidate {
+    const StoredSnapshot* snapshot;
+    const StoredChunk* base;
+    const StoredChunk* latest;  // In the previous snapshot.
+  };
+
+  bool open(const Path& folder, int64_t step);
+  void drop_least_used();
+  bool mostly_unchanged(const Manifest& planned, const State& state) const;
+  std::optional<Candidate> find(const StoredEntry& entry, size_t number) const;
+  static bool load(const Candidate& candidate, DType dtype, size_t bytes, ChunkScratch& scratch);
+
+  std::map<int64_t, StoredSnapshot> snapshots_;
+  Manifest previous_;
+  bool large_ = false;
+};
+
+}  // namespace trainback::internal

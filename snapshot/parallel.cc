@@ -1,0 +1,78 @@
+#include "snapshot/parallel.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <ctime>
+#include <mutex>
+#include <numeric>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace trainback {
+namespace {
+
+constexpr uint64_t kBytesPerThread = uint64_t{8} << 20;
+constexpr uint64_t kMaxThreads = 8;  // These outrun any disk.
+
+thread_local double helpers_seconds = 0;
+
+}  // namespace
+
+size_t threads_for(uint64_t bytes) {
+  cpu_set_t allowed;
+  const uint64_t cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                             ? CPU_COUNT(&allowed)
+                             : std::thread::hardware_concurrency();
+  return std::max<uint64_t>(1, std::min({bytes / kBytesPerThread, cores, kMaxThreads}));
+}
+
+void run_in_parallel(size_t count, size_t threads,
+                     const std::function<void(size_t, size_t)>& task) {
+  std::atomic<size_t> next{0};
+  std::mutex mutex;
+  std::exception_ptr error;
+  size_t first_failed = count;
+  const auto work = [&](size_t thread) {
+    for (size_t number = next++; number < count; number = next++) {
+      try {
+        task(number, thread);
+      } catch (...) {
+        next = count;
+        const std::scoped_lock lock(mutex);
+        if (number > first_failed) return;
+        first_failed = number;
+        error = std::current_exception();
+      }
+    }
+  };
+
+  std::vector<double> seconds(threads);
+  std::vector<std::thread> helpers;
+  helpers.reserve(threads);
+  for (size_t thread = 1; thread < std::min(threads, count); ++thread) {
+    try {
+      helpers.emplace_back([&, thread] {
+        work(thread);
+        seconds[thread] = cpu_seconds_with_helpers();
+      });
+    } catch (const std::system_error&) {
+      break;  // At the limit of threads. Those that there are do all the work.
+    }
+  }
+  work(0);
+  for (std::thread& helper : helpers) helper.join();
+  helpers_seconds += std::reduce(seconds.begin(), seconds.end());
+  if (error) std::rethrow_exception(error);
+}
+
+double cpu_seconds_with_helpers() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return helpers_seconds + static_cast<double>(time.tv_sec) +
+         1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+}  // namespace trainback

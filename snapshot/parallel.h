@@ -1,0 +1,20 @@
+// Spreads a few long jobs, such as the chunks of a snapshot, over threads that last for the call.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+namespace trainback {
+
+// How many threads are worth starting to go through this much memory.
+size_t threads_for(uint64_t bytes);
+
+// Calls task(number, thread) for each number below `count`, starting them in order. Once one has
+// thrown no more are started, and the error of the lowest number is thrown here.
+void run_in_parallel(size_t count, size_t threads, const std::function<void(size_t, size_t)>& task);
+
+// The processor time of this thread, with that of the threads it has started here.
+double cpu_seconds_with_helpers();
+
+}  // namespace trainback

@@ -1,0 +1,41 @@
+#include "snapshot/run_folder.h"
+#include "tools/command.h"
+
+namespace trainback {
+namespace {
+
+class PinCommand : public Command {
+ public:
+  Help help() const override {
+    return {"pin", "Keep a snapshot from being thinned out, even while the run goes on",
+            "  trainback pin runs/a --step 1200\n"
+            "  trainback pin runs/a --step 1200 --remove"};
+  }
+
+  void declare(Arguments& arguments) override {
+    arguments.required("DIR", "", folder_, "The run");
+    arguments.count("--step", "T", step_, "State T (default: the last snapshot's)");
+    arguments.flag("--remove", remove_, "Let it go again");
+  }
+
+  Result run() override {
+    const RunFolder folder(folder_);
+    const std::vector<SnapshotListing> snapshots = folder.snapshots();
+    const int64_t step = step_.value_or(snapshots.empty() ? 0 : snapshots.back().step);
+    set_pinned(folder, step, !remove_);
+    return {0,
+            {{"status", "ok"}, {"step", step}, {"pinned", !remove_}},
+            fmt::format("State {} is {}pinned\n", step, remove_ ? "no longer " : "")};
+  }
+
+ private:
+  std::string folder_;
+  std::optional<int64_t> step_;
+  bool remove_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_pin_command() { return std::make_unique<PinCommand>(); }
+
+}  // namespace trainback
