@@ -108,7 +108,7 @@ TEST_CASE("a child forked while another thread takes a lock does not keep it") {
   bool always_free = true;
   std::thread locker([&] {
     while (forking && always_free) {
-      always_free = FileLock::acquire(scratch / "lock", FileLock::Mode::kExclusive, 10).has_value();
+      always_free = FileLock::acquire(scratch / "lock", 10).has_value();
     }
   });
   std::vector<pid_t> children(40);
@@ -119,7 +119,7 @@ TEST_CASE("a child forked while another thread takes a lock does not keep it") {
   forking = false;
   locker.join();
   CHECK(always_free);
-  CHECK(FileLock::acquire(scratch / "lock", FileLock::Mode::kExclusive, 10));
+  CHECK(FileLock::acquire(scratch / "lock", 10));
   for (const pid_t child : children) {
     REQUIRE(child > 0);
     ::kill(child, SIGKILL);

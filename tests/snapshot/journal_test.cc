@@ -1,7 +1,12 @@
 #include "snapshot/journal.h"
 
+#include <atomic>
+#include <random>
+#include <thread>
+
 #include "snapshot/run_writer.h"
 #include "tests/support/check.h"
+#include "tests/support/disk.h"
 
 namespace trainback::testing {
 namespace {
@@ -53,11 +58,67 @@ TEST_CASE("a journal that is cut short or altered is an error, not a crash") {
   const std::string whole = contents_of(journal.path());
   for (size_t size = 0; size < whole.size(); size += 2048) {
     overwrite(journal.path(), whole.substr(0, size));
-    CHECK_THROWS_AS(journal.read(), Damage);
+    const std::string error = error_of([&] { journal.check(); });
+    if (error == "no error")
+      CHECK(journal.read().steps.size() == 400);  // Only free pages are gone.
+    if (size < whole.size() / 2) CHECK_HAS(error, "is damaged");
   }
   overwrite(journal.path(), whole);
   flip_byte(journal.path(), whole.find("\x07\x01\x66\x55\x44"));
-  CHECK_HAS(error_of([&] { journal.read(); }), "damaged at step 263");
+  CHECK_HAS(error_of([&] { journal.read(); }), "at step 263");
+
+  CHECK_HAS(error_of([&] { Journal(journal.path()).write(steps(400, 401)); }), "at step 263");
+  CHECK(journal.rebuild(scratch / "aside") == 399);
+  CHECK(journal.read(264).steps.size() == 136);
+}
+
+TEST_CASE("whatever liblmdb makes of random writes passes the check and reads back") {
+  const Scratch scratch;
+  const Disk quick(scratch.path());
+  Journal journal(scratch / "journal");
+  std::mt19937 random(1);
+  int64_t end = 0;
+  for (uint64_t round = 0; round < 60; ++round) {
+    const int64_t first = random() % 4 == 0 ? static_cast<int64_t>(random() % (end + 1)) : end;
+    end = first + 1 + static_cast<int64_t>(random() % (round % 20 == 0 ? 12000 : 200));
+    JournalPart part = steps(first, end, round << 32);
+    part.steps[first].metrics[std::string(random() % 9000, 'x')] = 1;
+    part.digests[end] = {round, 0};
+    journal.write(part);
+    CHECK(journal.check().digests.at(end).high == round);
+    CHECK(journal.end() == end);
+    CHECK(journal.read(first, first + 1).steps.at(first).metrics == part.steps[first].metrics);
+  }
+  CHECK(journal.read().steps.size() == end);
+}
+
+TEST_CASE("readers beside the writer see whole transactions") {
+  const Scratch scratch;
+  Journal journal(scratch / "journal");
+  journal.write(steps(0, 10));
+  std::atomic<bool> done = false;
+  const std::jthread writer([&] {
+    for (int64_t step = 10; step < 2000; step += 10) journal.write(steps(step, step + 10));
+    done = true;
+  });
+  while (!done) {
+    const Journal reader(scratch / "journal");
+    reader.check();
+    const JournalPart part = reader.read();
+    CHECK(part.steps.size() % 10 == 0);
+    CHECK(part.steps.rbegin()->second.update == part.steps.size() - 1);
+  }
+}
+
+TEST_CASE("where locks do not hold, a later writer stops the earlier one") {
+  const Scratch scratch;
+  RunWriter earlier = RunWriter::create(scratch.path(), {}, "");
+  earlier.add_snapshot({.step = 0});
+  std::filesystem::remove(scratch / "writer.lock");
+  RunWriter later = RunWriter::open(scratch.path());
+  later.add_snapshot({.step = 1});
+  CHECK_HAS(error_of([&] { earlier.add_snapshot({.step = 2}); }), "another process has begun");
+  CHECK(later.folder().snapshots().size() == 2);
 }
 
 TEST_CASE("a batch's hash finds the one record that changed, and none if two did") {
