@@ -82,7 +82,7 @@ struct ShortRun : Scratch {
         const std::string error = error_of([&] { CHECK(record() == unbroken); });
         if (error != "no error") errors.push_back(error);
       }
-      count += errors.size() > 0 && promised < kSteps ? 1 : 0;  // It stopped short of the last.
+      count += !errors.empty() && promised < kSteps ? 1 : 0;  // It stopped short of the last.
       check_nothing_lost(promised);
     }
     return errors;

@@ -16,6 +16,7 @@ std::string error_of(const std::function<void()>& action) {
 std::string contents_of(const Path& file) { return read_text(file, uint64_t{1} << 30); }
 
 void overwrite(const Path& file, std::string_view contents) {
+  std::filesystem::remove(file);  // ext4 writes a file out at once if it was truncated.
   std::ofstream(file, std::ios::binary) << contents;
 }
 

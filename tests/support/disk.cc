@@ -11,6 +11,7 @@
 #include <fstream>
 #include <mutex>
 #include <random>
+#include <set>
 #include <sstream>
 
 namespace trainback::testing {
@@ -38,6 +39,7 @@ struct Model {
   Disk::Hook hook;
   Disk* disk;
   std::map<int, Path> opened;
+  std::set<int> synchronous;  // Opened with O_DSYNC.
   std::map<ino_t, int> numbers;
   int count = 0;
   std::map<int, std::string> synced_contents;
@@ -159,6 +161,7 @@ ssize_t seam_writev(int file, const iovec* pieces, int count) __asm__("writev");
 int seam_fallocate(int file, off_t offset, off_t size) __asm__("posix_fallocate");
 int seam_fsync(int file) __asm__("fsync");
 int seam_fdatasync(int file) __asm__("fdatasync");
+int seam_writeback(int file, off_t offset, off_t size, unsigned flags) __asm__("sync_file_range");
 int seam_rename(const char* from, const char* to) __asm__("rename");
 int seam_unlink(const char* path) __asm__("unlink");
 int seam_mkdir(const char* path, mode_t mode) __asm__("mkdir");
@@ -175,10 +178,11 @@ int seam_open(const char* path, int flags, ...) {
   if (!Seam().covers(path)) return real(path, flags, mode);
   const Seam seam;
   const bool is_new = has_mode && !fs::exists(path);
-  const auto act = [&] { return real(path, flags, mode); };
+  const auto act = [&] { return real(path, flags & ~O_DSYNC, mode); };
   const int file = is_new ? seam.attempt(DiskCall::kCreate, act) : act();
   if (file >= 0 && is_new) seam->number_of(path, true);
   if (file >= 0) seam->opened[file] = path;
+  if (file >= 0 && (flags & O_DSYNC) != 0) seam->synchronous.insert(file);
   return file;
 }
 
@@ -188,6 +192,7 @@ int seam_close(int file) {
   if (!seam.covers(file)) return real(file);
   const bool wrote = (::fcntl(file, F_GETFL) & O_ACCMODE) == O_WRONLY;
   seam->opened.erase(file);
+  seam->synchronous.erase(file);
   return wrote ? seam.attempt(DiskCall::kClose, [&] { return real(file); }) : real(file);
 }
 
@@ -198,7 +203,7 @@ ssize_t seam_pwrite(int file, const void* bytes, size_t size, off_t offset) {
   const DiskFault fault = seam.fault(DiskCall::kWrite);
   if (fault.error != 0) return errno = fault.error, -1;
   if (fault.short_write) size -= size / 2;
-  if ((::fcntl(file, F_GETFL) & O_DSYNC) != 0) {
+  if (seam->synchronous.contains(file)) {
     std::string& synced = seam->synced_contents[seam->number_of(seam->opened[file])];
     synced.resize(std::max(synced.size(), offset + size));
     synced.replace(offset, size, static_cast<const char*>(bytes), size);
@@ -236,6 +241,11 @@ int seam_fsync(int file) {
 }
 
 int seam_fdatasync(int file) { return seam_fsync(file); }
+
+int seam_writeback(int file, off_t offset, off_t size, unsigned flags) {
+  static const auto real = REAL(sync_file_range);
+  return Seam().covers(file) ? 0 : real(file, offset, size, flags);
+}
 
 int seam_rename(const char* from, const char* to) {
   static const auto real = REAL(rename);
