@@ -1,11 +1,13 @@
 """How long a replay takes to bring back a misshapen sample, beyond the script's own start-up.
 
-    python bench/recording_replay.py [SAMPLE...]
+    python bench/recording_replay.py [torch|tf.data|trainback.data]... [--places 0.01 0.5 0.99]
 
-Each sample is planted in turn among the 60,000 of examples/pytorch_cnn.py, which records with the
-default cadence. The start-up is the time of a replay of no steps.
+One sample in 60,000 is planted at each place in turn, in examples/pytorch_cnn.py or in the last
+shard of examples/keras_tfrecords.py. Both record with the default cadence. The start-up is the time
+of a replay of no steps.
 """
 
+import argparse
 import json
 import subprocess
 import sys
@@ -14,7 +16,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "pytorch_cnn.py"
+import trainback
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+STORIES = ("torch", "tf.data", "trainback.data")
+SAMPLES, SHARD = 60_000, 15_000
 TARGET_SECONDS = 2
 
 
@@ -24,21 +30,49 @@ def timed(*command: object) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
+def planted(story: str, run: Path, place: float) -> tuple[list[object], list[int]]:
+    """The script, and the indices that its failure should name."""
+    if story == "torch":
+        index = int(place * SAMPLES)
+        return [EXAMPLES / "pytorch_cnn.py", run, "--samples", SAMPLES, "--bad-sample", index], [
+            index
+        ]
+    index = int(place * SHARD)
+    words = [EXAMPLES / "keras_tfrecords.py", run, run.with_name("data"), "--records", SHARD]
+    words += ["--bad-record", index]
+    return (words, []) if story == "tf.data" else ([*words, "--pipeline"], [index])
+
+
+def measure(story: str, place: float, run: Path) -> None:
+    words, blamed = planted(story, run, place)
+    script = sys.executable, *words
+    timed(*script)
+    recorded = trainback.open(run)
+    start_up, _ = timed("trainback", "replay", run, "--from", 0, "--to", 0, "--", *script)
+    replay, output = timed("trainback", "replay", run, "--json", "--", *script)
+    result: dict[str, Any] = json.loads(output)
+    assert recorded.failure
+    assert (result["reproduced"], result["step"]) == ("identical", recorded.failure.step)
+    assert [it["index"] for it in result["failure"].get("records", [])] == blamed
+    print(
+        f"{story}: step {result['step']} failed; the replay of {result['verified_steps']} steps "
+        f"took {replay - start_up:.2f} s beyond {start_up:.1f} s of start-up "
+        f"(target: {TARGET_SECONDS} s)",
+        flush=True,
+    )
+
+
 def main() -> None:
-    for sample in map(int, sys.argv[1:] or ["7", "31000", "59999"]):
-        with tempfile.TemporaryDirectory() as run:
-            script = sys.executable, EXAMPLE, run, "--samples", 60_000, "--bad-sample", sample
-            training, _ = timed(*script)
-            start_up, _ = timed("trainback", "replay", run, "--from", 0, "--to", 0, "--", *script)
-            replay, output = timed("trainback", "replay", run, "--json", "--", *script)
-        result: dict[str, Any] = json.loads(output)
-        assert result["reproduced"] == "identical"
-        assert result["failure"]["records"] == [{"index": sample}]
-        print(
-            f"sample {sample} failed step {result['step']} after {training:.1f} s; the replay took "
-            f"{replay - start_up:.2f} s beyond {start_up:.1f} s of start-up "
-            f"(target: {TARGET_SECONDS} s)"
-        )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stories", nargs="*", help=", ".join(STORIES))
+    parser.add_argument("--places", nargs="+", type=float, default=[0.01, 0.5, 0.99])
+    options = parser.parse_args()
+    if unknown := set(options.stories) - set(STORIES):
+        parser.error(f"there is no story {unknown.pop()}")
+    for story in options.stories or STORIES:
+        for place in options.places:
+            with tempfile.TemporaryDirectory() as folder:
+                measure(story, place, Path(folder) / "run")
 
 
 if __name__ == "__main__":
