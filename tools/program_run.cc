@@ -20,10 +20,15 @@ std::map<std::string, std::string> hash_seed_of(const RunFolder& run) {
 // The program said in advance how it would die, but could not know of what.
 void confirm_crash(Outcome& outcome, const RunFolder& run, const ProgramRunner::Result& result) {
   if (!outcome.failure) return;
+  const auto recorded = run.failure();
+  // A launcher of several processes does not pass on the signal that ended one.
+  if (recorded && result.signal == 0 && run.info().environment.contains("processes")) {
+    outcome.failure->message = recorded->failure.message;
+    return;
+  }
   outcome.failure->message = result.signal != 0
                                  ? crash_failure(result.signal, {}).message
                                  : "it " + result.ending + " in the middle of the step";
-  const auto recorded = run.failure();
   if (recorded && recorded->failure.message != outcome.failure->message) {
     outcome.reproduced = Reproduced::kNo;
   }

@@ -55,7 +55,7 @@ void bind_failure(nb::module_& module) {
       .def_prop_rw(
           "kind", [](const Failure& self) { return name_of(self.kind); },
           [](Failure& self, std::string_view name) { self.kind = kind_named(name); })
-      .def_ro("step", &Failure::step)
+      .def_rw("step", &Failure::step)
       .def_rw("where", &Failure::where)
       .def_rw("message", &Failure::message)
       .def_rw("expected", &Failure::expected)

@@ -14,13 +14,23 @@ from typing import Any
 
 from trainback import _core, data, random
 from trainback._core import Error
-from trainback._failures import NonFiniteError
+from trainback._failures import NonFiniteError, RankEnded
 from trainback._reader import RunReader, open
 from trainback._run import Run
 from trainback._seed import seed
 
 __version__: str = _core.version
-__all__ = ["Error", "NonFiniteError", "Run", "RunReader", "data", "open", "random", "seed"]
+__all__ = [
+    "Error",
+    "NonFiniteError",
+    "RankEnded",
+    "Run",
+    "RunReader",
+    "data",
+    "open",
+    "random",
+    "seed",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from trainback._frameworks import loaded
+from trainback._frameworks import loaded, rank_and_size
 
 # Runs get shipped, so nothing outside this list is read.
 VARIABLES = (
@@ -42,6 +42,8 @@ def describe_environment() -> dict[str, str]:
         "cores": str(len(os.sched_getaffinity(0))),
         "command": shlex.join(_without_secrets(sys.orig_argv)),
     }
+    if (processes := rank_and_size()[1]) > 1:
+        facts["processes"] = str(processes)
     if commit := _git_commit(Path(sys.argv[0]).absolute().parent):
         facts["git commit"] = commit
     if torch := loaded("torch"):

@@ -23,6 +23,20 @@ class NonFiniteError(FloatingPointError):
     __module__ = "trainback"
 
 
+class RankEnded(RuntimeError):
+    """Another process of the same loop has failed or left."""
+
+    __module__ = "trainback"
+
+
+class Fault(NamedTuple):
+    """All that is recorded of a step that failed."""
+
+    failure: _core.Failure
+    entry: _core.JournalEntry
+    batch: _core.State | None
+
+
 class Blame(NamedTuple):
     """What the code that saw an exception first knows of it. The rest is read off the exception."""
 

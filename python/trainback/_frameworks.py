@@ -23,6 +23,14 @@ def _class(owner: Any, dotted_name: str) -> Any:
     return owner
 
 
+def rank_and_size() -> tuple[int, int]:
+    """This process's place in torch.distributed's default group, which is (0, 1) without one."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
+        return 0, 1
+    return distributed.get_rank(), distributed.get_world_size()
+
+
 def type_name(value: object) -> str:
     kind = type(value)
     module = kind.__module__.partition(".")[0]

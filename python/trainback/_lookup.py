@@ -8,6 +8,7 @@ from trainback._notes import note
 from trainback._place import Place, resume_source
 from trainback._sources.contents import hash_batch
 from trainback._sources.source import Batch, Source, Surroundings
+from trainback._state import shares
 from trainback._state.ambient import Ambient
 from trainback._state.tracked import Tracked
 from trainback._state.tree import SavedState
@@ -33,11 +34,13 @@ def batch_at(
         recorded = failure[1] if any(failure[1].data) else None
     elif (recorded := run.journal(step, step + 1).get(step)) is None:
         raise Error(f"the run has no step {step}")
-    if source is None:
-        raise Error(f"the batch of step {step} has to be read again: call batch({step}, loader)")
     found = run.load_nearest(step, note)
     if found is None:
         raise Error(f"the run has no whole snapshot before step {step}")
+    if shares.process_count(found[1]) > 1:
+        raise Error(f"several processes shared the batch of step {step}; only a failed one is kept")
+    if source is None:
+        raise Error(f"the batch of step {step} has to be read again: call batch({step}, loader)")
 
     tracked.survey()
     around = Surroundings(Ambient(), tracked, keep_streams)

@@ -9,19 +9,23 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from trainback import _core, _failures
 from trainback._core import Error
-from trainback._frameworks import loaded
+from trainback._frameworks import loaded, rank_and_size
 from trainback._notes import note
 from trainback._place import NEWEST, Place, kind_of_data, python_run, resume_source
 from trainback._recording import Recording
 from trainback._sources.contents import hash_batch
 from trainback._sources.source import Batch, Source, Surroundings
-from trainback._state import tree
+from trainback._state import shares, tree
 from trainback._state.ambient import Ambient
 from trainback._state.tracked import Tracked
-from trainback._untracked import list_untracked
+
+if TYPE_CHECKING:
+    from trainback._ranks.replicas import Replica
+    from trainback._ranks.team import Follower, Leader
 
 _WATCHED_STEPS = 16
 
@@ -37,12 +41,18 @@ class Loop:
         self.tracked = tracked
         self.place = Place()
         self.metrics: dict[str, float] = {}
-        self.saved: tree.SavedState | None = (
-            None  # To go on from, once the script reaches its pass.
-        )
+        # To go on from, once the script reaches its pass.
+        self.saved: tree.SavedState | None = None
+        self.superseded: int | None = None  # A later snapshot, which a `break` left.
         self.recorded = True
         self.make_watcher: Callable[[], _failures.Watcher | None] = self._watch_modules
-        self.exchange: _core.Exchange | None = None
+        self.exchange: _core.Exchange | None = None  # On rank 0 only.
+        self.assigned = self.debugging = False  # By the `trainback` command.
+        self.rank, self.processes = rank_and_size()
+        self.team: Leader | Follower | None = None
+        self._saved_processes = self.processes
+        self._restored: _core.State | None = None  # With every rank's share.
+        self._replicas: list[Replica] = []
         self._recording: Recording | None = None
         self._around: Surroundings | None = None
         self._source: Source  # Once the loop has begun.
@@ -53,7 +63,6 @@ class Loop:
         self._generators: list[tuple[Callable[[], int], int]] = []
         self._last_rng = 0
         self._held: tuple[_core.State, _core.JournalEntry] | None = None  # Since a `break`.
-        self._superseded: int | None = None  # The snapshot that a `break` left.
         self._watcher: _failures.Watcher | None = None
 
     @property
@@ -67,8 +76,26 @@ class Loop:
     def look_for_snapshot(self) -> None:
         """Finds the state to go on from, without taking the run's lock."""
         Recording.end_any_in(self.folder)
+        team = self._join_team()
+        if self.rank == 0:
+            self._find_snapshot()
+        if team:
+            state, facts = team.share(self._restored, [self.assigned, self.debugging])
+            self.assigned, self.debugging = facts
+            if state and self.rank > 0:
+                self.restore(state)
+
+    def _join_team(self) -> "Leader | Follower | None":
+        if self.team is None and self.processes > 1:
+            from trainback._ranks.team import join
+
+            self.team = join()
+        return self.team
+
+    def _find_snapshot(self) -> None:
         self.exchange = _core.Exchange.claim(self.folder)
         if self.exchange:
+            self.assigned, self.debugging = True, self.exchange.debug
             if self.exchange.restores:
                 _core.Session(self.folder, self, 0, {}, self.exchange).release()
         elif _core.RunFolder.holds_run(self.folder):
@@ -79,7 +106,7 @@ class Loop:
             self.restore(found[1])
         # Only the script knows whether it would break there again, so it takes that step again.
         if self.place.broke and (found := run.load_nearest(self.place.step - 1, note)):
-            self._superseded = self.place.step
+            self.superseded = self.place.step
             self.restore(found[1])
 
     def capture(self) -> _core.State:
@@ -88,16 +115,19 @@ class Loop:
     def _capture_at(self, place: Place) -> _core.State:
         assert self._around
         kind = kind_of_data(self._source, self.keep_streams)
-        own = {
+        own: dict[str, Any] = {
             "@loop": place.capture(),
             "@random": self._around.ambient.capture(),
             "@data": tree.Incidental({"kind": kind, "position": self._source.position()}),
             "@metrics": tree.Incidental(self.metrics),
         }
+        if self._replicas:
+            own["@replicas"] = [it.capture() for it in self._replicas]
         return tree.encode({**self.tracked.capture(), **own})
 
     def restore(self, state: _core.State) -> None:
-        self.saved = tree.SavedState(state)
+        self._restored, self._saved_processes = state, shares.process_count(state)
+        self.saved = tree.SavedState(shares.share_of(state, self.rank))
         self.place, self.metrics = Place.of(self.saved), self.saved.read("@metrics")
 
     @contextlib.contextmanager
@@ -114,8 +144,7 @@ class Loop:
         with self.ending_on_errors():
             drew_after = self._source if self.begun and self._generators_moved() else None
             if self._around is None:
-                debugging = bool(self.exchange and self.exchange.debug)
-                self._around = Surroundings(Ambient(), self.tracked, self.keep_streams, debugging)
+                self._around = self._survey()
             self._source, self._in_pass, self._held = source, True, None
             if self.saved:
                 self._resume(self.saved, self._around)
@@ -137,16 +166,22 @@ class Loop:
         elif recording:
             recording.exit_if_stopped()
 
+    def _survey(self) -> Surroundings:
+        if rank_and_size() != (self.rank, self.processes):
+            raise Error("call init_process_group before the Run is first used, as by track()")
+        if self.processes > 1:
+            from trainback._ranks.replicas import replicas_of
+
+            self._replicas = replicas_of(self.tracked.objects)
+        return Surroundings(Ambient(), self.tracked, self.keep_streams, self.debugging, self.rank)
+
     def _start_recording(self) -> None:
         if self._recording or not self.recorded:
             return
         expected = self.saved is None, self.place.step
         Recording.end_any_in(self.folder)
-        if self._superseded is not None:
-            _core.remove_snapshot(self.folder, self._superseded)
-        self._recording = Recording(
-            self.folder, self, self.every, self.exchange, lambda: list_untracked(self.tracked)
-        )
+        self._join_team()
+        self._recording = Recording(self)
         if loaded("torch") and not self.keep_streams:
             from trainback._torch.loader_parts import persistent_loaders_drawing_nothing
 
@@ -156,14 +191,27 @@ class Loop:
 
     def _resume(self, saved: tree.SavedState, around: Surroundings) -> None:
         self._start_recording()
-        self.saved = None
+        self.saved = self._restored = None
+        resized = self._saved_processes != self.processes
         # Both before and after: the data may depend on tracked state, and may disturb it.
         self.tracked.restore(saved)
         self.tracked.survey()
-        resume_source(self._source, saved, around)
+        resume_source(self._source, saved, around, resized)
+        replicas = saved.read("@replicas") if "@replicas" in saved.names() and not resized else []
+        for replica, state in zip(self._replicas, replicas, strict=False):
+            replica.restore_buckets(state)
         self.tracked.restore(saved)
+        for replica in self._replicas:
+            replica.restore_views()
         around.ambient.restore(saved.read("@random"))
-        if not self.exchange:
+        if self.rank >= self._saved_processes:  # It has rank 0's generators.
+            around.ambient.branch(self.rank)
+        if resized and self.rank == 0:
+            note(
+                f"the number of processes was {self._saved_processes} and is now {self.processes}: "
+                "no sample is repeated or lost, but the bits will differ from here on"
+            )
+        if not self.assigned and self.rank == 0:
             unrecorded = "" if self.recorded else ", unrecorded, since it has later snapshots"
             note(f"{self.folder.name} goes on from step {self.place.step}{unrecorded}")
 
@@ -220,7 +268,7 @@ class Loop:
         if self._recording:
             try:
                 self._recording.complete(entry, self.place.step)
-            except Error as error:
+            except (Error, _failures.RankEnded) as error:
                 self.end(error)
                 raise
 
@@ -254,9 +302,9 @@ class Loop:
         """Makes the state durable, unless looking for another batch has moved it: a replay compares
         the state from before that."""
         tracks_data = any(self._source.keeper is value for value in self.tracked.objects.values())
-        if self._recording and not tracks_data and not self._generators_moved():
+        if self._recording:
             with self.ending_on_errors():
-                self._recording.save()
+                self._recording.save(wanted=not tracks_data and not self._generators_moved())
 
     def leave(self) -> None:
         """The script has left the pass. Only later does it show whether a step that is under way

@@ -46,7 +46,9 @@ def kind_of_data(source: Source, keep_streams: bool) -> str:
     return type(source).__name__ + (" with keep_streams=True" if keep_streams else "")
 
 
-def resume_source(source: Source, saved: tree.SavedState, around: Surroundings) -> None:
+def resume_source(
+    source: Source, saved: tree.SavedState, around: Surroundings, resized: bool = False
+) -> None:
     data = saved.read("@data")
     if data["kind"] != (kind := kind_of_data(source, around.keep_streams)):
         raise Error(
@@ -54,4 +56,5 @@ def resume_source(source: Source, saved: tree.SavedState, around: Surroundings) 
             "same kind of data, or choose another folder"
         )
     around.ambient.restore(saved.read("@random"))
-    source.resume(Place.of(saved).epoch, data["position"], around)
+    resume = source.resume_resized if resized else source.resume
+    resume(Place.of(saved).epoch, data["position"], around)

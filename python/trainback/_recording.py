@@ -2,19 +2,24 @@
 
 import contextlib
 import faulthandler
+import functools
 import signal
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from trainback import _core, _environment, _failures
 from trainback._core import Error
+from trainback._failures import Fault, RankEnded
 from trainback._hooks import Hooks
 from trainback._notes import note
 from trainback._sources.contents import storable
 from trainback._sources.source import NO_RECORDS, Batch
+from trainback._untracked import list_untracked
+
+if TYPE_CHECKING:
+    from trainback._loop import Loop
 
 # While a run is younger than its first timed snapshot, these are saved. A replay of a short run
 # then goes through a restore too, and so shows state that is not tracked.
@@ -30,29 +35,18 @@ class Recording:
 
     _open: ClassVar[dict[Path, "Recording"]] = {}
 
-    def __init__(
-        self,
-        folder: Path,
-        client: Any,
-        every: int,
-        exchange: _core.Exchange | None,
-        list_untracked: Callable[[], tuple[list[str], list[str]]],
-    ) -> None:
-        self._folder, self._exchange, self._list_untracked = (
-            folder.resolve(),
-            exchange,
-            list_untracked,
-        )
-        if exchange and exchange.replayed_run:
-            _environment.match_thread_count(_core.RunFolder(exchange.replayed_run).environment())
-            if not faulthandler.is_enabled() and sys.__stderr__:
-                faulthandler.enable(sys.__stderr__)
-        facts = _environment.describe_environment()
-        session = _core.Session(folder, client, every, facts, exchange)
+    def __init__(self, loop: "Loop") -> None:
+        self._loop, self._folder = loop, loop.folder.resolve()
+        self._exchange, self._team = loop.exchange, loop.team
+        if loop.assigned and not faulthandler.is_enabled() and sys.__stderr__:
+            faulthandler.enable(sys.__stderr__)
+        if self._team:
+            self._team.open(loop, self._make_session)
+        session: Any = self._team or self._make_session(loop)
         self._session: _core.Session | None = session
-        self._early_until = time.monotonic() + _EARLY_SECONDS if every == 0 else 0.0
+        self._early_until = time.monotonic() + _EARLY_SECONDS if loop.every == 0 else 0.0
         self._exit_code = 0
-        self._last_entry: Callable[[], _core.JournalEntry | None] = client.last_entry
+        self._signalled_late = False
         self.hooks = Hooks(self.end, self._on_sigterm)
         self.cleanup = contextlib.ExitStack()  # Unwound when the recording ends.
         self._open[self._folder] = self
@@ -65,6 +59,15 @@ class Recording:
         self._batch: Batch | None = None
         for change in session.environment_changes():
             note(f"{change}, so the bits may differ from the recording's")
+
+    def _make_session(self, client: Any) -> _core.Session:
+        loop, exchange = self._loop, self._exchange
+        if exchange and exchange.replayed_run:
+            _environment.match_thread_count(_core.RunFolder(exchange.replayed_run).environment())
+        if loop.superseded is not None:
+            _core.remove_snapshot(loop.folder, loop.superseded)
+        facts = _environment.describe_environment()
+        return _core.Session(loop.folder, client, loop.every, facts, exchange)
 
     @classmethod
     def end_any_in(cls, folder: Path) -> None:
@@ -103,11 +106,11 @@ class Recording:
         if self._session and not self._session.running():
             self.at_boundary = True
             self.exit_if_signalled()
-        if self._exchange and not self._session:
+        if self._loop.assigned and not self._session:
             raise SystemExit(self._exit_code)  # The script caught the failure that was replayed.
 
-    def save(self) -> None:
-        if self._session:
+    def save(self, wanted: bool) -> None:
+        if self._session and (self._team.all_say(wanted) if self._team else wanted):
             self._session.save_now()
             self.at_boundary = True
 
@@ -119,8 +122,10 @@ class Recording:
             raise SystemExit(self._exit_code)
 
     def _on_sigterm(self) -> bool:
-        if self._session:
-            self._session.request_stop(signal.SIGTERM)
+        if self._session is None:  # It is ending, and torchrun ends all ranks when one has failed.
+            self._signalled_late = True
+            return True
+        self._session.request_stop(signal.SIGTERM)
         return self.stepping
 
     def end(self, error: BaseException | None) -> None:
@@ -136,40 +141,57 @@ class Recording:
             self.cleanup.close()
             self._open.pop(self._folder, None)
             self._batch = None
+        if self._signalled_late and error is None and self._exit_code == 0:
+            signal.raise_signal(signal.SIGTERM)
 
     def _end(self, session: _core.Session, error: BaseException | None) -> None:
-        if isinstance(error, Error) and self._exchange:
-            self._exchange.refuse(str(error))
-            return
-        failed = isinstance(error, Exception) and not isinstance(error, Error)
+        if error is None and (entry := self._loop.last_entry()):
+            try:
+                session.request_snapshot()
+                session.report(entry)
+                self.at_boundary = True
+            except RankEnded as ended:
+                error = ended
         if isinstance(error, KeyboardInterrupt):
             session.request_stop(signal.SIGINT)
-        if error and failed:
-            self._report_failure(session, error)
-        elif not error and (entry := self._last_entry()):
-            session.request_snapshot()
-            session.report(entry)
+        own = self._fault_of(error)
+        fault = self._team.settle(error, own) if self._team else own
+        if self._exchange and not fault and (own or isinstance(error, Error)):
+            self._exchange.refuse(str(error))
+            return
+        if fault:
+            self._record(session, fault)
         elif error or not self.at_boundary:
             session.abandon_state()
         try:
-            self._exit_code = session.finish(
-                *self._list_untracked() if self._exchange else ([], [])
-            )
+            untracked = list_untracked(self._loop.tracked) if self._exchange else ([], [])
+            self._exit_code = session.finish(*untracked)
         except Error:
             if not isinstance(error, Error):  # Else it is the same one again, such as a full disk.
                 raise
-        if error and failed and self._exchange and self._exchange.debug:
-            _failures.debug(error)
+        if self._loop.debugging and error and own:
+            if self._team:
+                self._team.debug(functools.partial(_failures.debug, error))
+            else:
+                _failures.debug(error)
 
-    def _report_failure(self, session: _core.Session, error: BaseException) -> None:
-        failure = _failures.failure_of(error, self._records)
-        session.report(self._entry, failure)
+    def _fault_of(self, error: BaseException | None) -> Fault | None:
+        if not isinstance(error, Exception) or isinstance(error, Error):
+            return None
+        batch = None if self._loop.assigned else self._batch
+        kept = storable(batch.value, _LARGEST_KEPT_BATCH) if batch else None
+        return Fault(_failures.failure_of(error, self._records), self._entry, kept)
+
+    def _record(self, session: _core.Session, fault: Fault) -> None:
+        session.report(fault.entry, fault.failure)
         if self._exchange:
             return
-        blamed = f" on {failure.records[0]}" if len(failure.records) == 1 else ""
+        records, processes = fault.failure.records, self._loop.processes
+        blamed = f" on {records[0]}" if len(records) == 1 else ""
+        launcher = f"torchrun --nproc-per-node {processes}" if self._team else "python"
         note(
             f"step {session.step} failed{blamed}, and the recording ends here. To see it again: "
-            f"trainback replay {self._folder} -- python {sys.argv[0]}"
+            f"trainback replay {self._folder} -- {launcher} {sys.argv[0]}"
         )
-        if self._batch is not None and (state := storable(self._batch.value, _LARGEST_KEPT_BATCH)):
-            session.keep_failing_batch(state)
+        if fault.batch:
+            session.keep_failing_batch(fault.batch)

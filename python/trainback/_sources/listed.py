@@ -53,6 +53,10 @@ class Listed(Indexed):
         elif self._sample != position["sample"]:
             note(NOT_EXACT)
 
+    def resume_resized(self, epoch: int, position: Any, around: Surroundings) -> None:
+        only_counts_steps = type(self.data) is range
+        (self.resume if only_counts_steps else super().resume_resized)(epoch, position, around)
+
     def has(self, number: int) -> bool:
         return number < len(self._batches)
 

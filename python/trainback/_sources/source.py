@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainback import _core
+from trainback._core import Error
 from trainback._state.ambient import Ambient
 from trainback._state.tracked import Tracked
 
@@ -28,6 +29,7 @@ class Surroundings:
     tracked: Tracked
     keep_streams: bool  # Leave the script's draws exactly as they would be without trainback.
     debugging: bool = False
+    rank: int = 0
 
     def generator_states(self) -> dict[str, Any]:
         return {"global": self.ambient.get(), "tracked": self.tracked.generator_states()}
@@ -56,6 +58,14 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
         """Goes on from position(). It may disturb the generators: they are restored afterwards."""
+
+    def resume_resized(self, epoch: int, position: Any, around: Surroundings) -> None:
+        """The same, where another number of processes had read up to there."""
+        raise Error(
+            "the run had another number of processes, and the rest of its epoch can be shared out "
+            "anew only for a DataLoader with a DistributedSampler, without keep_streams; go on "
+            "with as many as it had"
+        )
 
     @abc.abstractmethod
     def fetch(self) -> Batch | None:

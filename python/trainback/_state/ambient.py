@@ -76,6 +76,12 @@ class Ambient:
             if name in self._globals:
                 self._globals[name].set(state)
 
+    def branch(self, number: int) -> None:
+        """Seeds each from where it is and this number, for a process that is a copy of another."""
+        for each in self._globals.values():
+            if each.seed:
+                each.seed(_core.mix(each.fingerprint(), number))
+
     def capture(self) -> dict[str, Any]:
         states = {
             name: each.get() if each.fingerprint() != self.initial[name] else Incidental(each.get())

@@ -19,6 +19,7 @@ from trainback._sources.iterated import NOT_EXACT, FastForwarded, SelfSaving
 from trainback._sources.private_streams import PrivateStreams
 from trainback._sources.source import NO_RECORDS, Batch, Source, Surroundings, length_of
 from trainback._state.objects import has_state_dict
+from trainback._torch.dealing import Deal, dealt_batches, samples_a_step
 from trainback._torch.loader_parts import (
     generator_holder,
     samplers_of,
@@ -73,7 +74,8 @@ class JumpingLoader(Indexed):
         )
         self._direct = loader.num_workers == 0 and not loader.pin_memory
         self._replies: Any = None
-        self._seed = 0
+        self._seed = self._rank = 0
+        self._deal: Deal | None = None  # If other processes began this pass.
         self._order: Iterator[Any] | None = None  # What the sampler has yet to give.
         self._planned: dict[int, Any] = {}
         self._planned_count = 0
@@ -94,12 +96,22 @@ class JumpingLoader(Indexed):
         ):
             sampler.load_state_dict(copy.deepcopy(state))
 
+    def start(self, epoch: int, around: Surroundings) -> None:
+        self._deal = None
+        super().start(epoch, around)
+
     def plan(self, around: Surroundings) -> None:
         self.leave()
+        self._rank = around.rank
         self._seed = _core.mix(seed_of(self.data, around), self.epoch)
         # The debugger cannot open a frame in a worker.
         self._direct |= around.debugging and self.data.worker_init_fn is None
         self._planned, self._planned_count, self._fatal = {}, 0, {}
+        if self._deal:
+            batches = dealt_batches(self._samplers, self._deal.used)
+            self._planned, self._order = dict(enumerate(batches, self._deal.batch)), None
+            self._planned_count, self._first = self._deal.batch + len(batches), 0
+            return
         with PrivateStreams({"torch": 0}).at(self._seed, -1):
             self._order = iter(self._samplers[0])
         length = self.length()
@@ -107,9 +119,27 @@ class JumpingLoader(Indexed):
         self._first = hash_batch(Batch([], self._reader.records(self._planned.get(0, [])))).cursor
 
     def position(self) -> Any:
-        return {**super().position(), "first": self._first}
+        deal, each = self._deal or Deal(0, 0), samples_a_step(self._samplers)
+        ended = self._order is None and self.taken >= self._planned_count
+        known = each is not None and deal.used is not None
+        used = (deal.used or 0) + (self.taken - deal.batch) * (each or 0) if known else None
+        progress = {"deal": self._deal and tuple(self._deal), "used": used, "ended": ended}
+        return {**super().position(), "first": self._first, **progress}
+
+    def length(self) -> int | None:
+        return self._planned_count if self._deal else super().length()
+
+    def resume_resized(self, epoch: int, position: Any, around: Surroundings) -> None:
+        if position["ended"]:
+            self._deal = Deal(position["taken"], None)
+        elif position["used"] is not None and samples_a_step(self._samplers):
+            self._deal = Deal(position["taken"], position["used"])
+        elif position["taken"] > 0:
+            super().resume_resized(epoch, position, around)
+        super().resume(epoch, position, around)
 
     def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
+        self._deal = position["deal"] and Deal(*position["deal"])
         super().resume(epoch, position, around)
         if self._first != position["first"]:
             note(NOT_EXACT)
@@ -131,7 +161,7 @@ class JumpingLoader(Indexed):
         return number < self._planned_count
 
     def _request(self, number: int) -> Request:
-        return Request(self._planned[number], _core.mix(self._seed, number), number)
+        return Request(self._planned[number], _core.mix(self._seed, number, self._rank), number)
 
     def _requests(self) -> Iterator[Request]:
         numbers = itertools.takewhile(self.has, itertools.count(self.taken))

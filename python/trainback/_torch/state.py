@@ -15,6 +15,12 @@ _DEVICE_WINDOW = 64
 
 
 def adapter_for(value: object) -> Adapter | None:
+    if isinstance(value, torch.nn.parallel.DistributedDataParallel):
+        # Under its module's own names, so that a script without the wrapper can go on from it.
+        return Adapter(
+            lambda it: _capture_module(it.module),
+            lambda it, saved: _restore_module(it.module, saved),
+        )
     if isinstance(value, torch.nn.Module):
         return Adapter(_capture_module, _restore_module)
     if isinstance(value, torch.optim.Optimizer):

@@ -1,0 +1,318 @@
+"""The ranks meet after each step. Rank 0 then reports the step to the session for all of them, and
+tells them whether a state is wanted, and whether to go on.
+
+Between two meetings each rank runs by itself, so a signal takes effect at the next one, on all.
+"""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainback import _core
+from trainback._core import Error
+from trainback._failures import Fault, RankEnded
+from trainback._ranks import notices
+from trainback._ranks.channel import Channel, Message, packed, unpacked
+from trainback._sources.source import NO_RECORDS
+from trainback._state import shares
+
+_WORD = 2**64
+
+
+def join() -> "Leader | Follower":
+    channel = Channel()
+    return Leader(channel) if channel.rank == 0 else Follower(channel)
+
+
+class Team:
+    """Stands in for the loop's _core.Session, and has the calls of one."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.step = 0
+        self._client: Any = None
+        self._signal = 0
+        self._running = True  # As the last meeting decided.
+        self._debugs = False
+
+    def running(self) -> bool:
+        return self._running
+
+    def request_stop(self, signal: int) -> None:
+        self._signal = signal
+
+    def _claim_debugger(self, error: BaseException | None, fault: Fault | None) -> None:
+        if fault and self._client.debugging and not notices.is_consequence(error):
+            self._debugs = self.channel.board.add("debuggers", 1) == 1
+
+    def debug(self, open_debugger: Callable[[], None]) -> None:
+        """One rank that failed gets the terminal. The others wait, since torchrun ends all of them
+        when one has ended."""
+        board = self.channel.board
+        if self._debugs:
+            open_debugger()
+            board.add("debugged", 1)
+        with contextlib.suppress(RuntimeError):
+            while board.add("debuggers", 0) > 0 and board.add("debugged", 0) == 0:
+                time.sleep(0.05)
+
+
+class Leader(Team):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel)
+        self._others = range(1, channel.size)
+        self._session: _core.Session
+        self._records = NO_RECORDS
+        self._in_meeting = False
+
+    def share(self, state: _core.State | None, facts: Any) -> tuple[_core.State | None, Any]:
+        """Gives every rank the state to go on from, so that they need not see the folder."""
+        paths = state.paths() if state else []
+        listing, buffers = packed(state, paths) if state else (None, [])
+        self._tell({"do": "begin", "listing": listing, "facts": facts})
+        for data in buffers:
+            self.channel.spread(data)
+        return state, facts
+
+    def open(self, client: Any, make_session: Callable[[Any], _core.Session]) -> None:
+        self._client = client
+        with self._meeting("the start of the loop") as (_, verdict):
+            self._session = make_session(self)
+            expected = self._session.expected_failure()
+            verdict["expected"] = expected and [expected.kind, expected.step]
+            verdict["threads"] = torch.get_num_threads()
+
+    @contextlib.contextmanager
+    def _meeting(self, occasion: str) -> Iterator[tuple[list[Message], Message]]:
+        """Gives what the others have said, and a message for them that is sent at its end."""
+        said = [self._hear(rank, occasion) for rank in self._others]
+        verdict: Message = {"do": "go on"}
+        self._in_meeting = True
+        try:
+            yield said, verdict
+        finally:
+            self._in_meeting = False
+        if signal := self._signal or max(it["signal"] for it in said):
+            self._session.request_stop(signal)
+        self.step, self._running = self._session.step, self._session.running()
+        self._tell(verdict | {"step": self.step, "running": self._running})
+
+    def _hear(self, rank: int, occasion: str) -> Message:
+        message = self.channel.take(rank)
+        if message["at"] is None:
+            raise RankEnded(f"rank {rank} has left the loop")
+        if message["at"] != occasion:
+            raise Error(
+                f"after {self.step} steps, rank 0 is at {occasion} and rank {rank} at "
+                f"{message['at']}; give every rank as many batches, as DistributedSampler does"
+            )
+        return message
+
+    def _tell(self, message: Message) -> None:
+        for rank in self._others:
+            self.channel.post(rank, message)
+        self.channel.flush()
+
+    # As the session's client.
+
+    def capture(self) -> _core.State:
+        assert self._in_meeting
+        self._tell({"do": "capture"})
+        own: _core.State = self._client.capture()
+        self._tell({"fingerprints": {path: own.fingerprint(path) for path in own.paths()}})
+        return shares.joined(own, [self._differences_of(rank) for rank in self._others])
+
+    def _differences_of(self, rank: int) -> _core.State:
+        listing = self._hear(rank, "a snapshot")["listing"]
+        return unpacked(listing, lambda size: self.channel.take_bytes(rank, size))
+
+    def restore(self, state: _core.State) -> None:
+        self._client.restore(state)
+
+    def notify(self, note: str) -> None:
+        self._client.notify(note)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return dict(self._client.metrics)
+
+    # As the loop's session.
+
+    def begin_step(self, entry: _core.JournalEntry, records: _core.Records) -> None:
+        self._records = records
+        self._session.begin_step(entry, records)
+
+    def report(self, entry: _core.JournalEntry, failure: _core.Failure | None = None) -> bool:
+        if failure:
+            return self._session.report(entry, failure)
+        with self._meeting("the end of a step") as (said, _):
+            own = _described(entry, notices.listed(self._records.origins()))
+            whole, records = _combined([own, *said])
+            whole.metrics = entry.metrics
+            self._session.begin_step(whole, records)  # A replay names a changed record from these.
+            self._session.report(whole)
+        return self._running
+
+    def all_say(self, yes: bool) -> bool:
+        with self._meeting("the end of its data") as (said, verdict):
+            verdict["all"] = yes = yes and all(it["yes"] for it in said)
+        return yes
+
+    def save_now(self) -> None:
+        with self._meeting("a save"):
+            self._session.save_now()
+
+    def settle(self, error: BaseException | None, fault: Fault | None) -> Fault | None:
+        """What to record, now that this rank ends with `error`, which is described by `fault`."""
+        if not self._running and not fault:
+            return None
+        self._running = True  # No meeting can follow.
+        self._claim_debugger(error, fault)
+        self._leave()
+        if fault and not notices.is_consequence(error):
+            return notices.on_rank(0, fault)
+        try:
+            return notices.find_fault(self.channel, self._session.step, fault)
+        except RuntimeError:  # The board has gone with the launcher.
+            return None
+
+    def _leave(self) -> None:
+        for rank in self._others:
+            with contextlib.suppress(RankEnded):
+                self.channel.post(rank, {"do": "end"})
+
+    def finish(self, untracked: list[str], generators: list[str]) -> int:
+        if not self._running:
+            with self._meeting("the end of the recording") as (_, verdict):
+                code = verdict["code"] = self._session.finish(untracked, generators)
+            return code
+        if self._signal:
+            self._session.request_stop(self._signal)
+        if self._client.assigned:  # The others can no longer be asked for their state.
+            self._session.abandon_state()
+        return self._session.finish(untracked, generators)
+
+    def release(self) -> None:
+        self._session.release()
+        self._client = None
+
+    def __getattr__(self, name: str) -> Any:
+        """What concerns rank 0 alone."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._session, name)
+
+
+def _described(entry: _core.JournalEntry, records: list[Any]) -> Message:
+    hashes = {name: getattr(entry, name) for name in ("data", "cursor", "rng", "update", "loss")}
+    return hashes | {"records": records}
+
+
+def _combined(parts: list[Message]) -> tuple[_core.JournalEntry, _core.Records]:
+    """As if the ranks' batches were one, in the order of the ranks. The loss is their mean."""
+    whole, total, weighted, rows = _core.JournalEntry(), 0, 0, 0
+    for part in parts:
+        total += part["data"][0]
+        weighted += part["data"][1] + rows * part["data"][0]
+        rows += max(len(part["records"]), 1)
+    whole.data = total % _WORD, weighted % _WORD
+    for name in ("cursor", "rng", "update"):
+        setattr(whole, name, _core.mix(*(part[name] for part in parts)))
+    if losses := [part["loss"] for part in parts if part["loss"] is not None]:
+        whole.loss = math.fsum(loss / len(losses) for loss in losses)
+    return whole, notices.records_from([it for part in parts for it in part["records"]])
+
+
+class Follower(Team):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel)
+        self._expected: _core.Failure | None = None
+        self._noted = NO_RECORDS
+        self._records: list[Any] = []
+
+    def share(self, *_: object) -> tuple[_core.State | None, Any]:
+        order = self._order()
+        if order["listing"] is None:
+            return None, order["facts"]
+        state = unpacked(order["listing"], lambda size: self.channel.spread(np.empty(size, "u1")))
+        return state, order["facts"]
+
+    def open(self, client: Any, _: object) -> None:
+        self._client = client
+        verdict = self._meet("the start of the loop")
+        if verdict["expected"]:
+            self._expected = _core.Failure()
+            self._expected.kind, self._expected.step = verdict["expected"]
+        if client.assigned and verdict["threads"] != torch.get_num_threads():
+            torch.set_num_threads(verdict["threads"])
+
+    def _meet(self, occasion: str, **said: Any) -> Message:
+        self.channel.post(0, {"at": occasion, "signal": self._signal, **said})
+        while (order := self._order())["do"] == "capture":
+            self._give_differences()
+        self.channel.flush()
+        self.step, self._running = order["step"], order["running"]
+        return order
+
+    def _order(self) -> Message:
+        order = self.channel.take(0)
+        if order.get("do") == "end":
+            raise RankEnded("rank 0 has ended the recording")
+        return order
+
+    def _give_differences(self) -> None:
+        own: _core.State = self._client.capture()
+        theirs = self._order()["fingerprints"]
+        differing = [path for path in own.paths() if own.fingerprint(path) != theirs.get(path)]
+        listing, buffers = packed(own, differing)
+        self.channel.post(0, {"at": "a snapshot", "listing": listing}, buffers)
+
+    def expected_failure(self) -> _core.Failure | None:
+        return self._expected
+
+    def environment_changes(self) -> list[str]:
+        return []
+
+    def begin_step(self, _: _core.JournalEntry, records: _core.Records) -> None:
+        if records is not self._noted:
+            self._noted, self._records = records, notices.listed(records.origins())
+            notices.note_step(self.channel, self.step, self._records)
+
+    def report(self, entry: _core.JournalEntry) -> bool:
+        self._meet("the end of a step", **_described(entry, self._records))
+        return self._running
+
+    def all_say(self, yes: bool) -> bool:
+        return bool(self._meet("the end of its data", yes=yes)["all"])
+
+    def save_now(self) -> None:
+        self._meet("a save")
+
+    def settle(self, error: BaseException | None, fault: Fault | None) -> None:
+        if not self._running and not fault:
+            return
+        self._running = True  # No meeting can follow.
+        self._claim_debugger(error, fault)
+        notices.note_end(self.channel, fault, by_itself=not notices.is_consequence(error))
+        with contextlib.suppress(RankEnded):
+            self.channel.post(0, {"at": None})
+
+    def finish(self, *_: object) -> int:
+        if self._running:
+            return 0
+        code: int = self._meet("the end of the recording")["code"]
+        return 0 if self._client.assigned else code  # The command has rank 0's answer.
+
+    def request_snapshot(self) -> None:
+        """Rank 0 decides."""
+
+    def abandon_state(self) -> None:
+        """Rank 0 knows, as it has not heard from this one."""
+
+    def release(self) -> None:
+        self._client = None
