@@ -5,6 +5,7 @@ project(trainback VERSION 0.1.0 LANGUAGES C CXX)
 option(TRAINBACK_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINBACK_WERROR "Treat compiler warnings as errors" OFF)
 option(TRAINBACK_PYTHON "Build the Python extension; pip turns this on" OFF)
+option(TRAINBACK_CUDA "Build the CUDA back end where nvcc is found" ON)
 set(TRAINBACK_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
 
 include(cmake/settings.cmake)

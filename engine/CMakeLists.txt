@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/engine/cuda/[^/]*$")
 add_library(trainback_engine STATIC ${sources})
 target_include_directories(trainback_engine SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(trainback_engine
@@ -7,3 +8,5 @@ target_link_libraries(trainback_engine
           FastFloat::fast_float JPEG::JPEG PkgConfig::spng ZLIB::ZLIB)
 # GCC's vectorizer can fuse a multiply and an add even with -ffp-contract=off.
 target_compile_options(trainback_engine PRIVATE -fno-tree-vectorize)
+
+add_subdirectory(cuda)

@@ -42,6 +42,9 @@ class Client {
   virtual State capture() = 0;
   virtual void restore(const State& state) = 0;
 
+  // Like capture(), but entries with an owner need not be whole until all of `late` have returned.
+  virtual State capture_early(Arrivals& /*late*/) { return capture(); }
+
   // The figures to show for the current state.
   virtual Metrics metrics() const { return {}; }
 

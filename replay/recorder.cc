@@ -138,10 +138,13 @@ bool Recorder::save_is_due() {
 void Recorder::save() {
   wait_for_writer();  // At most one copy of the state waits for the disk.
   const Stopwatch stall;
+  Arrivals late;
   Snapshot snapshot{step(), client().numerics_version(), client().metrics(),
-                    copier_.detach(client().capture())};
+                    copier_.detach(client().capture_early(late))};
   background_.submit([this, snapshot = std::move(snapshot), steps = std::exchange(unwritten_, {}),
-                      failing_step = failure() ? failure()->step : earlier_failure_] {
+                      failing_step = failure() ? failure()->step : earlier_failure_,
+                      late = std::move(late)] {
+    for (const auto& wait : late) wait();
     write(snapshot, steps, failing_step);
   });
   saved_step_ = step();

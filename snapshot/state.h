@@ -2,6 +2,7 @@
 // "optimizer/m/hidden.weight". Knows paths, types and bytes; knows nothing of what they mean.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -27,6 +28,9 @@ struct Entry {
   // offset that follows from a record's number, say.
   bool incidental = false;
 };
+
+// Each waits until the bytes of some entries have come, as from a GPU. Any thread may call them.
+using Arrivals = std::vector<std::function<void()>>;
 
 class State {
  public:

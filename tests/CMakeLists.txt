@@ -1,22 +1,26 @@
 find_package(doctest REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
+add_subdirectory(emulator)
+
 file(GLOB support CONFIGURE_DEPENDS support/*.cc)
 file(GLOB tests CONFIGURE_DEPENDS */*_test.cc)
 add_executable(trainback_tests ${support} ${tests})
 target_include_directories(trainback_tests SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(trainback_tests PRIVATE
-  trainback_engine doctest::doctest nlohmann_json::nlohmann_json PkgConfig::lmdb ZLIB::ZLIB
+  trainback_emulated_cuda doctest::doctest nlohmann_json::nlohmann_json PkgConfig::lmdb ZLIB::ZLIB
   ${CMAKE_DL_LIBS})
 target_compile_definitions(trainback_tests PRIVATE
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   TRAINBACK_PROGRAM="$<TARGET_FILE:trainback>"
+  EMULATED_PROGRAM="$<TARGET_FILE:trainback_emulated>"
+  CHECK_PTX_PROGRAM="${PROJECT_SOURCE_DIR}/scripts/check-ptx"
   PUBLIC_SAMPLES="${PROJECT_SOURCE_DIR}/../shared/public"
   CUSTOM_STAGE_PROGRAM="$<TARGET_FILE:custom_stage>"
   CUSTOM_LAYER_PROGRAM="$<TARGET_FILE:custom_layer>")
 # The tests themselves take longer to optimize than to run.
 target_compile_options(trainback_tests PRIVATE -O0)
-add_dependencies(trainback_tests trainback custom_layer custom_stage)
+add_dependencies(trainback_tests trainback trainback_emulated custom_layer custom_stage)
 
 foreach(source IN LISTS tests)
   file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/cuda/cuda.h"
 #include "replay/dataset_record.h"
 #include "tools/progress.h"
 #include "tools/signals.h"
@@ -48,7 +49,7 @@ Outcome drive_with_progress(SomeSession& session, Trainer& trainer, int64_t stop
 void EngineFlags::declare_compute(Arguments& arguments) {
   arguments.count("--threads", "N", threads, "Threads to compute on (default: all cores)");
   arguments.option("--isa", "NAME", isa, "scalar, avx2, avx512 or neon (default: the fastest)");
-  arguments.option("--device", "NAME", device, "cpu");
+  arguments.option("--device", "NAME", device, "cpu (the default) or cuda");
 }
 
 void EngineFlags::declare(Arguments& arguments, const char* data_help) {
@@ -57,15 +58,15 @@ void EngineFlags::declare(Arguments& arguments, const char* data_help) {
 }
 
 TrainerOptions EngineFlags::trainer_options() const {
-  if (device == "cuda")
-    throw Error("--device cuda: this build has no CUDA back end; use --device cpu");
-  if (device && device != "cpu") throw Error("--device takes cpu or cuda, not \"{}\"", *device);
+  if (device && device != "cpu" && device != "cuda")
+    throw Error("--device takes cpu or cuda, not \"{}\"", *device);
   if (threads && (threads < 1 || threads > ThreadPool::kMaxThreads)) {
     throw Error("--threads takes a number from 1 to {}, not {}", ThreadPool::kMaxThreads, *threads);
   }
   TrainerOptions options;
   if (threads) options.compute.threads = static_cast<int>(*threads);
   if (isa) options.compute.isa = isa_named(*isa);
+  if (device == "cuda") options.compute.open_device = open_cuda;
   return options;
 }
 

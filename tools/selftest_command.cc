@@ -11,7 +11,8 @@ class SelftestCommand : public Command {
   Help help() const override {
     return {"selftest", "Check that this machine gives the same bits as every other",
             "  trainback selftest                 on each instruction set that it has\n"
-            "  trainback selftest --isa avx2"};
+            "  trainback selftest --isa avx2\n"
+            "  trainback selftest --device cuda   on the GPU too"};
   }
 
   void declare(Arguments& arguments) override { flags_.declare_compute(arguments); }
@@ -20,25 +21,30 @@ class SelftestCommand : public Command {
     const ComputeOptions options = flags_.trainer_options().compute;
     const std::vector<Isa> isas =
         options.isa ? std::vector{kernels_for(options.isa).isa} : available_isas();
-    const std::vector<SelftestResult> results = run_selftest(isas, options.threads);
+    std::vector<SelftestResult> results;
+    if (options.open_device != nullptr) results = run_device_selftest(*flags_.device, options);
+    const std::vector<SelftestResult> on_cpu = run_selftest(isas, options.threads);
+    results.insert(results.begin(), on_cpu.begin(), on_cpu.end());
     const bool passed = std::ranges::all_of(results, &SelftestResult::passed);
 
     Result result{passed ? 0 : 1,
                   {{"status", passed ? "ok" : "failed"}, {"numerics", kNumericsVersion}}};
     for (const SelftestResult& check : results) {
       result.json["checks"].push_back({{"name", check.name},
-                                       {"isa", name_of(check.isa)},
+                                       {"isa", check.on},
                                        {"expected", check.expected},
                                        {"actual", check.actual}});
       if (check.passed()) continue;
-      result.text += fmt::format("{} on {}: expected {}, got {}\n", check.name, name_of(check.isa),
+      result.text += fmt::format("{} on {}: expected {}, got {}\n", check.name, check.on,
                                  check.expected, check.actual);
     }
-    for (const Isa isa : isas) {
-      const auto good = std::ranges::count_if(
-          results, [&](const auto& check) { return check.isa == isa && check.passed(); });
-      result.text += fmt::format("{:<7} {} of {} checks passed\n", name_of(isa), good,
-                                 results.size() / isas.size());
+    for (auto first = results.begin(); first != results.end();) {
+      const auto end = std::find_if(first, results.end(),
+                                    [&](const auto& check) { return check.on != first->on; });
+      result.text +=
+          fmt::format("{:<7} {} of {} checks passed\n", first->on,
+                      std::ranges::count_if(first, end, &SelftestResult::passed), end - first);
+      first = end;
     }
     result.text += fmt::format("This machine {} the bits of numerics version {}.\n",
                                passed ? "gives" : "does NOT give", kNumericsVersion);

@@ -39,6 +39,7 @@ class TrainCommand : public Command {
                  .data_files = fingerprint_files(folder, trainer.file_names())};
     info.environment["isa"] = name_of(trainer.compute().kernels().isa);
     info.environment["threads"] = std::to_string(trainer.compute().pool().threads());
+    if (const Device* device = trainer.compute().device()) info.environment["gpu"] = device->name();
     // All that can be wrong with the call has been found by now, with nothing written.
     signal_requests();
     return record(RunWriter::create(out_, info, run_file.resolved()), trainer, until_);

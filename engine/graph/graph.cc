@@ -37,6 +37,8 @@ Value Graph::add(std::unique_ptr<Operation> operation, const std::vector<Value>&
   node.operands.resize(inputs.size());
   tensors_.push_back(output);
   name_operation(node, layer);
+  if (Device* device = compute_.device()) node.operation = node.operation->on(*device);
+  if (!node.operation) throw Error("{} runs only on the CPU; use that as the device", node.name);
   return {nodes_.emplace_back(std::move(node)).output, std::move(shape)};
 }
 
@@ -56,9 +58,9 @@ void Graph::plan(const Value& output, int64_t max_rows) {
     throw Error("the model has nothing to train: it has no weights, or all are frozen");
   }
   plan_activations(max_rows);
-  weights_ = LendableArray(weight_count_);
-  frozen_ = LendableArray(frozen_count_);
-  fixed_ = allocate_zeros<float>(fixed_count_);
+  weights_ = LendableArray(compute_, weight_count_);
+  frozen_ = LendableArray(compute_, frozen_count_);
+  fixed_ = compute_.zeros(fixed_count_);
   point_at_parameters();
 }
 
@@ -113,7 +115,7 @@ void Graph::plan_activations(int64_t max_rows) {
       has_gradient[use.tensor] = true;
     }
   }
-  activations_ = allocate_untouched<float>(memory.total());
+  activations_ = compute_.allocate(memory.total());
   for (const auto& [pointer, offset] : offsets) *pointer = activations_.get() + offset;
 }
 
@@ -174,22 +176,28 @@ void Graph::initialize() {
   make_writable();
   for (const Parameter& parameter : parameters_) {
     const Stream stream(seed_, "init/" + parameter.name);
-    compute_.pool().split(parameter.size(), kGrain, [&](int64_t begin, int64_t end, int) {
-      Stream part = stream;
-      part.skip(begin);
-      parameter.initializer.fill(values_of(parameter).subspan(begin, end - begin), part);
+    compute_.write(values_of(parameter), [&](std::span<float> values) {
+      compute_.pool().split(parameter.size(), kGrain, [&](int64_t begin, int64_t end, int) {
+        Stream part = stream;
+        part.skip(begin);
+        parameter.initializer.fill(values.subspan(begin, end - begin), part);
+      });
     });
   }
 }
 
-void Graph::save(State& state) const {
+void Graph::save(State& state, Arrivals* late) const {
+  const auto room = std::make_shared<std::vector<float>>();
+  const std::span<const float> running = compute_.read(running_values(), *room);
   for (const Parameter& parameter : parameters_) {
     const std::string path = "model/" + parameter.name;
     if (parameter.trainable || parameter.frozen()) {
       (parameter.trainable ? weights_ : frozen_)
-          .lend(state, path, values_of(parameter), parameter.shape);
+          .lend(state, path, values_of(parameter), parameter.shape, late);
     } else {
-      state.lend<float>(path, values_of(parameter), parameter.shape);
+      Entry& entry =
+          state.lend(path, running.subspan(parameter.offset, parameter.size()), parameter.shape);
+      if (!room->empty()) entry.owner = room;
     }
   }
   for (const NamedStream& named : streams_) named.stream.save(state, "rng/" + named.name);
@@ -198,7 +206,9 @@ void Graph::save(State& state) const {
 void Graph::restore(const State& state) {
   make_writable();
   for (const Parameter& parameter : parameters_) {
-    state.read_into("model/" + parameter.name, values_of(parameter), parameter.shape);
+    compute_.write(values_of(parameter), [&](std::span<float> values) {
+      state.read_into("model/" + parameter.name, values, parameter.shape);
+    });
   }
   for (NamedStream& named : streams_) named.stream.restore(state, "rng/" + named.name);
 }

@@ -1,5 +1,6 @@
 // Reverse-mode differentiation over a list of operations. The graph is built once, all its memory
-// is planned once, and a pass then allocates nothing.
+// is planned once, and a pass then allocates nothing. With a device, all of that memory is the
+// device's, and the host gets at it through the read() and write() of compute().
 #pragma once
 
 #include <deque>
@@ -47,6 +48,8 @@ class Graph {
  public:
   Graph(Compute& compute, uint64_t seed, Shape input_shape);
 
+  Compute& compute() const { return compute_; }
+
   // Building.
   const Value& input() const { return input_; }
   Value add_parameter(Parameter parameter);
@@ -71,9 +74,16 @@ class Graph {
   bool probed(Phase phase) const { return probe_ != nullptr && training_ && probe_->wants(phase); }
   Probe& probe() const { return *probe_; }
   SeenTensor seen_output(bool gradient) const;
+  // For values that may be a device's, of which a probe gets a copy.
+  SeenTensor seen_values(std::string name, const float* values, Shape shape,
+                         std::optional<int64_t> first_row = {}) const;
 
   // All trainable parameters, each padded with zeros to a cache line.
   std::span<float> weights() const { return weights_.values(); }
+  // Likewise, those that operations update.
+  std::span<float> running_values() const {
+    return {fixed_.get(), static_cast<size_t>(fixed_count_)};
+  }
   const std::vector<Parameter>& parameters() const { return parameters_; }
   std::span<float> values_of(const Parameter& parameter) const;
 
@@ -82,7 +92,7 @@ class Graph {
   void make_writable();
 
   void initialize();
-  void save(State& state) const;
+  void save(State& state, Arrivals* late = nullptr) const;
   void restore(const State& state);
   uint64_t mix_streams_into(uint64_t hash) const;
 
@@ -140,8 +150,8 @@ class Graph {
   int64_t frozen_count_ = 0;
   LendableArray weights_;
   LendableArray frozen_;
-  Allocation<float> fixed_;
-  Allocation<float> activations_;
+  Array<float> fixed_;
+  Array<float> activations_;
   int64_t rows_ = 0;
   int64_t first_row_ = 0;
   bool training_ = false;

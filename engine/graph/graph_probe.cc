@@ -38,15 +38,25 @@ void Graph::name_operation(Node& node, const std::string& layer) {
   tensors_[node.output].name = name;
 }
 
+SeenTensor Graph::seen_values(std::string name, const float* values, Shape shape,
+                              std::optional<int64_t> first_row) const {
+  const auto room = std::make_shared<std::vector<float>>();
+  const std::span<const float> here =
+      compute_.read({values, static_cast<size_t>(element_count(shape))}, *room);
+  SeenTensor tensor = seen_tensor(std::move(name), here.data(), std::move(shape), first_row);
+  if (!room->empty()) tensor.values.owner = room;
+  return tensor;
+}
+
 SeenTensor Graph::seen(const Tensor& tensor, const float* values, bool is_gradient) const {
   if (tensor.parameter) {
     const Parameter& parameter = parameters_[*tensor.parameter];
-    return seen_tensor((is_gradient ? "gradient/" : "model/") + parameter.name, values,
+    return seen_values((is_gradient ? "gradient/" : "model/") + parameter.name, values,
                        parameter.shape);
   }
   Shape shape = tensor.shape;
   shape.insert(shape.begin(), rows_);
-  return seen_tensor((is_gradient ? "gradient/" : "activation/") + tensor.name, values, shape,
+  return seen_values((is_gradient ? "gradient/" : "activation/") + tensor.name, values, shape,
                      first_row_);
 }
 
@@ -56,19 +66,21 @@ SeenTensor Graph::seen_output(bool gradient) const {
 }
 
 void Graph::forward_probed(Node& node) {
-  const Tensor& output = tensors_[node.output];
-  SeenOperation operation{Phase::kForward, node.name, {}, {seen(output, output.value, false)}};
+  SeenOperation operation{Phase::kForward, node.name};
+  std::vector<const Tensor*> written{&tensors_[node.output]};
   for (const Use& use : node.uses) {
     const Tensor& tensor = tensors_[use.tensor];
     SeenTensor& input = operation.inputs.emplace_back(seen(tensor, tensor.value, false));
     if (!tensor.parameter || !parameters_[*tensor.parameter].running) continue;
-    operation.outputs.push_back(input);
+    written.push_back(&tensor);
     const auto before =
         std::make_shared<Buffer>(input.values.bytes.begin(), input.values.bytes.end());
     input.values.bytes = *before;
     input.values.owner = before;
   }
   node.operation->forward(call_of(node));
+  for (const Tensor* tensor : written)
+    operation.outputs.push_back(seen(*tensor, tensor->value, false));
   probe_->see(operation);
 }
 

@@ -1,5 +1,6 @@
 // Floats that a snapshot can hold on to while training goes on. While they are lent, the next
-// values are written to a second buffer, so that lending them copies nothing.
+// values are written to a second buffer, so that lending them copies nothing. On a device, what is
+// lent is a copy that goes to the host beside the work, and the next writing waits for that copy.
 #pragma once
 
 #include <atomic>
@@ -7,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "snapshot/memory.h"
+#include "engine/kernels/compute.h"
 #include "snapshot/state.h"
 
 namespace trainback {
@@ -15,13 +16,15 @@ namespace trainback {
 class LendableArray {
  public:
   LendableArray() = default;
-  explicit LendableArray(size_t count);  // Of zeros.
+  LendableArray(Compute& compute, size_t count);  // Of zeros.
 
   // Valid until the next call that prepares for writing. Make one of those before writing.
   std::span<float> values() const { return {current_ ? current_->floats.get() : nullptr, count_}; }
 
   // Adds some of the values, which then stay as they are for as long as the entry lives.
-  void lend(State& state, const std::string& path, std::span<const float> part, Shape shape) const;
+  // Waits for those of a device to arrive, unless it can leave that to `late`.
+  void lend(State& state, const std::string& path, std::span<const float> part, Shape shape,
+            Arrivals* late) const;
 
   // Prepares for writing. If that takes another buffer, it returns the values, and the caller must
   // bring all of them over to values(): best piece by piece, as it works on them. Otherwise null.
@@ -32,15 +35,17 @@ class LendableArray {
 
  private:
   struct Buffer {
-    Allocation<float> floats;
+    Array<float> floats;
     std::atomic<int64_t> loans{0};
 
     bool is_lent() const { return loans.load(std::memory_order_acquire) > 0; }
   };
 
+  Compute* compute_ = nullptr;
   size_t count_ = 0;
   std::shared_ptr<Buffer> current_;
   std::shared_ptr<Buffer> spare_;
+  mutable std::shared_ptr<const Export> export_;  // Of the values as they are now, once asked for.
 };
 
 }  // namespace trainback

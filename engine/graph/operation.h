@@ -43,6 +43,10 @@ class Operation {
   // Overwrites each input's gradient that is not null; at least one is not. The graph adds up the
   // gradients of a value's several uses.
   virtual void backward(const Call& call) = 0;
+
+  // What takes its place when the operands are in a device's memory, or null if nothing can. One
+  // that uses only the matmul, add, copy and zero of Compute can return a copy of itself.
+  virtual std::unique_ptr<Operation> on(Device& /*device*/) const { return nullptr; }
 };
 
 }  // namespace trainback

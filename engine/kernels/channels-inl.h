@@ -1,7 +1,7 @@
 // Kernels that treat each channel of an image alone: batch norm and pooling. See functions-inl.h.
 
-inline void column_moments(const float* a, const float* x, const float* centre, int64_t rows,
-                           int64_t n, float* sums) {
+TRAINBACK_KERNEL void column_moments(const float* a, const float* x, const float* centre,
+                                     int64_t rows, int64_t n, float* sums) {
   for_each(n, [&](auto at) {
     Float first = splat(0);
     Float second = splat(0);
@@ -16,7 +16,8 @@ inline void column_moments(const float* a, const float* x, const float* centre, 
   });
 }
 
-inline void column_norm(const float* x, ColumnNorm norm, float* y, int64_t rows, int64_t n) {
+TRAINBACK_KERNEL void column_norm(const float* x, ColumnNorm norm, float* y, int64_t rows,
+                                  int64_t n) {
   for (int64_t start = 0; start < rows * n; start += n) {
     for_each(n, [&](auto at) {
       const Float normal =
@@ -26,8 +27,8 @@ inline void column_norm(const float* x, ColumnNorm norm, float* y, int64_t rows,
   }
 }
 
-inline void column_norm_backward(const float* x, ColumnNorm norm, const float* means,
-                                 const float* dy, float* dx, int64_t rows, int64_t n) {
+TRAINBACK_KERNEL void column_norm_backward(const float* x, ColumnNorm norm, const float* means,
+                                           const float* dy, float* dx, int64_t rows, int64_t n) {
   for (int64_t start = 0; start < rows * n; start += n) {
     for_each(n, [&](auto at) {
       const Float inverse = at.load(norm.inverse_deviation);
@@ -49,7 +50,7 @@ TRAINBACK_INLINE void for_each_window(const Windows& windows, const Body& body) 
 }
 
 // The first of equal values wins, and a NaN beats any.
-inline void max_pool(const float* x, const Windows& geometry, float* y, float* winner) {
+TRAINBACK_KERNEL void max_pool(const float* x, const Windows& geometry, float* y, float* winner) {
   const Windows windows = geometry;  // A copy that no store can alias stays in registers.
   for_each_window(windows, [&](int64_t corner, int64_t output, auto at) {
     Float best = at.load(x + corner);
@@ -67,8 +68,8 @@ inline void max_pool(const float* x, const Windows& geometry, float* y, float* w
   });
 }
 
-inline void max_pool_backward(const float* dy, const float* winner, const Windows& geometry,
-                              float* dx) {
+TRAINBACK_KERNEL void max_pool_backward(const float* dy, const float* winner,
+                                        const Windows& geometry, float* dx) {
   const Windows windows = geometry;
   for_each_window(windows, [&](int64_t corner, int64_t output, auto at) {
     const Float gradient = at.load(dy + output);
@@ -82,7 +83,7 @@ inline void max_pool_backward(const float* dy, const float* winner, const Window
   });
 }
 
-inline void average_pool(const float* x, const Windows& windows, float* y) {
+TRAINBACK_KERNEL void average_pool(const float* x, const Windows& windows, float* y) {
   for_each_window(windows, [&](int64_t corner, int64_t output, auto at) {
     Float total = splat(0);
     for (int64_t i = 0; i < windows.size; ++i)
@@ -91,7 +92,7 @@ inline void average_pool(const float* x, const Windows& windows, float* y) {
   });
 }
 
-inline void average_pool_backward(const float* dy, const Windows& windows, float* dx) {
+TRAINBACK_KERNEL void average_pool_backward(const float* dy, const Windows& windows, float* dx) {
   for_each_window(windows, [&](int64_t corner, int64_t output, auto at) {
     const Float share = at.load(dy + output) / splat(static_cast<float>(windows.size));
     for (int64_t i = 0; i < windows.size; ++i) {

@@ -28,15 +28,6 @@ Product part_of(const Product& p, int64_t top, int64_t rows, int64_t left, int64
           .column_sums = p.column_sums != nullptr && top == 0 ? p.column_sums + left : nullptr};
 }
 
-Product group_of(Product p, int64_t group) {
-  const int64_t start = group * kGroupLength;
-  if (p.k > kGroupLength) p.bias = nullptr;  // It is added after the last group.
-  p.a = p.a.from(0, start);
-  p.b = p.b.from(start, 0);
-  p.k = std::min(kGroupLength, p.k - start);
-  return p;
-}
-
 // Tall tiles make the most of each packed panel; but there must be enough to share out evenly.
 int64_t row_tiles_for(const Product& p, int64_t other_tiles, int threads) {
   const int64_t fewest = divide_up(p.m, kMaxTileRows);
@@ -50,6 +41,7 @@ int64_t row_tiles_for(const Product& p, int64_t other_tiles, int threads) {
 
 Compute::Compute(ComputeOptions options)
     : kernels_(kernels_for(options.isa)),
+      device_(options.open_device != nullptr ? options.open_device() : nullptr),
       pool_(options.threads ? *options.threads : ThreadPool::available_cores()),
       group_sums_(allocate_untouched<float>(kGroupSumFloats)),
       scratch_(pool_.threads()) {}
@@ -62,6 +54,7 @@ void Compute::reserve_scratch(int64_t floats) {
 }
 
 void Compute::matmul(const Product& product) {
+  if (device_) return device_->matmul(product);
   const int64_t groups = divide_up(product.k, kGroupLength);
   if (groups == 1) {
     multiply_groups(product, 0, 1);
@@ -147,15 +140,47 @@ void Compute::matmul_in_task(const Product& p) const {
 }
 
 void Compute::add(const float* a, const float* b, float* y, int64_t n) {
+  if (device_) return device_->add(a, b, y, n);
   pool_.split(n, kElementGrain, [&](int64_t begin, int64_t end, int) {
     kernels_.add(a + begin, b + begin, y + begin, end - begin);
   });
 }
 
 void Compute::copy(const float* from, float* to, int64_t n) {
+  if (device_) return device_->copy(from, to, n);
   pool_.split(n, kElementGrain, [&](int64_t begin, int64_t end, int) {
     std::copy(from + begin, from + end, to + begin);
   });
+}
+
+void Compute::zero(float* values, int64_t n) {
+  if (device_) return device_->zero(values, n);
+  std::fill_n(values, n, 0.0F);
+}
+
+Array<float> Compute::allocate(int64_t floats) {
+  if (device_) return device_->array<float>(floats);
+  return Array<float>(allocate_untouched<float>(floats).release());
+}
+
+Array<float> Compute::zeros(int64_t floats) {
+  Array<float> values = allocate(floats);
+  zero(values.get(), floats);
+  return values;
+}
+
+void Compute::write(std::span<float> values, const std::function<void(std::span<float>)>& set) {
+  if (!device_) return set(values);
+  std::vector<float> room(values.size());
+  set(room);
+  device_->upload(room.data(), values.data(), values.size_bytes());
+}
+
+std::span<const float> Compute::read(std::span<const float> values, std::vector<float>& room) {
+  if (!device_ || values.empty()) return values;
+  room.resize(values.size());
+  device_->download(values.data(), room.data(), values.size_bytes());
+  return room;
 }
 
 }  // namespace trainback

@@ -1,20 +1,18 @@
-// The threads, the kernels and the scratch memory that a run computes with. No choice made here
-// changes a bit.
+// The threads, the kernels, the scratch memory and the device that a run computes with. No choice
+// made here changes a bit.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "engine/kernels/device.h"
 #include "engine/kernels/kernels.h"
 #include "engine/kernels/thread_pool.h"
 #include "snapshot/memory.h"
 
 namespace trainback {
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t multiple) {
-  return divide_up(a, multiple) * multiple;
-}
 
 // The least that is worth a task, for work that costs a few vector instructions an element.
 inline constexpr int64_t kElementGrain = 4096;
@@ -25,6 +23,8 @@ constexpr int64_t grain_of(int64_t elements) { return divide_up(kElementGrain, e
 struct ComputeOptions {
   std::optional<int> threads;  // All cores by default.
   std::optional<Isa> isa;      // The fastest by default.
+  // Such as open_cuda. The model and the optimizer then live there, and the data stages stay here.
+  std::unique_ptr<Device> (*open_device)() = nullptr;
 };
 
 class Compute {
@@ -33,6 +33,7 @@ class Compute {
 
   const Kernels& kernels() const { return kernels_; }
   ThreadPool& pool() { return pool_; }
+  Device* device() const { return device_.get(); }  // Null on the CPU.
 
   // Calls body(item, thread) for `count` items of about `elements` each.
   template <class Body>
@@ -42,14 +43,20 @@ class Compute {
     });
   }
 
-  // Of any size, on all threads.
-  void matmul(const Product& product);
-
-  // The same bits on the calling thread alone, for use within a task. Without column sums.
-  void matmul_in_task(const Product& product) const;
-
+  // These make and work on the model's arrays, which are the device's if there is one.
+  Array<float> allocate(int64_t floats);
+  Array<float> zeros(int64_t floats);
+  void matmul(const Product& product);  // Of any size.
   void add(const float* a, const float* b, float* y, int64_t n);
   void copy(const float* from, float* to, int64_t n);
+  void zero(float* values, int64_t n);
+  // Calls set(span) to overwrite all the values on the host: in place, or on their way to a device.
+  void write(std::span<float> values, const std::function<void(std::span<float>)>& set);
+  // For the host to look at: the values themselves, or from a device a copy of them in `room`.
+  std::span<const float> read(std::span<const float> values, std::vector<float>& room);
+
+  // The bits of matmul on the calling thread alone, for use within a task. Without column sums.
+  void matmul_in_task(const Product& product) const;
 
   // Memory of each thread's own, which holds nothing from one task to the next.
   void reserve_scratch(int64_t floats);
@@ -59,6 +66,7 @@ class Compute {
   void multiply_groups(const Product& product, int64_t first_group, int64_t groups);
 
   const Kernels& kernels_;
+  std::unique_ptr<Device> device_;
   ThreadPool pool_;
   Allocation<float> group_sums_;
   std::vector<Allocation<float>> scratch_;

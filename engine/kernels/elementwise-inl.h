@@ -1,54 +1,38 @@
 // Kernels in which each output depends on the inputs at its own position. See functions-inl.h.
 
 template <Function F>
-void apply_as(const float* x, float* y, int64_t n) {
+TRAINBACK_KERNEL void apply_as(const float* x, float* y, int64_t n) {
   for_each(n, [&](auto at) { at.store(y, evaluate<F>(at.load(x))); });
 }
 
-inline void apply(Function function, const float* x, float* y, int64_t n) {
-  constexpr std::array kByFunction{apply_as<Function::kRelu>,    apply_as<Function::kGelu>,
-                                   apply_as<Function::kSilu>,    apply_as<Function::kTanh>,
-                                   apply_as<Function::kSigmoid>, apply_as<Function::kExp>,
-                                   apply_as<Function::kLog>,     apply_as<Function::kErf>};
-  kByFunction.at(static_cast<size_t>(function))(x, y, n);
-}
-
 template <Function F>
-void apply_backward_as(const float* x, const float* y, const float* dy, float* dx, int64_t n) {
+TRAINBACK_KERNEL void apply_backward_as(const float* x, const float* y, const float* dy, float* dx,
+                                        int64_t n) {
   for_each(n,
            [&](auto at) { at.store(dx, differentiate<F>(at.load(x), at.load(y), at.load(dy))); });
 }
 
-inline void apply_backward(Function function, const float* x, const float* y, const float* dy,
-                           float* dx, int64_t n) {
-  constexpr std::array kByFunction{
-      apply_backward_as<Function::kRelu>, apply_backward_as<Function::kGelu>,
-      apply_backward_as<Function::kSilu>, apply_backward_as<Function::kTanh>,
-      apply_backward_as<Function::kSigmoid>};
-  kByFunction.at(static_cast<size_t>(function))(x, y, dy, dx, n);
-}
-
-inline void add(const float* a, const float* b, float* y, int64_t n) {
+TRAINBACK_KERNEL void add(const float* a, const float* b, float* y, int64_t n) {
   for_each(n, [&](auto at) { at.store(y, at.load(a) + at.load(b)); });
 }
 
-inline void divide(const float* x, float divisor, float* y, int64_t n) {
+TRAINBACK_KERNEL void divide(const float* x, float divisor, float* y, int64_t n) {
   for_each(n, [&](auto at) { at.store(y, at.load(x) / splat(divisor)); });
 }
 
-inline void divide_bytes(const uint8_t* x, float divisor, float* y, int64_t n) {
+TRAINBACK_KERNEL void divide_bytes(const uint8_t* x, float divisor, float* y, int64_t n) {
   for_each(n, [&](auto at) { at.store(y, at.load_bytes(x) / splat(divisor)); });
 }
 
-inline void dropout(const float* x, const uint32_t* words, uint32_t threshold, float scale,
-                    float* y, int64_t n) {
+TRAINBACK_KERNEL void dropout(const float* x, const uint32_t* words, uint32_t threshold,
+                              float scale, float* y, int64_t n) {
   for_each(n, [&](auto at) {
     at.store(y, select(below(at.load(words), threshold), splat(0), at.load(x) * splat(scale)));
   });
 }
 
-inline void binary_cross_entropy(const float* x, const float* target, float count, float* loss,
-                                 float* dx, int64_t n) {
+TRAINBACK_KERNEL void binary_cross_entropy(const float* x, const float* target, float count,
+                                           float* loss, float* dx, int64_t n) {
   for_each(n, [&](auto at) {
     const Float logit = at.load(x);
     const Float wanted = at.load(target);
@@ -61,8 +45,8 @@ inline void binary_cross_entropy(const float* x, const float* target, float coun
   });
 }
 
-inline void squared_error(const float* x, const float* target, float count, float* loss, float* dx,
-                          int64_t n) {
+TRAINBACK_KERNEL void squared_error(const float* x, const float* target, float count, float* loss,
+                                    float* dx, int64_t n) {
   for_each(n, [&](auto at) {
     const Float error = at.load(x) - at.load(target);
     at.store(loss, error * error);

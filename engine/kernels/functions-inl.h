@@ -1,7 +1,8 @@
 // The elementary functions and activations, from add, multiply, fma, divide and bit operations.
 //
-// Like the other -inl.h files that reference.cc and simd.cc both include, this is written once
-// against the `Float`, `Word` and helpers that its includer defines, as one number or as a vector.
+// Like the other -inl.h files that reference.cc, simd.cc and cuda/lanes.h all include, this is
+// written once against the `Float`, `Word` and helpers that its includer defines: as one number, as
+// a vector, or as one thread's number on a GPU.
 // The polynomials are minimax fits, lowest power first.
 
 constexpr float kInfinity = __builtin_inff();

@@ -20,6 +20,17 @@ inline constexpr int64_t kGroupLength = 1024;
 // Any other sum along a row has this many running sums, whatever the width of a vector.
 inline constexpr int kSumLanes = 16;
 
+// Sums down columns take this many lines at a time.
+inline constexpr int64_t kColumnSumBlock = 128;
+
+// The gradient's norm and the journal's hash of the weights are both made of pieces of this size.
+inline constexpr int64_t kPieceFloats = 4096;
+
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t multiple) {
+  return divide_up(a, multiple) * multiple;
+}
+
 enum class Isa : uint8_t { kScalar, kAvx2, kAvx512, kNeon };
 
 // Where the positions along one axis of a matrix are: evenly spaced, or listed. A list is how a
@@ -28,7 +39,12 @@ struct Axis {
   int64_t stride = 0;
   const uint32_t* offsets = nullptr;
 
-  int64_t operator[](int64_t i) const { return offsets != nullptr ? offsets[i] : i * stride; }
+  constexpr int64_t operator[](int64_t i) const {
+    return offsets != nullptr ? offsets[i] : i * stride;
+  }
+  constexpr Axis from(int64_t i) const {
+    return {stride, offsets != nullptr ? offsets + i : nullptr};
+  }
 };
 
 struct Matrix {
@@ -36,20 +52,16 @@ struct Matrix {
   Axis rows;
   Axis columns;
 
-  static Matrix row_major(const float* data, int64_t stride) { return {data, {stride}, {1}}; }
-  Matrix transposed() const { return {data, columns, rows}; }
+  static constexpr Matrix row_major(const float* data, int64_t stride) {
+    return {data, {stride}, {1}};
+  }
+  constexpr Matrix transposed() const { return {data, columns, rows}; }
   float operator()(int64_t row, int64_t column) const { return data[rows[row] + columns[column]]; }
 
   // The part that starts at this element.
-  Matrix from(int64_t row, int64_t column) const {
-    Matrix part = *this;
-    const auto advance = [&part](Axis& axis, int64_t count) {
-      if (axis.offsets != nullptr) axis.offsets += count;
-      part.data += count * axis.stride;
-    };
-    advance(part.rows, row);
-    advance(part.columns, column);
-    return part;
+  constexpr Matrix from(int64_t row, int64_t column) const {
+    return {data + row * rows.stride + column * columns.stride, rows.from(row),
+            columns.from(column)};
   }
 };
 
@@ -65,6 +77,16 @@ struct Product {
   const float* bias = nullptr;   // Optional: n values.
   float* column_sums = nullptr;  // Optional: gets b's n column sums, in the order of a row of c.
 };
+
+// The part of a product that sums one group of k.
+constexpr Product group_of(Product p, int64_t group) {
+  const int64_t start = group * kGroupLength;
+  if (p.k > kGroupLength) p.bias = nullptr;  // It is added after the last group.
+  p.a = p.a.from(0, start);
+  p.b = p.b.from(start, 0);
+  p.k = p.k - start < kGroupLength ? p.k - start : kGroupLength;
+  return p;
+}
 
 enum class Function : uint8_t { kRelu, kGelu, kSilu, kTanh, kSigmoid, kExp, kLog, kErf };
 

@@ -6,15 +6,15 @@ TRAINBACK_INLINE float sum_over(int64_t n, const Step& step) {
   return fold(n, 0, step, [](auto a, auto b) { return a + b; });
 }
 
-inline float sum(const float* x, int64_t n) {
+TRAINBACK_KERNEL float sum(const float* x, int64_t n) {
   return sum_over(n, [&](Float running, auto at) { return running + at.load(x); });
 }
 
-inline float dot(const float* a, const float* b, int64_t n) {
+TRAINBACK_KERNEL float dot(const float* a, const float* b, int64_t n) {
   return sum_over(n, [&](Float running, auto at) { return fma(at.load(a), at.load(b), running); });
 }
 
-inline SoftmaxScale softmax(const float* x, float scale, float* y, int64_t n) {
+TRAINBACK_KERNEL SoftmaxScale softmax(const float* x, float scale, float* y, int64_t n) {
   // The maximum passes over a NaN, which reaches the sum all the same.
   const auto larger = [](auto a, auto b) { return select(b > a, b, a); };
   const float max = fold(
@@ -30,14 +30,15 @@ inline SoftmaxScale softmax(const float* x, float scale, float* y, int64_t n) {
   return {max, total};
 }
 
-inline void softmax_backward(const float* y, const float* dy, float scale, float* dx, int64_t n) {
+TRAINBACK_KERNEL void softmax_backward(const float* y, const float* dy, float scale, float* dx,
+                                       int64_t n) {
   const float mean = dot(y, dy, n);
   for_each(n,
            [&](auto at) { at.store(dx, at.load(y) * (at.load(dy) - splat(mean)) * splat(scale)); });
 }
 
-inline void layer_norm(const float* x, const float* weight, const float* bias, float epsilon,
-                       float* y, float* moments, int64_t n) {
+TRAINBACK_KERNEL void layer_norm(const float* x, const float* weight, const float* bias,
+                                 float epsilon, float* y, float* moments, int64_t n) {
   const auto count = static_cast<float>(n);
   const float mean = sum(x, n) / count;
   const float squares = sum_over(n, [&](Float running, auto at) {
@@ -53,9 +54,10 @@ inline void layer_norm(const float* x, const float* weight, const float* bias, f
   moments[1] = inverse_deviation;
 }
 
-inline void layer_norm_backward(const float* x, const float* weight, const float* moments,
-                                const float* dy, float* dx, float* dweight, float* dbias,
-                                int64_t n) {
+template <bool AddsToParameters>
+TRAINBACK_KERNEL void layer_norm_backward(const float* x, const float* weight, const float* moments,
+                                          const float* dy, float* dx, float* dweight, float* dbias,
+                                          int64_t n) {
   const auto count = static_cast<float>(n);
   const Float mean = splat(moments[0]);
   const Float inverse_deviation = splat(moments[1]);
@@ -68,8 +70,10 @@ inline void layer_norm_backward(const float* x, const float* weight, const float
   for_each(n, [&](auto at) {
     const Float result =
         fma(normal(at), splat(-slope), upstream(at) - splat(shift)) * inverse_deviation;
-    at.store(dweight, fma(at.load(dy), normal(at), at.load(dweight)));
-    at.store(dbias, at.load(dbias) + at.load(dy));
+    if (AddsToParameters) {
+      at.store(dweight, fma(at.load(dy), normal(at), at.load(dweight)));
+      at.store(dbias, at.load(dbias) + at.load(dy));
+    }
     at.store(dx, result);
   });
 }

@@ -1,5 +1,7 @@
-// The kernels that every back end shares, and its table. The includer has defined the helpers that
-// functions-inl.h describes, kIsa, matmul, transpose and philox_blocks.
+// The kernels that the CPU's back ends share, and their table. The includer has defined the helpers
+// that functions-inl.h describes, kIsa, matmul, transpose and philox_blocks.
+
+#define TRAINBACK_KERNEL inline
 
 // Each uses those before it.
 // clang-format off
@@ -9,6 +11,23 @@
 #include "engine/kernels/channels-inl.h"
 #include "engine/kernels/updates-inl.h"
 // clang-format on
+
+inline void apply(Function function, const float* x, float* y, int64_t n) {
+  constexpr std::array kByFunction{apply_as<Function::kRelu>,    apply_as<Function::kGelu>,
+                                   apply_as<Function::kSilu>,    apply_as<Function::kTanh>,
+                                   apply_as<Function::kSigmoid>, apply_as<Function::kExp>,
+                                   apply_as<Function::kLog>,     apply_as<Function::kErf>};
+  kByFunction.at(static_cast<size_t>(function))(x, y, n);
+}
+
+inline void apply_backward(Function function, const float* x, const float* y, const float* dy,
+                           float* dx, int64_t n) {
+  constexpr std::array kByFunction{
+      apply_backward_as<Function::kRelu>, apply_backward_as<Function::kGelu>,
+      apply_backward_as<Function::kSilu>, apply_backward_as<Function::kTanh>,
+      apply_backward_as<Function::kSigmoid>};
+  kByFunction.at(static_cast<size_t>(function))(x, y, dy, dx, n);
+}
 
 constexpr Kernels kTable{.isa = kIsa,
                          .matmul = matmul,
@@ -27,7 +46,7 @@ constexpr Kernels kTable{.isa = kIsa,
                          .binary_cross_entropy = binary_cross_entropy,
                          .squared_error = squared_error,
                          .layer_norm = layer_norm,
-                         .layer_norm_backward = layer_norm_backward,
+                         .layer_norm_backward = layer_norm_backward<true>,
                          .column_moments = column_moments,
                          .column_norm = column_norm,
                          .column_norm_backward = column_norm_backward,

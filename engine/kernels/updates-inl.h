@@ -15,8 +15,8 @@ TRAINBACK_INLINE Float effective_gradient(const Update& update, Float gradient, 
   return fma(weight, splat(update.decay), gradient * splat(update.gradient_scale));
 }
 
-inline bool sgd(const Update& settings, const float* gradient, float* weight, float* velocity,
-                int64_t n) {
+TRAINBACK_KERNEL bool sgd(const Update& settings, const float* gradient, float* weight,
+                          float* velocity, int64_t n) {
   const Update update = settings;  // A copy that no store can alias stays in registers.
   return 0 == sum_over(n, [&](Float running, auto at) {
            const Float old = at.load(weight);
@@ -33,8 +33,8 @@ inline bool sgd(const Update& settings, const float* gradient, float* weight, fl
          });
 }
 
-inline bool adam(const Update& settings, const float* gradient, float* weight, float* m, float* v,
-                 int64_t n) {
+TRAINBACK_KERNEL bool adam(const Update& settings, const float* gradient, float* weight, float* m,
+                           float* v, int64_t n) {
   const Update update = settings;
   return 0 == sum_over(n, [&](Float running, auto at) {
            const Float old = at.load(weight);
@@ -55,7 +55,7 @@ inline bool adam(const Update& settings, const float* gradient, float* weight, f
          });
 }
 
-inline void blend(const float* x, float share, float* average, int64_t n) {
+TRAINBACK_KERNEL void blend(const float* x, float share, float* average, int64_t n) {
   for_each(n, [&](auto at) {
     const Float old = at.load(average);
     at.store(average, fma(at.load(x) - old, splat(share), old));

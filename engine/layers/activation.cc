@@ -26,6 +26,10 @@ class Activation : public Operation {
         });
   }
 
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.activation(function_, size_);
+  }
+
  private:
   Function function_;
   int64_t size_;

@@ -59,6 +59,10 @@ class Attention : public Operation {
     });
   }
 
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.attention({length_, width_, heads_, band_, causal_, scale_});
+  }
+
  private:
   struct Head {
     int64_t input;

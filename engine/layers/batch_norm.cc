@@ -60,6 +60,10 @@ class BatchNorm : public Operation {
         });
   }
 
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.batch_norm({positions_, channels_}, momentum_, epsilon_, frozen_);
+  }
+
  private:
   enum Input : uint8_t { kX, kWeight, kBias, kRunningMean, kRunningVariance };
 

@@ -8,8 +8,6 @@
 
 namespace trainback {
 
-inline constexpr int64_t kColumnSumBlock = 128;
-
 inline int64_t column_sum_floats(int64_t lines, int64_t width) {
   return divide_up(lines, kColumnSumBlock) * width;
 }

@@ -3,7 +3,6 @@
 
 #include "engine/layers/layers.h"
 #include "engine/layers/sliding_window.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 namespace {
@@ -18,10 +17,7 @@ class Conv2d : public Operation {
         patch_line_(kernel_width * window_.channels) {}
 
   int64_t plan(Compute& compute, int64_t max_rows) override {
-    if (max_rows * window_.image_size > std::numeric_limits<uint32_t>::max()) {
-      throw Error(
-          "a convolution's input has more than 2^32 values; raise `shards` to split the batch");
-    }
+    window_.require_listable(max_rows);
     for (int64_t row = 0; row < max_rows; ++row) {
       for (const uint32_t corner : window_.corners)
         patch_starts_.push_back(row * window_.image_size + corner);
@@ -61,6 +57,10 @@ class Conv2d : public Operation {
     call.compute.for_each(call.rows, pixels_ * patch_, [&](int64_t row, int thread) {
       image_gradient(call, row, call.compute.scratch(thread));
     });
+  }
+
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.conv2d(window_, filters_);
   }
 
  private:

@@ -45,6 +45,10 @@ class Dense : public Operation {
     }
   }
 
+  std::unique_ptr<Operation> on(Device& /*device*/) const override {
+    return std::make_unique<Dense>(*this);
+  }
+
  private:
   int64_t positions_;  // In one row of the batch.
   int64_t inputs_;

@@ -21,6 +21,10 @@ class Dropout : public Operation {
     drop(call, call.output.gradient, call.inputs[0].gradient);
   }
 
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.dropout(stream_, threshold_, scale_, size_);
+  }
+
  private:
   static constexpr int64_t kPiece = 1024;
 

@@ -33,6 +33,10 @@ class Embedding : public Operation {
             [&](int64_t token) { return token % length_; });
   }
 
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.embedding({length_, width_}, vocabulary_, positions_);
+  }
+
  private:
   static int64_t id_of(const Call& call, int64_t token) {
     return static_cast<int64_t>(call.inputs[0].value[token]);

@@ -45,6 +45,10 @@ class LayerNorm : public Operation {
     std::copy_n(totals + width_, width_, call.inputs[2].gradient);
   }
 
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.layer_norm({positions_, width_}, epsilon_);
+  }
+
  private:
   int64_t positions_;
   int64_t width_;

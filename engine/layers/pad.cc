@@ -36,6 +36,10 @@ class Pad : public Operation {
     });
   }
 
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.pad({height_, line_}, {padded_size_ / padded_line_, padded_line_});
+  }
+
  private:
   int64_t height_;
   int64_t line_;

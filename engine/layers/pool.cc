@@ -45,6 +45,10 @@ class Pool : public Operation {
     });
   }
 
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.pool(sliding_, maximum_);
+  }
+
  private:
   SlidingWindow sliding_;
   Windows windows_;

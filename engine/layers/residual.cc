@@ -22,6 +22,10 @@ class Add : public Operation {
     }
   }
 
+  std::unique_ptr<Operation> on(Device& /*device*/) const override {
+    return std::make_unique<Add>(*this);
+  }
+
  private:
   int64_t size_;
 };

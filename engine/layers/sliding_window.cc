@@ -13,10 +13,8 @@ Pair pair_of(const Settings& settings, std::string_view key, Limits<int64_t> lim
   return {values.front(), values.back()};
 }
 
-SlidingWindow::SlidingWindow(const Settings& settings, const Value& image, Pair size, Pair stride)
-    : channels(image.shape[2]), image_size(image.size()) {
-  const int64_t height = image.shape[0];
-  const int64_t width = image.shape[1];
+SlidingWindow::SlidingWindow(const Settings& settings, const Value& image, Pair extent, Pair step)
+    : WindowGrid{image.shape[0], image.shape[1], image.shape[2], image.size(), extent, step} {
   if (size[0] > height || size[1] > width) {
     settings.fail("",
                   fmt::format("{} does not fit its input: the window is {} x {}, and the image {}",
@@ -26,11 +24,11 @@ SlidingWindow::SlidingWindow(const Settings& settings, const Value& image, Pair 
     settings.fail("", fmt::format("the image {} has more than 2^31 values", describe(image.shape)));
   }
   output = {(height - size[0]) / stride[0] + 1, (width - size[1]) / stride[1] + 1};
-  const auto grid = [&](Pair count, Pair step) {
+  const auto grid = [&](Pair count, Pair apart) {
     std::vector<uint32_t> offsets;
     for (int64_t y = 0; y < count[0]; ++y) {
       for (int64_t x = 0; x < count[1]; ++x)
-        offsets.push_back((y * step[0] * width + x * step[1]) * channels);
+        offsets.push_back((y * apart[0] * width + x * apart[1]) * channels);
     }
     return offsets;
   };

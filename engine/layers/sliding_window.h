@@ -2,26 +2,20 @@
 // [height, width, channels].
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "engine/layers/layer.h"
 
 namespace trainback {
 
-using Pair = std::array<int64_t, 2>;  // Down, across.
-
 // One number for both directions, or a list of two.
 Pair pair_of(const Settings& settings, std::string_view key, Limits<int64_t> limits,
              std::optional<Pair> fallback = {});
 
-struct SlidingWindow {
+struct SlidingWindow : WindowGrid {
   // Fails on `settings` if the window does not fit.
-  SlidingWindow(const Settings& settings, const Value& image, Pair size, Pair stride);
+  SlidingWindow(const Settings& settings, const Value& image, Pair extent, Pair step);
 
-  int64_t channels;
-  int64_t image_size;
-  Pair output;
   std::vector<uint32_t> corners;  // Of each output pixel's window, within the image.
   std::vector<uint32_t> pixels;   // Of each pixel of a window, from its corner.
 };

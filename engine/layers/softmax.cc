@@ -21,6 +21,10 @@ class Softmax : public Operation {
     });
   }
 
+  std::unique_ptr<Operation> on(Device& device) const override {
+    return device.softmax({positions_, width_});
+  }
+
  private:
   template <class Body>
   void for_each_line(const Call& call, const Body& body) const {

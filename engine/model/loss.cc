@@ -44,6 +44,10 @@ Loss::Loss(const Settings& model, const Shape& output, const Shape& target)
 
 void Loss::evaluate(Compute& compute, const Part& part) const {
   const auto count = static_cast<float>(part.batch_rows * items_per_row_);
+  if (Device* device = compute.device()) {
+    return device->loss(kind_, {part.rows * items_per_row_, classes_}, count,
+                        {part.output, part.target, part.losses, part.hits, part.gradient});
+  }
   const Kernels& kernels = compute.kernels();
   // An item of cross entropy costs much the same up to a few vectors of classes.
   const int64_t grain =

@@ -10,7 +10,7 @@ namespace trainback {
 
 class Loss {
  public:
-  enum class Kind : uint8_t { kCrossEntropy, kBinaryCrossEntropy, kSquaredError };
+  using Kind = LossKind;
 
   // Fails on `model` if the two shapes, each of one row, do not fit.
   Loss(const Settings& model, const Shape& output, const Shape& target);

@@ -86,11 +86,15 @@ Model::Model(const Settings& settings, Pipeline& training, Compute& compute, con
   const size_t levels = std::bit_width(static_cast<uint64_t>(shards_));
   require_memory((levels + 1) * graph_.weights().size_bytes(), "the model");
   for (size_t level = 0; level < levels; ++level)
-    gradients_.push_back(allocate_zeros<float>(graph_.weights().size()));
+    gradients_.push_back(compute_.zeros(std::ssize(graph_.weights())));
   const int64_t items = element_count(Shape{training.batch_size(), loss_.items_per_row()});
   require_memory(2 * items * sizeof(float), "a batch");
-  losses_.resize(items);
-  hits_.resize(items);
+  losses_ = compute_.zeros(items);
+  hits_ = compute_.zeros(items);
+  for (size_t field = 0; compute_.device() != nullptr && field < fields_.size(); ++field) {
+    uploaded_.at(field) = compute_.allocate(divide_up(training.batch_size(), shards_) *
+                                            element_count(fields_[field].shape));
+  }
 }
 
 void Model::attach(Pipeline& pipeline) const {
@@ -125,24 +129,35 @@ void Model::require_same_fields(Pipeline& pipeline, const Settings& listing) con
                                     describe(theirs->shape), describe(ours->shape)));
 }
 
+// Where the arithmetic can read them.
+const float* Model::rows_of(const Batch& batch, size_t field, int64_t first, int64_t rows) {
+  const int64_t size = element_count(fields_[field].shape);
+  const float* values = batch.columns[field].floats() + first * size;
+  if (compute_.device() == nullptr) return values;
+  compute_.device()->upload(values, uploaded_.at(field).get(), rows * size * sizeof(float));
+  return uploaded_.at(field).get();
+}
+
 // Trains if there is a place for the gradients.
 void Model::run_shard(const Batch& batch, int64_t shard, float* gradients) {
   const int64_t first = batch.rows() * shard / shards_;
   const int64_t rows = batch.rows() * (shard + 1) / shards_ - first;
   if (rows == 0) {
-    if (gradients != nullptr) std::fill_n(gradients, graph_.weights().size(), 0.0F);
+    if (gradients != nullptr) compute_.zero(gradients, std::ssize(graph_.weights()));
     return;
   }
-  const float* input = batch.columns[0].floats() + first * graph_.input().size();
+  const float* input = rows_of(batch, 0, first, rows);
+  const float* target = rows_of(batch, 1, first, rows);
   const float* output = graph_.forward(input, rows, first, gradients != nullptr);
-  if (watch_) watch_({output, static_cast<size_t>(rows * output_.size())});
+  if (watch_)
+    watch_(compute_.read({output, static_cast<size_t>(rows * output_.size())}, downloaded_));
   const int64_t item = first * loss_.items_per_row();
   loss_.evaluate(compute_, {.rows = rows,
                             .batch_rows = batch.rows(),
                             .output = output,
-                            .target = batch.columns[1].floats() + item,
-                            .losses = &losses_[item],
-                            .hits = &hits_[item],
+                            .target = target,
+                            .losses = losses_.get() + item,
+                            .hits = hits_.get() + item,
                             .gradient = graph_.output_gradient()});
   if (graph_.probed(Phase::kForward)) show_loss(batch, first, rows);
   if (gradients != nullptr) graph_.backward(gradients);
@@ -158,7 +173,8 @@ void Model::show_loss(const Batch& batch, int64_t first, int64_t rows) const {
        fmt::format("loss({})", loss_.name()),
        {graph_.seen_output(false),
         seen_tensor("batch/" + fields_[1].name, batch.columns[1].floats() + item, targets, first)},
-       {seen_tensor("activation/loss", &losses_[item], items, first), graph_.seen_output(true)}});
+       {graph_.seen_values("activation/loss", losses_.get() + item, items, first),
+        graph_.seen_output(true)}});
 }
 
 // The sum of some shards is that of their first half, rounded up, plus that of the rest.
@@ -174,10 +190,13 @@ void Model::sum_shards(const Batch& batch, int64_t first, int64_t end, size_t le
   compute_.add(sum, gradients_[level + 1].get(), sum, std::ssize(graph_.weights()));
 }
 
-Score Model::score(const Batch& batch) const {
+Score Model::score(const Batch& batch) {
   const int64_t items = batch.rows() * loss_.items_per_row();
-  return {compute_.kernels().sum(losses_.data(), items),
-          std::count(hits_.begin(), hits_.begin() + items, 1.0F), items};
+  const auto read = [&](const Array<float>& values) {
+    return compute_.read({values.get(), static_cast<size_t>(items)}, downloaded_);
+  };
+  const float loss = compute_.kernels().sum(read(losses_).data(), items);
+  return {loss, std::ranges::count(read(hits_), 1.0F), items};
 }
 
 Score Model::evaluate(const Batch& batch) {

@@ -54,7 +54,8 @@ class Model {
   void run_shard(const Batch& batch, int64_t shard, float* gradients);
   void show_loss(const Batch& batch, int64_t first, int64_t rows) const;
   void sum_shards(const Batch& batch, int64_t first, int64_t end, size_t level);
-  Score score(const Batch& batch) const;
+  const float* rows_of(const Batch& batch, size_t field, int64_t first, int64_t rows);
+  Score score(const Batch& batch);
 
   Compute& compute_;
   int64_t shards_;
@@ -62,9 +63,11 @@ class Model {
   Graph graph_;
   Value output_;
   Loss loss_;
-  std::vector<Allocation<float>> gradients_;  // One for each level of the shards' tree.
-  std::vector<float> losses_;
-  std::vector<float> hits_;
+  std::vector<Array<float>> gradients_;  // One for each level of the shards' tree.
+  Array<float> losses_;
+  Array<float> hits_;
+  std::array<Array<float>, 2> uploaded_;  // With a device: one shard's rows of each field.
+  std::vector<float> downloaded_;
   Watch watch_;
 };
 

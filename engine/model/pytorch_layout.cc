@@ -75,8 +75,10 @@ void load_weights(const Path& path, Graph& graph, const Notify& notify) {
       throw Error("{}: {} is {}, and the model needs floats of {}", path.string(), parameter.name,
                   describe(entry.dtype, entry.shape), describe(pytorch_shape(parameter)));
     }
-    for_each_view(parameter, graph.values_of(parameter).data(), values.data(),
-                  [](auto ours, const auto& theirs) { ours = theirs; });
+    graph.compute().write(graph.values_of(parameter), [&](std::span<float> to) {
+      for_each_view(parameter, to.data(), values.data(),
+                    [](auto ours, const auto& theirs) { ours = theirs; });
+    });
     ++found;
   }
   if (found == 0) throw Error("{} has none of the model's parameters: {}", path.string(), missing);

@@ -32,6 +32,11 @@ constexpr std::array kRecorded{
     Recorded{"models/tagging", "4a86f2ef21993bb993ab2adabd8cabde"},
 };
 
+std::string recorded_digest(const std::string& name) {
+  const auto* recorded = std::ranges::find(kRecorded, name, &Recorded::name);
+  return recorded == kRecorded.end() ? "none" : std::string(recorded->digest);
+}
+
 }  // namespace
 
 std::vector<SelftestResult> run_selftest(const std::vector<Isa>& isas, std::optional<int> threads) {
@@ -42,12 +47,25 @@ std::vector<SelftestResult> run_selftest(const std::vector<Isa>& isas, std::opti
   std::vector<SelftestResult> results;
   for (const Isa isa : isas) {
     for (const SelftestCase& test : cases) {
-      const auto* recorded = std::ranges::find(kRecorded, test.name, &Recorded::name);
-      results.push_back({test.name, isa,
-                         recorded == kRecorded.end() ? "none" : std::string(recorded->digest),
+      results.push_back({test.name, std::string(name_of(isa)), recorded_digest(test.name),
                          test.run({threads, isa}).hex()});
     }
   }
+  return results;
+}
+
+std::vector<SelftestResult> run_device_selftest(const std::string& name,
+                                                const ComputeOptions& options) {
+  const TemporaryFolder folder("trainback-selftest");
+  const std::vector<SelftestCase> models = model_cases(folder.path());
+  const FloatMode left_behind(FloatMode::kFlushAndRoundUp);
+  std::vector<SelftestResult> results;
+  for (const SelftestCase& test : device_cases()) {
+    const std::string actual = test.run(options).hex();
+    results.push_back({test.name, name, test.run({options.threads, options.isa}).hex(), actual});
+  }
+  for (const SelftestCase& test : models)
+    results.push_back({test.name, name, recorded_digest(test.name), test.run(options).hex()});
   return results;
 }
 

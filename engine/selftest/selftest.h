@@ -19,12 +19,16 @@ struct SelftestCase {
 // Every kernel, on ragged sizes, and where it makes sense on zeros, subnormals, infinities and NaN.
 std::vector<SelftestCase> kernel_cases();
 
+// Each layer, loss and optimizer by itself, likewise. These run on any device, and have no recorded
+// digest: a device is held to this machine's CPU.
+std::vector<SelftestCase> device_cases();
+
 // A few steps of each kind of model, on data that this writes into `folder`.
 std::vector<SelftestCase> model_cases(const Path& folder);
 
 struct SelftestResult {
   std::string name;
-  Isa isa;
+  std::string on;  // An instruction set, or a device.
   std::string expected;
   std::string actual;
 
@@ -33,5 +37,9 @@ struct SelftestResult {
 
 // Runs all cases under a floating-point mode that another library might have left behind.
 std::vector<SelftestResult> run_selftest(const std::vector<Isa>& isas, std::optional<int> threads);
+
+// The cases that can run on the device that `options` opens.
+std::vector<SelftestResult> run_device_selftest(const std::string& name,
+                                                const ComputeOptions& options);
 
 }  // namespace trainback

@@ -20,12 +20,18 @@ Shape with_rows(int64_t rows, Shape shape) {
   return shape;
 }
 
+void put_parameter(State& tensors, const Graph& graph, const std::string& name,
+                   const Parameter& parameter, const float* values) {
+  std::vector<float> room;
+  put_as_pytorch(tensors, name, parameter,
+                 graph.compute().read({values, static_cast<size_t>(parameter.size())}, room));
+}
+
 void put_trainable(State& tensors, const Graph& graph, const float* array,
                    const std::string& suffix) {
   for (const Parameter& parameter : graph.parameters()) {
     if (!parameter.trainable) continue;
-    put_as_pytorch(tensors, parameter.name + suffix, parameter,
-                   {array + parameter.offset, static_cast<size_t>(parameter.size())});
+    put_parameter(tensors, graph, parameter.name + suffix, parameter, array + parameter.offset);
   }
 }
 
@@ -40,7 +46,7 @@ void put_weights(State& tensors, Trainer& trainer, bool average) {
                 "");
   for (const Parameter& parameter : graph.parameters()) {
     if (!parameter.trainable)
-      put_as_pytorch(tensors, parameter.name, parameter, graph.values_of(parameter));
+      put_parameter(tensors, graph, parameter.name, parameter, graph.values_of(parameter).data());
   }
 }
 

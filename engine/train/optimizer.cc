@@ -12,14 +12,13 @@
 namespace trainback {
 namespace {
 
-// The gradient's norm and the journal's hash of the weights are both made of pieces of this size.
-constexpr int64_t kPieceFloats = 4096;
-
-std::optional<float> first_non_finite(const float* array, const Parameter& parameter) {
-  const float* begin = array + parameter.offset;
-  const float* end = begin + parameter.size();
-  const float* found = std::find_if(begin, end, [](float x) { return !std::isfinite(x); });
-  return found == end ? std::nullopt : std::optional(*found);
+std::optional<float> first_non_finite(Compute& compute, const float* array,
+                                      const Parameter& parameter) {
+  std::vector<float> room;
+  const std::span<const float> values =
+      compute.read({array + parameter.offset, static_cast<size_t>(parameter.size())}, room);
+  const auto found = std::ranges::find_if(values, [](float x) { return !std::isfinite(x); });
+  return found == values.end() ? std::nullopt : std::optional(*found);
 }
 
 }  // namespace
@@ -70,7 +69,7 @@ void Optimizer::read_rule(const Settings& settings) {
 size_t Optimizer::add_slot(std::string_view name) {
   require_memory((slots_.size() + 3) * graph_.weights().size_bytes(),
                  "the model with its optimizer");
-  slots_.push_back({std::string(name), LendableArray(graph_.weights().size())});
+  slots_.push_back({std::string(name), LendableArray(compute_, graph_.weights().size())});
   return slots_.size() - 1;
 }
 
@@ -81,7 +80,7 @@ float* Optimizer::values_of(std::optional<size_t> slot, int64_t at) const {
 void Optimizer::initialize() {
   if (!average_) return;
   slots_[*average_].array.make_writable();
-  std::ranges::copy(graph_.weights(), values_of(average_));
+  compute_.copy(graph_.weights().data(), values_of(average_), std::ssize(graph_.weights()));
 }
 
 template <class Body>
@@ -93,9 +92,13 @@ void Optimizer::for_each_piece(const Body& body) {
 }
 
 double Optimizer::gradient_norm(std::span<const float> gradients) {
-  for_each_piece([&](Piece& piece, int64_t at, int64_t count) {
-    piece.squares = compute_.kernels().dot(&gradients[at], &gradients[at], count);
-  });
+  if (Device* device = compute_.device()) {
+    device->measure_gradient(gradients, pieces_);
+  } else {
+    for_each_piece([&](Piece& piece, int64_t at, int64_t count) {
+      piece.squares = compute_.kernels().dot(&gradients[at], &gradients[at], count);
+    });
+  }
   double squares = 0;
   for (const Piece& piece : pieces_) squares += piece.squares;
   return std::sqrt(squares);
@@ -120,6 +123,13 @@ std::optional<Failure> Optimizer::step(std::span<const float> gradients) {
     if (!std::isfinite(norm)) return find_non_finite(gradients);
     update.gradient_scale = static_cast<float>(std::min(1.0, *clip_norm_ / (norm + 1e-6)));
   }
+  apply(update, gradients);
+  ++steps_;
+  if (!std::ranges::all_of(pieces_, &Piece::finite)) return find_non_finite(gradients);
+  return std::nullopt;
+}
+
+void Optimizer::apply(const Update& update, std::span<const float> gradients) {
   // What a snapshot still holds moves to its second buffer here, a piece at a time, in the cache.
   std::vector<std::pair<std::shared_ptr<const float>, float*>> moves;
   if (auto before = graph_.move_weights_if_lent())
@@ -127,6 +137,13 @@ std::optional<Failure> Optimizer::step(std::span<const float> gradients) {
   for (Slot& slot : slots_) {
     if (auto before = slot.array.move_if_lent())
       moves.emplace_back(before, slot.array.values().data());
+  }
+  if (Device* device = compute_.device()) {
+    return device->update(
+        update,
+        {std::ssize(gradients), gradients.data(), graph_.weights().data(), values_of(first_),
+         values_of(second_), values_of(average_), average_share_},
+        pieces_);
   }
   const Kernels& kernels = compute_.kernels();
   for_each_piece([&](Piece& piece, int64_t at, int64_t count) {
@@ -139,9 +156,6 @@ std::optional<Failure> Optimizer::step(std::span<const float> gradients) {
     piece.hash = hash64(std::as_bytes(weights));  // Now, while they are in the cache.
     if (average_) kernels.blend(weights.data(), average_share_, values_of(average_, at), count);
   });
-  ++steps_;
-  if (!std::ranges::all_of(pieces_, &Piece::finite)) return find_non_finite(gradients);
-  return std::nullopt;
 }
 
 Failure Optimizer::find_non_finite(std::span<const float> gradients) const {
@@ -154,7 +168,8 @@ Failure Optimizer::find_non_finite(std::span<const float> gradients) const {
     // From the last layer back, which is the way that a bad gradient spreads.
     for (auto parameter = parameters.rbegin(); array != nullptr && parameter != parameters.rend();
          ++parameter) {
-      const auto value = parameter->trainable ? first_non_finite(array, *parameter) : std::nullopt;
+      const auto value =
+          parameter->trainable ? first_non_finite(compute_, array, *parameter) : std::nullopt;
       if (!value) continue;
       const std::string stage = array == gradients.data() ? "backward" : "optimizer " + type_;
       return non_finite_failure(fmt::format("{}({})", stage, parameter->name),
@@ -181,17 +196,19 @@ void Optimizer::for_each_entry(const Visit& visit) const {
   }
 }
 
-void Optimizer::save(State& state) const {
+void Optimizer::save(State& state, Arrivals* late) const {
   state.put_scalar("optimizer/step", steps_);
   for_each_entry([&](const Slot& slot, const std::string& path, std::span<float> values,
-                     const Shape& shape) { slot.array.lend(state, path, values, shape); });
+                     const Shape& shape) { slot.array.lend(state, path, values, shape, late); });
 }
 
 void Optimizer::restore(const State& state) {
   steps_ = state.count("optimizer/step");
   for (Slot& slot : slots_) slot.array.make_writable();
-  for_each_entry([&](const Slot&, const std::string& path, std::span<float> values,
-                     const Shape& shape) { state.read_into(path, values, shape); });
+  for_each_entry(
+      [&](const Slot&, const std::string& path, std::span<float> values, const Shape& shape) {
+        compute_.write(values, [&](std::span<float> room) { state.read_into(path, room, shape); });
+      });
 }
 
 }  // namespace trainback

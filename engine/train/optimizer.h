@@ -32,21 +32,18 @@ class Optimizer {
   int64_t steps() const { return steps_; }
   const std::vector<Slot>& slots() const { return slots_; }
 
-  void save(State& state) const;
+  void save(State& state, Arrivals* late = nullptr) const;
   void restore(const State& state);
 
  private:
-  struct Piece {
-    uint64_t hash = 0;
-    float squares = 0;
-    bool finite = true;
-  };
+  using Piece = WeightPiece;
 
   void read_rule(const Settings& settings);
   size_t add_slot(std::string_view name);
   float* values_of(std::optional<size_t> slot, int64_t at = 0) const;  // Null for none.
   double gradient_norm(std::span<const float> gradients);
   Update next_update() const;
+  void apply(const Update& update, std::span<const float> gradients);
   Failure find_non_finite(std::span<const float> gradients) const;
 
   template <class Body>

@@ -13,8 +13,8 @@ State weights_and_slots(const Graph& graph, const Optimizer& optimizer) {
 }
 
 SeenTensor gradient_of(const Model& model, const Parameter& parameter) {
-  return seen_tensor("gradient/" + parameter.name, &model.gradients()[parameter.offset],
-                     parameter.shape);
+  return model.graph().seen_values("gradient/" + parameter.name,
+                                   &model.gradients()[parameter.offset], parameter.shape);
 }
 
 }  // namespace

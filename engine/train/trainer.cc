@@ -75,9 +75,11 @@ std::vector<RecordOrigin> non_finite_records(const Batch& batch, const Dataset& 
 
 // Training does not read these, so nothing else would notice before validation.
 std::optional<Failure> check_running_statistics(const Graph& graph) {
+  std::vector<float> room;
+  const std::span<const float> all = graph.compute().read(graph.running_values(), room);
   for (const Parameter& parameter : graph.parameters()) {
     if (!parameter.running) continue;
-    for (const float value : graph.values_of(parameter)) {
+    for (const float value : all.subspan(parameter.offset, parameter.size())) {
       if (!std::isfinite(value))
         return non_finite_failure("forward " + parameter.name, parameter.name, value);
     }
@@ -299,11 +301,11 @@ std::vector<RecordOrigin> Trainer::last_batch() const {
   return records;
 }
 
-State Trainer::capture() {
+State Trainer::save(Arrivals* late) {
   State state;
   training_.save(state);
-  model_.graph().save(state);
-  optimizer_.save(state);
+  model_.graph().save(state, late);
+  optimizer_.save(state, late);
   save_score(state, "metrics/epoch", epoch_score_, false);
   // Validation only looks on: with it or without, a run has the same digests.
   save_score(state, "metrics/validation", validation_score_, true);

@@ -37,7 +37,8 @@ class Trainer : public Steppable {
   // Lets compressed data be entered in the middle. Only the run's own writer may add to the index.
   void use_index_in(const Path& run, bool writable);
 
-  State capture() override;
+  State capture() override { return save(nullptr); }
+  State capture_early(Arrivals& late) override { return save(&late); }
   void restore(const State& state) override;
   Metrics metrics() const override;
   std::vector<RecordOrigin> last_batch() const override;
@@ -67,6 +68,7 @@ class Trainer : public Steppable {
   Trainer(const Settings& settings, const Path& folder, const TrainerOptions& options,
           const StandardFloatMode& mode);
 
+  State save(Arrivals* late);
   int64_t count_total_steps() const;
   void check_skips(const Settings& data) const;
   void finish_step(StepReport& report);

@@ -41,7 +41,7 @@ TEST_CASE_FIXTURE(Images, "a wrong call exits 2 with the cause, and leaves nothi
   CHECK_HAS(refusal({"--until", "-1"}), "--until");
   CHECK_HAS(refusal({"--threads", "0"}), "--threads takes a number from 1");
   CHECK_HAS(refusal({"--isa", "mmx"}), "unknown instruction set");
-  CHECK_HAS(refusal({"--device", "cuda"}), "no CUDA back end");
+  CHECK_HAS(refusal({"--device", "tpu"}), "--device takes cpu or cuda");
   CHECK_HAS(refusal({"--frobnicate"}), "trainback train --help");
   edit("units = 24", "unit = 24");
   CHECK_HAS(refusal({}), "run.toml:26: unknown key model.layers.1.unit; did you mean \"units\"?");
