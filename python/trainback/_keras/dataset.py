@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from trainback._keras import skipping
 from trainback._notes import note
 from trainback._sources.contents import hash_batch
 from trainback._sources.iterated import NOT_EXACT, ends_early
@@ -42,7 +43,8 @@ class DatasetSource(Source):
         if self._counts and self._spare_iterators:
             iter(self.data)
         self._counts.append(skipped)
-        self._iterator, self._last = iter(self.data.skip(skipped) if skipped else self.data), None
+        rest = skipping.skipped(self.data, skipped) if skipped else self.data
+        self._iterator, self._last = iter(rest), None
 
     def position(self) -> Any:
         return {"counts": self._counts, "last": self._last, "spare": self._spare_iterators}

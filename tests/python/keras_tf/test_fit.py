@@ -36,6 +36,12 @@ def augmented():
     return rows().shuffle(9).batch(8).map(lambda x, y: (flip(x), y)).prefetch(2)
 
 
+def mapped():
+    scale = tf.constant(2.0)
+    doubled = rows().shuffle(9).map(lambda x, y: (x * scale, y), num_parallel_calls=2).batch(4)
+    return doubled.map(lambda x, y: (x - 1, y)).with_options(tf.data.Options()).prefetch(2)
+
+
 class Batches(keras.utils.PyDataset):
     def __init__(self):
         super().__init__()
@@ -67,6 +73,7 @@ INPUTS = {
         "class_weight": {0: 2.0},
     },
     "shuffled": lambda: {"x": rows().shuffle(9).batch(8).prefetch(2)},
+    "mapped": lambda: {"x": mapped()},
     "unknown length": lambda: {"x": rows().filter(lambda x, y: y >= 0).shuffle(9).batch(8)},
     "random ops": lambda: {"x": rows().shuffle(9).map(noisy, num_parallel_calls=2).batch(8)},
     "augmented": lambda: {"x": augmented()},
@@ -84,7 +91,7 @@ def test_fit_resumes_in_the_middle_of_an_epoch(tmp_path, kind, capsys):
         history = run.fit(model, epochs=3, verbose=0, **INPUTS[kind]())
         return bits(model.get_weights()), history.history, history.epoch
 
-    steps = [0, 2, 3, 7, 9] if kind == "arrays" else [7]
+    steps = {"arrays": [0, 2, 3, 7, 9], "mapped": [10]}.get(kind, [7])
     assert expect_exact_resumes(tmp_path, train, steps)[2] == [0, 1, 2]
     assert "not an exact resume" not in capsys.readouterr().err
 
