@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
@@ -16,12 +17,12 @@ constexpr const char* kClientName = "python";
 
 class PythonSession : public Client {
  public:
-  PythonSession(const Path& folder, nb::object client, int64_t every,
+  PythonSession(const Path& folder, nb::object client, const Cadence& cadence,
                 std::map<std::string, std::string> environment, std::optional<Exchange> exchange)
       : client_(std::move(client)) {
     const ProgramOptions options{
         .info = {.client = kClientName, .environment = std::move(environment)},
-        .recording = {.cadence = {every},
+        .recording = {.cadence = cadence,
                       .requests = &requests_,
                       .notify = [this](const std::string& note) { client_.attr("notify")(note); }}};
     session_ = std::make_unique<ProgramSession>(folder, *this, options, std::move(exchange));
@@ -114,10 +115,17 @@ void bind_session(nb::module_& module) {
   using Self = PythonSession;
   module.attr("client_name") = kClientName;
   bind_exchange(module);
+  module.def("parse_byte_count", parse_byte_count);
+  nb::class_<Cadence>(module, "Cadence")
+      .def(nb::init<>())
+      .def_rw("every", &Cadence::every)
+      .def_rw("seconds", &Cadence::seconds)
+      .def_rw("keep", &Cadence::keep)
+      .def_rw("budget", &Cadence::budget);
   nb::class_<Self>(module, "Session")
-      .def(nb::init<const Path&, nb::object, int64_t, std::map<std::string, std::string>,
+      .def(nb::init<const Path&, nb::object, const Cadence&, std::map<std::string, std::string>,
                     std::optional<Exchange>>(),
-           "folder"_a, "client"_a, "every"_a, "environment"_a, "exchange"_a.none())
+           "folder"_a, "client"_a, "cadence"_a, "environment"_a, "exchange"_a.none())
       .def_prop_ro("step", [](Self& self) { return self.session().step(); })
       .def("running", [](Self& self) { return self.session().running(); })
       .def("environment_changes", [](Self& self) { return self.session().environment_changes(); })

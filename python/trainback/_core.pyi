@@ -72,6 +72,12 @@ class Exchange:
     def claim(folder: Path, /) -> Exchange | None: ...
     def refuse(self, why: str, /) -> None: ...
 
+class Cadence:
+    every: int
+    seconds: float
+    keep: int
+    budget: int
+
 class _Client(Protocol):
     metrics: dict[str, float]
     def capture(self) -> State: ...
@@ -84,7 +90,7 @@ class Session:
         self,
         folder: Path,
         client: _Client,
-        every: int,
+        cadence: Cadence,
         environment: dict[str, str],
         exchange: Exchange | None,
     ) -> None: ...
@@ -130,6 +136,7 @@ class Overlay:
     def apply(self, address: int, /) -> None: ...
     def undo(self) -> None: ...
 
+def parse_byte_count(text: str, /) -> int: ...
 def remove_snapshot(run: Path, step: int, /) -> None: ...
 def hash_batch(
     value: Any, records: Records, buffers_of: Callable[[Any], list[Any]], /

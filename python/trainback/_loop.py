@@ -36,8 +36,10 @@ class Loop:
 
     notify = staticmethod(note)
 
-    def __init__(self, folder: Path, every: int, keep_streams: bool, tracked: Tracked) -> None:
-        self.folder, self.every, self.keep_streams = folder, every, keep_streams
+    def __init__(
+        self, folder: Path, cadence: _core.Cadence, keep_streams: bool, tracked: Tracked
+    ) -> None:
+        self.folder, self.cadence, self.keep_streams = folder, cadence, keep_streams
         self.tracked = tracked
         self.place = Place()
         self.metrics: dict[str, float] = {}
@@ -97,7 +99,7 @@ class Loop:
         if self.exchange:
             self.assigned, self.debugging = True, self.exchange.debug
             if self.exchange.restores:
-                _core.Session(self.folder, self, 0, {}, self.exchange).release()
+                _core.Session(self.folder, self, self.cadence, {}, self.exchange).release()
         elif _core.RunFolder.holds_run(self.folder):
             self._load_newest(python_run(self.folder))
 

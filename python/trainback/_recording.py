@@ -44,7 +44,8 @@ class Recording:
             self._team.open(loop, self._make_session)
         session: Any = self._team or self._make_session(loop)
         self._session: _core.Session | None = session
-        self._early_until = time.monotonic() + _EARLY_SECONDS if loop.every == 0 else 0.0
+        is_chosen = loop.cadence.every or loop.cadence.seconds
+        self._early_until = 0.0 if is_chosen else time.monotonic() + _EARLY_SECONDS
         self._exit_code = 0
         self._signalled_late = False
         self.hooks = Hooks(self.end, self._on_sigterm)
@@ -67,7 +68,7 @@ class Recording:
         if loop.superseded is not None:
             _core.remove_snapshot(loop.folder, loop.superseded)
         facts = _environment.describe_environment()
-        return _core.Session(loop.folder, client, loop.every, facts, exchange)
+        return _core.Session(loop.folder, client, loop.cadence, facts, exchange)
 
     @classmethod
     def end_any_in(cls, folder: Path) -> None:

@@ -1,6 +1,8 @@
 """The Run that a script holds."""
 
 import itertools
+import math
+import numbers
 import operator
 import os
 import sys
@@ -9,7 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
-from trainback import _script
+from trainback import _core, _script
 from trainback._core import Error
 from trainback._frameworks import is_a, type_name
 from trainback._lookup import batch_at, snapshot_at
@@ -26,8 +28,10 @@ T = TypeVar("T")
 class Run:
     """Records a training loop in `folder`, and goes on from the last snapshot there if it has one.
 
-    With `every`, each multiple of that step is saved and kept. Without it, snapshots follow
-    measured time and thin out as they age.
+    A snapshot is taken at each multiple of `every` steps, and `seconds` after the last one. With
+    neither, the interval follows what a snapshot is measured to cost. Only the newest `keep` stay,
+    and older ones thin out to fit in `budget`, which is bytes or a size such as "20 GB". With
+    neither of those, all stay if `every` is set, and otherwise there is a default budget.
 
     By default, what the data draws from the global generators is keyed by its place in the data.
     `keep_streams=True` leaves every draw as it is without trainback, and resumes by reading the
@@ -44,12 +48,15 @@ class Run:
         folder: str | os.PathLike[str],
         every: int | None = None,
         *,
+        seconds: float | None = None,
+        keep: int | None = None,
+        budget: int | str | None = None,
         keep_streams: bool = False,
     ) -> None:
         if not os.fspath(folder):
             raise Error("the run's folder has an empty name")
         self._folder = Path(folder).absolute()
-        self._every = 0 if every is None else _count("every", every, least=1)
+        self._cadence = _cadence(every, seconds, keep, budget)
         self._keep_streams = keep_streams
         self._tracked = Tracked()
         self._data: Any = None  # The last that steps() was given, for batch().
@@ -68,7 +75,7 @@ class Run:
         return self._loop_if_made
 
     def _new_loop(self) -> Loop:
-        return Loop(self._folder, self._every, self._keep_streams, self._tracked)
+        return Loop(self._folder, self._cadence, self._keep_streams, self._tracked)
 
     @property
     def step(self) -> int:
@@ -258,6 +265,23 @@ class Run:
         self._sources.clear()
         if self._loop_if_made:
             self._loop_if_made.end(error)
+
+
+def _cadence(every: Any, seconds: Any, keep: Any, budget: Any) -> _core.Cadence:
+    cadence = _core.Cadence()
+    if isinstance(budget, str):
+        try:
+            budget = _core.parse_byte_count(budget)
+        except Error as error:
+            raise Error(f"budget: {error}") from None
+    for name, value in {"every": every, "keep": keep, "budget": budget}.items():
+        if value is not None:
+            setattr(cadence, name, _count(name, value, least=1))
+    if seconds is not None:
+        if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
+            raise Error(f"seconds must be a number above 0, and is {seconds!r}")
+        cadence.seconds = float(seconds)
+    return cadence
 
 
 def _count(name: str, value: Any, least: int) -> int:

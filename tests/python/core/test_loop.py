@@ -370,6 +370,20 @@ def test_restore_and_batch_change_nothing_on_disk(tmp_path):
     assert files_in(tmp_path) == before
 
 
+def test_snapshots_follow_seconds_and_stay_within_keep_and_budget(tmp_path):
+    def snapshots(name, **cadence):
+        with trainback.Run(tmp_path / name, **cadence) as run:
+            run.track(noise=(noise := np.zeros(100_000, np.uint8)))
+            for _ in run.steps(range(12)):
+                noise[:] = np.random.randint(256, size=noise.size)
+        return trainback.open(tmp_path / name).snapshots
+
+    assert snapshots("rarely", seconds=3600) == [0, 12]
+    assert len(snapshots("often", seconds=1e-9, keep=99)) > 2
+    assert snapshots("keep", every=2, keep=2) == [0, 10, 12]
+    assert 2 < len(snapshots("budget", every=1, budget="0.5 MB")) <= 6
+
+
 def test_open_reads_tensors_and_the_journal(tmp_path):
     with trainback.Run(tmp_path, every=2) as run:
         run.track(weights=(weights := np.zeros(2, np.float32)))
@@ -388,6 +402,8 @@ def test_open_reads_tensors_and_the_journal(tmp_path):
     ("call", "words"),
     [
         (lambda run: trainback.Run("a", every=0), "every must be"),
+        (lambda run: trainback.Run("a", seconds=np.nan), "seconds must be"),
+        (lambda run: trainback.Run("a", budget="lots"), "budget: expected a size"),
         (lambda run: trainback.Run(""), "empty name"),
         (lambda run: run.steps(5), r"range\(5\)"),
         (lambda run: run.steps([1], epochs=1.5), "epochs must be"),
