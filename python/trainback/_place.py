@@ -19,11 +19,12 @@ class Place:
     batch: int = 0  # Within the epoch.
     call: int = 0  # Which of the script's calls of steps() this is,
     first_epoch: int = 0  # and the epoch with which that began.
-    counter: int = 0  # 1 + the variable of the `for` that counts the calls, or 0 if none does.
+    counter: int = 0  # A hash of the name of the variable that counts the calls, if one does,
+    count: int = 0  # and its value.
     broke: int = 0  # 1 if `break` ended the last step, perhaps before it had trained.
 
     def capture(self) -> dict[str, Any]:
-        script = "call", "first_epoch", "counter", "broke"
+        script = "call", "first_epoch", "counter", "count", "broke"
         return {**vars(self), **{name: tree.Incidental(getattr(self, name)) for name in script}}
 
     @staticmethod

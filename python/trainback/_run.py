@@ -12,11 +12,12 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from trainback import _core, _script
+from trainback._calls import Calls
 from trainback._core import Error
 from trainback._frameworks import is_a, type_name
 from trainback._lookup import batch_at, snapshot_at
 from trainback._loop import Loop
-from trainback._place import Place, python_run
+from trainback._place import python_run
 from trainback._sources.choice import is_loader, source_for
 from trainback._sources.source import Source
 from trainback._state.ambient import Ambient
@@ -62,8 +63,7 @@ class Run:
         self._data: Any = None  # The last that steps() was given, for batch().
         self._sources: dict[int, Source] = {}  # By the data's id, which each keeps taken.
         self._loop_if_made: Loop | None = None
-        self._calls = 0
-        self._epoch_was_read = self._epoch_was_subtracted = False
+        self._calls = Calls()
         self._closed = False
 
     @property
@@ -85,9 +85,7 @@ class Run:
     @property
     def epoch(self) -> int:
         """How many passes over the data are complete."""
-        if self._calls == 0:
-            self._epoch_was_read = True
-            self._epoch_was_subtracted |= _script.subtracts_next(sys._getframe(1))
+        self._calls.note_read_of_epoch(sys._getframe(1))
         return self._loop.place.epoch
 
     def track(self, **objects: Any) -> None:
@@ -144,7 +142,7 @@ class Run:
         loop = self._loop
         if epochs == 0 or not self._enter_call(loop, epochs):
             return
-        call, place = self._calls, loop.place
+        call, place = self._calls.count, loop.place
         end = None if epochs is None else place.first_epoch + epochs
         if end is not None and place.epoch >= end:  # The run has gone further than it is asked to.
             return
@@ -157,7 +155,7 @@ class Run:
                 length = source.length() if is_last else None
                 while not (cut_short := bool(done and done())) and (batch := loop.next_batch()):
                     yield batch.value
-                    if self._calls != call:
+                    if self._calls.count != call:
                         raise Error("a later call of steps() has taken over from this one")
                     loop.complete_step()
                     if place.batch == length:
@@ -167,7 +165,7 @@ class Run:
                     place.epoch += not cut_short or place.batch == source.length()
                     break
         except GeneratorExit:
-            if self._calls == call:
+            if self._calls.count == call:
                 if _script.left_by_break(sys._getframe().f_back):
                     loop.hold_state()
                 loop.leave()
@@ -175,33 +173,12 @@ class Run:
         loop.rest()
 
     def _enter_call(self, loop: Loop, epochs: int | None) -> bool:
-        """Whether this call of steps() has anything left to do. A script that counts its own epochs
-        from the start makes all its earlier calls again."""
-        place, counter = loop.place, _script.loop_counter(sys._getframe())
-        number = counter.value + 1 if counter else 0
+        """Whether this call of steps() has anything left to do."""
         if loop.saved:
-            if self._calls == 0 and self._starts_where_the_run_is(place, counter, epochs):
-                self._calls, place.counter = place.call, place.counter and number
-                if epochs == 1 or self._epoch_was_subtracted:
-                    place.first_epoch = place.epoch
-            self._calls += 1
-            return self._calls > place.call
+            return self._calls.catch_up(loop.place, sys._getframe(), self._tracked.objects, epochs)
         loop.leave()  # The script may still hold the last call's generator.
-        counts_on = self._calls == 0 or (place.counter > 0 and number == place.counter + 1)
-        place.call, place.first_epoch = self._calls, place.epoch
-        place.counter = number if counts_on else 0
-        self._calls += 1
+        self._calls.enter(loop.place, sys._getframe(), self._tracked.objects)
         return True
-
-    def _starts_where_the_run_is(
-        self, place: Place, counter: _script.Counter | None, epochs: int | None
-    ) -> bool:
-        if self._epoch_was_subtracted:
-            return True
-        if counter is None or place.counter == 0:
-            return self._epoch_was_read and epochs == 1
-        counts_down = counter.counts_what_is_left and self._epoch_was_read
-        return counts_down or counter.value + 1 == place.counter
 
     def log(self, **values: Any) -> None:
         """Notes numbers in the journal. Replay compares `loss`, and one that is not finite fails
@@ -234,8 +211,7 @@ class Run:
             self._tracked.restore_one(name, loop.saved, with_generators=True)
         Ambient().restore(loop.saved.read("@random"))
         loop.recorded = step == python_run(self._folder).snapshots()[-1] and not loop.place.broke
-        self._loop_if_made, self._calls, self._closed = loop, 0, False
-        self._epoch_was_read = self._epoch_was_subtracted = False
+        self._loop_if_made, self._calls, self._closed = loop, Calls(), False
 
     def batch(self, step: int, data: Iterable[Any] | None = None) -> Any:
         """The batch that a step read, checked against the journal.

@@ -1,45 +1,69 @@
 """What only the script's own frames can tell: how it counts its epochs, and how it left a loop.
 
-Each answer is None or False where the bytecode is not as expected, and its caller then does what
+Each answer is empty or False where the bytecode is not as expected, and its caller then does what
 is safe without it.
 """
 
 import dis
+import enum
 import functools
 import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trainback._failures import is_library
+from trainback._state.objects import fields_of
+
+_SHOWING = frozenset({"print", "debug", "info", "warning", "write", "format"})
 
 
-class Counter(NamedTuple):
-    value: int
-    counts_what_is_left: bool  # As in range(epochs - done).
+class Use(enum.Enum):
+    SHOWN = enum.auto()
+    SUBTRACTED = enum.auto()  # As in epochs - run.epoch.
+    OTHER = enum.auto()
+
+
+class Loop(NamedTuple):
+    numbers: dict[str, int]  # That may be its counter, the likeliest first.
+    counts_what_is_left: bool = False  # As in range(epochs - done).
 
 
 class _For(NamedTuple):
     body: range  # Of offsets.
-    variable: str | None
+    variable: str
     subtracts: bool
 
 
-def loop_counter(frame: FrameType | None) -> Counter | None:
-    """The variable of the script's innermost `for` around this frame, if it is a whole number."""
+def enclosing_loop(frame: FrameType | None, tracked: Mapping[str, Any]) -> Loop:
+    """The script's innermost loop around this frame."""
     for each in _outwards(frame):
-        loop = None if is_library(each.f_code) else _innermost_for(each.f_code, each.f_lasti)
-        if loop:
-            name = loop.variable or ""
-            value = each.f_locals.get(name, each.f_globals.get(name))
-            return Counter(value, loop.subtracts) if type(value) is int and value >= 0 else None
-    return None
+        if is_library(each.f_code):
+            continue
+        loop = _innermost_for(each.f_code, each.f_lasti)
+        start = max((it.start for it in _whiles(each.f_code) if each.f_lasti in it), default=-1)
+        if loop and loop.body.start > start:
+            value = each.f_locals.get(loop.variable, each.f_globals.get(loop.variable))
+            return Loop(_whole_numbers({"for": value}), loop.subtracts)
+        if start >= 0:
+            numbers = _whole_numbers(each.f_locals)
+            for name, value in tracked.items():
+                fields = value if isinstance(value, dict) else fields_of(value) or {}
+                numbers |= _whole_numbers({f"{name}/{key}": it for key, it in fields.items()})
+            return Loop(numbers)
+    return Loop({})
 
 
-def subtracts_next(frame: FrameType) -> bool:
-    """Whether the attribute that this frame is reading is about to be taken from a number."""
-    return frame.f_lasti in _before_subtractions(frame.f_code)
+def _whole_numbers(values: Mapping[str, Any]) -> dict[str, int]:
+    return {name: it for name, it in values.items() if type(it) is int and it >= 0}
+
+
+def use_of_attribute(frame: FrameType) -> Use:
+    """What the frame does with the attribute that it is reading."""
+    if frame.f_lineno in _showing_lines(frame.f_code):
+        return Use.SHOWN
+    return Use.SUBTRACTED if frame.f_lasti in _before_subtractions(frame.f_code) else Use.OTHER
 
 
 def left_by_break(frame: FrameType | None) -> bool:
@@ -84,15 +108,42 @@ def _before_subtractions(code: CodeType) -> frozenset[int]:
     )
 
 
+def _lines(code: CodeType) -> dict[int, int | None]:
+    return {at: line for start, end, line in code.co_lines() for at in range(start, end)}
+
+
+@functools.lru_cache(maxsize=64)
+def _showing_lines(code: CodeType) -> frozenset[int | None]:
+    def shows(it: dis.Instruction) -> bool:
+        is_name = it.opcode in dis.hasname and it.argval in _SHOWING
+        return is_name or it.opname.startswith("FORMAT_")
+
+    lines = _lines(code)
+    return frozenset(lines.get(it.offset) for it in _instructions(code) if shows(it))
+
+
+@functools.lru_cache(maxsize=64)
+def _whiles(code: CodeType) -> list[range]:
+    """What lies within a jump backwards, unless that goes to the next turn of a `for`."""
+    listed = _instructions(code)
+    jumps = [it for it in listed if it.opcode in dis.hasjrel or it.opcode in dis.hasjabs]
+    return [
+        range(jump.argval, jump.offset)
+        for jump in jumps
+        if jump.argval < jump.offset
+        and next(it for it in listed if it.offset >= jump.argval).opname not in ("FOR_ITER", "SEND")
+    ]
+
+
 @functools.lru_cache(maxsize=64)
 def _loops(code: CodeType) -> list[_For]:
     listed, loops = _instructions(code), []
-    lines = {at: line for start, end, line in code.co_lines() for at in range(start, end)}
+    lines = _lines(code)
     subtracting = {lines.get(it.offset) for it in listed if _is_subtraction(it)}
     for loop, store in itertools.pairwise(listed):
         if loop.opname == "FOR_ITER":
             name = store.argval[0] if isinstance(store.argval, tuple) else store.argval
-            variable = name if store.opname.startswith("STORE_") else None
+            variable = name if store.opname.startswith("STORE_") else ""
             body = range(store.offset, loop.argval)
             loops.append(_For(body, variable, lines.get(loop.offset) in subtracting))
     return loops

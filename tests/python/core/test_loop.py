@@ -94,7 +94,7 @@ def test_nested_loops_with_work_between_the_epochs(tmp_path, form, batches_a_pas
 
 
 def reporting_its_epoch(run):
-    print("starting at epoch", run.epoch)
+    _started_at = run.epoch
     for _ in range(3):
         yield from run.steps([1, 2])
 
@@ -115,6 +115,26 @@ def counting_what_is_left(run):
         yield from run.steps([1, 2])
 
 
+def with_a_tracked_counter(run):
+    run.track(progress=(progress := {"epoch": 0}))
+    while progress["epoch"] < 3:
+        yield from run.steps([1, 2])
+        progress["epoch"] += 1
+
+
+def with_a_local_counter(run):
+    epoch, _started_at = 0, run.epoch
+    while epoch < 3:
+        yield from run.steps([1, 2])
+        epoch += 1
+
+
+def in_two_phases(run):
+    print(f"{3 - run.epoch} epochs are left")
+    yield from run.steps([1, 2])
+    yield from run.steps([1, 2], epochs=2)
+
+
 def asking_for_what_is_left(run):
     return run.steps([1, 2], epochs=3 - run.epoch)
 
@@ -126,6 +146,9 @@ def asking_for_what_is_left(run):
         counting_from_one,
         going_by_the_step,
         counting_what_is_left,
+        with_a_tracked_counter,
+        with_a_local_counter,
+        in_two_phases,
         asking_for_what_is_left,
     ],
 )
