@@ -3,8 +3,8 @@
     python bench/recording_overhead.py mlp|cnn|gpt [--data list|generator|loader] [--seconds S]
 
 One model takes turns of a few steps with and without recording, so that a machine's changes of
-speed fall on both alike. The writer's thread works through both kinds of turn, so its processor
-time is added on top, as if it stopped the training for as long as it ran.
+speed fall on both alike. The writer's threads work through both kinds of turn, so their
+processor time is added on top, as if they stopped the training for as long as they ran.
 """
 
 import argparse
@@ -78,10 +78,10 @@ def timed(batches: Iterator[Any], count: int, step: Callable[[Any], object]) -> 
     return time.perf_counter() - start
 
 
-def processor_seconds() -> dict[str, float]:
-    """By thread."""
-    threads = Path("/proc/self/task").iterdir()
-    return {it.name: int((it / "schedstat").read_text().split()[0]) / 1e9 for it in threads}
+def seconds_beside(threads: list[Path]) -> float:
+    """The processor time of all other threads, including those that have ended."""
+    theirs = sum(int((it / "schedstat").read_text().split()[0]) / 1e9 for it in threads)
+    return time.process_time() - theirs
 
 
 def main() -> None:
@@ -109,7 +109,7 @@ def main() -> None:
     count, turns = TURN[options.workload], []
     plain = itertools.chain.from_iterable(itertools.repeat(make_data(options.data, x, y)))
     timed(plain, 5 * count, step)
-    frameworks_threads = processor_seconds()
+    frameworks_threads = list(Path("/proc/self/task").iterdir())
     with tempfile.TemporaryDirectory() as folder, trainback.Run(folder) as run:
         run.track(model=model, optimizer=optimizer)
         recorded = run.steps(make_data(options.data, x, y), epochs=None)
@@ -118,12 +118,11 @@ def main() -> None:
             run.log(loss=step(batch))
 
         timed(recorded, 6 * count, recorded_step)
-        before = processor_seconds()
-        (writer,) = before.keys() - frameworks_threads.keys()
+        before = seconds_beside(frameworks_threads)
         end = time.monotonic() + options.seconds
         while time.monotonic() < end:
             turns.append((timed(plain, count, step), timed(recorded, count, recorded_step)))
-        writing = processor_seconds()[writer] - before[writer]
+        writing = seconds_beside(frameworks_threads) - before
         assert len(trainback.open(folder).journal()) == run.step == (6 + len(turns)) * count - 1
 
     without, with_recording = map(sum, zip(*turns, strict=True))

@@ -228,7 +228,7 @@ class Loop:
             batch = self._source.fetch()
             if batch is None:
                 return None
-            self._entry = hash_batch(batch)
+            self._entry = batch.entry or hash_batch(batch)
         except Exception as error:
             self.end(error)
             raise

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from trainback._core import Error
+from trainback._core import Error, JournalEntry
 from trainback._frameworks import type_name
 from trainback._notes import note
 from trainback._sources.attributes import Attributes
@@ -105,7 +105,7 @@ class FastForwarded(_Iterated):
         super().__init__(data)
         self._attributes = Attributes(owners)
         self._passes: list[dict[str, Any]] = []
-        self._last: tuple[int, ...] | None = None
+        self._last: JournalEntry | None = None
 
     def start(self, epoch: int, around: Surroundings) -> None:
         earlier = self.position()["passes"] if self.remembers_passes else []
@@ -116,7 +116,7 @@ class FastForwarded(_Iterated):
 
     def position(self) -> Any:
         current = [{**each, "taken": self.taken} for each in self._passes[-1:]]
-        return {"passes": self._passes[:-1] + current, "last": self._last}
+        return {"passes": self._passes[:-1] + current, "last": self._last_hashes()}
 
     def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
         self._passes, self._last = position["passes"], None
@@ -129,7 +129,7 @@ class FastForwarded(_Iterated):
             self.forward(each["taken"])
             if each is not self._passes[-1]:
                 self.fetch()  # Finds the end, as the loop did.
-        if self._last != position["last"]:
+        if self._last_hashes() != position["last"]:
             note(NOT_EXACT)
 
     def forward(self, count: int) -> None:
@@ -138,10 +138,13 @@ class FastForwarded(_Iterated):
                 raise ends_early(count)
 
     def fetch(self) -> Batch | None:
-        batch = super().fetch()
-        if batch is None:
-            return None
-        entry = batch.entry = hash_batch(batch)
-        # On the script's own streams, a batch read again meets other draws, and that does no harm.
-        self._last = (entry.cursor, *entry.data) if self._streams else (entry.cursor,)
+        batch = _Iterated.fetch(self)
+        if batch is not None:
+            self._last = batch.entry = hash_batch(batch)
         return batch
+
+    def _last_hashes(self) -> tuple[int, ...] | None:
+        if self._last is None:
+            return None
+        # On the script's own streams, a batch read again meets other draws, and that does no harm.
+        return (self._last.cursor, *(self._last.data if self._streams else ()))
