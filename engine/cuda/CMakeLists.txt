@@ -41,7 +41,7 @@ foreach(source IN LISTS kernels)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name})
   add_custom_command(
     OUTPUT ${stem}.o ${PROJECT_BINARY_DIR}/ptx/${name}.ptx
-    COMMAND ${CMAKE_COMMAND} -E make_directory ${stem}.kept
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${stem}.kept ${PROJECT_BINARY_DIR}/ptx
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${nvcc_flags} --keep --keep-dir ${stem}.kept
             -MD -MF ${stem}.d -c ${source} -o ${stem}.o
     COMMAND ${CMAKE_COMMAND} -E copy ${stem}.kept/${name}.ptx ${PROJECT_BINARY_DIR}/ptx/
