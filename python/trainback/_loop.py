@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from trainback._ranks.team import Follower, Leader
 
 _WATCHED_STEPS = 16
+_ROOM_FOR_BREAK = 4  # In states.
 
 
 class Loop:
@@ -289,9 +290,14 @@ class Loop:
         entry.metrics = {**self._logged, "@break": 1}  # So that a whole step starts a new history.
         place = dataclasses.replace(self.place, step=self.place.step + 1, broke=1)
         try:
-            self._held = self._capture_at(place).copy(), entry
+            state = self._capture_at(place).copy()
         except Error as error:  # A generator that is being closed cannot raise.
             note(f"the state at `break` is not saved: {error}")
+            return
+        # It must not push out the snapshot that a restart goes on from.
+        size = self.processes * sum(state.entry(path)[2].size for path in state.paths())
+        has_room = self.cadence.keep != 1 and not 0 < self.cadence.budget < _ROOM_FOR_BREAK * size
+        self._held = (state, entry) if has_room else None
 
     def last_entry(self) -> _core.JournalEntry | None:
         """Of a step that `break` ended. capture() then gives the state after it."""

@@ -286,6 +286,15 @@ def test_break_saves_the_state_and_a_restart_is_exact(tmp_path, wrap, before_lea
     assert recorded.snapshots == [0, 4, 8, 10]
 
 
+@pytest.mark.parametrize("limit", [{"keep": 1}, {"budget": 1}])
+def test_break_does_not_push_out_the_snapshot_to_go_on_from(tmp_path, limit):
+    with trainback.Run(tmp_path, every=4, **limit) as run:
+        for _ in run.steps(range(10)):
+            if run.step == 6:
+                break
+    assert trainback.Run(tmp_path).step == 4
+
+
 def test_an_exception_that_the_script_catches_saves_no_half_step(tmp_path):
     with trainback.Run(tmp_path, every=4) as run, contextlib.suppress(KeyboardInterrupt):
         for _ in run.steps(range(10)):
