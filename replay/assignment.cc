@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "replay/crash_frames.h"
 #include "replay/environment.h"
 #include "snapshot/error.h"
 
@@ -24,11 +25,23 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JournalEntry, data, cursor, rng, update, loss
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RecordOrigin, file, index, offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, step, where, message, expected, actual, records)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, step, cause, message, records)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inquiry, watch, break_when, explain_from, find_outliers, digests,
+                                   keep_states, keep_batches, list_batches, rows, trap)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorSummary, name, dtype, shape, nonfinite, finite, min, max,
+                                   sum, squares)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WatchedStep, step, loss, gradient_norm, tensors)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Break, step, condition, name, value)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Explanation, step, phase, operation, made, value, inputs,
+                                   outputs, rows, records)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outlier, step, row, batch_rows, record, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Findings, watched, stop, explanation, outliers, digests, batches)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, step, digest, loss, metrics, failure,
-                                   ms_per_step, signal, reproduced, verified_steps, divergence)
+                                   ms_per_step, signal, reproduced, verified_steps, divergence,
+                                   onset, findings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trace, states, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Untracked, all, generators)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, task, run, from, to, save_at, resume, debug)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, task, run, from, to, save_at, resume, debug,
+                                   any_folder, verify, may_end_early, seconds, inquiry)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, error, outcome, if_crashed, trace, environment,
                                    untracked)
 
@@ -38,6 +51,8 @@ using nlohmann::json;
 
 constexpr std::string_view kAssignmentName = "assignment.cbor";
 constexpr std::string_view kAnswerName = "answer.cbor";
+constexpr std::string_view kKeptState = "state-";
+constexpr std::string_view kKeptBatch = "batch-";
 constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 30;
 
 // CBOR, since JSON has no NaN and no text but UTF-8.
@@ -72,10 +87,44 @@ void Exchange::claim() { ::unsetenv(kAssignmentVariable); }  // NOLINT(concurren
 
 void Exchange::assign(const Assignment& assignment) const {
   withdraw_answer();
+  remove_file(frames_file());
   send(folder_ / kAssignmentName, assignment);
 }
 
 Assignment Exchange::assignment() const { return receive<Assignment>(folder_ / kAssignmentName); }
+
+ReplayOptions Exchange::start_replay() const {
+  leave_frames_on_crash(frames_file());
+  const Assignment given = assignment();
+  const auto keep = [folder = folder_](std::string_view kind, const Snapshot& snapshot) {
+    write_snapshot(folder / fmt::format("{}{}.tbs", kind, snapshot.step), snapshot);
+  };
+  return {.from = given.from,
+          .to = given.to,
+          .verify = given.verify,
+          .may_end_early = given.may_end_early,
+          .seconds = given.seconds,
+          .inquiry = given.inquiry,
+          .keep_state = [keep](const Snapshot& snapshot) { keep(kKeptState, snapshot); },
+          .keep_batch =
+              [keep](int64_t step, const State& batch) {
+                keep(kKeptBatch, {.step = step, .state = batch});
+              }};
+}
+
+void Exchange::collect(Rerun& rerun) const {
+  for (const std::string& name : list_folder(folder_)) {
+    const bool is_state = name.starts_with(kKeptState);
+    if (!name.ends_with(".tbs") || (!is_state && !name.starts_with(kKeptBatch))) continue;
+    const Snapshot kept = read_snapshot(folder_ / name);
+    remove_file(folder_ / name);
+    if (is_state) {
+      rerun.states[kept.step] = kept;
+    } else {
+      rerun.batches[kept.step] = kept.state;
+    }
+  }
+}
 
 void Exchange::give(const Answer& answer) const { send(folder_ / kAnswerName, answer); }
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "replay/outcome.h"
+#include "replay/rerun.h"
 #include "replay/tracer.h"
 
 namespace trainback {
@@ -18,12 +18,17 @@ struct Assignment {
   enum class Task : uint8_t { kReplay, kTrace };
 
   Task task = Task::kReplay;
-  Path run;                        // To replay.
+  Path run;                        // To replay: a folder or a bundle.
   std::optional<int64_t> from;     // As in ReplayOptions.
   std::optional<int64_t> to;       // The state at which either task ends.
-  std::optional<int64_t> save_at;  // Leave this state in the exchange's state file.
+  std::optional<int64_t> save_at;  // Leave this state of a trace in the exchange's state file.
   bool resume = false;             // Trace on from that file.
   bool debug = false;              // Open the language's debugger on a failure.
+  bool any_folder = false;         // It is for the program's first loop, whatever that records to.
+  bool verify = true;              // These are as in ReplayOptions too.
+  bool may_end_early = false;
+  std::optional<double> seconds;
+  Inquiry inquiry;
 };
 
 // What a program holds that looks like state and is not captured, by names that its author knows.
@@ -53,6 +58,13 @@ class Exchange {
 
   const Path& folder() const { return folder_; }
   Path state_file() const { return folder_ / "state.tbs"; }
+  Path frames_file() const { return folder_ / "frames.txt"; }
+
+  // For the program: the assignment's options, with what they keep going to this folder. Its
+  // crashes leave their frames here from then on.
+  ReplayOptions start_replay() const;
+  // For the command: moves what was kept out of the folder.
+  void collect(Rerun& rerun) const;
 
   void assign(const Assignment& assignment) const;  // Withdraws any answer.
   Assignment assignment() const;

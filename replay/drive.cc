@@ -26,11 +26,10 @@ Outcome drive(Replayer& replayer, Steppable& client, const StepObserver& observe
   return replayer.finish();
 }
 
-std::optional<Divergence> find_changed_batch(const RunFolder& run, Steppable& client,
+std::optional<Divergence> find_changed_batch(const Recording& run, Steppable& client,
                                              Requests* requests) {
-  const std::vector<SnapshotListing> snapshots = run.snapshots();
-  if (snapshots.empty()) return std::nullopt;
-  Replayer replayer(run, client, {.from = snapshots.front().step, .requests = requests});
+  if (run.saved_steps().empty()) return std::nullopt;
+  Replayer replayer(run, client, {.from = run.first(), .requests = requests});
   for (int64_t step = replayer.step(); replayer.running() && !client.finished(); ++step) {
     const JournalEntry* recorded = replayer.recorded_step(step);
     const auto replayed = recorded != nullptr ? client.step_data_only() : std::nullopt;

@@ -17,7 +17,7 @@ Outcome drive(Replayer& replayer, Steppable& client, const StepObserver& observe
 
 // Goes through the run's batches from the start without training, and finds the first that is not
 // as recorded. The client must be restored before it is used again.
-std::optional<Divergence> find_changed_batch(const RunFolder& run, Steppable& client,
+std::optional<Divergence> find_changed_batch(const Recording& run, Steppable& client,
                                              Requests* requests = nullptr);
 
 }  // namespace trainback

@@ -17,6 +17,11 @@ std::string processor_name() {
   return "unknown";
 }
 
+// Facts that say how a run was started, and do not by themselves change its bits.
+bool is_circumstance(const std::string& fact) {
+  return fact == kFolderFact || fact == "command" || fact == "system" || fact.starts_with("fork.");
+}
+
 }  // namespace
 
 std::string_view version() { return TRAINBACK_VERSION; }
@@ -28,6 +33,22 @@ std::map<std::string, std::string> describe_environment() {
           {"compiler", __VERSION__},
           {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)},
           {"cpu", processor_name()}};
+}
+
+std::vector<std::string> differing_facts(const std::map<std::string, std::string>& a,
+                                         const std::map<std::string, std::string>& b,
+                                         std::string_view wording) {
+  std::map<std::string, std::pair<std::string, std::string>> values;
+  for (const auto& [fact, value] : a) values[fact].first = value;
+  for (const auto& [fact, value] : b) values[fact].second = value;
+  const auto shown = [](const std::string& value) { return value.empty() ? "not set" : value; };
+  std::vector<std::string> lines;
+  for (const auto& [fact, both] : values) {
+    if (both.first == both.second || is_circumstance(fact)) continue;
+    lines.push_back(
+        fmt::format(fmt::runtime(wording), fact, shown(both.first), shown(both.second)));
+  }
+  return lines;
 }
 
 }  // namespace trainback

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "replay/divergence.h"
+#include "replay/inquiry.h"
 #include "snapshot/failure.h"
 #include "snapshot/hash.h"
 #include "snapshot/journal_entry.h"
@@ -33,6 +34,8 @@ struct Outcome {
   std::optional<Reproduced> reproduced;  // Empty if there was nothing to compare with.
   std::optional<int64_t> verified_steps;
   std::optional<Divergence> divergence;
+  std::optional<int64_t> onset;  // As in RecordedFailure.
+  Findings findings;
 };
 
 std::string_view name_of(Status status);

@@ -6,33 +6,34 @@
 #include <utility>
 
 #include "replay/environment.h"
+#include "replay/fork.h"
 
 namespace trainback {
 namespace {
 
-// The folder as the program names it. It tells a program's runs apart when one has been moved.
-constexpr const char* kFolderFact = "folder";
-
-// Facts that say how the program was started, and do not by themselves change its bits.
-bool is_circumstance(const std::string& fact) {
-  return fact == kFolderFact || fact == "command" || fact == "system";
-}
+// Steps before a recorded NaN in which a replay looks for the first one.
+constexpr int64_t kStepsExplained = 16;
 
 bool is_for_another_run(const Assignment& assignment, const Path& folder) {
-  if (assignment.task != Assignment::Task::kReplay || !RunFolder::holds_run(folder)) return false;
-  const auto name_of_run = [](const Path& path) {
-    auto environment = RunFolder(path).info().environment;
-    return environment[kFolderFact];
-  };
-  return name_of_run(folder) != name_of_run(assignment.run);
+  if (assignment.task != Assignment::Task::kReplay || assignment.any_folder ||
+      !RunFolder::holds_run(folder)) {
+    return false;
+  }
+  const auto name_of_run = [](RunInfo info) { return info.environment[kFolderFact]; };
+  return name_of_run(RunFolder(folder).info()) !=
+         name_of_run(Recording::open(assignment.run).info());
 }
 
-// The cause of a loss that is not finite often lies in the step before.
-std::optional<int64_t> start_of_replay(const RunFolder& run, const Assignment& assignment) {
-  if (assignment.from || assignment.to) return assignment.from;
-  const auto recorded = run.failure();
-  if (!recorded || recorded->failure.kind != FailureKind::kNonFinite) return std::nullopt;
-  return std::max<int64_t>(recorded->failure.step - 1, 0);
+// The cause of a loss that is not finite often lies in the steps before.
+void look_back(const Recording& run, ReplayOptions& options) {
+  if (!run.failure() || run.failure()->failure.kind != FailureKind::kNonFinite) return;
+  const int64_t failing = run.failure()->failure.step;
+  Inquiry& inquiry = options.inquiry;
+  if (!inquiry.explain_from)
+    inquiry.explain_from = failing - (options.explains_itself ? 1 : kStepsExplained);
+  if (!options.from && !options.to && inquiry.break_when.empty() && run.bundle() == nullptr) {
+    options.from = run.saved_before(failing - 1);
+  }
 }
 
 // Runs `work`, and lets the command know of an error that ends it.
@@ -47,6 +48,13 @@ auto passing_on_errors(const std::optional<Exchange>& exchange, const Work& work
 }
 
 }  // namespace
+
+State with_indices(State batch, std::span<const RecordOrigin> records) {
+  std::vector<int64_t> indices;
+  for (const RecordOrigin& record : records) indices.push_back(record.index);
+  if (!batch.entries().contains(kIndicesEntry)) batch.put(kIndicesEntry, std::move(indices));
+  return batch;
+}
 
 std::optional<Exchange> ProgramSession::claim_exchange(const Path& folder) {
   auto exchange = Exchange::offered();
@@ -81,13 +89,15 @@ void ProgramSession::start(const Path& folder, const ProgramOptions& options) {
                               exchange_->state_file(), recording.requests});
     return;
   }
-  const RunFolder run(assignment_.run);
+  const Recording run = Recording::open(assignment_.run);
   compare_environment(run.info(), info);
-  session_ = std::make_unique<Replayer>(run, client_,
-                                        ReplayOptions{.from = start_of_replay(run, assignment_),
-                                                      .to = assignment_.to,
-                                                      .requests = recording.requests,
-                                                      .notify = recording.notify});
+  ReplayOptions replay = exchange_->start_replay();
+  replay.requests = recording.requests;
+  replay.notify = recording.notify;
+  replay.explains_itself = options.explains_itself;
+  look_back(run, replay);
+  keep_batch_ = replay.keep_batch;
+  session_ = std::make_unique<Replayer>(run, client_, std::move(replay));
 }
 
 void ProgramSession::compare_environment(const RunInfo& recorded, const RunInfo& present) {
@@ -95,15 +105,19 @@ void ProgramSession::compare_environment(const RunInfo& recorded, const RunInfo&
     throw Error("the run was recorded by \"{}\", and this is \"{}\"; choose another folder",
                 recorded.client, present.client);
   }
-  std::map<std::string, std::pair<std::string, std::string>> values;
-  for (const auto& [fact, value] : recorded.environment) values[fact].first = value;
-  for (const auto& [fact, value] : present.environment) values[fact].second = value;
-  const auto shown = [](const std::string& value) { return value.empty() ? "not set" : value; };
-  for (const auto& [fact, both] : values) {
-    if (both.first == both.second || is_circumstance(fact)) continue;
-    environment_changes_.push_back(
-        fmt::format("{} was {} and is now {}", fact, shown(both.first), shown(both.second)));
-  }
+  environment_changes_ =
+      differing_facts(recorded.environment, present.environment, "{} was {} and is now {}");
+  skips_ = skips_of(recorded);
+}
+
+const StepOptions& ProgramSession::step_options() const {
+  static const StepOptions kNone;
+  const auto* replaying = dynamic_cast<const Replayer*>(session_.get());
+  return replaying != nullptr ? replaying->step_options() : kNone;
+}
+
+void ProgramSession::keep_batch(const State& batch, std::span<const RecordOrigin> records) {
+  if (step_options().keep_batch) keep_batch_(step(), with_indices(batch, records));
 }
 
 void ProgramSession::begin_step(const JournalEntry& entry, std::span<const RecordOrigin> records) {
@@ -131,9 +145,6 @@ Outcome ProgramSession::finish(Untracked untracked) {
   Answer answer{.outcome = outcome, .environment = environment_, .untracked = std::move(untracked)};
   if (const auto* tracer = dynamic_cast<const Tracer*>(session_.get())) {
     answer.trace = tracer->trace();
-  } else if (outcome.digest && outcome.step == assignment_.save_at) {
-    write_snapshot(exchange_->state_file(),
-                   {step(), client_.numerics_version(), outcome.metrics, client_.capture()});
   }
   exchange_->give(answer);
   return outcome;

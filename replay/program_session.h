@@ -13,13 +13,19 @@
 #include "replay/assignment.h"
 #include "replay/recorder.h"
 #include "replay/replayer.h"
+#include "replay/skips.h"
 
 namespace trainback {
 
 struct ProgramOptions {
   RunInfo info;  // For a new run. describe_environment() is added to its environment.
   RecordOptions recording;
+  bool explains_itself = false;  // As in ReplayOptions.
 };
+
+// A program's batch with the indices of its records, by which a report finds the one to show.
+inline constexpr const char* kIndicesEntry = "@indices";
+State with_indices(State batch, std::span<const RecordOrigin> records);
 
 class ProgramSession {
  public:
@@ -40,6 +46,14 @@ class ProgramSession {
   // records. `entry` holds the batch's hashes, or zeros before it is read; then call again with
   // them.
   void begin_step(const JournalEntry& entry, std::span<const RecordOrigin> records);
+
+  // Optional. What a replay asks of the next step, and what a fork of the run is to pass over.
+  const StepOptions& step_options() const;
+  const Skips& skips() const { return skips_; }
+
+  // Hands over the batch, if step_options() ask for it. That has to be done before the step, since
+  // one that crashes makes no report.
+  void keep_batch(const State& batch, std::span<const RecordOrigin> records);
 
   void report(StepReport report);
 
@@ -65,6 +79,8 @@ class ProgramSession {
   Assignment assignment_;
   std::map<std::string, std::string> environment_;
   std::vector<std::string> environment_changes_;
+  Skips skips_;
+  std::function<void(int64_t, const State&)> keep_batch_;
   bool answered_in_advance_ = false;
   std::unique_ptr<Session> session_;
 };

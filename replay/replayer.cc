@@ -1,6 +1,7 @@
 #include "replay/replayer.h"
 
 #include <algorithm>
+#include <csignal>
 #include <utility>
 
 #include "snapshot/digest.h"
@@ -19,10 +20,11 @@ std::string without_line_number(std::string where) {
   return where.erase(digits, where.find_first_not_of("0123456789", digits) - digits);
 }
 
-// The message may hold an address or a time, so it does not count.
+// The message may hold an address or a time, so it does not count. Nor does the place of a value
+// that is not finite, which depends on how closely one has looked.
 bool same_failure(const Failure& replayed, const Failure& recorded) {
   if (replayed.kind != recorded.kind || replayed.step != recorded.step) return false;
-  return recorded.where == kWhereLoss ||
+  return recorded.kind == FailureKind::kNonFinite ||
          (without_line_number(replayed.where) == without_line_number(recorded.where) &&
           replayed.records == recorded.records);
 }
@@ -30,69 +32,103 @@ bool same_failure(const Failure& replayed, const Failure& recorded) {
 // A crash, or a batch that could not be made, leaves no hashes to compare.
 bool has_batch(const JournalEntry& entry) { return entry.data != BatchHash{} || entry.cursor != 0; }
 
+Inquiry with_defaults(Inquiry inquiry, const std::optional<RecordedFailure>& recorded) {
+  if (!inquiry.explain_from && recorded && recorded->failure.kind == FailureKind::kNonFinite) {
+    inquiry.explain_from = recorded->failure.step;
+  }
+  return inquiry;
+}
+
 }  // namespace
 
-Replayer::Replayer(RunFolder run, Client& client, ReplayOptions options)
+Replayer::Replayer(Recording run, Client& client, ReplayOptions options)
     : Session(client, options.requests),
       run_(std::move(run)),
       options_(std::move(options)),
-      recorded_failure_(run_.failure()),
-      marker_(run_.marker()) {
+      examiner_(with_defaults(options_.inquiry, run_.failure())) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
-  for (const SnapshotListing& listed : run_.snapshots()) {
-    snapshot_files_[listed.step] = run_.path() / listed.path;
-  }
-  const int64_t end = recorded_end();
-  to_ = options_.to.value_or(recorded_failure_ || was_cut_short(end) ? end + 1 : end);
-  if (options_.from > end) {
-    throw Error("cannot replay from state {}: the run reached only state {}", *options_.from, end);
-  }
-  if (options_.from > to_) {
-    throw Error("cannot replay from state {} back to state {}", *options_.from, to_);
-  }
+  const std::optional<int64_t> from = choose_stretch();
   const auto snapshot =
-      run_.load_nearest(options_.from.value_or(std::max<int64_t>(to_ - 1, 0)), options_.notify);
+      run_.load_nearest(from.value_or(std::max(to_ - 1, run_.first())), options_.notify);
   if (!snapshot) {
     throw Damage("{} has no whole snapshot to start the replay from", run_.path().string());
   }
   restore(*snapshot);
-  from_ = options_.from.value_or(step());
+  from_ = from.value_or(step());
   if (options_.verify) last_digest_ = {step(), snapshot->digest};
-  if (const JournalEntry* before = step() > 0 ? recorded_step(step() - 1) : nullptr) {
-    set_last_loss(before->loss);
-  }
+  set_last_loss(run_.loss_before(step(), options_.notify));
+  arrive(&*snapshot);
 }
 
-int64_t Replayer::recorded_end() {
-  if (recorded_failure_) return recorded_failure_->failure.step;
-  int64_t end = snapshot_files_.empty() ? 0 : snapshot_files_.rbegin()->first;
-  if (marker_) end = std::max(end, marker_->step);
-  try {
-    end = std::max(end, run_.journal().end());
-  } catch (const Damage& damage) {
-    lose_journal(damage);
+// Sets the end, and returns the start unless that is the snapshot before it.
+std::optional<int64_t> Replayer::choose_stretch() {
+  const int64_t first = run_.first();
+  const int64_t end = run_.end();
+  // A process that was killed or that exited in a step may have been preempted, so that is no
+  // failure. It may also have run out of memory, so the replay tries that step too.
+  const int64_t whole = recorded_failure() || run_.was_cut_short(end) ? end + 1 : end;
+  to_ = options_.to.value_or(whole);
+  if (run_.has_batches() && to_ > whole) {
+    if (!options_.may_end_early)
+      throw Error("there is no state {}: the bundle ends before it", to_);
+    to_ = whole;
   }
-  return end;
+  if (to_ < first) throw Error("there is no state {}: the run starts at state {}", to_, first);
+  std::optional<int64_t> from = options_.from;
+  if (from > end) {
+    throw Error("cannot replay from state {}: the run reached only state {}", *from, end);
+  }
+  if (from > to_) throw Error("cannot replay from state {} back to state {}", *from, to_);
+  if (from && from < first) {
+    options_.notify(fmt::format("the replay starts at state {}, which is the first here", first));
+  }
+  if (!from && !options_.inquiry.break_when.empty()) from = first;
+  if (!from && !options_.verify && recorded_failure() && recorded_failure()->onset < to_) {
+    from = recorded_failure()->onset;
+  }
+  return from ? std::optional(std::max(*from, first)) : std::nullopt;
+}
+
+void Replayer::arrive(const Snapshot* restored) {
+  const bool kept =
+      options_.keep_state && std::ranges::count(options_.inquiry.keep_states, step()) > 0;
+  if (kept || (step() >= from_ && examiner_.wants_state())) {
+    Snapshot here = restored != nullptr ? *restored
+                                        : Snapshot{step(), client().numerics_version(),
+                                                   client().metrics(), client().capture()};
+    if (step() >= from_) examiner_.at_state(step(), here.state);
+    if (kept && restored == nullptr) here.digest = digest_of(here.state);
+    if (kept) options_.keep_state(here);
+  }
+  if (examiner_.stopped() || (options_.seconds && clock_.seconds() > *options_.seconds)) {
+    to_ = step();
+  }
+  prepare_step();
+}
+
+void Replayer::prepare_step() {
+  step_options_ = {};
+  if (Replayer::running()) {
+    if (step() >= from_) step_options_ = examiner_.before_step(step());
+    step_options_.batch = run_.batch(step());
+  }
+  client().prepare_step(step_options_);
+  const bool fails_next =
+      recorded_failure() ? recorded_failure()->failure.step == step() : run_.was_cut_short(step());
+  if (!fails_next || !Replayer::running()) return;
+  if (options_.before_crash && run_.crashed()) {
+    options_.before_crash(*outcome_of_crash(
+        {}, recorded_failure() ? recorded_failure()->failure.records : run_.marker()->records));
+  }
+  if (options_.inquiry.trap) std::raise(SIGTRAP);  // The debugger stops here. The step comes next.
 }
 
 const JournalPart& Replayer::journal_around(int64_t step) {
   const int64_t start = step / kWindow * kWindow;
-  if (start == window_start_) return window_;
-  window_start_ = start;
-  window_ = {};
-  try {
-    window_ = run_.journal().read(start, std::min(start, kEndless - kWindow) + kWindow);
-  } catch (const Damage& damage) {
-    lose_journal(damage);
-  }
-  if (marker_) {  // It is the newer, where a changed program went over steps again.
-    for (const auto& [number, entry] : marker_->recent.steps) window_.steps[number] = entry;
+  if (std::exchange(window_start_, start) != start) {
+    window_ = run_.journal(start, std::min(start, kEndless - kWindow) + kWindow, options_.notify);
   }
   return window_;
-}
-
-void Replayer::lose_journal(const Damage& damage) {
-  if (!std::exchange(journal_lost_, true)) options_.notify(damage.what());
 }
 
 const JournalEntry* Replayer::recorded_step(int64_t step) {
@@ -102,22 +138,16 @@ const JournalEntry* Replayer::recorded_step(int64_t step) {
 }
 
 bool Replayer::failure_ahead() const {
-  return recorded_failure_ && step() <= recorded_failure_->failure.step &&
-         recorded_failure_->failure.step < to_;
-}
-
-// A process that was killed or that exited in a step may have been preempted, so that is no
-// failure. It may also have run out of memory, so the replay tries that step too.
-bool Replayer::was_cut_short(int64_t step) const {
-  return marker_ && marker_->under_way && marker_->step == step;
+  return recorded_failure() && step() <= recorded_failure()->failure.step &&
+         recorded_failure()->failure.step < to_;
 }
 
 std::optional<Outcome> Replayer::outcome_of_crash(const JournalEntry& entry,
                                                   std::span<const RecordOrigin> records) {
-  const bool crashed = recorded_failure_ && recorded_failure_->failure.step == step() &&
-                       recorded_failure_->failure.kind == FailureKind::kSignal;
-  if (!crashed && !was_cut_short(step())) return std::nullopt;
-  const JournalEntry& recorded = crashed ? recorded_failure_->entry : marker_->entry;
+  const bool crashed = recorded_failure() && recorded_failure()->failure.step == step() &&
+                       recorded_failure()->failure.kind == FailureKind::kSignal;
+  if (!crashed && !run_.was_cut_short(step())) return std::nullopt;
+  const JournalEntry& recorded = crashed ? recorded_failure()->entry : run_.marker()->entry;
   std::optional<Divergence> divergence = divergence_;
   if (!divergence && has_batch(recorded) && has_batch(entry)) {
     divergence = compare_data(step(), recorded, entry, client());
@@ -131,6 +161,8 @@ std::optional<Outcome> Replayer::outcome_of_crash(const JournalEntry& entry,
                   .verified_steps = verified_steps_,
                   .divergence = divergence};
   outcome.failure->step = step();
+  outcome.findings = examiner_.so_far();
+  outcome.findings.batches[step()] = outcome.failure->records;
   return outcome;
 }
 
@@ -143,20 +175,23 @@ bool Replayer::running() const {
 void Replayer::report(StepReport report) {
   const int64_t number = step();
   account_for(report);
-  if (!options_.verify || divergence_) return;
-  check_step(number, report);
-  if (!report.failure && !divergence_) check_state();
+  if (number >= from_) examiner_.after_step(number, report, client());
+  if (report.batch && options_.keep_batch) options_.keep_batch(number, *report.batch);
+  if (options_.verify && !divergence_) check_step(number, report);
+  if (report.failure) return prepare_step();
+  if (options_.verify && !divergence_) check_state();
+  arrive(nullptr);
 }
 
 void Replayer::check_step(int64_t number, const StepReport& report) {
-  if (recorded_failure_ && number == recorded_failure_->failure.step) {
-    const JournalEntry& recorded = recorded_failure_->entry;
+  if (recorded_failure() && number == recorded_failure()->failure.step) {
+    const JournalEntry& recorded = recorded_failure()->entry;
     if (has_batch(recorded)) diverge(compare_data(number, recorded, report.entry, client()));
     return;
   }
   const JournalEntry* recorded = recorded_step(number);
   if (recorded == nullptr) {
-    if (!report.failure && !was_cut_short(number)) ++unverified_steps_;
+    if (!report.failure && !run_.was_cut_short(number)) ++unverified_steps_;
   } else if (report.failure) {
     diverge(compare_data(number, *recorded, report.entry, client()));
     diverge(Divergence{number, Divergence::Cause::kArithmetic,
@@ -171,9 +206,8 @@ void Replayer::check_step(int64_t number, const StepReport& report) {
 
 void Replayer::check_state() {
   const auto& digests = journal_around(step()).digests;
-  const auto file = snapshot_files_.find(step());
-  const bool has_file = file != snapshot_files_.end();
-  const bool fails_next = recorded_failure_ && step() == recorded_failure_->failure.step;
+  const bool has_file = run_.is_saved(step());
+  const bool fails_next = recorded_failure() && step() == recorded_failure()->failure.step;
   if (!has_file && !digests.contains(step()) && !fails_next) return;
 
   const State state = client().capture();
@@ -182,9 +216,10 @@ void Replayer::check_state() {
   std::vector<std::string> differing;
   if (digests.contains(step())) expected = digests.at(step());
   try {
-    if (has_file && !expected) expected = read_snapshot_summary(file->second).digest;
+    if (has_file && !expected) expected = run_.summary_of(step()).digest;
     if (has_file && expected != last_digest_->second) {
-      differing = differing_entries(read_snapshot(file->second).state, state);
+      const auto saved = run_.load_nearest(step(), options_.notify);
+      if (saved && saved->step == step()) differing = differing_entries(saved->state, state);
     }
   } catch (const Error& error) {
     options_.notify(error.what());
@@ -206,39 +241,63 @@ void Replayer::diverge(std::optional<Divergence> divergence) {
 std::optional<Reproduced> Replayer::verdict() const {
   const bool exact = options_.verify && !divergence_ && unverified_steps_ == 0;
   if (failure()) {
-    if (!recorded_failure_) return divergence_ ? std::optional(Reproduced::kNo) : std::nullopt;
-    if (!same_failure(*failure(), recorded_failure_->failure)) return Reproduced::kNo;
+    if (!recorded_failure()) return divergence_ ? std::optional(Reproduced::kNo) : std::nullopt;
+    if (!same_failure(*failure(), recorded_failure()->failure)) return Reproduced::kNo;
     return exact ? Reproduced::kIdentical : Reproduced::kSameFailure;
   }
   if (divergence_ || got_past_failure_ ||
-      (recorded_failure_ && step() > recorded_failure_->failure.step)) {
+      (recorded_failure() && step() > recorded_failure()->failure.step)) {
     return Reproduced::kNo;
   }
   return exact && step() == to_ ? std::optional(Reproduced::kIdentical) : std::nullopt;
 }
 
-Outcome Replayer::finish() {
-  if (running()) {  // The client has no more steps.
-    // A program may fail after its last step, or be killed as it looks for another batch.
-    const bool failed_here = failure_ahead() && recorded_failure_->failure.step == step();
-    const bool ended_here = failed_here ? !has_batch(recorded_failure_->entry) &&
-                                              recorded_failure_->failure.records.empty()
-                                        : was_cut_short(step());
-    if (ended_here) {
-      to_ = step();
-      got_past_failure_ = failed_here;
-    } else if (recorded_step(step()) == nullptr && !failure_ahead()) {
-      throw Error("there is no state {}: the run ends at state {}", to_, step());
-    } else if (options_.verify) {
-      diverge(Divergence{step(), Divergence::Cause::kData,
-                         fmt::format("the data changed at step {}: it ends here, and the recorded "
-                                     "run went on",
-                                     step())});
-    }
+// The client has no more steps.
+void Replayer::judge_early_end() {
+  // A program may fail after its last step, or be killed as it looks for another batch.
+  const bool failed_here = failure_ahead() && recorded_failure()->failure.step == step();
+  const bool ended_here = failed_here ? !has_batch(recorded_failure()->entry) &&
+                                            recorded_failure()->failure.records.empty()
+                                      : run_.was_cut_short(step());
+  if (ended_here || (options_.may_end_early && !failure_ahead())) {
+    to_ = step();
+    got_past_failure_ = failed_here;
+  } else if (recorded_step(step()) == nullptr && !failure_ahead()) {
+    throw Error("there is no state {}: the run ends at state {}", to_, step());
+  } else if (options_.verify) {
+    diverge(Divergence{step(), Divergence::Cause::kData,
+                       fmt::format("the data changed at step {}: it ends here, and the recorded "
+                                   "run went on",
+                                   step())});
   }
+}
+
+void Replayer::explain(Outcome& outcome) const {
+  if (!outcome.failure || outcome.failure->kind != FailureKind::kNonFinite) {
+    outcome.findings.explanation.reset();
+    return;
+  }
+  auto& found = outcome.findings.explanation;
+  if (found && !options_.explains_itself) {
+    refine(*outcome.failure, *found);
+  } else if (found && found->phase != Phase::kInput && found->operation != outcome.failure->where) {
+    found.reset();
+  }
+  // Tracing it back took more than these steps, and need not be done again.
+  if (outcome.reproduced == Reproduced::kIdentical && recorded_failure()->onset) {
+    outcome.failure->records = recorded_failure()->failure.records;
+    outcome.onset = recorded_failure()->onset;
+  }
+}
+
+Outcome Replayer::finish() {
+  if (running()) judge_early_end();
+  client().prepare_step(step_options_ = {});
   Outcome outcome = common_outcome();
   outcome.reproduced = verdict();
   outcome.verified_steps = verified_steps_;
+  outcome.findings = examiner_.finish(options_.notify);
+  explain(outcome);
   if (unverified_steps_ > 0) {
     options_.notify(fmt::format("{} steps are not in the journal, and could not be verified",
                                 unverified_steps_));
@@ -248,6 +307,9 @@ Outcome Replayer::finish() {
     outcome.step = divergence_->step;
     outcome.divergence = divergence_;
     outcome.loss.reset();
+    outcome.metrics.clear();
+  } else if (outcome.findings.stop && !outcome.failure) {
+    outcome.step = outcome.findings.stop->step;  // The client is one state further on.
     outcome.metrics.clear();
   } else if (last_digest_ && last_digest_->first == step()) {
     outcome.digest = last_digest_->second;

@@ -2,26 +2,39 @@
 // saved against its digest. It never changes the run.
 #pragma once
 
+#include "replay/examiner.h"
+#include "replay/recording.h"
 #include "replay/session.h"
-#include "snapshot/run_folder.h"
 
 namespace trainback {
 
 struct ReplayOptions {
-  // The state at which the stretch starts. By default, the last snapshot before its end.
+  // The state at which the stretch starts. By default, the last snapshot before its end; to try
+  // a fix, the last good state; and to look for a condition, the first.
   std::optional<int64_t> from;
   // The state at which it ends. By default it runs through the failure, or to the end of the run.
   std::optional<int64_t> to;
   // Off when the client was changed on purpose, to try a fix.
   bool verify = true;
+  bool may_end_early = false;     // It is no error if the run has fewer steps than `to`.
+  std::optional<double> seconds;  // End the stretch once it has taken this long.
+  Inquiry inquiry;
+  // The client names the place of the first NaN by its own means. What a probe finds is then only
+  // added, and only if the two agree.
+  bool explains_itself = false;
   Requests* requests = nullptr;
   Notify notify;
+  // Take what the inquiry asks to keep. It is lent.
+  std::function<void(const Snapshot& snapshot)> keep_state;
+  std::function<void(int64_t step, const State& batch)> keep_batch;
+  // Takes outcome_of_crash() before the step that it is about.
+  std::function<void(const Outcome& outcome)> before_crash;
 };
 
 class Replayer : public Session {
  public:
   // Restores the last whole snapshot at or before the start of the stretch.
-  Replayer(RunFolder run, Client& client, ReplayOptions options);
+  Replayer(Recording run, Client& client, ReplayOptions options);
 
   bool running() const override;
   void report(StepReport report) override;
@@ -34,33 +47,38 @@ class Replayer : public Session {
 
   int64_t from() const { return from_; }
   int64_t to() const { return to_; }
-  const std::optional<RecordedFailure>& recorded_failure() const { return recorded_failure_; }
+  const Recording& recording() const { return run_; }
+  const std::optional<RecordedFailure>& recorded_failure() const { return run_.failure(); }
+
+  // What the client was given in prepare_step().
+  const StepOptions& step_options() const { return step_options_; }
 
   // The journal's entry for a step, if it has one. Valid until the next call.
   const JournalEntry* recorded_step(int64_t step);
 
  private:
-  int64_t recorded_end();
+  std::optional<int64_t> choose_stretch();
+  void arrive(const Snapshot* restored);
+  void prepare_step();
   const JournalPart& journal_around(int64_t step);
-  void lose_journal(const Damage& damage);
   bool failure_ahead() const;
-  bool was_cut_short(int64_t step) const;
   void check_step(int64_t number, const StepReport& report);
   void check_state();
   void diverge(std::optional<Divergence> divergence);
+  void judge_early_end();
+  void explain(Outcome& outcome) const;
   std::optional<Reproduced> verdict() const;
 
-  RunFolder run_;
+  Recording run_;
   ReplayOptions options_;
-  std::optional<RecordedFailure> recorded_failure_;
-  std::optional<MarkerContents> marker_;
+  Examiner examiner_;
+  StepOptions step_options_;
+  Stopwatch clock_;
   int64_t from_ = 0;
   int64_t to_ = 0;
 
   JournalPart window_;
   int64_t window_start_ = -1;
-  bool journal_lost_ = false;
-  std::map<int64_t, Path> snapshot_files_;
 
   bool got_past_failure_ = false;  // Without a step: it came after the last one.
   int64_t verified_steps_ = 0;

@@ -11,12 +11,11 @@ using import "run.capnp".RunInfo;
 
 struct Bundle {
   info @0 :RunInfo;         # Without the data folder.
-  runFile @1 :Text;         # Empty unless the engine recorded the run.
-  failure @2 :Failure;      # Absent if there is none. Its step is `end`.
-  end @3 :Int64;            # The last state that the run reached within the bundle.
-  steps @4 :List(Step);
-  digests @5 :List(Digest);
-  minimized @6 :Bool;       # The failing step's batch is a part of the recorded one.
+  failure @1 :Failure;      # Absent if there is none. Its step is `end`.
+  end @2 :Int64;            # The last state that the run reached within the bundle.
+  steps @3 :List(Step);
+  digests @4 :List(Digest);
+  minimized @5 :Bool;       # The failing step's batch is a part of the recorded one.
 
   struct Step {
     step @0 :Int64;

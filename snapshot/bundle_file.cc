@@ -1,9 +1,11 @@
 #include "snapshot/bundle_file.h"
 
+#include <algorithm>
 #include <charconv>
 #include <utility>
 
 #include "schema/bundle.capnp.h"
+#include "snapshot/internal/manifest.h"
 #include "snapshot/internal/run_messages.h"
 
 namespace trainback {
@@ -21,7 +23,6 @@ Buffer describe(const Bundle& bundle) {
   capnp::MallocMessageBuilder message;
   auto out = message.initRoot<schema::Bundle>();
   to_message(bundle.info, out.initInfo());
-  out.setRunFile(internal::as_text(bundle.run_file));
   if (bundle.failure) to_message(*bundle.failure, out.initFailure());
   out.setEnd(bundle.end);
   out.setMinimized(bundle.minimized);
@@ -43,7 +44,6 @@ Buffer describe(const Bundle& bundle) {
 void read_description(schema::Bundle::Reader in, Bundle& bundle) {
   bundle.info = from_message(in.getInfo());
   bundle.info.data_folder.clear();  // Whoever made the file, it leads to no path.
-  bundle.run_file = from_message(in.getRunFile());
   if (in.hasFailure()) bundle.failure = from_message(in.getFailure());
   bundle.end = in.getEnd();
   bundle.minimized = in.getMinimized();
@@ -58,6 +58,10 @@ void read_description(schema::Bundle::Reader in, Bundle& bundle) {
   for (const auto saved : in.getDigests()) {
     bundle.journal.digests[saved.getStep()] = from_message(saved.getDigest());
   }
+}
+
+bool describes_bundle(const internal::Manifest& manifest) {
+  return std::ranges::count(manifest.entries, kDescription, &internal::StoredEntry::path) > 0;
 }
 
 // `path` is "STEP/NAME".
@@ -90,15 +94,22 @@ void write_bundle(const Path& path, const Bundle& bundle) {
   write_snapshot(path, whole);
 }
 
-bool holds_bundle(const Snapshot& snapshot) {
-  return snapshot.state.entries().contains(kDescription);
+bool is_plain_snapshot(const Path& path) {
+  return path_exists(path) && !is_folder(path) &&
+         !describes_bundle(internal::read_manifest(InputFile(path)));
 }
 
-Bundle unpack_bundle(Snapshot snapshot, const Path& path) {
-  if (!holds_bundle(snapshot)) {
+Bundle read_bundle(const Path& path) {
+  const internal::Manifest manifest = internal::read_manifest(InputFile(path));
+  if (!describes_bundle(manifest)) {
     throw Error("{} is a snapshot, which holds one state; name its run's folder, or a bundle",
                 path.string());
   }
+  if (!manifest.summary.bases.empty() || manifest.more_parts > 0) {
+    throw Damage("{} is damaged: it refers to other files, and a bundle stands alone",
+                 path.string());
+  }
+  Snapshot snapshot = read_snapshot(path);
   const State whole = std::exchange(snapshot.state, {});
   Bundle bundle{.start = std::move(snapshot)};
   try {
@@ -119,7 +130,5 @@ Bundle unpack_bundle(Snapshot snapshot, const Path& path) {
   }
   return bundle;
 }
-
-Bundle read_bundle(const Path& path) { return unpack_bundle(read_snapshot(path), path); }
 
 }  // namespace trainback

@@ -8,7 +8,6 @@ namespace trainback {
 
 struct Bundle {
   RunInfo info;
-  std::string run_file;
   Snapshot start;
   int64_t end = 0;  // The last state reached. With a failure, that is its step.
   std::optional<RecordedFailure> failure;
@@ -19,11 +18,10 @@ struct Bundle {
 
 void write_bundle(const Path& path, const Bundle& bundle);
 
-// Throws Damage, or Error for a snapshot that is no bundle.
+// Reads no other file, whatever this one says. Throws Damage, or Error for a plain snapshot.
 Bundle read_bundle(const Path& path);
 
-// For a file that has been read as a snapshot.
-bool holds_bundle(const Snapshot& snapshot);
-Bundle unpack_bundle(Snapshot snapshot, const Path& path);
+// Whether it is a file that is a snapshot and no bundle. Throws Damage for a file that is neither.
+bool is_plain_snapshot(const Path& path);
 
 }  // namespace trainback

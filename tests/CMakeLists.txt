@@ -18,9 +18,11 @@ target_compile_definitions(trainback_tests PRIVATE
   PUBLIC_SAMPLES="${PROJECT_SOURCE_DIR}/../shared/public"
   CUSTOM_STAGE_PROGRAM="$<TARGET_FILE:custom_stage>"
   CUSTOM_LAYER_PROGRAM="$<TARGET_FILE:custom_layer>")
+set_source_files_properties(end_to_end/own_loop_test.cc end_to_end/walkthrough_test.cc PROPERTIES
+  COMPILE_DEFINITIONS "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";OWN_LOOP_PROGRAM=\"$<TARGET_FILE:own_loop>\"")
 # The tests themselves take longer to optimize than to run.
 target_compile_options(trainback_tests PRIVATE -O0)
-add_dependencies(trainback_tests trainback trainback_emulated custom_layer custom_stage)
+add_dependencies(trainback_tests trainback trainback_emulated custom_layer custom_stage own_loop)
 
 foreach(source IN LISTS tests)
   file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})

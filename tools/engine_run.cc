@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/cuda/cuda.h"
-#include "replay/dataset_record.h"
+#include "replay/cause.h"
 #include "tools/progress.h"
 #include "tools/signals.h"
 #include "tools/terminal.h"
@@ -11,24 +11,52 @@
 namespace trainback {
 namespace {
 
-constexpr size_t kChangesListed = 8;
-
-RunFile load_run_file(const RunFolder& run, std::span<const std::string> changes) {
-  if (run.info().client != kEngineClient) {
-    throw Error(
-        "{} was recorded by a program of its own ({}), and only that program can run its steps",
-        run.path().string(), run.info().client);
-  }
-  return RunFile::load(run.run_file(), changes);
+// Whether a pattern can lead out of the folder that it starts from.
+bool may_leave_folder(const std::string& pattern) {
+  return pattern.find('\\') != std::string::npos || pattern.starts_with('/') ||
+         std::ranges::any_of(Path(pattern), [](const Path& part) {
+           return part.native().starts_with('.') && part != ".";
+         });
 }
 
-std::string summarize(const std::vector<std::string>& changes) {
-  std::string text;
-  for (size_t i = 0; i < std::min(kChangesListed, changes.size()); ++i)
-    text += (i > 0 ? "; " : "") + changes[i];
-  if (changes.size() > kChangesListed)
-    text += fmt::format("; and {} more", changes.size() - kChangesListed);
-  return text;
+// A bundle comes from a stranger, so it is the user who says where its files may be.
+Path data_folder_of(const Recording& run, const RunFile& run_file, const EngineFlags& flags) {
+  if (run.bundle() == nullptr) return flags.data_folder(run.info().data_folder);
+  if (run.has_batches()) return {};
+  if (!flags.data) {
+    throw Error("this bundle holds no records; give the dataset's folder with --data DIR");
+  }
+  for (const auto& [key, value] : run_file.values()) {
+    const bool is_path =
+        key.find(".files") != std::string::npos || key.find(".fields") != std::string::npos;
+    if (is_path && may_leave_folder(value)) {
+      throw Error("the bundle's {} is \"{}\", which leads out of --data; change it with --set", key,
+                  value);
+    }
+  }
+  return flags.data_folder({});
+}
+
+TrainerOptions with_batches_of(const Recording& run, TrainerOptions options) {
+  if (run.has_batches()) options.kept = &run.bundle()->batches.rbegin()->second;
+  return options;
+}
+
+// Looks closer at a NaN while the trainer is at hand, and keeps what it finds with the run.
+void trace_non_finite(const Path& folder, Trainer& trainer, Outcome& outcome) try {
+  const Recording run = Recording::open(folder);
+  const Rerunner rerun = rerunner_of(run, trainer);
+  const Cause cause = trace_cause(run, [&](ReplayOptions options) {
+    options.requests = &signal_requests();
+    return rerun(options);
+  });
+  if (!cause.failure.onset || signal_requests().stop_signal != 0) return;
+  RunWriter::open(folder).set_failure(cause.failure);
+  outcome.failure = cause.failure.failure;
+  outcome.onset = cause.failure.onset;
+  outcome.findings.explanation = cause.outcome.findings.explanation;
+} catch (const Error& error) {
+  note(fmt::format("the failure could not be traced further: {}", error.what()));
 }
 
 template <class SomeSession>
@@ -77,89 +105,79 @@ Path EngineFlags::data_folder(const Path& fallback) const {
       std::filesystem::absolute(chosen.empty() ? "." : chosen));
 }
 
-EngineRun::EngineRun(RunFolder run, const EngineFlags& flags, std::span<const std::string> changes)
-    : run_(std::move(run)),
-      run_file_(load_run_file(run_, changes)),
-      data_folder_(flags.data_folder(run_.info().data_folder)),
-      trainer_(run_file_, data_folder_, flags.trainer_options()),
-      data_changes_(summarize(
-          describe_changes(run_.info().data_files, data_folder_, trainer_.file_names()))) {
-  trainer_.use_index_in(run_.path(), false);
+std::vector<std::string> EngineFlags::words() const {
+  std::vector<std::string> given;
+  if (threads) given.push_back(fmt::format("--threads={}", *threads));
+  if (isa) given.push_back("--isa=" + *isa);
+  if (device) given.push_back("--device=" + *device);
+  if (data) given.push_back("--data=" + *data);
+  return given;
 }
 
-Outcome EngineRun::replay_stretch(const ReplayOptions& options) {
-  Replayer replayer(run_, trainer_, options);
-  return drive_with_progress(replayer, trainer_, replayer.to());
+RunFile run_file_of(const Recording& run, std::span<const std::string> changes) {
+  if (run.info().client != kEngineClient) {
+    throw Error(
+        "{} was recorded by a program of its own ({}), and only that program can run its steps",
+        run.path().string(), run.info().client);
+  }
+  if (run.folder() != nullptr) return RunFile::load(run.folder()->run_file(), changes);
+  return RunFile::parse(run.info().run_file, "the bundle's run file", changes);
+}
+
+EngineRun::EngineRun(Recording run, const EngineFlags& flags, std::span<const std::string> changes)
+    : run_(std::move(run)),
+      run_file_(run_file_of(run_, changes)),
+      data_folder_(data_folder_of(run_, run_file_, flags)),
+      trainer_(run_file_, data_folder_, with_batches_of(run_, flags.trainer_options())) {
+  if (run_.has_batches()) return;
+  data_changes_ = find_data_changes(run_.info(), data_folder_, trainer_.file_names());
+  if (run_.folder() != nullptr) trainer_.use_index_in(run_.path(), false);
 }
 
 Outcome EngineRun::replay(ReplayOptions options) {
   options.requests = &signal_requests();
   options.notify = note;
-  if (data_changes_.empty()) return replay_stretch(options);
-
-  note("the data is not as it was recorded: " + data_changes_);
-  if (!options.verify) return replay_stretch(options);
-  Outcome outcome;
-  if (!std::ranges::equal(trainer_.file_names(), run_.info().data_files, {}, {}, &DataFile::name)) {
-    // The cursor counts files, so with other ones no state can be restored.
-    outcome.divergence = Divergence{0, Divergence::Cause::kData,
-                                    "the data changed at step 0: the files are other ones"};
-  } else {
-    outcome = replay_stretch(options);
-    // A stretch with an end of its own is judged by itself. The run as a whole is not what it was.
-    if (outcome.status == Status::kInterrupted || (options.to && !outcome.divergence))
-      return outcome;
-  }
-  blame_data(outcome);
-  return outcome;
-}
-
-void EngineRun::blame_data(Outcome& outcome) {
-  std::optional<Divergence> found = outcome.divergence;
-  if (!found) found = find_changed_batch(run_, trainer_, &signal_requests());
-  Divergence divergence = found.value_or(Divergence{
-      outcome.step, Divergence::Cause::kData,
-      fmt::format("the data changed, though not in any batch up to step {}", outcome.step)});
-  divergence.message += fmt::format(" ({})", data_changes_);
-  const bool same_failure =
-      outcome.failure && outcome.reproduced && outcome.reproduced != Reproduced::kNo;
-  outcome = {.status = Status::kDiverged,
-             .step = divergence.step,
-             .failure = outcome.failure,
-             .reproduced = same_failure ? Reproduced::kSameFailure : Reproduced::kNo,
-             .verified_steps = outcome.divergence ? outcome.verified_steps : std::nullopt,
-             .divergence = divergence};
+  const auto replay_stretch = [&] {
+    Replayer replayer(run_, trainer_, options);
+    return drive_with_progress(replayer, trainer_, replayer.to());
+  };
+  if (data_changes().empty()) return replay_stretch();
+  note("the data is not as it was recorded: " + data_changes());
+  return replay_on_changed_data(run_, trainer_, options, data_changes_, replay_stretch);
 }
 
 Outcome EngineRun::go_to(int64_t step) {
-  const std::vector<SnapshotListing> snapshots = run_.snapshots();
-  const bool saved = std::ranges::count(snapshots, step, &SnapshotListing::step) > 0;
-  Outcome outcome = replay({.from = saved ? std::optional(step) : std::nullopt, .to = step});
+  Outcome outcome =
+      replay({.from = run_.is_saved(step) ? std::optional(step) : std::nullopt, .to = step});
   require_reached(outcome, step);
   return outcome;
 }
 
 Result record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until) {
   const int64_t stop = until.value_or(kEndless);
-  trainer.use_index_in(writer.folder().path(), true);
-  Recorder recorder(std::move(writer), trainer,
-                    {.cadence = trainer.cadence(),
-                     .until = stop,
-                     .requests = &signal_requests(),
-                     .notify = note});
-  if (recorder.step() > 0) {
+  const Path folder = writer.folder().path();
+  trainer.use_index_in(folder, true);
+  std::optional<Recorder> recorder(std::in_place, std::move(writer), trainer,
+                                   RecordOptions{.cadence = trainer.cadence(),
+                                                 .until = stop,
+                                                 .requests = &signal_requests(),
+                                                 .notify = note});
+  if (recorder->step() > 0) {
     note(fmt::format("{} at state {}",
                      trainer.finished() ? "the run is already complete," : "going on",
-                     recorder.step()));
+                     recorder->step()));
   }
-  const Outcome outcome = drive_with_progress(recorder, trainer, stop);
-  Result result = recording_result(outcome, recorder.folder().path());
+  Outcome outcome = drive_with_progress(*recorder, trainer, stop);
+  recorder.reset();
   if (const int64_t skipped = trainer.pipeline().skipped_count(); skipped > 0)
     note(fmt::format("bad records were skipped {} times; `trainback records RUN.toml` lists them",
                      skipped));
+  if (outcome.failure && outcome.failure->kind == FailureKind::kNonFinite) {
+    trace_non_finite(folder, trainer, outcome);
+  }
+  Result result = recording_result(outcome, folder);
   if (outcome.status == Status::kOk && !trainer.finished()) {
-    result.text += fmt::format("To go on: trainback resume {}\n",
-                               shell_word(recorder.folder().path().string()));
+    result.text += fmt::format("To go on: trainback resume {}\n", shell_word(folder.string()));
   }
   return result;
 }

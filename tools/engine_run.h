@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/train/trainer.h"
+#include "replay/changed_data.h"
 #include "replay/drive.h"
 #include "tools/command.h"
 
@@ -18,20 +19,21 @@ struct EngineFlags {
                const char* data_help = "The folder that the run file's paths start from");
   TrainerOptions trainer_options() const;
   Path data_folder(const Path& fallback) const;  // Absolute.
+  std::vector<std::string> words() const;        // The options that were given.
 };
 
-// A recorded run, with a trainer built from its run file.
+// A recorded run or a bundle, with a trainer built from its run file.
 class EngineRun {
  public:
   // `changes` are --set options. Throws if the engine did not record the run.
-  EngineRun(RunFolder run, const EngineFlags& flags, std::span<const std::string> changes = {});
+  EngineRun(Recording run, const EngineFlags& flags, std::span<const std::string> changes = {});
 
   Trainer& trainer() { return trainer_; }
   const RunFile& run_file() const { return run_file_; }
   const Path& data_folder() const { return data_folder_; }
 
   // How the data files differ from the recorded ones, in words. Empty if they do not.
-  const std::string& data_changes() const { return data_changes_; }
+  const std::string& data_changes() const { return data_changes_.summary; }
 
   Outcome replay(ReplayOptions options);
 
@@ -39,15 +41,14 @@ class EngineRun {
   Outcome go_to(int64_t step);
 
  private:
-  Outcome replay_stretch(const ReplayOptions& options);
-  void blame_data(Outcome& outcome);
-
-  RunFolder run_;
+  Recording run_;
   RunFile run_file_;
   Path data_folder_;
   Trainer trainer_;
-  std::string data_changes_;
+  DataChanges data_changes_;
 };
+
+RunFile run_file_of(const Recording& run, std::span<const std::string> changes = {});
 
 // Trains from the run's newest snapshot, or from the trainer's state 0 if it has none.
 Result record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until);

@@ -1,43 +1,24 @@
-#include <algorithm>
-
-#include "tools/engine_run.h"
-#include "tools/program_run.h"
+#include "tools/bundle_listing.h"
+#include "tools/state_listing.h"
+#include "tools/stepper.h"
 #include "tools/terminal.h"
 
 namespace trainback {
 namespace {
 
-std::string size_in_words(uint64_t bytes) {
-  const auto amount = static_cast<double>(bytes);
-  return amount < 1e6 ? fmt::format("{:.1f} kB", amount / 1e3)
-                      : fmt::format("{:.1f} MB", amount / 1e6);
-}
-
-Outcome outcome_of(const Snapshot& snapshot) {
-  return {.step = snapshot.step, .digest = snapshot.digest, .metrics = snapshot.metrics};
+Outcome outcome_of(const Snapshot& snapshot, std::optional<double> loss = {}) {
+  return {
+      .step = snapshot.step, .digest = snapshot.digest, .loss = loss, .metrics = snapshot.metrics};
 }
 
 Result state_result(const Outcome& outcome) {
   std::string text = fmt::format("State {}\n", outcome.step);
-  if (outcome.digest) text += fmt::format("  digest    {}\n", outcome.digest->hex());
-  if (!outcome.metrics.empty())
-    text += fmt::format("  metrics   {}\n", printable(describe(outcome.metrics)));
+  if (outcome.digest) text += labelled("digest", outcome.digest->hex());
+  if (!outcome.metrics.empty()) text += labelled("metrics", describe(outcome.metrics));
   return {0, to_json(outcome), text};
 }
 
-void list_entries(const State& state, Result& result) {
-  size_t width = 0;
-  for (const auto& [path, entry] : state.entries()) width = std::max(width, path.size());
-  Json& entries = result.json["entries"] = Json::array();
-  result.text += "Entries\n";
-  for (const auto& [path, entry] : state.entries()) {
-    entries.push_back({{"path", path}, {"dtype", name_of(entry.dtype)}, {"shape", entry.shape}});
-    result.text += fmt::format("  {:<{}}  {}\n", printable(path), std::min<size_t>(width, 60),
-                               describe(entry.dtype, entry.shape));
-  }
-}
-
-void list_run(const RunFolder& run, Result& result) {
+void list_snapshots(const RunFolder& run, Result& result) {
   Json& snapshots = result.json["snapshots"] = Json::array();
   result.text += "Snapshots\n";
   for (const SnapshotListing& listed : run.snapshots()) {
@@ -46,35 +27,34 @@ void list_run(const RunFolder& run, Result& result) {
     result.text += fmt::format("  {:>9}  {}  {:>9}\n", listed.step, listed.path.string(),
                                size_in_words(listed.bytes));
   }
-  result.json["environment"] = run.info().environment;
-  result.text += "Recorded with\n";
-  for (const auto& [name, value] : run.info().environment) {
-    result.text += fmt::format("  {:<9} {}\n", printable(name), printable(value));
-  }
-}
-
-std::optional<double> loss_before(const RunFolder& run, int64_t step) {
-  try {
-    for (const auto& [number, entry] : run.journal().read(step - 1, step).steps) return entry.loss;
-  } catch (const Damage& damage) {
-    note(damage.what());
-  }
-  return std::nullopt;
 }
 
 // The newest saved state, from the run's own files alone.
-Outcome newest_state(const RunFolder& run) {
-  const std::vector<SnapshotListing> snapshots = run.snapshots();
-  for (auto listed = snapshots.rbegin(); listed != snapshots.rend(); ++listed) {
+Outcome newest_state(const Recording& run) {
+  for (auto step = run.saved_steps().rbegin(); step != run.saved_steps().rend(); ++step) {
     try {
-      Outcome outcome = outcome_of(read_snapshot_summary(run.path() / listed->path));
-      outcome.loss = loss_before(run, outcome.step);
-      return outcome;
+      return outcome_of(run.summary_of(*step), run.loss_before(*step, note));
     } catch (const Damage& damage) {
       note(damage.what());
     }
   }
   return {};
+}
+
+Result inspect_run(const Recording& run) {
+  Outcome outcome = newest_state(run);
+  if (const auto& recorded = run.failure()) {
+    outcome.status = Status::kFailed;
+    outcome.failure = recorded->failure;
+    outcome.onset = recorded->onset;
+  }
+  Result result = state_result(outcome);
+  if (outcome.failure) result.text += describe(*outcome.failure);
+  if (const auto& marker = run.marker(); marker && marker->under_way && marker->signal == 0) {
+    result.json["unfinished"] = {{"step", marker->step}, {"records", to_json(marker->records)}};
+    result.text += fmt::format("Step {} is under way, or its process was killed\n", marker->step);
+  }
+  return result;
 }
 
 class InspectCommand : public Command {
@@ -84,81 +64,63 @@ class InspectCommand : public Command {
             "  trainback inspect runs/a\n"
             "  trainback inspect runs/a --step 1234       any state: replayed if it was not saved\n"
             "  trainback inspect runs/b --step 1234 -- python train.py\n"
+            "  trainback inspect failure.tbk\n"
             "  trainback inspect runs/a/snapshots/000000000500.tbs"};
   }
 
   void declare(Arguments& arguments) override {
-    arguments.required("PATH", "", path_, "A run, or a snapshot file");
+    arguments.required("PATH", "", path_, "A run, a bundle, or a snapshot file");
     arguments.count("--step", "T", step_, "Show state T");
-    flags_.declare(arguments);
-    arguments.program(program_);
+    stepper_.declare(arguments);
   }
 
   Result run() override {
-    if (path_exists(path_) && !is_folder(path_)) return inspect_file();
-    const RunFolder run(path_);
-    Result result = step_ ? inspect_step(run, *step_) : inspect_run(run);
-    list_run(run, result);
-    return result;
-  }
-
- private:
-  Result inspect_file() const {
+    if (!is_plain_snapshot(path_)) return inspect(Recording::open(path_));
     const Snapshot snapshot = read_snapshot(path_);
     if (step_ && step_ != snapshot.step) {
       throw Error("{} holds state {} only; give the run's folder to see state {}", path_,
                   snapshot.step, *step_);
     }
-    Result result = state_result(outcome_of(snapshot));
+    return show_state(snapshot, {}, {});
+  }
+
+ private:
+  Result inspect(const Recording& run) const {
+    Result result = step_ ? show_state(state_at(run, stepper_.rerunner(run), *step_, note),
+                                       run.loss_before(*step_, note), file_names(run))
+                          : inspect_run(run);
+    if (run.folder() != nullptr) {
+      list_snapshots(*run.folder(), result);
+    } else {
+      list_bundle(*run.bundle(), path_, nullptr, result);
+    }
+    result.json["environment"] = run.info().environment;
+    result.text += "Recorded with\n";
+    for (const auto& [name, value] : run.info().environment) result.text += labelled(name, value);
+    return result;
+  }
+
+  static Result show_state(const Snapshot& snapshot, std::optional<double> loss,
+                           const std::vector<std::string>& files) {
+    Result result = state_result(outcome_of(snapshot, loss));
     list_entries(snapshot.state, result);
+    list_streams_and_cursor(snapshot.state, files, result);
     return result;
   }
 
-  static Result inspect_run(const RunFolder& run) {
-    Outcome outcome = newest_state(run);
-    if (const auto recorded = run.failure()) {
-      outcome.status = Status::kFailed;
-      outcome.failure = recorded->failure;
-    }
-    Result result = state_result(outcome);
-    if (outcome.failure) result.text += describe(*outcome.failure);
-    if (const auto marker = run.marker(); marker && marker->under_way && marker->signal == 0) {
-      result.json["unfinished"] = {{"step", marker->step}, {"records", to_json(marker->records)}};
-      result.text += fmt::format("Step {} is under way, or its process was killed\n", marker->step);
-    }
-    return result;
-  }
-
-  Result inspect_step(const RunFolder& run, int64_t step) const {
-    const auto result_for = [](const Outcome& outcome, const State& state) {
-      Result result = state_result(outcome);
-      list_entries(state, result);
-      return result;
-    };
-    if (const auto saved = run.load_nearest(step, note); saved && saved->step == step) {
-      Outcome outcome = outcome_of(*saved);
-      outcome.loss = loss_before(run, step);
-      return result_for(outcome, saved->state);
-    }
-    if (needs_program(run, program_)) {
-      const auto [reached, state] = state_from_program(run, program_, step);
-      return result_for({.step = step,
-                         .digest = reached.digest,
-                         .loss = reached.loss,
-                         .metrics = reached.metrics},
-                        state);
-    }
-    EngineRun engine(run, flags_);
-    const Outcome reached = engine.go_to(step);
-    return result_for(
-        {.step = step, .digest = reached.digest, .loss = reached.loss, .metrics = reached.metrics},
-        engine.trainer().capture());
+  // The cursor has their numbers only.
+  std::vector<std::string> file_names(const Recording& run) const try {
+    if (run.folder() == nullptr) return {};
+    const RunFile run_file = run_file_of(run);
+    const Settings data = run_file.settings().table("data");
+    return Dataset(data, data, stepper_.flags.data_folder(run.info().data_folder)).names();
+  } catch (const Error&) {
+    return {};
   }
 
   std::string path_;
   std::optional<int64_t> step_;
-  EngineFlags flags_;
-  Program program_;
+  Stepper stepper_;
 };
 
 }  // namespace

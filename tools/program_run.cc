@@ -1,14 +1,15 @@
 #include "tools/program_run.h"
 
-#include "engine/train/trainer.h"
-#include "tools/terminal.h"
+#include <csignal>
+
+#include "tools/backtrace.h"
 
 namespace trainback {
 namespace {
 
 // Python fixes the order of its sets as it starts, so the script cannot see to this itself. It is
 // the one variable that a run may set, and only to a number.
-std::map<std::string, std::string> hash_seed_of(const RunFolder& run) {
+std::map<std::string, std::string> hash_seed_of(const Recording& run) {
   const auto& facts = run.info().environment;
   const auto seed = facts.find("PYTHONHASHSEED");
   if (seed == facts.end() || seed->second.find_first_not_of("0123456789") != std::string::npos) {
@@ -18,90 +19,56 @@ std::map<std::string, std::string> hash_seed_of(const RunFolder& run) {
 }
 
 // The program said in advance how it would die, but could not know of what.
-void confirm_crash(Outcome& outcome, const RunFolder& run, const ProgramRunner::Result& result) {
+void confirm_crash(Outcome& outcome, const Recording& run, const ProgramRunner::Result& result) {
   if (!outcome.failure) return;
-  const auto recorded = run.failure();
   // A launcher of several processes does not pass on the signal that ended one.
-  if (recorded && result.signal == 0 && run.info().environment.contains("processes")) {
-    outcome.failure->message = recorded->failure.message;
+  if (run.failure() && result.signal == 0 && run.info().environment.contains("processes")) {
+    outcome.failure->message = run.failure()->failure.message;
     return;
   }
+  const std::string unknown = crash_failure(0, {}).message;
   outcome.failure->message = result.signal != 0
                                  ? crash_failure(result.signal, {}).message
                                  : "it " + result.ending + " in the middle of the step";
-  if (recorded && recorded->failure.message != outcome.failure->message) {
+  const std::string recorded = run.failure() ? run.failure()->failure.message : unknown;
+  if (recorded != unknown && recorded != outcome.failure->message) {
     outcome.reproduced = Reproduced::kNo;
   }
 }
 
-Outcome replay(ProgramRunner& runner, const RunFolder& run, Assignment assignment) {
-  assignment.task = Assignment::Task::kReplay;
-  assignment.run = std::filesystem::absolute(run.path());
-  const ProgramRunner::Result result = runner.run(assignment, hash_seed_of(run));
-  if (!result.answer) return runner.interrupted_or_throw(result);
-  Outcome outcome = result.answer->outcome;
-  if (result.answer->if_crashed) confirm_crash(outcome, run, result);
-  if (outcome.divergence && outcome.divergence->records.empty()) {
-    outcome.divergence->message +=
-        ". If the program is unchanged, it may keep state that is not tracked: `trainback check` "
-        "looks for it";
-  }
-  return outcome;
-}
-
-// From state 0 a program has all that it does not track, so that shows only after a restore.
-Outcome with_restore_tried(ProgramRunner& runner, const RunFolder& run, const Outcome& whole) {
-  constexpr int64_t kStepsTried = 32;
-  int64_t from = 0;
-  for (const SnapshotListing& listed : run.snapshots()) {
-    // Two steps if there are as many: a wrong update may show only in the next loss.
-    if (listed.step + (from == 0 ? 0 : 1) < whole.step) from = listed.step;
-  }
-  if (from == 0) return whole;
-  note(fmt::format("starting it again from snapshot {}, to see that this holds all its state",
-                   from));
-  Outcome part =
-      replay(runner, run, {.from = from, .to = std::min(whole.step, from + kStepsTried)});
-  if (part.divergence) {
-    part.divergence->message = fmt::format(
-        "the steps repeat from state 0 but not from snapshot {}, so the program keeps state that "
-        "is not tracked; `trainback check` looks for it",
-        from);
-  }
-  return part.divergence || part.status == Status::kInterrupted ? part : whole;
-}
-
 }  // namespace
 
-bool needs_program(const RunFolder& run, const Program& program) {
-  const std::string folder = shell_word(run.path().string());
-  if (run.info().client == kEngineClient) {
-    if (program.words.empty()) return false;
-    throw Error("{} was trained from a run file, and needs no command after --", folder);
+Rerun rerun_in_program(const Recording& run, const Program& program, const ReplayOptions& options,
+                       Assignment base) {
+  ProgramRunner runner(program);
+  const Exchange& exchange = runner.exchange();
+  Assignment assignment = std::move(base);
+  assignment.task = Assignment::Task::kReplay;
+  assignment.run =
+      run.path().empty() ? exchange.folder() / "bundle.tbk" : std::filesystem::absolute(run.path());
+  if (run.path().empty()) write_bundle(assignment.run, *run.bundle());
+  assignment.from = options.from;
+  assignment.to = options.to;
+  assignment.verify = options.verify;
+  assignment.may_end_early = options.may_end_early;
+  assignment.seconds = options.seconds;
+  assignment.inquiry = options.inquiry;
+
+  const ProgramRunner::Result result = runner.run(assignment, hash_seed_of(run));
+  if (!result.answer) {
+    // Whoever leaves the debugger early has seen what they came for.
+    return {options.inquiry.trap ? Outcome{.status = Status::kInterrupted, .signal = SIGTRAP}
+                                 : runner.interrupted_or_throw(result)};
   }
-  if (!program.words.empty()) return true;
-  throw Error(
-      "{} was recorded by a program ({}), and only that program can run its steps: name it after "
-      "--, as in `trainback replay {} -- python train.py`",
-      folder, run.info().client, folder);
-}
-
-Outcome replay_in_program(const RunFolder& run, const Program& program, Assignment wanted) {
-  ProgramRunner runner(program);
-  const Outcome outcome = replay(runner, run, wanted);
-  const auto saved = run.snapshots();
-  const bool began_at_zero = wanted.from && saved.size() > 1 && wanted.from < saved[1].step;
-  if (!began_at_zero || wanted.debug || outcome.reproduced != Reproduced::kIdentical)
-    return outcome;
-  return with_restore_tried(runner, run, outcome);
-}
-
-std::pair<Outcome, State> state_from_program(const RunFolder& run, const Program& program,
-                                             int64_t step) {
-  ProgramRunner runner(program);
-  const Outcome outcome = replay(runner, run, {.to = step, .save_at = step});
-  require_reached(outcome, step);
-  return {outcome, read_snapshot(runner.exchange().state_file()).state};
+  Rerun rerun{result.answer->outcome};
+  exchange.collect(rerun);
+  if (result.answer->if_crashed && options.inquiry.trap) {
+    rerun.outcome.reproduced.reset();  // How it ended is between the user and the debugger.
+  } else if (result.answer->if_crashed) {
+    confirm_crash(rerun.outcome, run, result);
+    rerun.outcome.findings.backtrace = name_frames(exchange.frames_file());
+  }
+  return rerun;
 }
 
 }  // namespace trainback

@@ -13,10 +13,6 @@ Json origin_json(const RecordOrigin& record) {
   return {{"file", record.file}, {"index", record.index}, {"offset", record.offset}};
 }
 
-std::string records_in_words(int64_t count) {
-  return fmt::format("{} record{}", count, count == 1 ? "" : "s");
-}
-
 void add_field(Json& fields, std::string& text, const std::string& name, std::string_view type,
                const Shape& shape, const std::string& remark = "") {
   fields.push_back({{"name", name}, {"dtype", type}, {"shape", shape}});
@@ -40,7 +36,7 @@ Result conclude(int64_t count, const std::vector<Failure>& failures, const Json&
   }
   Json json{{"status", bad.empty() ? "ok" : "failed"}, {"count", count}, {"bad", bad}};
   json.update(rest);
-  text += fmt::format("{}, {} bad\n", records_in_words(count),
+  text += fmt::format("{}, {} bad\n", count_in_words(count, "record"),
                       bad.empty() ? "none" : std::to_string(bad.size()));
   return {bad.empty() ? 0 : 1, json, text};
 }
@@ -87,12 +83,12 @@ class RecordsCommand : public Command {
       count += survey.count;
       bad.insert(bad.end(), survey.bad.begin(), survey.bad.end());
       text += fmt::format("{}: {}, {}\n", printable(path), survey.format,
-                          records_in_words(survey.count));
+                          count_in_words(survey.count, "record"));
       Json fields = Json::array();
       for (const FieldSummary& field : survey.fields) {
         const bool in_all = field.records + std::ssize(survey.bad) == survey.count;
         add_field(fields, text, field.name, field.type, field.shape,
-                  in_all ? "" : ", in " + records_in_words(field.records));
+                  in_all ? "" : ", in " + count_in_words(field.records, "record"));
         fields.back()["count"] = field.records;
       }
       files.push_back(
@@ -106,12 +102,12 @@ class RecordsCommand : public Command {
     const Path folder = flags_.data_folder(Path(paths_.front()).parent_path());
     DataSurvey survey = survey_data(run_file, "data", folder, flags_.trainer_options());
     Json rest{{"fields", Json::array()}};
-    std::string text = fmt::format("[data]: {}\n", records_in_words(survey.count));
+    std::string text = fmt::format("[data]: {}\n", count_in_words(survey.count, "record"));
     for (const FieldSpec& field : survey.fields)
       add_field(rest["fields"], text, field.name, name_of(field.dtype), field.shape);
     if (run_file.settings().has("validation")) {
       DataSurvey validation = survey_data(run_file, "validation", folder, flags_.trainer_options());
-      text += fmt::format("[validation]: {}\n", records_in_words(validation.count));
+      text += fmt::format("[validation]: {}\n", count_in_words(validation.count, "record"));
       rest["validation_count"] = validation.count;
       survey.count += validation.count;
       for (Failure& failure : validation.bad) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "tools/findings.h"
 #include "tools/terminal.h"
 
 namespace trainback {
@@ -9,14 +10,10 @@ namespace {
 
 constexpr size_t kRecordsListed = 8;
 
-std::string line(std::string_view label, std::string_view text) {
-  return fmt::format("  {:<9} {}\n", label, printable(text));
-}
-
 std::string describe_state(const Outcome& outcome) {
   std::string text;
-  if (outcome.digest) text += line("digest", outcome.digest->hex());
-  if (!outcome.metrics.empty()) text += line("metrics", describe(outcome.metrics));
+  if (outcome.digest) text += labelled("digest", outcome.digest->hex());
+  if (!outcome.metrics.empty()) text += labelled("metrics", describe(outcome.metrics));
   return text;
 }
 
@@ -41,6 +38,36 @@ std::string describe_verdict(const Outcome& outcome) {
 }
 
 }  // namespace
+
+std::string labelled(std::string_view label, std::string_view text) {
+  return fmt::format("  {:<9} {}\n", printable(label), printable(text));
+}
+
+std::string size_in_words(uint64_t bytes) {
+  const auto amount = static_cast<double>(bytes);
+  return amount < 1e6 ? fmt::format("{:.1f} kB", amount / 1e3)
+                      : fmt::format("{:.1f} MB", amount / 1e6);
+}
+
+std::string count_in_words(int64_t count, std::string_view thing) {
+  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
+}
+
+std::string command_line(std::string_view command, const Path& path, std::string_view options,
+                         const std::vector<std::string>& program) {
+  std::string text =
+      fmt::format("trainback {} {}{}{}", command,
+                  shell_word((path.native().starts_with('-') ? "./" : "") + path.string()),
+                  options.empty() ? "" : " ", options);
+  if (!program.empty()) text += " --";
+  for (const std::string& word : program) text += " " + shell_word(word);
+  return text;
+}
+
+std::string how_to_bundle(const Path& run, const std::vector<std::string>& program) {
+  return fmt::format("To report it:    {}\n",
+                     command_line("bundle", run, "-o failure.tbk", program));
+}
 
 Json error_json(const std::string& message) { return {{"status", "error"}, {"message", message}}; }
 
@@ -81,18 +108,19 @@ Json to_json(const Outcome& outcome) {
   if (outcome.reproduced) json["reproduced"] = name_of(*outcome.reproduced);
   if (outcome.verified_steps) json["verified_steps"] = *outcome.verified_steps;
   if (outcome.ms_per_step) json["ms_per_step"] = *outcome.ms_per_step;
+  add_findings(outcome, json);
   return json;
 }
 
 std::string describe(const Failure& failure) {
   std::string text = fmt::format("Step {} failed in {}\n", failure.step, printable(failure.where));
-  text += line(name_of(failure.kind), failure.message);
+  text += labelled(name_of(failure.kind), failure.message);
   for (size_t i = 0; i < std::min(kRecordsListed, failure.records.size()); ++i) {
-    text += line("record", describe(failure.records[i]));
+    text += labelled("record", describe(failure.records[i]));
   }
   if (failure.records.size() > kRecordsListed) {
-    text += line("", fmt::format("and {} more, which --json lists",
-                                 failure.records.size() - kRecordsListed));
+    text += labelled("", fmt::format("and {} more, which --json lists",
+                                     failure.records.size() - kRecordsListed));
   }
   return text;
 }
@@ -108,8 +136,8 @@ Result recording_result(const Outcome& outcome, const Path& run) {
   const std::string folder = shell_word(run.string());
   std::string text;
   if (outcome.failure) {
-    text =
-        describe(*outcome.failure) + fmt::format("To see it again: trainback replay {}\n", folder);
+    text = describe(*outcome.failure) + describe_cause(outcome) +
+           fmt::format("To see it again: {}\n", command_line("replay", run)) + how_to_bundle(run);
   } else if (outcome.status == Status::kInterrupted) {
     text = fmt::format(
         "Stopped by signal {} at state {}, which is saved\n{}To go on: trainback resume {}\n",
@@ -117,20 +145,21 @@ Result recording_result(const Outcome& outcome, const Path& run) {
   } else {
     text = fmt::format("Reached state {}\n{}", outcome.step, describe_state(outcome));
     if (outcome.ms_per_step)
-      text += line("speed", fmt::format("{:.3g} ms a step", *outcome.ms_per_step));
+      text += labelled("speed", fmt::format("{:.3g} ms a step", *outcome.ms_per_step));
   }
   return {exit_code(outcome), to_json(outcome), text};
 }
 
 Result replay_result(const Outcome& outcome) {
-  std::string text = outcome.failure ? describe(*outcome.failure) : "";
+  std::string text = describe_watched(outcome.findings);
+  if (outcome.failure) text += describe(*outcome.failure) + describe_cause(outcome);
   if (outcome.divergence) {
     text +=
         fmt::format("The replay left the journal: {}\n", printable(outcome.divergence->message));
-  } else if (!outcome.failure) {
-    text = fmt::format("{} state {}\n{}",
-                       outcome.status == Status::kInterrupted ? "Stopped at" : "Reached",
-                       outcome.step, describe_state(outcome));
+  } else if (!outcome.failure && !outcome.findings.stop) {
+    text += fmt::format("{} state {}\n{}",
+                        outcome.status == Status::kInterrupted ? "Stopped at" : "Reached",
+                        outcome.step, describe_state(outcome));
   }
   return {exit_code(outcome), to_json(outcome), text + describe_verdict(outcome)};
 }

@@ -26,9 +26,17 @@ Json to_json(const Outcome& outcome);
 
 std::string describe(const Failure& failure);
 std::string describe(const Metrics& metrics);
+std::string size_in_words(uint64_t bytes);
+std::string count_in_words(int64_t count, std::string_view thing);    // "2 records"
+std::string labelled(std::string_view label, std::string_view text);  // An indented line.
 
 // Of `train` or `resume`, with the command to use next.
 Result recording_result(const Outcome& outcome, const Path& run);
 Result replay_result(const Outcome& outcome);
+
+// "trainback COMMAND PATH OPTIONS -- PROGRAM", for a shell.
+std::string command_line(std::string_view command, const Path& path, std::string_view options = "",
+                         const std::vector<std::string>& program = {});
+std::string how_to_bundle(const Path& run, const std::vector<std::string>& program = {});
 
 }  // namespace trainback

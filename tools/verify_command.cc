@@ -1,3 +1,4 @@
+#include "snapshot/bundle_file.h"
 #include "snapshot/run_check.h"
 #include "tools/command.h"
 #include "tools/terminal.h"
@@ -31,7 +32,9 @@ Result result_of(const RunCheck& check, const std::string& path) {
 
 RunCheck check_file(const Path& file) {
   try {
-    const Snapshot snapshot = check_snapshot(file);
+    const Snapshot snapshot = is_plain_snapshot(file) || !path_exists(file)
+                                  ? check_snapshot(file)
+                                  : read_bundle(file).start;
     return {.whole = {{snapshot.step, snapshot.digest}}};
   } catch (const Damage& damage) {
     return {.damage = {{file, damage.what()}}};
@@ -48,7 +51,7 @@ class VerifyCommand : public Command {
   }
 
   void declare(Arguments& arguments) override {
-    arguments.required("PATH", "", path_, "A run or a snapshot");
+    arguments.required("PATH", "", path_, "A run, a snapshot or a bundle");
     arguments.flag("--repair", repair_,
                    "Rebuild the index, salvage the journal, and set damaged files aside");
   }

@@ -117,7 +117,23 @@ Setting convert(const toml::node& node, const std::string& key, const std::strin
   return setting;
 }
 
+void list_values(const Setting& setting, std::map<std::string, std::string>& values) {
+  for (const Setting& child : setting.children) list_values(child, values);
+  std::visit(
+      [&]<class T>(const T& value) {
+        if constexpr (!std::is_same_v<T, Setting::Group>)
+          values[setting.path] = fmt::format("{}", value);
+      },
+      setting.value);
+}
+
 }  // namespace
+
+std::map<std::string, std::string> RunFile::values() const {
+  std::map<std::string, std::string> values;
+  list_values(root_, values);
+  return values;
+}
 
 RunFile RunFile::load(const Path& path, std::span<const std::string> changes) {
   return parse(read_text(path, kMaxBytes), path.string(), changes);

@@ -1,6 +1,7 @@
 // A run file: TOML, with the command line's changes applied. Knows nothing of what its keys mean.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 
@@ -20,6 +21,9 @@ class RunFile {
 
   // TOML that gives the same settings with no changes.
   const std::string& resolved() const { return resolved_; }
+
+  // Every value as text, by its key as a change would name it.
+  std::map<std::string, std::string> values() const;
 
  private:
   Setting root_;

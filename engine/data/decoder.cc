@@ -132,6 +132,23 @@ const Field& Decoder::inspect(RecordRef& ref, const std::string& field, size_t s
   return record.at(field);
 }
 
+std::optional<Entry> Decoder::as_far_as_possible(RecordRef& ref, const std::string& field) {
+  const auto random = std::ranges::find_if(plan_.stages, [&](const Stage& stage) {
+    return stage.field == field && !stage.stream.empty();
+  });
+  for (auto stages = random - plan_.stages.begin(); stages >= 0; --stages) {
+    try {
+      const Field& found = inspect(ref, field, stages);
+      if (found.strings) break;
+      const auto copy = std::make_shared<const Buffer>(found.bytes.begin(), found.bytes.end());
+      return Entry{found.dtype, found.shape, *copy, copy};
+    } catch (const BadRecord&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
 std::vector<FieldSpec> Decoder::probe(std::span<RecordRef> records,
                                       std::span<const std::string> fields) {
   std::vector<std::vector<FieldSpec>> seen;

@@ -44,6 +44,10 @@ class Decoder {
   // One field after the first `stages`, none of which may change it at random. Throws BadRecord.
   const Field& inspect(RecordRef& ref, const std::string& field, size_t stages);
 
+  // A copy of a field after as many stages as it gets through, up to the first random one. Nothing
+  // if it has not become numbers by then.
+  std::optional<Entry> as_far_as_possible(RecordRef& ref, const std::string& field);
+
   void save(State& state) const;
   void restore(const State& state);
   uint64_t mix_streams_into(uint64_t hash) const;

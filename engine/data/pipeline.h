@@ -35,6 +35,11 @@ class Pipeline {
 
   std::vector<size_t> bad_rows() const;  // Of the batch that was loaded.
 
+  // One field of one of its rows, for people to look at.
+  std::optional<Entry> show(size_t row, const std::string& field) {
+    return decoder_.as_far_as_possible(next_[place_in_next(row)], field);
+  }
+
   // Whether `skip_records` leaves nothing of the next batch.
   bool next_is_left_out();
   const Skips& skips() const { return skips_; }
@@ -58,6 +63,7 @@ class Pipeline {
   int64_t count_batches_in_epoch() const;  // Reads every file.
   double estimate_batches_in_epoch() const;
 
+  bool has_files() const { return !kept_; }
   bool endless() const { return plan_.endless; }
   bool orders_by_content() const { return plan_.by_content; }
 

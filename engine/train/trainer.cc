@@ -179,6 +179,8 @@ bool Trainer::pass_over_batches() {
   bool moved = false;
   if (options_.batch != nullptr) {
     training_.substitute(*options_.batch);
+  } else if (!training_.has_files()) {
+    throw Error("the bundle lacks the batch of step {}", optimizer_.steps());
   } else {
     for (int64_t left = training_.skips().batches_before(optimizer_.steps());
          !finished() && (left > 0 || training_.next_is_left_out()); --left) {

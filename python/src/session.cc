@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "python/src/bindings.h"
+#include "python/src/examining.h"
 #include "replay/program_session.h"
 
 namespace trainback::python {
@@ -24,7 +25,8 @@ class PythonSession : public Client {
         .info = {.client = kClientName, .environment = std::move(environment)},
         .recording = {.cadence = cadence,
                       .requests = &requests_,
-                      .notify = [this](const std::string& note) { client_.attr("notify")(note); }}};
+                      .notify = [this](const std::string& note) { client_.attr("notify")(note); }},
+        .explains_itself = true};
     session_ = std::make_unique<ProgramSession>(folder, *this, options, std::move(exchange));
     captured_.reset();
   }
@@ -46,6 +48,7 @@ class PythonSession : public Client {
     return *session_;
   }
   Requests& requests() { return requests_; }
+  Probe* probe() { return session_ ? session_->step_options().probe : nullptr; }
 
   void begin_step(const JournalEntry& entry, nb::object records) {
     batch_ = std::move(records);
@@ -64,7 +67,9 @@ class PythonSession : public Client {
   }
 
   void keep_failing_batch(const PythonState& batch) {
-    if (Recorder* recorder = session().recorder()) recorder->keep_failing_batch(batch.state);
+    if (Recorder* recorder = session().recorder()) {
+      recorder->keep_failing_batch(with_indices(batch.state, last_batch()));
+    }
   }
 
   std::optional<Failure> expected_failure() {
@@ -95,15 +100,16 @@ void bind_exchange(nb::module_& module) {
     const Assignment assignment = self.assignment();
     return assignment.task == Assignment::Task::kReplay || assignment.resume;
   };
-  const auto replayed_run = [](const Exchange& self) {
+  const auto recorded_environment = [](const Exchange& self) {
     const Assignment assignment = self.assignment();
-    return assignment.task == Assignment::Task::kReplay ? std::optional(assignment.run)
-                                                        : std::nullopt;
+    return assignment.task == Assignment::Task::kReplay
+               ? std::optional(Recording::open(assignment.run).info().environment)
+               : std::nullopt;
   };
   nb::class_<Exchange>(module, "Exchange")
       .def_static("claim", ProgramSession::claim_exchange)
       .def_prop_ro("restores", restores)
-      .def_prop_ro("replayed_run", replayed_run)
+      .def("recorded_environment", recorded_environment)
       .def_prop_ro("debug", [](const Exchange& self) { return self.assignment().debug; })
       .def("refuse", [](const Exchange& self, std::string why) { self.give({std::move(why)}); });
 }
@@ -122,8 +128,9 @@ void bind_session(nb::module_& module) {
       .def_rw("seconds", &Cadence::seconds)
       .def_rw("keep", &Cadence::keep)
       .def_rw("budget", &Cadence::budget);
-  nb::class_<Self>(module, "Session")
-      .def(nb::init<const Path&, nb::object, const Cadence&, std::map<std::string, std::string>,
+  nb::class_<Self> type(module, "Session");
+  bind_examining(type);
+  type.def(nb::init<const Path&, nb::object, const Cadence&, std::map<std::string, std::string>,
                     std::optional<Exchange>>(),
            "folder"_a, "client"_a, "cadence"_a, "environment"_a, "exchange"_a.none())
       .def_prop_ro("step", [](Self& self) { return self.session().step(); })

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainback import _core, _failures
 from trainback._core import Error
+from trainback._examiner import Examiner
 from trainback._frameworks import loaded, rank_and_size
 from trainback._notes import note
 from trainback._place import NEWEST, Place, kind_of_data, python_run, resume_source
@@ -118,15 +119,21 @@ class Loop:
     def _capture_at(self, place: Place) -> _core.State:
         assert self._around
         kind = kind_of_data(self._source, self.keep_streams)
+        position = examiner.position if (examiner := self._detached()) else self._source.position()
         own: dict[str, Any] = {
             "@loop": place.capture(),
             "@random": self._around.ambient.capture(),
-            "@data": tree.Incidental({"kind": kind, "position": self._source.position()}),
+            "@data": tree.Incidental({"kind": kind, "position": position}),
             "@metrics": tree.Incidental(self.metrics),
         }
         if self._replicas:
             own["@replicas"] = [it.capture() for it in self._replicas]
         return tree.encode({**self.tracked.capture(), **own})
+
+    def _detached(self) -> Examiner | None:
+        """What stands in for the data, if a bundle holds every batch."""
+        examiner = self._recording and self._recording.examiner
+        return examiner if examiner and examiner.detached else None
 
     def restore(self, state: _core.State) -> None:
         self._restored, self._saved_processes = state, shares.process_count(state)
@@ -154,14 +161,15 @@ class Loop:
             else:
                 self.place.epoch, self.place.batch = epoch, 0
                 self.tracked.survey()
-                source.start(epoch, self._around)
-                if drew_after:
-                    source.follow_draws(drew_after)
+                if not self._detached():
+                    source.start(epoch, self._around)
+                    if drew_after:
+                        source.follow_draws(drew_after)
                 self._start_recording()
         self._generators = [*self._around.ambient.watched(), *self.tracked.watched_generators()]
         self._last_rng = _core.hash_fingerprints(self._generators)
         if recording := self._recording:
-            recording.stepping = True
+            recording.stepping, recording.epoch = True, self.place.epoch
             if not recording.ended:
                 recording.hooks.catch_sigterm()
         if self._batch is not None:
@@ -199,7 +207,10 @@ class Loop:
         # Both before and after: the data may depend on tracked state, and may disturb it.
         self.tracked.restore(saved)
         self.tracked.survey()
-        resume_source(self._source, saved, around, resized)
+        if examiner := self._detached():
+            examiner.position = saved.read("@data")["position"]
+        else:
+            resume_source(self._source, saved, around, resized)
         replicas = saved.read("@replicas") if "@replicas" in saved.names() and not resized else []
         for replica, state in zip(self._replicas, replicas, strict=False):
             replica.restore_buckets(state)
@@ -224,9 +235,12 @@ class Loop:
             self.complete_step()
         recording = self._recording
         try:
-            if recording:
-                recording.expect(self._source.upcoming())
-            batch = self._source.fetch()
+            if recording and recording.examiner:
+                batch = self._fetch_examined(recording, recording.examiner)
+            else:
+                if recording:
+                    recording.expect(self._source.upcoming())
+                batch = self._source.fetch()
             if batch is None:
                 return None
             self._entry = batch.entry or hash_batch(batch)
@@ -240,6 +254,12 @@ class Loop:
             if recording.expected_failure:
                 self._watch(recording.expected_failure, batch)
         return batch
+
+    def _fetch_examined(self, recording: Recording, examiner: Examiner) -> Batch | None:
+        assert self._around
+        if not examiner.detached:
+            recording.expect(self._source.upcoming())
+        return examiner.fetch(self._source, self.place, self._around)
 
     def log(self, values: dict[str, float]) -> None:
         if self.saved:

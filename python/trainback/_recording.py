@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import functools
+import shlex
 import signal
 import sys
 import time
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from trainback import _core, _environment, _failures
 from trainback._core import Error
 from trainback._failures import Fault, RankEnded
+from trainback._examiner import Examiner, facts_of
 from trainback._hooks import Hooks
 from trainback._notes import note
 from trainback._sources.contents import storable
@@ -52,6 +54,9 @@ class Recording:
         self.cleanup = contextlib.ExitStack()  # Unwound when the recording ends.
         self._open[self._folder] = self
 
+        examined = not self._team and session.is_examined()
+        self.examiner = Examiner(session, loop.tracked) if examined else None
+        self.epoch = 0  # Of the pass under way.
         self.expected_failure = session.expected_failure()
         self.stepping = False  # Whether a step boundary is coming, at which SIGTERM can be obeyed.
         self.at_boundary = False  # Whether the state is the one last reported, or that is saved.
@@ -63,8 +68,8 @@ class Recording:
 
     def _make_session(self, client: Any) -> _core.Session:
         loop, exchange = self._loop, self._exchange
-        if exchange and exchange.replayed_run:
-            _environment.match_thread_count(_core.RunFolder(exchange.replayed_run).environment())
+        if exchange and (recorded := exchange.recorded_environment()):
+            _environment.match_thread_count(recorded)
         if loop.superseded is not None:
             _core.remove_snapshot(loop.folder, loop.superseded)
         facts = _environment.describe_environment()
@@ -95,6 +100,8 @@ class Recording:
     def complete(self, entry: _core.JournalEntry, reached: int) -> None:
         """Raises SystemExit if the script is to go no further."""
         self._entry, self._records, self._batch = _UNREAD, NO_RECORDS, None
+        if self.examiner:
+            self.examiner.end_step()
         if self._session:
             if reached in _EARLY_SNAPSHOTS and time.monotonic() < self._early_until:
                 self._session.request_snapshot()
@@ -131,7 +138,7 @@ class Recording:
 
     def end(self, error: BaseException | None) -> None:
         """Makes everything durable and unlocks the run. `error` is what ended the loop."""
-        session, self._session = self._session, None
+        session, self._session, self.examiner = self._session, None, None
         if session is None:
             return
         try:
@@ -179,8 +186,10 @@ class Recording:
     def _fault_of(self, error: BaseException | None) -> Fault | None:
         if not isinstance(error, Exception) or isinstance(error, Error):
             return None
-        batch = None if self._loop.assigned else self._batch
-        kept = storable(batch.value, _LARGEST_KEPT_BATCH) if batch else None
+        kept = None
+        if not self._loop.assigned and (batch := self._batch):
+            facts = facts_of(batch, self._entry, self.epoch)
+            kept = storable(batch.value, _LARGEST_KEPT_BATCH, facts=facts)
         return Fault(_failures.failure_of(error, self._records), self._entry, kept)
 
     def _record(self, session: _core.Session, fault: Fault) -> None:
@@ -190,9 +199,9 @@ class Recording:
         records, processes = fault.failure.records, self._loop.processes
         blamed = f" on {records[0]}" if len(records) == 1 else ""
         launcher = f"torchrun --nproc-per-node {processes}" if self._team else "python"
-        note(
-            f"step {session.step} failed{blamed}, and the recording ends here. To see it again: "
-            f"trainback replay {self._folder} -- {launcher} {sys.argv[0]}"
-        )
+        folder, script = shlex.quote(str(self._folder)), f"{launcher} {shlex.join(sys.argv)}"
+        note(f"step {session.step} failed{blamed}, and the recording ends here")
+        note(f"to see it again: trainback replay {folder} -- {script}")
+        note(f"to report it: trainback bundle {folder} -o failure.tbk -- {script}")
         if fault.batch:
             session.keep_failing_batch(fault.batch)

@@ -100,7 +100,7 @@ TEST_CASE_FIXTURE(Planted, "a NaN in a record is traced to it") {
     features["x"] = std::vector{1.0F, shard == kBadShard && index == kBadIndex ? NAN : 0.0F};
   });
   const Finished failed = train({"--set", "model.input=x"});
-  CHECK(check_reproduces(failed) == "nonfinite in loss cross_entropy: a finite number / nan");
+  CHECK(check_reproduces(failed) == "nonfinite in input batch/x: a finite number / nan");
   check_blames_the_record(failed.json["failure"]["records"]);
 }
 

@@ -71,11 +71,46 @@ def nonfinite_rows(value: Any, count: int) -> list[int]:
     return [int(row) for row in np.flatnonzero(bad)]
 
 
-def storable(value: Any, most_bytes: int) -> _core.State | None:
+def only_rows(value: Any, rows: list[int], count: int) -> Any:
+    """A batch of `count` records with only these left. Raises Error if it has no part to cut."""
+    was_cut = False
+
+    def cut(part: Any) -> Any:
+        nonlocal was_cut
+        if isinstance(part, Mapping):
+            return _like(part, {key: cut(part[key]) for key in part})
+        if dataclasses.is_dataclass(part) and not isinstance(part, type):
+            return dataclasses.replace(part, **cut(vars(part)))
+        if isinstance(part, list | tuple):
+            if len(part) == count and all(isinstance(item, _SCALARS) for item in part):
+                was_cut = True
+                return type(part)(part[row] for row in rows)
+            items = list(map(cut, part))
+            return type(part)(*items) if hasattr(part, "_fields") else type(part)(items)
+        if tuple(getattr(part, "shape", ()))[:1] != (count,):
+            return part
+        was_cut = True
+        is_tensorflow = is_a(part, "tensorflow", "Tensor")
+        return loaded("tensorflow").gather(part, rows) if is_tensorflow else part[rows]
+
+    smaller = cut(value)
+    if not was_cut:
+        raise _core.Error(f"cannot take records out of a batch that has no array of {count} rows")
+    return smaller
+
+
+def _like(original: Any, items: dict[Any, Any]) -> Any:
+    try:
+        return type(original)(items)
+    except TypeError:
+        return items
+
+
+def storable(value: Any, most_bytes: int, **more: Any) -> _core.State | None:
     """The value as a state of its own, named "batch", unless it is too odd or too large."""
     if sum(getattr(leaf, "nbytes", 0) for _, leaf in leaves(value)) > most_bytes:
         return None
     try:
-        return tree.encode({"batch": value})
+        return tree.encode({"batch": value, **more})
     except _core.Error:
         return None

@@ -1,0 +1,80 @@
+#include "replay/bundler.h"
+#include "tools/bundle_listing.h"
+#include "tools/stepper.h"
+#include "tools/terminal.h"
+
+namespace trainback {
+namespace {
+
+class BundleCommand : public Command {
+ public:
+  Help help() const override {
+    return {"bundle", "Pack a failure into one small file that replays with no run and no dataset",
+            "  trainback bundle runs/a -o failure.tbk\n"
+            "  trainback bundle runs/a -o failure.tbk --minimize\n"
+            "  trainback bundle runs/a -o spike.tbk --from 950 --to 960\n"
+            "  trainback bundle runs/b -o failure.tbk -- python train.py"};
+  }
+
+  void declare(Arguments& arguments) override {
+    arguments.required("PATH", "", path_, "The run, or a bundle");
+    arguments.required("-o,--out", "FILE", out_, "The file to write");
+    arguments.flag("--minimize", options_.minimize,
+                   "Keep only the fewest records of the batch that still fail the same way");
+    arguments.flag("--no-data", no_data_, "Leave the records out; replay then takes the dataset");
+    arguments.count("--from", "T", options_.from, "Start at state T (default: the last good one)");
+    arguments.count("--to", "T", options_.to, "End at state T (default: the failure, or the end)");
+    stepper_.declare(arguments);
+  }
+
+  Result run() override {
+    if (options_.minimize && no_data_) throw Error("with --no-data there is nothing to --minimize");
+    const Recording run = Recording::open(path_);
+    options_.with_data = !no_data_;
+    options_.notify = note;
+    options_.can_replay = run.info().client == kEngineClient || !stepper_.program.words.empty();
+    const Bundled made = make_bundle(
+        run, [this](const Recording& recording) { return stepper_.rerunner(recording); }, options_);
+    const Bundle& bundle = made.bundle;
+    if (bundle.failure && made.outcome && made.outcome->reproduced == Reproduced::kNo) {
+      note("the recorded failure does not come back when the bundle is replayed here");
+    }
+    write_bundle(out_, bundle);
+
+    Outcome held{.step = bundle.start.step, .digest = bundle.start.digest};
+    if (bundle.failure) held.failure = bundle.failure->failure;
+    Result result{0, to_json(held), fmt::format("Wrote {}\n", printable(out_))};
+    list_bundle(bundle, out_, &made.records, result);
+    const std::string paste = lines_to_paste(bundle);
+    result.json["paste"] = paste;
+    result.text += "To paste into the report:\n\n" + paste;
+    return result;
+  }
+
+ private:
+  std::string lines_to_paste(const Bundle& bundle) const {
+    const bool of_engine = bundle.info.client == kEngineClient;
+    std::vector<std::string> program = stepper_.program.words;
+    if (!of_engine && program.empty()) program = {"COMMAND"};
+    auto facts = bundle.info.environment;
+    return (bundle.failure ? describe(bundle.failure->failure) : "") +
+           printable(fmt::format("Recorded by trainback {} ({}) on {}", facts["trainback"],
+                                 bundle.info.client, facts["system"])) +
+           fmt::format(
+               "\nTo reproduce: {}\n",
+               command_line("replay", Path(out_).filename(),
+                            of_engine && bundle.batches.empty() ? "--data DIR" : "", program));
+  }
+
+  std::string path_;
+  std::string out_;
+  bool no_data_ = false;
+  BundleOptions options_;
+  Stepper stepper_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_bundle_command() { return std::make_unique<BundleCommand>(); }
+
+}  // namespace trainback
