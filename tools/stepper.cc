@@ -1,5 +1,7 @@
 #include "tools/stepper.h"
 
+#include <algorithm>
+
 #include "tools/program_run.h"
 #include "tools/terminal.h"
 
@@ -25,8 +27,11 @@ Rerun rerun_users_program(const Stepper& stepper, const Recording& run,
         "--set, --threads, --isa, --device and --data are the engine's; give your program its own "
         "options after --");
   }
-  Rerun rerun = rerun_in_program(run, stepper.gdb ? under_gdb(stepper.program) : stepper.program,
-                                 options, {.debug = stepper.pdb, .any_folder = stepper.any_folder});
+  Program program = stepper.program;
+  // A bundle that is only in memory has no path, and nothing is ever recorded to this one.
+  std::ranges::replace(program.words, "{}", run.path().empty() ? "bundle" : run.path().string());
+  Rerun rerun = rerun_in_program(run, stepper.gdb ? under_gdb(program) : program, options,
+                                 {.debug = stepper.pdb, .any_folder = stepper.any_folder});
   if (auto& divergence = rerun.outcome.divergence; divergence && divergence->records.empty()) {
     divergence->message +=
         ". If the program is unchanged, it may keep state that is not tracked: `trainback check` "

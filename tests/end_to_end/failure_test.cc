@@ -1,38 +1,11 @@
 #include <cmath>
 
-#include "tests/support/images.h"
-#include "tests/support/program.h"
+#include "tests/support/planted.h"
 
 namespace trainback::testing {
 namespace {
 
-constexpr int kBadShard = 2;
-constexpr int kBadIndex = 43;
-const std::string kBadFile = "train-2.tfrecord";
-
-Tamper change(const std::string& field, const Feature& value, int bad_shard = kBadShard,
-              int bad_index = kBadIndex) {
-  return [=](int shard, int index, Features& features) {
-    if (shard == bad_shard && index == bad_index) features[field] = value;
-  };
-}
-
-struct Planted : Scratch {
-  Path data = path() / "data";
-  std::string run_file = write_image_run(data);
-  std::string folder = path() / "run";
-
-  Finished train(Words options = {}) const {
-    options.insert(options.begin(), {"train", run_file, "--out", folder});
-    return run(options);
-  }
-
-  void check_blames_the_record(const nlohmann::json& records) const {
-    CHECK(records == nlohmann::json::array({{{"file", kBadFile},
-                                             {"index", kBadIndex},
-                                             {"offset", offset_of(data / kBadFile, kBadIndex)}}}));
-  }
-
+struct Planted : PlantedRun {
   // Returns the failure as one line.
   std::string check_reproduces(const Finished& failed) const {
     CHECK(failed.exit_code == 1);

@@ -1,4 +1,4 @@
-# A project of its own, since libFuzzer needs clang and only the parsers. scripts/fuzz builds it.
+# A project of its own, since libFuzzer needs clang. scripts/fuzz builds it.
 cmake_minimum_required(VERSION 3.25)
 project(trainback_fuzz LANGUAGES C CXX)
 
@@ -32,3 +32,8 @@ foreach(format IN ITEMS tfrecord payload idx npy csv lmdb webdataset)
   target_compile_definitions(fuzz_${format} PRIVATE FUZZED_FORMAT="${format}")
   target_link_libraries(fuzz_${format} PRIVATE parsers -fsanitize=fuzzer)
 endforeach()
+
+# This one replays what it reads, and so takes the whole engine.
+add_subdirectory(${root} trainback EXCLUDE_FROM_ALL)
+add_executable(fuzz_bundle fuzz_bundle.cc)
+target_link_libraries(fuzz_bundle PRIVATE trainback_engine -fsanitize=fuzzer)
