@@ -10,7 +10,7 @@ namespace trainback {
 
 class Examiner : private Probe {
  public:
-  explicit Examiner(Inquiry inquiry) : inquiry_(std::move(inquiry)), watcher_(inquiry_) {}
+  explicit Examiner(Inquiry asked) : inquiry_(std::move(asked)), watcher_(inquiry_) {}
 
   // Whether at_state() has a use for this state.
   bool wants_state() const { return inquiry_.digests || watcher_.wants_state(); }

@@ -44,6 +44,7 @@ TrainerOptions with_batches_of(const Recording& run, TrainerOptions options) {
 
 // Looks closer at a NaN while the trainer is at hand, and keeps what it finds with the run.
 void trace_non_finite(const Path& folder, Trainer& trainer, Outcome& outcome) try {
+  note(fmt::format("step {} is not finite; replaying to find the cause", outcome.step));
   const Recording run = Recording::open(folder);
   const Rerunner rerun = rerunner_of(run, trainer);
   const Cause cause = trace_cause(run, [&](ReplayOptions options) {

@@ -33,7 +33,9 @@ class ReportCommand : public Command {
     }
     std::ignore = stepper_.flags.trainer_options();
     const Recording run = Recording::open(path_);
-    contents_.curves = journal_curves(run, note);
+    for (auto& [name, curve] : journal_curves(run, note)) {
+      contents_.curves[printable(name)] = std::move(curve);
+    }
     look_by_replay(run);
 
     Result result{0, to_json(Outcome{.step = run.end()})};

@@ -4,7 +4,6 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "engine/data/sources/tfrecord.h"
-#include "tools/terminal.h"
 
 namespace trainback {
 namespace {
@@ -32,13 +31,12 @@ Path write_tensorboard_events(const Path& folder, const Curves& curves) {
   };
   add_event([](protozero::pbf_writer& event) { event.add_string(kFileVersion, "brain.Event:2"); });
   for (const auto& curve : curves) {
-    const std::string tag = printable(curve.first);
     for (const auto& point : curve.second) {
       add_event([&](protozero::pbf_writer& event) {
         event.add_int64(kStep, point.first);
         protozero::pbf_writer summary(event, kSummary);
         protozero::pbf_writer value(summary, kValue);
-        value.add_string(kTag, tag);
+        value.add_string(kTag, curve.first);
         value.add_float(kSimpleValue, static_cast<float>(point.second));
       });
     }

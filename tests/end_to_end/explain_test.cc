@@ -43,7 +43,7 @@ TEST_CASE_FIXTURE(Explaining,
 
 TEST_CASE_FIXTURE(Explaining,
                   "a huge record is blamed although the loss stays finite for a while") {
-  write_image_run(data, with_floats(1e21F));
+  write_image_run(data, with_floats(1e26F));
   const Finished failed = train(kOnFloats);
   CHECK(failed.text("/failure/kind") == "nonfinite");
   CHECK(failed.number("/onset") == step_of_bad_record());

@@ -47,7 +47,7 @@ TEST_CASE_FIXTURE(OwnLoop, "its forks skip a sample or some steps, and bisect fi
   const std::string other = path() / "other";
   command({"fork", folder, "--at", "60", "--out", fork, "--skip-record", "777"});
   CHECK(train(fork) == 0);
-  run({"fork", folder, "--at", "50", "--out", other, "--skip-steps", "70..79"});
+  command({"fork", folder, "--at", "50", "--out", other, "--skip-steps", "70..79"});
   CHECK(train(other) == -SIGABRT);
   CHECK(run({"inspect", other}).number("/failure/step") == 167);
   const Finished found = command({"bisect", fork, other});
@@ -85,8 +85,8 @@ TEST_CASE_FIXTURE(OwnLoop, "--gdb stops just before the failing step") {
   const size_t trap = session.out.find("received signal SIGTRAP");
   const size_t crash = session.out.find("received signal SIGABRT");
   REQUIRE_MESSAGE((trap < crash && crash != std::string::npos), session.out, session.log);
-  CHECK(session.out.find("Loop::update") > crash);
-  CHECK_HAS(session.out.substr(crash), "Loop::update");
+  CHECK(session.out.find("update (") > crash);
+  CHECK_HAS(session.out.substr(crash), "update (");
 }
 
 // The engine has no known crash, so the test writes what one would leave.

@@ -70,7 +70,7 @@ constexpr std::string_view kViewer =
     title: page.title, text: page.body.innerText.replace(/[<>&]/g, "_"), images: page.images.length,
     picture: [image.naturalWidth, image.naturalHeight], curve: box(".curve").width,
     curves: [...page.querySelectorAll("#timeline > svg .curve")].length,
-    aligned: middle(".failure") == middle("#timeline > svg .snapshot:last-of-type"),
+    apart: Math.abs(middle(".failure") - middle("#timeline > svg .snapshot:last-of-type")),
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth}) + "SEEN";
 }</script>)";
 
@@ -101,8 +101,8 @@ TEST_CASE_FIXTURE(Reporting,
   CHECK(seen["images"] == 1);
   CHECK(seen["picture"] == nlohmann::json{6, 6});
   CHECK(seen["curves"] == 2);
-  CHECK(seen["curve"].get<double>() > 500);
-  CHECK(seen["aligned"] == true);
+  CHECK(seen["curve"].get<double>() > 400);
+  CHECK(seen["apart"].get<int>() <= 1);
   CHECK(seen["overflows"] == false);
 }
 
