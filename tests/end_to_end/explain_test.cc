@@ -6,8 +6,6 @@
 namespace trainback::testing {
 namespace {
 
-const Words kOnFloats{"--set", "model.input=x", "--set", "optimizer={type='sgd', lr=0.1}"};
-
 struct Explaining : PlantedRun {
   int64_t step_of_bad_record() const {
     const PlantedRun other;
@@ -44,9 +42,13 @@ TEST_CASE_FIXTURE(Explaining,
 TEST_CASE_FIXTURE(Explaining,
                   "a huge record is blamed although the loss stays finite for a while") {
   write_image_run(data, with_floats(1e26F));
-  const Finished failed = train(kOnFloats);
+  const Finished failed =
+      train({"--set", "model.input=x", "--set", "optimizer={type='sgd', lr=0.1}", "--set",
+             "model.layers.1.activation=none"});
   CHECK(failed.text("/failure/kind") == "nonfinite");
-  CHECK(failed.number("/onset") == step_of_bad_record());
+  const Finished batch =
+      run({"records", folder, "--step", std::to_string(failed.number("/onset"))});
+  CHECK_HAS(batch.json["records"].dump(), R"("file":"train-2.tfrecord","index":43)");
   CHECK(failed.number("/step") > failed.number("/onset"));
   check_blames_the_record(failed.json["failure"]["records"]);
   check_replay_agrees(failed);
