@@ -35,7 +35,7 @@ int64_t start_of_run_up(const Recording& recording, int64_t failing) {
 }
 
 bool passes_without(const std::vector<Outlier>& suspects, int64_t failing, const Rerunner& rerun) {
-  Inquiry inquiry;
+  Inquiry inquiry{.list_batches = true};
   for (const Outlier& suspect : suspects) {
     const auto [rows, added] = inquiry.rows.try_emplace(suspect.step);
     for (size_t row = 0; added && row < suspect.batch_rows; ++row) rows->second.push_back(row);
@@ -48,8 +48,15 @@ bool passes_without(const std::vector<Outlier>& suspects, int64_t failing, const
                                  .inquiry = inquiry})
                               .outcome;
   if (!outcome.failure) return outcome.step > failing;
-  const bool is_another =
+  bool is_another =
       outcome.failure->kind != FailureKind::kNonFinite || outcome.failure->records.size() == 1;
+  // In a small dataset, the suspect soon has its next turn.
+  const auto& batches = outcome.findings.batches;
+  for (auto later = batches.upper_bound(failing); later != batches.end(); ++later) {
+    for (const Outlier& suspect : suspects) {
+      is_another = is_another || std::ranges::count(later->second, suspect.record) > 0;
+    }
+  }
   return outcome.failure->step > failing && is_another;
 }
 
