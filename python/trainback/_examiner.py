@@ -105,7 +105,9 @@ class Examiner:
         if self._end_probe is None and self._session.wants("gradients") and loaded("torch"):
             from trainback._torch.probe import ModuleProbe
 
-            self._end_probe = ModuleProbe(self._tracked.objects, self._session.wants, self._show).end
+            self._end_probe = ModuleProbe(
+                self._tracked.objects, self._session.wants, self._show
+            ).end
 
     def _show(self, phase: str, name: str, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
         self._session.show(phase, name, _arrays_of(inputs), _arrays_of(outputs), self._rows)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from trainback import _core, _environment, _failures
 from trainback._core import Error
-from trainback._failures import Fault, RankEnded
 from trainback._examiner import Examiner, facts_of
+from trainback._failures import Fault, RankEnded
 from trainback._hooks import Hooks
 from trainback._notes import note
 from trainback._sources.contents import storable
