@@ -47,6 +47,22 @@ TEST_CASE_FIXTURE(Reporting, "the page and the curves cover the run, and need no
   CHECK(run({"report", folder}).exit_code == 2);
 }
 
+TEST_CASE_FIXTURE(Reporting, "the TensorBoard events are records with each step's loss") {
+  const Finished trained = train({"--until", "5"});
+  const std::string file =
+      run({"report", folder, "--tensorboard", path() / "logs", "--seconds", "500"})
+          .text("/files/0");
+  CHECK_HAS(file, "logs/events.out.tfevents.");
+  const Finished read = run({"records", file});
+  CHECK(read.exit_code == 0);
+  CHECK(read.number("/count") == 1 + 2 * 5);  // The version, then the norms and the losses.
+  // The last event's step, and a summary with a value that has a tag and a float.
+  Buffer ending;
+  append(ending, bytes_of("\x10\x04\x2a\x0d\x0a\x0b\x0a\x04loss\x15"));
+  append(ending, trained.json["loss"].get<float>());
+  CHECK(contents_of(file).find(text_of(ending)) != std::string::npos);
+}
+
 TEST_CASE_FIXTURE(Reporting, "names stay text in the page and in the CSV") {
   const std::string file = hostile_bundle();
   CHECK(run({"report", file, "-o", page, "--csv", csv}).exit_code == 0);

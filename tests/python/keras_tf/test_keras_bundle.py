@@ -1,0 +1,31 @@
+"""A bundle of a Keras fit, which stands in for its tf.data pipeline."""
+
+from support import command, execute, script
+
+SCRIPT = """
+    import os, sys
+    import keras
+    import tensorflow as tf
+    import trainback
+
+    trainback.seed(0)
+    offset = float(os.environ.get("OFFSET", 21))
+
+    def example(number):
+        x = tf.fill([3], 1 / (tf.cast(number, "float32") - offset))
+        return x, tf.ones([1])
+
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    data = tf.data.Dataset.range(32).map(example).batch(4)
+    trainback.Run(sys.argv[1], every=100).fit(model, data, epochs=2, verbose=0)
+"""
+
+
+def test_the_nan_comes_back_from_the_bundle_whatever_the_dataset_now_gives(tmp_path):
+    train, bundle = [*script(tmp_path, SCRIPT), tmp_path / "run"], tmp_path / "failure.tbk"
+    execute(train)
+    assert command("bundle", train[-1], "-o", bundle, "--", *train)[1]["bundle"]["from"] == 4
+    code, result = command("replay", bundle, "--", *train, variables={"OFFSET": 0.5})
+    assert (code, result["step"], result["reproduced"]) == (1, 5, "identical")
+    assert result["explanation"]["made"] == "batch/0"
