@@ -4,9 +4,11 @@ project(trainback_fuzz LANGUAGES C CXX)
 
 set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 set(TRAINBACK_SANITIZE address,undefined)
+add_compile_options(-fsanitize=fuzzer-no-link)
+# First, since Cap'n Proto's package cannot be found again in a folder below one that has it.
+add_subdirectory(${root} trainback EXCLUDE_FROM_ALL)
 include(${root}/cmake/settings.cmake)
 include(${root}/cmake/dependencies.cmake)
-add_compile_options(-fsanitize=fuzzer-no-link)
 
 file(GLOB parsers CONFIGURE_DEPENDS ${root}/engine/data/io/*.cc ${root}/engine/data/sources/*.cc)
 set(support
@@ -34,6 +36,5 @@ foreach(format IN ITEMS tfrecord payload idx npy csv lmdb webdataset)
 endforeach()
 
 # This one replays what it reads, and so takes the whole engine.
-add_subdirectory(${root} trainback EXCLUDE_FROM_ALL)
 add_executable(fuzz_bundle fuzz_bundle.cc)
 target_link_libraries(fuzz_bundle PRIVATE trainback_engine -fsanitize=fuzzer)
