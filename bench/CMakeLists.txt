@@ -3,3 +3,6 @@ target_link_libraries(bench_ulps PRIVATE trainback_engine)
 
 add_executable(bench_pipeline EXCLUDE_FROM_ALL pipeline.cc)
 target_link_libraries(bench_pipeline PRIVATE trainback_engine)
+
+add_executable(bench_store EXCLUDE_FROM_ALL store.cc)
+target_link_libraries(bench_store PRIVATE trainback_engine nlohmann_json::nlohmann_json)

@@ -4,6 +4,12 @@
 
 #include "snapshot/internal/vectorized.h"
 
+#ifdef __clang__
+#define TRAINBACK_PLANES_ARE_APART _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define TRAINBACK_PLANES_ARE_APART _Pragma("GCC ivdep")
+#endif
+
 namespace trainback::internal {
 namespace {
 
@@ -51,7 +57,7 @@ struct Difference {
 template <class Word, class Code>
 void split(const std::byte* __restrict raw, const std::byte* __restrict base, size_t length,
            std::byte* __restrict planes) {
-#pragma GCC ivdep
+  TRAINBACK_PLANES_ARE_APART
   for (size_t i = 0; i < length; ++i) {
     const size_t at = i * sizeof(Word);
     const Word code = Code::encode(load<Word>(raw + at), load<Word>(base + at));
@@ -64,7 +70,7 @@ void split(const std::byte* __restrict raw, const std::byte* __restrict base, si
 template <class Word, class Code>
 void join(const std::byte* __restrict planes, const std::byte* __restrict base, size_t length,
           std::byte* __restrict raw) {
-#pragma GCC ivdep
+  TRAINBACK_PLANES_ARE_APART
   for (size_t i = 0; i < length; ++i) {
     Word code = 0;
     for (size_t p = 0; p < sizeof(Word); ++p) {

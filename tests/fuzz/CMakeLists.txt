@@ -38,3 +38,10 @@ endforeach()
 # This one replays what it reads, and so takes the whole engine.
 add_executable(fuzz_bundle fuzz_bundle.cc)
 target_link_libraries(fuzz_bundle PRIVATE trainback_engine -fsanitize=fuzzer)
+
+foreach(format IN ITEMS snapshot journal)
+  add_executable(fuzz_${format} fuzz_store.cc)
+  target_compile_definitions(fuzz_${format} PRIVATE
+    FUZZED_FORMAT="${format}" FUZZED_BASES="${root}/tests/formats/1/leaning/snapshots")
+  target_link_libraries(fuzz_${format} PRIVATE trainback_snapshot trainback_schema -fsanitize=fuzzer)
+endforeach()

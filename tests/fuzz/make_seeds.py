@@ -82,6 +82,11 @@ def lmdb(values: list[bytes]) -> bytes:
         return Path(folder, "data.mdb").read_bytes()
 
 
+def samples(pattern: str) -> list[bytes]:
+    formats = Path(__file__).resolve().parent.parent / "formats"
+    return [file.read_bytes() for file in sorted(formats.rglob(pattern))]
+
+
 def main(folder: Path) -> None:
     records = tfrecord(EXAMPLE) + tfrecord(SEQUENCE)
     idx = b"\0\0\x0b\2" + struct.pack(">II", 3, 2) + bytes(12)
@@ -95,6 +100,8 @@ def main(folder: Path) -> None:
         "csv": [table, gzip.compress(table), b"1\t2\n3\t4"],
         "lmdb": [lmdb([DATUM] * 3), lmdb([bytes(1500)] * 3 + [bytes(3000)])],
         "webdataset": [*tars, gzip.compress(tars[0])],
+        "snapshot": [*samples("*.tbs"), *samples("*.info"), b"\x8b\0\0" + bytes(range(256))],
+        "journal": samples("*.mdb"),
     }
     for target, files in seeds.items():
         (folder / target).mkdir(parents=True, exist_ok=True)
