@@ -6,6 +6,7 @@ option(TRAINBACK_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL
 option(TRAINBACK_WERROR "Treat compiler warnings as errors" OFF)
 option(TRAINBACK_PYTHON "Build the Python extension; pip turns this on" OFF)
 option(TRAINBACK_CUDA "Build the CUDA back end where nvcc is found" ON)
+option(TRAINBACK_MPI "Let the command run under mpirun, if MPI is found" ON)
 set(TRAINBACK_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
 
 include(cmake/settings.cmake)

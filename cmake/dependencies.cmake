@@ -18,3 +18,8 @@ pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET lmdb)
 pkg_check_modules(spng REQUIRED IMPORTED_TARGET spng)
 pkg_check_modules(xxhash REQUIRED libxxhash>=0.8.0)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
+
+# A wheel cannot know which MPI its user has.
+if(TRAINBACK_MPI AND NOT TRAINBACK_PYTHON AND NOT CMAKE_CROSSCOMPILING)
+  find_package(MPI COMPONENTS C)
+endif()

@@ -18,7 +18,7 @@ Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
     : Session(client, options.requests),
       writer_(std::move(writer)),
       options_(std::move(options)),
-      keeper_(writer_, options_.cadence, note_later_) {
+      keeper_(writer_, options_.cadence, options_.helpers, note_later_) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
   writer_.absorb_marker(options_.notify);
   if (folder().snapshots().empty()) {
@@ -139,6 +139,7 @@ void Recorder::save() {
   wait_for_writer();  // At most one copy of the state waits for the disk.
   const Stopwatch stall;
   Arrivals late;
+  keeper_.announce(step());
   Snapshot snapshot{step(), client().numerics_version(), client().metrics(),
                     copier_.detach(client().capture_early(late))};
   background_.submit([this, snapshot = std::move(snapshot), steps = std::exchange(unwritten_, {}),

@@ -15,6 +15,7 @@ struct RecordOptions {
   int64_t until = kEndless;  // Stop at this state.
   Requests* requests = nullptr;
   Notify notify;
+  SnapshotHelpers* helpers = nullptr;
 };
 
 class Recorder : public Session {

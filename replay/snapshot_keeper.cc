@@ -19,7 +19,8 @@ void SnapshotKeeper::list_earlier_than(int64_t step) {
 }
 
 Hash128 SnapshotKeeper::add(const Snapshot& snapshot, std::optional<int64_t> failing_step) {
-  const Snapshot saved = writer_.add_snapshot(snapshot, layout_, {});
+  const Snapshot saved =
+      writer_.add_snapshot(snapshot, layout_, [this] { return helpers_->await_parts(); });
   layout_.previous = saved.step;
 
   JournalPart index{.digests = {{saved.step, saved.digest}}};

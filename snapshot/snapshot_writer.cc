@@ -170,6 +170,13 @@ Snapshot write_snapshot(const Path& path, const Snapshot& snapshot, const Snapsh
   internal::ContainerWriter container(path, internal::kSnapshotFile);
   write_chunks(path, snapshot.state, layout, 0, manifest, container.file());
   if (layout.parts > 1) enter_receipts(await_parts(), manifest);
+  for (unsigned part = 1; part < layout.parts; ++part) {
+    if (path_exists(internal::part_path(path, part))) continue;
+    throw Error(
+        "process {} wrote its part of {} where this one cannot see it; the run must be on a "
+        "file system that all share",
+        part, path.string());
+  }
   manifest.summary.digest = manifest.digest();
   manifest.summary.bases = manifest.bases();
   capnp::MallocMessageBuilder message;

@@ -30,3 +30,14 @@ foreach(source IN LISTS tests)
   add_test(NAME ${name} COMMAND trainback_tests --source-file=*/tests/${path})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()
+
+set(mpirun "")
+if(MPI_C_FOUND AND MPIEXEC_EXECUTABLE AND NOT TRAINBACK_SANITIZE STREQUAL thread)
+  set(mpirun ${MPIEXEC_EXECUTABLE})
+else()
+  set_tests_properties(end_to_end/processes PROPERTIES DISABLED ON)
+endif()
+set_source_files_properties(end_to_end/processes_test.cc PROPERTIES
+  COMPILE_DEFINITIONS MPIRUN_PROGRAM="${mpirun}")
+set_source_files_properties(snapshot/formats_test.cc PROPERTIES
+  COMPILE_DEFINITIONS FORMAT_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/formats")

@@ -4,6 +4,8 @@
 
 #include "engine/cuda/cuda.h"
 #include "replay/cause.h"
+#include "replay/team_recording.h"
+#include "tools/processes.h"
 #include "tools/progress.h"
 #include "tools/signals.h"
 #include "tools/terminal.h"
@@ -61,7 +63,8 @@ void trace_non_finite(const Path& folder, Trainer& trainer, Outcome& outcome) tr
 }
 
 template <class SomeSession>
-Outcome drive_with_progress(SomeSession& session, Trainer& trainer, int64_t stop) {
+Outcome drive_with_progress(SomeSession& session, Steppable& client, Trainer& trainer,
+                            int64_t stop) {
   Progress progress(
       session.step(),
       [&] { return std::min(static_cast<double>(stop), trainer.estimate_total_steps()); },
@@ -70,7 +73,7 @@ Outcome drive_with_progress(SomeSession& session, Trainer& trainer, int64_t stop
         const auto epochs = trainer.epochs();
         return fmt::format("epoch {}{}", epoch, epochs ? fmt::format("/{}", *epochs) : "");
       });
-  return drive(session, trainer, progress.observer());
+  return drive(session, client, progress.observer());
 }
 
 }  // namespace
@@ -92,8 +95,11 @@ TrainerOptions EngineFlags::trainer_options() const {
   if (threads && (threads < 1 || threads > ThreadPool::kMaxThreads)) {
     throw Error("--threads takes a number from 1 to {}, not {}", ThreadPool::kMaxThreads, *threads);
   }
+  if (device == "cuda" && joined_team() != nullptr) {
+    throw Error("--device cuda runs in one process; leave out mpirun, or use --device cpu");
+  }
   TrainerOptions options;
-  if (threads) options.compute.threads = static_cast<int>(*threads);
+  options.compute.threads = threads ? static_cast<int>(*threads) : threads_in_team();
   if (isa) options.compute.isa = isa_named(*isa);
   if (device == "cuda") options.compute.open_device = open_cuda;
   return options;
@@ -140,7 +146,7 @@ Outcome EngineRun::replay(ReplayOptions options) {
   options.notify = note;
   const auto replay_stretch = [&] {
     Replayer replayer(run_, trainer_, options);
-    return drive_with_progress(replayer, trainer_, replayer.to());
+    return drive_with_progress(replayer, trainer_, trainer_, replayer.to());
   };
   if (data_changes().empty()) return replay_stretch();
   note("the data is not as it was recorded: " + data_changes());
@@ -158,18 +164,24 @@ Result record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until) 
   const int64_t stop = until.value_or(kEndless);
   const Path folder = writer.folder().path();
   trainer.use_index_in(folder, true);
-  std::optional<Recorder> recorder(std::in_place, std::move(writer), trainer,
+  std::optional<Leader> leader;
+  if (joined_team() != nullptr) leader.emplace(*joined_team(), trainer, signal_requests());
+  Steppable& client = leader ? static_cast<Steppable&>(*leader) : trainer;
+  std::optional<Recorder> recorder(std::in_place, std::move(writer), client,
                                    RecordOptions{.cadence = trainer.cadence(),
                                                  .until = stop,
                                                  .requests = &signal_requests(),
-                                                 .notify = note});
+                                                 .notify = note,
+                                                 .helpers = leader ? &*leader : nullptr});
   if (recorder->step() > 0) {
     note(fmt::format("{} at state {}",
                      trainer.finished() ? "the run is already complete," : "going on",
                      recorder->step()));
   }
-  Outcome outcome = drive_with_progress(*recorder, trainer, stop);
+  Outcome outcome = drive_with_progress(*recorder, client, trainer, stop);
   recorder.reset();
+  if (leader) leader->dismiss();
+  leave_team(trainer);
   if (const int64_t skipped = trainer.pipeline().skipped_count(); skipped > 0)
     note(fmt::format("bad records were skipped {} times; `trainback records RUN.toml` lists them",
                      skipped));

@@ -4,6 +4,7 @@
 
 #include "snapshot/error.h"
 #include "tools/command.h"
+#include "tools/processes.h"
 #include "tools/terminal.h"
 
 namespace trainback {
@@ -30,6 +31,7 @@ int run(const std::vector<std::string>& words) {
   const auto own_end = std::ranges::find(words, "--");
   const bool as_json = std::find(words.begin(), own_end, "--json") != own_end;
   const Result result = run_guarded(words);
+  if (result.exit_code == kWrongCall && is_follower()) give_way_to_leader();
   if (as_json && !result.json.is_null()) {
     if (result.exit_code != 0) std::fputs(result.text.c_str(), stderr);
     std::puts(result.json.dump(-1, ' ', true, Json::error_handler_t::replace).c_str());
@@ -44,4 +46,8 @@ int run(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace trainback
 
-int main(int count, char** words) { return trainback::run({words + 1, words + count}); }
+int main(int count, char** words) {
+  const int exit_code = trainback::run({words + 1, words + count});
+  trainback::end_team(exit_code);
+  return exit_code;
+}

@@ -1,4 +1,5 @@
 #include "replay/condition.h"
+#include "tools/processes.h"
 #include "tools/stepper.h"
 #include "tools/terminal.h"
 
@@ -56,6 +57,7 @@ class ReplayCommand : public Command {
   }
 
   Result run() override {
+    if (is_follower()) return {};  // Under mpirun, one process replays.
     if (const auto exchange = Exchange::offered(); exchange && path_ == kServedPath) {
       stepper_.serve(*exchange);
       return {};

@@ -1,4 +1,5 @@
 #include "tools/engine_run.h"
+#include "tools/processes.h"
 #include "tools/terminal.h"
 
 namespace trainback {
@@ -19,21 +20,26 @@ class ResumeCommand : public Command {
   }
 
   Result run() override {
-    RunWriter writer = RunWriter::open(folder_);
-    EngineRun run(writer.folder(), flags_);
+    join_team();
+    std::optional<RunWriter> writer;
+    if (!is_follower()) writer.emplace(RunWriter::open(folder_));
+    const RunFolder folder(folder_);
+    EngineRun run(folder, flags_);
     if (!run.data_changes().empty()) {
       throw Error(
           "the data changed since this run was recorded: {}. Put the files back, give their "
           "folder with --data, or train a new run",
           run.data_changes());
     }
-    if (RunInfo info = writer.folder().info(); info.data_folder != run.data_folder()) {
-      info.data_folder = run.data_folder().string();
-      writer.set_info(info);
-    }
     // It was killed before its first snapshot.
-    if (writer.folder().snapshots().empty()) run.trainer().initialize(note);
-    return record(std::move(writer), run.trainer(), until_);
+    if (folder.snapshots().empty()) run.trainer().initialize(writer ? note : Notify());
+    share_work(run.trainer(), run.run_file(), folder.info().data_files);
+    if (!writer) return follow_leader(run.trainer(), folder_);
+    if (RunInfo info = folder.info(); info.data_folder != run.data_folder()) {
+      info.data_folder = run.data_folder().string();
+      writer->set_info(info);
+    }
+    return record(std::move(*writer), run.trainer(), until_);
   }
 
  private:

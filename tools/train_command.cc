@@ -1,6 +1,7 @@
 #include "replay/dataset_record.h"
 #include "replay/environment.h"
 #include "tools/engine_run.h"
+#include "tools/processes.h"
 #include "tools/signals.h"
 #include "tools/terminal.h"
 
@@ -24,6 +25,7 @@ class TrainCommand : public Command {
   }
 
   Result run() override {
+    join_team();
     if (RunFolder::holds_run(out_)) {
       throw Error("{} already holds a run. To go on with it: trainback resume {}", out_,
                   shell_word(out_));
@@ -31,12 +33,16 @@ class TrainCommand : public Command {
     const RunFile run_file = RunFile::load(run_file_, changes_);
     const Path folder = flags_.data_folder(Path(run_file_).parent_path());
     Trainer trainer(run_file, folder, flags_.trainer_options());
-    trainer.initialize(note);
+    trainer.initialize(is_follower() ? Notify() : note);
 
     RunInfo info{.client = std::string(kEngineClient),
                  .environment = describe_environment(),
                  .data_folder = folder.string(),
                  .data_files = fingerprint_files(folder, trainer.file_names())};
+    share_work(trainer, run_file, info.data_files);
+    if (is_follower()) return follow_leader(trainer, out_);
+    if (const Team* team = joined_team())
+      info.environment["processes"] = std::to_string(team->size());
     info.environment["isa"] = name_of(trainer.compute().kernels().isa);
     info.environment["threads"] = std::to_string(trainer.compute().pool().threads());
     if (const Device* device = trainer.compute().device()) info.environment["gpu"] = device->name();

@@ -180,19 +180,24 @@ std::vector<FieldSpec> Decoder::probe(std::span<RecordRef> records,
 void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& batch,
                      std::span<const int64_t> rows) {
   results_.resize(records.size());
-  compute_.pool().split(
-      std::ssize(records), kRecordGrain, [&](int64_t begin, int64_t end, int thread) {
-        int64_t prefetched = begin;
-        for (int64_t row = begin; row < end; ++row) {
-          RecordRef& ref = records[row];
-          for (; prefetched < std::min(end, row + kPrefetchedRecords); ++prefetched)
-            prefetch(records[prefetched].bytes);
-          const uint64_t in_stream = position + (rows.empty() ? row : rows[row]);
-          results_[row] = run_stages(ref, in_stream, thread, [&](Record& record) {
-            for (Batch::Column& column : batch.columns) copy_into(column, row, record);
-          });
-        }
+  const int64_t count = std::ssize(records);
+  const Stretch own =
+      split_ != nullptr ? split_->rows_of(split_->team.rank(), count) : Stretch{0, count};
+  compute_.pool().split(own.size(), kRecordGrain, [&](int64_t begin, int64_t end, int thread) {
+    begin += own.first;
+    end += own.first;
+    int64_t prefetched = begin;
+    for (int64_t row = begin; row < end; ++row) {
+      RecordRef& ref = records[row];
+      for (; prefetched < std::min(end, row + kPrefetchedRecords); ++prefetched)
+        prefetch(records[prefetched].bytes);
+      const uint64_t in_stream = position + (rows.empty() ? row : rows[row]);
+      results_[row] = run_stages(ref, in_stream, thread, [&](Record& record) {
+        for (Batch::Column& column : batch.columns) copy_into(column, row, record);
       });
+    }
+  });
+  if (split_ != nullptr) gather_results(*split_);
 
   batch.places.clear();
   batch.data_hash = {};

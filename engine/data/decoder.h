@@ -8,6 +8,7 @@
 #include "engine/data/field_cache.h"
 #include "engine/data/stage.h"
 #include "engine/kernels/compute.h"
+#include "engine/parallel/shard_split.h"
 
 namespace trainback {
 
@@ -33,6 +34,9 @@ class Decoder {
   // If they are not the whole of their batch, `rows` has the place of each in it.
   void decode(std::span<RecordRef> records, uint64_t position, Batch& batch,
               std::span<const int64_t> rows = {});
+
+  // With a split, decode() fills only this process's rows, and learns how the others' went.
+  void share(const ShardSplit* split) { split_ = split; }
 
   // Of one row of the last decode(), if it has one.
   const Failure* failure_of(size_t row) const { return results_[row].failure.get(); }
@@ -65,6 +69,8 @@ class Decoder {
   size_t parse(const RecordRef& ref, size_t part, Record& record) const;
   void apply(size_t stage, size_t part, uint64_t position, Record& record) const;
 
+  void gather_results(const ShardSplit& split);
+
   // Calls take(record) with what the stages made. That may throw BadRecord too.
   template <class Take>
   Result run_stages(RecordRef& ref, uint64_t position, int thread, const Take& take);
@@ -74,6 +80,7 @@ class Decoder {
   uint64_t seed_;
   Compute& compute_;
   std::vector<Stream> streams_;  // One for each stage.
+  const ShardSplit* split_ = nullptr;
   FieldCache cache_;
   std::vector<Workspace> workspaces_;
   std::vector<Result> results_;

@@ -24,6 +24,12 @@ class Pipeline {
   void add_stage(Stage stage) { decoder_.add_stage(std::move(stage)); }
   void start(std::span<const FieldSpec> columns);
 
+  // With a split, each batch holds values in this process's rows only.
+  void share(const ShardSplit* split) {
+    decoder_.share(split);
+    is_screened_ = false;
+  }
+
   // Decodes the next batch, which is valid until this is called again.
   const Batch& load();
 

@@ -46,6 +46,11 @@ Compute::Compute(ComputeOptions options)
       group_sums_(allocate_untouched<float>(kGroupSumFloats)),
       scratch_(pool_.threads()) {}
 
+void Compute::blend_running(const float* values, float share, float* average, int64_t n) {
+  if (deferred_ == nullptr) return kernels_.blend(values, share, average, n);
+  deferred_->push_back({{values, values + n}, share, average});
+}
+
 void Compute::reserve_scratch(int64_t floats) {
   if (floats <= scratch_floats_) return;
   require_memory(floats * sizeof(float) * scratch_.size(), "the model");

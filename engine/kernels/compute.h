@@ -58,6 +58,16 @@ class Compute {
   // The bits of matmul on the calling thread alone, for use within a task. Without column sums.
   void matmul_in_task(const Product& product) const;
 
+  // Moves all of a layer's buffer towards `values`, once for each shard. Where processes share the
+  // shards, that is noted down in `deferred` and done later, in the shards' order.
+  struct Blend {
+    std::vector<float> values;
+    float share;
+    float* average;
+  };
+  void blend_running(const float* values, float share, float* average, int64_t n);
+  void defer_blends(std::vector<Blend>* deferred) { deferred_ = deferred; }
+
   // Memory of each thread's own, which holds nothing from one task to the next.
   void reserve_scratch(int64_t floats);
   float* scratch(int thread) { return scratch_[thread].get(); }
@@ -71,6 +81,7 @@ class Compute {
   Allocation<float> group_sums_;
   std::vector<Allocation<float>> scratch_;
   int64_t scratch_floats_ = 0;
+  std::vector<Blend>* deferred_ = nullptr;
 };
 
 }  // namespace trainback

@@ -100,8 +100,8 @@ class BatchNorm : public Operation {
     float* variance = totals(call) + channels_;
     kernels.divide(variance, std::max(lines(call) - 1, 1.0F), unbiased, channels_);
     kernels.divide(variance, lines(call), variance, channels_);
-    kernels.blend(mean(call), momentum_, call.inputs[kRunningMean].value, channels_);
-    kernels.blend(unbiased, momentum_, call.inputs[kRunningVariance].value, channels_);
+    call.compute.blend_running(mean(call), momentum_, call.inputs[kRunningMean].value, channels_);
+    call.compute.blend_running(unbiased, momentum_, call.inputs[kRunningVariance].value, channels_);
     return variance;
   }
 

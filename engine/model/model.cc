@@ -177,16 +177,19 @@ void Model::show_loss(const Batch& batch, int64_t first, int64_t rows) const {
         graph_.seen_output(true)}});
 }
 
-// The sum of some shards is that of their first half, rounded up, plus that of the rest.
-void Model::sum_shards(const Batch& batch, int64_t first, int64_t end, size_t level) {
+void Model::share(const ShardSplit* split) {
+  shared_.reset();
+  if (split != nullptr) shared_.emplace(*split, compute_, graph_, gradients());
+}
+
+void Model::sum_shards(const Batch& batch, Stretch shards, size_t level) {
   float* sum = gradients_[level].get();
-  if (end - first == 1) {
-    run_shard(batch, first, sum);
+  if (shards.size() == 1) {
+    run_shard(batch, shards.first, sum);
     return;
   }
-  const int64_t middle = first + divide_up(end - first, 2);
-  sum_shards(batch, first, middle, level);
-  sum_shards(batch, middle, end, level + 1);
+  sum_shards(batch, {shards.first, shards.middle()}, level);
+  sum_shards(batch, {shards.middle(), shards.end}, level + 1);
   compute_.add(sum, gradients_[level + 1].get(), sum, std::ssize(graph_.weights()));
 }
 
@@ -200,13 +203,20 @@ Score Model::score(const Batch& batch) {
 }
 
 Score Model::evaluate(const Batch& batch) {
-  for (int64_t shard = 0; shard < shards_; ++shard) run_shard(batch, shard, nullptr);
+  const Stretch own = shared_ ? shared_->own_shards() : Stretch{0, shards_};
+  for (int64_t shard = own.first; shard < own.end; ++shard) run_shard(batch, shard, nullptr);
+  if (shared_) shared_->gather(batch.rows(), loss_.items_per_row(), {losses_.get(), hits_.get()});
   return score(batch);
 }
 
 Score Model::differentiate(const Batch& batch, Watch watch) {
   watch_ = std::move(watch);
-  sum_shards(batch, 0, shards_, 0);
+  if (shared_) {
+    shared_->sum_gradients([&](Stretch shards) { sum_shards(batch, shards, 0); });
+    shared_->gather(batch.rows(), loss_.items_per_row(), {losses_.get(), hits_.get()});
+  } else {
+    sum_shards(batch, {0, shards_}, 0);
+  }
   watch_ = nullptr;
   graph_.advance_streams(batch.rows());
   return score(batch);

@@ -6,6 +6,7 @@
 #include "engine/data/pipeline.h"
 #include "engine/layers/layer.h"
 #include "engine/model/loss.h"
+#include "engine/parallel/shared_model.h"
 
 namespace trainback {
 
@@ -37,6 +38,10 @@ class Model {
   // Fails on `listing` if an attached pipeline's usual record is not like the training data's.
   void require_same_fields(Pipeline& pipeline, const Settings& listing) const;
 
+  // With a split, a pass computes this process's shards, and gets the rest from the others.
+  void share(const ShardSplit* split);
+  int64_t shards() const { return shards_; }
+
   Score evaluate(const Batch& batch);
 
   // Also leaves the gradient of the mean loss in gradients(), and moves the random streams on.
@@ -53,9 +58,9 @@ class Model {
  private:
   void run_shard(const Batch& batch, int64_t shard, float* gradients);
   void show_loss(const Batch& batch, int64_t first, int64_t rows) const;
-  void sum_shards(const Batch& batch, int64_t first, int64_t end, size_t level);
   const float* rows_of(const Batch& batch, size_t field, int64_t first, int64_t rows);
   Score score(const Batch& batch);
+  void sum_shards(const Batch& batch, Stretch shards, size_t level);
 
   Compute& compute_;
   int64_t shards_;
@@ -69,6 +74,7 @@ class Model {
   std::array<Array<float>, 2> uploaded_;  // With a device: one shard's rows of each field.
   std::vector<float> downloaded_;
   Watch watch_;
+  std::optional<SharedModel> shared_;
 };
 
 }  // namespace trainback

@@ -60,15 +60,25 @@ Score restore_score(const State& state, const std::string& path) {
 }
 
 // The records that brought a NaN or an infinity with them.
-std::vector<RecordOrigin> non_finite_records(const Batch& batch, const Dataset& dataset) {
-  std::vector<RecordOrigin> found;
-  for (int64_t row = 0; row < batch.rows(); ++row) {
+std::vector<RecordOrigin> non_finite_records(const Batch& batch, const Dataset& dataset,
+                                             const std::optional<ShardSplit>& split) {
+  const Stretch own =
+      split ? split->rows_of(split->team.rank(), batch.rows()) : Stretch{0, batch.rows()};
+  Packer rows;
+  for (int64_t row = own.first; row < own.end; ++row) {
     const bool bad = std::ranges::any_of(batch.columns, [row](const Batch::Column& column) {
       const int64_t size = element_count(column.spec.shape);
       const std::span values(column.floats() + row * size, size);
       return !std::ranges::all_of(values, [](float x) { return std::isfinite(x); });
     });
-    if (bad) found.push_back(dataset.origin_of(batch.places[row]));
+    if (bad) rows.add(row);
+  }
+  std::vector<RecordOrigin> found;
+  for (const Buffer& part :
+       split ? split->team.all_gather(rows.bytes) : std::vector<Buffer>{rows.bytes}) {
+    for (Unpacker bad(part); !bad.empty();) {
+      found.push_back(dataset.origin_of(batch.places.at(bad.take<int64_t>())));
+    }
   }
   return found;
 }
@@ -143,6 +153,21 @@ void Trainer::initialize(const Notify& notify) {
   optimizer_.initialize();
 }
 
+void Trainer::share_with(Team* team) {
+  if (team != nullptr && team->size() > model_.shards()) {
+    throw Error(
+        "{0} processes cannot share shards = {1}: start no more than {1}, or train with `--set "
+        "shards={0}` or more. That number is part of a run, since it changes the bits",
+        team->size(), model_.shards());
+  }
+  split_.reset();
+  const ShardSplit* split =
+      team != nullptr ? &split_.emplace(ShardSplit{*team, model_.shards()}) : nullptr;
+  training_.share(split);
+  if (validation_) validation_->share(split);
+  model_.share(split);
+}
+
 void Trainer::use_index_in(const Path& run, bool writable) {
   training_.use_index(run / "index", writable);
 }
@@ -205,7 +230,8 @@ StepReport Trainer::step() {
   if (options_.keep_batch) report.batch = training_.keep_batch();
   if (!report.failure && batch.rows() > 0) {
     report.failure = train_on(batch, report.entry);
-    if (report.failure) report.failure->records = non_finite_records(batch, training_.dataset());
+    if (report.failure)
+      report.failure->records = non_finite_records(batch, training_.dataset(), split_);
   }
   if (!report.failure) {
     finish_step(report);

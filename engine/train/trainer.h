@@ -37,6 +37,9 @@ class Trainer : public Steppable {
   // Lets compressed data be entered in the middle. Only the run's own writer may add to the index.
   void use_index_in(const Path& run, bool writable);
 
+  // From here on, every process of the team must take the same steps. Null ends that.
+  void share_with(Team* team);
+
   State capture() override { return save(nullptr); }
   State capture_early(Arrivals& late) override { return save(&late); }
   void restore(const State& state) override;
@@ -80,6 +83,7 @@ class Trainer : public Steppable {
   std::optional<int64_t> max_steps_;
   Cadence cadence_;
   Path init_file_;
+  std::optional<ShardSplit> split_;
   Compute compute_;
   Pipeline training_;
   std::optional<Pipeline> validation_;

@@ -32,6 +32,7 @@ class Program {
   Program(const Program&) = delete;
   ~Program();
 
+  pid_t id() const { return id_; }
   void send(int signal) const;
   Finished wait();
 

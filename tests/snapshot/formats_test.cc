@@ -1,0 +1,91 @@
+// The runs in tests/formats were written by each released format version, and must always open.
+// With TRAINBACK_WRITE_FORMAT=1 this writes the present version's, if they are not there yet.
+#include <cstdlib>
+
+#include "engine/train/trainer.h"
+#include "replay/dataset_record.h"
+#include "replay/drive.h"
+#include "snapshot/digest.h"
+#include "snapshot/format.h"
+#include "snapshot/run_check.h"
+#include "tests/support/images.h"
+#include "tests/support/program.h"
+
+namespace trainback::testing {
+namespace {
+
+Path samples_of(uint32_t version) { return Path(FORMAT_SAMPLES) / std::to_string(version); }
+
+Path write_data(const Path& folder) {
+  return write_image_run(folder, [](int shard, int index, Features& features) {
+    if (shard == 0 && index == 40) features["image"] = std::string(35, 'x');
+  });
+}
+
+// Large enough for differences, and nearly all zeros. It has a NaN, and each kind of number.
+Snapshot drifting_state(int64_t step) {
+  Snapshot snapshot{.step = step};
+  Stream random(1, "format");
+  std::vector<float> weights(2100);
+  for (float& weight : weights)
+    weight = random.normal() + 0.001F * static_cast<float>(step) * random.uniform();
+  const Bytes noise = snapshot.state.put("weights", std::move(weights)).bytes;
+  for (unsigned code = 0; const auto dtype = dtype_from_code(code); ++code) {
+    snapshot.state.add(std::string(name_of(*dtype)),
+                       {*dtype, {4}, noise.first(4 * size_of(*dtype))});
+  }
+  snapshot.state.put("zeros", std::vector<float>(4200000));
+  snapshot.state.put_scalar("nan", -NAN);
+  return snapshot;
+}
+
+void write_samples(const Path& folder) {
+  const Scratch data;
+  const RunFile run_file =
+      RunFile::load(write_data(data.path()), std::vector<std::string>{"model.layers.1.units=4"});
+  Trainer trainer(run_file, data.path());
+  trainer.initialize();
+  const RunInfo info{.client = std::string(kEngineClient),
+                     .data_folder = "data",
+                     .data_files = fingerprint_files(data.path(), trainer.file_names())};
+  Recorder recorder(RunWriter::create(folder / "failed", info, run_file.resolved()), trainer,
+                    {.cadence = {.every = 4}});
+  REQUIRE(drive(recorder, trainer).failure);
+
+  RunWriter writer = RunWriter::create(folder / "leaning", {.client = "test"}, "");
+  JournalPart index{.digests = {{0, writer.add_snapshot(drifting_state(0))}}};
+  const SnapshotLayout layout{.previous = 0, .parts = 2};
+  const Buffer receipt =
+      write_snapshot_part(writer.folder().snapshot_file(1), drifting_state(1), layout, 1);
+  index.digests[1] =
+      writer.add_snapshot(drifting_state(1), layout, [&] { return std::vector<Buffer>{receipt}; })
+          .digest;
+  writer.write_journal(index, {});
+}
+
+TEST_CASE("a run of each format version opens whole, and replays to the same bits") {
+  if (std::getenv("TRAINBACK_WRITE_FORMAT") != nullptr &&
+      !path_exists(samples_of(kFormatVersion))) {
+    write_samples(samples_of(kFormatVersion));
+  }
+  const Scratch data;
+  write_data(data.path());
+  for (uint32_t version = 1; version <= kFormatVersion; ++version) {
+    CAPTURE(version);
+    const Path failed = samples_of(version) / "failed";
+    CHECK(run({"verify", failed}).exit_code == 0);
+    const Finished replayed = run({"replay", failed, "--from", "0", "--data", data.path()});
+    CHECK(replayed.text("/reproduced") == "identical");
+    CHECK(replayed.number("/verified_steps") > 4);
+    CHECK(replayed.number("/failure/records/0/index") == 40);
+
+    const RunFolder leaning(samples_of(version) / "leaning");
+    CHECK(check_run(leaning.path()).damage.empty());
+    const Snapshot read = read_snapshot(leaning.snapshot_file(1));
+    CHECK(read.bases == std::vector<int64_t>{0});
+    CHECK(digest_of(read.state) == digest_of(drifting_state(1).state));
+  }
+}
+
+}  // namespace
+}  // namespace trainback::testing
