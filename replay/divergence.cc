@@ -23,9 +23,7 @@ std::string describe(std::optional<double> loss) {
 }
 
 Hash128 entry_digest(const std::string& path, const State& state) {
-  State alone;
-  if (state.entries().contains(path)) alone.add(path, state.at(path));
-  return digest_of(alone);
+  return state.entries().contains(path) ? digest_of(path, state.at(path)) : digest_of({});
 }
 
 }  // namespace

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <vector>
 
-#include "snapshot/bytes.h"
+#include "replay/packer.h"
 
 namespace trainback {
 
@@ -35,41 +34,8 @@ class Team {
   virtual std::vector<Buffer> gather_aside(Bytes own) = 0;
 };
 
-// Puts values into a message for a team.
-class Packer {
- public:
-  template <class T>
-  requires std::is_trivially_copyable_v<T>
-  void add(const T& value) { append(bytes, std::as_bytes(std::span(&value, 1))); }
-  void add_bytes(Bytes values) {
-    add(values.size());
-    append(bytes, values);
-  }
-  void add_text(std::string_view text) { add_bytes(bytes_of(text)); }
-
-  Buffer bytes;
-};
-
-// Takes them out in the same order.
-class Unpacker {
- public:
-  explicit Unpacker(Bytes bytes) : rest_(bytes) {}
-
-  bool empty() const { return rest_.empty(); }
-  template <class T>
-  T take() {
-    return load<T>(next(sizeof(T)).data());
-  }
-  Bytes take_bytes() { return next(take<size_t>()); }
-  std::string take_text() { return std::string(text_of(take_bytes())); }
-
-  // Fills `values` exactly.
-  void take_into(std::span<std::byte> values);
-
- private:
-  Bytes next(size_t count);
-
-  Bytes rest_;
-};
+inline Unpacker unpack_message(Bytes message) {
+  return {message, "the processes do not understand each other; start one trainback on all"};
+}
 
 }  // namespace trainback

@@ -24,7 +24,7 @@ using Task = Order::Task;
 std::vector<Order> confer(Team& team, const Order& own) {
   std::vector<Order> orders;
   for (const Buffer& bytes : team.all_gather(std::as_bytes(std::span(&own, 1)))) {
-    orders.push_back(Unpacker(bytes).take<Order>());
+    orders.push_back(unpack_message(bytes).take<Order>());
   }
   return orders;
 }
@@ -46,10 +46,10 @@ void send_state(Team& team, const State& state) {
 State receive_state(Team& team) {
   const std::vector<Buffer> lists = team.all_gather({});
   State state;
-  for (Unpacker list(lists.front()); !list.empty();) {
+  for (Unpacker list = unpack_message(lists.front()); !list.empty();) {
     const std::string path = list.take_text();
     Entry entry{.dtype = list.take<DType>(), .incidental = list.take<bool>()};
-    for (Unpacker sizes(list.take_bytes()); !sizes.empty();)
+    for (Unpacker sizes = unpack_message(list.take_bytes()); !sizes.empty();)
       entry.shape.push_back(sizes.take<int64_t>());
     const size_t bytes = element_count(entry.shape) * size_of(entry.dtype);
     const std::shared_ptr<std::byte> memory = allocate_untouched<std::byte>(bytes);
@@ -113,7 +113,7 @@ void Leader::start_parts(int64_t step, std::optional<int64_t> previous) {
 std::vector<Buffer> Leader::await_parts() {
   std::vector<Buffer> receipts;
   for (const Buffer& bytes : team_.gather_aside({})) {
-    Unpacker answer(bytes);
+    Unpacker answer = unpack_message(bytes);
     if (const std::string error = answer.take_text(); !error.empty()) {
       throw Error("in process {}: {}", receipts.size() + 1, error);
     }

@@ -11,11 +11,6 @@ namespace {
 
 constexpr size_t kBlock = 1024;
 
-size_t value_bytes(DType dtype) {
-  const auto layout = float_layout(dtype);
-  return layout ? layout->bytes : size_of(dtype);
-}
-
 double from_float16(uint16_t bits) {
   const int exponent = bits >> 10 & 31;
   const int fraction = bits & 1023;
@@ -64,7 +59,7 @@ void convert(DType dtype, const std::byte* from, std::span<double> to) {
 }
 
 void measure_difference(const Entry& a, const Entry& b, EntryDifference& found) {
-  const size_t size = value_bytes(a.dtype);
+  const size_t size = scalar_size_of(a.dtype);
   found.count = static_cast<int64_t>(a.bytes.size() / size);
   std::array<double, kBlock> in_a{};
   std::array<double, kBlock> in_b{};
@@ -107,7 +102,7 @@ void TensorSummary::add_rows(const TensorSummary& more) {
 }
 
 void visit_values(const Entry& entry, const std::function<void(std::span<const double>)>& visit) {
-  const size_t size = value_bytes(entry.dtype);
+  const size_t size = scalar_size_of(entry.dtype);
   std::array<double, kBlock> block;
   for (size_t at = 0; at < entry.bytes.size(); at += kBlock * size) {
     const auto values = std::span(block).first(std::min(kBlock, (entry.bytes.size() - at) / size));

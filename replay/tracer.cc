@@ -51,10 +51,7 @@ void Tracer::note_state() {
   const Snapshot snapshot{step(), client().numerics_version(), {}, client().capture()};
   Trace::EntryHashes& hashes = trace_.states[step()];
   for (const auto& [path, entry] : snapshot.state.entries()) {
-    if (entry.incidental) continue;
-    State alone;
-    alone.add(path, entry);
-    hashes[path] = digest_of(alone).hex();
+    if (!entry.incidental) hashes[path] = digest_of(path, entry).hex();
   }
   if (step() == options_.save_at) write_snapshot(options_.state_file, snapshot);
 }

@@ -14,6 +14,7 @@ add_library(trainback_snapshot STATIC
   internal/messages.cc
   internal/planes.cc
   internal/run_layout.cc
+  internal/run_messages.cc
   internal/stored_snapshot.cc
   journal.cc
   memory.cc

@@ -12,7 +12,6 @@
 namespace trainback {
 namespace {
 
-using internal::plane_count;
 using PlaneSize = uint32_t;
 
 constexpr int kUsualLevel = 1;
@@ -92,13 +91,13 @@ size_t Codec::compress(Bytes plane, bool entropy_only, std::byte* out) {
 }
 
 Bytes Codec::encode(DType dtype, Bytes raw, Bytes base) {
-  const size_t length = raw.size() / plane_count(dtype);
+  const size_t length = raw.size() / scalar_size_of(dtype);
   grow(planes_, raw.size());
   grow(encoded_, max_encoded_size(raw.size()));
   internal::split_planes(dtype, raw, base, planes_.data());
 
   std::byte* out = encoded_.data();
-  for (size_t p = 0; p < plane_count(dtype); ++p) {
+  for (size_t p = 0; p < scalar_size_of(dtype); ++p) {
     const Bytes plane = Bytes(planes_).subspan(p * length, length);
     std::byte* body = out + sizeof(PlaneSize);
     const auto size =
@@ -111,9 +110,9 @@ Bytes Codec::encode(DType dtype, Bytes raw, Bytes base) {
 }
 
 void Codec::decode(DType dtype, Bytes stored, std::span<std::byte> raw, Bytes base) {
-  const size_t length = raw.size() / plane_count(dtype);
+  const size_t length = raw.size() / scalar_size_of(dtype);
   grow(planes_, raw.size());
-  for (size_t p = 0; p < plane_count(dtype); ++p) {
+  for (size_t p = 0; p < scalar_size_of(dtype); ++p) {
     if (stored.size() < sizeof(PlaneSize)) throw Damage("a chunk is cut short");
     const size_t size = load<PlaneSize>(stored.data());
     stored = stored.subspan(sizeof(PlaneSize));
@@ -132,7 +131,7 @@ void Codec::decode(DType dtype, Bytes stored, std::span<std::byte> raw, Bytes ba
 }
 
 bool Codec::gains_from(DType dtype, Bytes raw, Bytes base) {
-  const size_t width = plane_count(dtype);
+  const size_t width = scalar_size_of(dtype);
   if (!float_layout(dtype) || raw.size() < kSampleLength * width) return false;
   const Buffer sample = sample_of(raw, width);
   grow(planes_, sample.size());

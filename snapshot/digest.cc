@@ -46,14 +46,11 @@ auto with_bits(FloatLayout layout, const Visit& visit) {
 
 }  // namespace
 
-bool holds_nan(DType dtype, Bytes chunk) {
+Hash128 value_hash(DType dtype, Bytes chunk, std::optional<Hash128> plain) {
   const auto layout = float_layout(dtype);
-  return layout && with_bits(*layout, [&](auto bits) { return bits.holds_nan(chunk); });
-}
-
-Hash128 value_hash(DType dtype, Bytes chunk) {
-  const auto layout = float_layout(dtype);
-  if (!layout || !holds_nan(dtype, chunk)) return hash128(chunk);
+  if (!layout || !with_bits(*layout, [&](auto bits) { return bits.holds_nan(chunk); })) {
+    return plain ? *plain : hash128(chunk);
+  }
   return with_bits(*layout, [&](auto bits) { return bits.hash_with_one_nan(chunk); });
 }
 
@@ -85,6 +82,12 @@ Hash128 digest_of(const State& state) {
     for_each_chunk(entry.bytes, [&](Bytes) { builder.add_chunk(*hash++); });
   }
   return builder.digest();
+}
+
+Hash128 digest_of(const std::string& path, const Entry& entry) {
+  State alone;
+  alone.add(path, entry);
+  return digest_of(alone);
 }
 
 }  // namespace trainback

@@ -2,18 +2,19 @@
 // the same value, since machines disagree on a NaN's bits. docs/format.md has the exact recipe.
 #pragma once
 
+#include <algorithm>
+
 #include "snapshot/hash.h"
 #include "snapshot/state.h"
 
 namespace trainback {
 
 Hash128 digest_of(const State& state);
+Hash128 digest_of(const std::string& path, const Entry& entry);  // As a state of its own.
 
-// The hash that one chunk of an entry contributes to the digest.
-Hash128 value_hash(DType dtype, Bytes chunk);
-
-// Without one, a chunk's value_hash() is its hash128().
-bool holds_nan(DType dtype, Bytes chunk);
+// The hash that one chunk of an entry contributes to the digest. Without a NaN that is its
+// hash128(), which a caller that has it gives as `plain`.
+Hash128 value_hash(DType dtype, Bytes chunk, std::optional<Hash128> plain = {});
 
 // Takes each entry that counts, in order, and after each the value hashes of its chunks.
 class DigestBuilder {

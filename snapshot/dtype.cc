@@ -44,6 +44,11 @@ size_t size_of(DType dtype) { return traits(dtype).size; }
 std::string_view name_of(DType dtype) { return traits(dtype).name; }
 std::optional<FloatLayout> float_layout(DType dtype) { return traits(dtype).layout; }
 
+size_t scalar_size_of(DType dtype) {
+  const auto layout = float_layout(dtype);
+  return layout ? layout->bytes : size_of(dtype);
+}
+
 std::optional<DType> dtype_named(std::string_view name) {
   for (size_t code = 0; code < kTraits.size(); ++code) {
     if (kTraits[code].name == name) return static_cast<DType>(code);

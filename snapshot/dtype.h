@@ -32,6 +32,7 @@ enum class DType : uint8_t {
 };
 
 size_t size_of(DType dtype);
+size_t scalar_size_of(DType dtype);     // A complex number is two scalars.
 std::string_view name_of(DType dtype);  // As NumPy spells it.
 std::optional<DType> dtype_named(std::string_view name);
 std::optional<DType> dtype_from_code(unsigned code);

@@ -19,10 +19,6 @@ struct RecordOrigin {
 // In the order of schema/run.capnp.
 enum class FailureKind : uint8_t { kShape, kData, kNonFinite, kException, kSignal };
 
-// The `where` of a recording that saw no more than a loss that is not finite. Its replay may look
-// closer and name a layer and fewer records, and that is still the same failure.
-inline constexpr std::string_view kWhereLoss = "loss";
-
 struct Failure {
   FailureKind kind = FailureKind::kException;
   int64_t step = 0;

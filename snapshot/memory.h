@@ -1,7 +1,6 @@
 // Large allocations, whose size often comes from a file.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -25,13 +24,6 @@ void* allocate_untouched_bytes(size_t bytes);
 template <class T>
 Allocation<T> allocate_untouched(size_t count) {
   return Allocation<T>(static_cast<T*>(allocate_untouched_bytes(count * sizeof(T))));
-}
-
-template <class T>
-Allocation<T> allocate_zeros(size_t count) {
-  Allocation<T> memory = allocate_untouched<T>(count);
-  std::fill_n(memory.get(), count, T{});
-  return memory;
 }
 
 }  // namespace trainback

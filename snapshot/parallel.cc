@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <ctime>
+#include <fstream>
 #include <mutex>
 #include <numeric>
 #include <system_error>
@@ -21,12 +22,23 @@ thread_local double helpers_seconds = 0;
 
 }  // namespace
 
-size_t threads_for(uint64_t bytes) {
+int64_t usable_cores() {
   cpu_set_t allowed;
-  const uint64_t cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                             ? CPU_COUNT(&allowed)
-                             : std::thread::hardware_concurrency();
-  return std::max<uint64_t>(1, std::min({bytes / kBytesPerThread, cores, kMaxThreads}));
+  int64_t cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                      ? CPU_COUNT(&allowed)
+                      : std::thread::hardware_concurrency();
+  // A container may see every core and be allowed the time of two.
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
+    cores = std::min(cores, (quota + period - 1) / period);
+  }
+  return std::max<int64_t>(cores, 1);
+}
+
+size_t threads_for(uint64_t bytes) {
+  const uint64_t useful = std::min(bytes / kBytesPerThread, kMaxThreads);
+  return useful <= 1 ? 1 : std::min<uint64_t>(useful, usable_cores());
 }
 
 void run_in_parallel(size_t count, size_t threads,

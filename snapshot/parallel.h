@@ -7,6 +7,9 @@
 
 namespace trainback {
 
+// Those that this process may use, within its affinity and its container's quota.
+int64_t usable_cores();
+
 // How many threads are worth starting to go through this much memory.
 size_t threads_for(uint64_t bytes);
 

@@ -78,8 +78,7 @@ class SnapshotReader {
     try {
       if (chunk.bytes > 0)
         own_.decode(chunk, dtype, has_base ? scratch.base : Bytes(), scratch, raw);
-      if (hash128(raw) != chunk.hash ||
-          (holds_nan(dtype, raw) ? value_hash(dtype, raw) : chunk.hash) != chunk.value_hash) {
+      if (hash128(raw) != chunk.hash || value_hash(dtype, raw, chunk.hash) != chunk.value_hash) {
         throw Damage("{}", has_base ? "the snapshot that it needs is not the one that was there"
                                     : "a chunk's checksum is wrong");
       }

@@ -114,7 +114,7 @@ class PartWriter {
     const DType dtype = source.entry->entry.dtype;
     const Bytes raw = chunk_of(source.values, task.number);
     chunk.hash = hash128(raw);
-    chunk.value_hash = holds_nan(dtype, raw) ? value_hash(dtype, raw) : chunk.hash;
+    chunk.value_hash = value_hash(dtype, raw, chunk.hash);
     const Bytes stored =
         bases.encode(*source.entry, task.number, raw, source.differences, scratch, chunk);
     chunk.bytes = stored.size();

@@ -89,7 +89,7 @@ Decoder::Result Decoder::run_stages(RecordRef& ref, uint64_t position, int threa
       done = *plan_.cached_stages;
     } else {
       dataset_.fetch(ref);
-      result.hash = hash64(ref.damage ? bytes_of(ref.damage->what()) : Bytes(ref.bytes));
+      result.hash = ref.hash();
       done = parse(ref, part, record);
       if (caching) {
         run_up_to(*plan_.cached_stages);

@@ -41,7 +41,7 @@ void Decoder::gather_results(const ShardSplit& split) {
   }
   Buffer all;
   for (const Buffer& part : split.team.all_gather(out.bytes)) append(all, part);
-  Unpacker in(all);
+  Unpacker in = unpack_message(all);
   for (Result& result : results_) {
     result.hash = in.take<uint64_t>();
     result.failure = in.take<bool>() ? std::make_unique<Failure>(unpack_failure(in)) : nullptr;

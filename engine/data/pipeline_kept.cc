@@ -4,8 +4,8 @@
 
 #include "engine/data/packed_fields.h"
 #include "engine/data/pipeline.h"
+#include "replay/packer.h"
 #include "snapshot/error.h"
-#include "snapshot/hash.h"
 #include "snapshot/subtree.h"
 
 namespace trainback {
@@ -18,42 +18,30 @@ enum Form : uint8_t {
   kDamage,     // The kind of failure, then its problem, expected and actual as texts.
 };
 
-void append_text(Buffer& to, std::string_view text) {
-  append(to, uint64_t{text.size()});
-  append(to, bytes_of(text));
-}
-
-Bytes take(Bytes& from, uint64_t count) {
-  if (count > from.size()) throw Damage("the bundle's records are cut short");
-  const Bytes taken = from.first(count);
-  from = from.subspan(count);
-  return taken;
-}
-
-std::string take_text(Bytes& from) {
-  return std::string(text_of(take(from, load<uint64_t>(take(from, sizeof(uint64_t)).data()))));
-}
+Unpacker unpack_kept(Bytes bytes) { return {bytes, "the bundle's records are cut short"}; }
 
 void put_bytes(State& state, const std::string& path, Buffer bytes) {
   const auto owner = std::make_shared<const Buffer>(std::move(bytes));
   state.add(path, {DType::kUInt8, {std::ssize(*owner)}, *owner, owner});
 }
 
-void pack_damage(Buffer& to, const BadRecord& bad) {
+Buffer pack_damage(const BadRecord& bad) {
   const Failure failure = bad.failure("");
   const std::string ending = fmt::format(": expected {}, got {}", failure.expected, failure.actual);
-  append(to, static_cast<uint8_t>(failure.kind));
-  append_text(to, failure.message.substr(0, failure.message.rfind(ending)));
-  append_text(to, failure.expected);
-  append_text(to, failure.actual);
+  Packer out;
+  out.add(failure.kind);
+  out.add_text(failure.message.substr(0, failure.message.rfind(ending)));
+  out.add_text(failure.expected);
+  out.add_text(failure.actual);
+  return out.bytes;
 }
 
-std::unique_ptr<BadRecord> unpack_damage(Bytes bytes) {
-  const bool of_shape = load<FailureKind>(take(bytes, 1).data()) == FailureKind::kShape;
-  const std::string problem = take_text(bytes);
-  std::string expected = take_text(bytes);
+std::unique_ptr<BadRecord> unpack_damage(Unpacker in) {
+  const bool of_shape = in.take<FailureKind>() == FailureKind::kShape;
+  const std::string problem = in.take_text();
+  std::string expected = in.take_text();
   return std::make_unique<BadRecord>(of_shape ? FailureKind::kShape : FailureKind::kData, problem,
-                                     std::move(expected), take_text(bytes));
+                                     std::move(expected), in.take_text());
 }
 
 Form pack_record(const Dataset& dataset, RecordRef& ref, Buffer& to) try {
@@ -68,18 +56,14 @@ Form pack_record(const Dataset& dataset, RecordRef& ref, Buffer& to) try {
   for (const Field& field : record.fields()) pack_field(to, field);
   return kFields;
 } catch (const BadRecord& bad) {
-  pack_damage(to, bad);
+  to = pack_damage(bad);
   return kDamage;
-}
-
-uint64_t hash_as_decoded(const RecordRef& ref) {
-  return hash64(ref.damage ? bytes_of(ref.damage->what()) : Bytes(ref.bytes));
 }
 
 RecordRef unpack_record(const RecordPlace& place, uint8_t form, Bytes bytes) {
   RecordRef ref{.place = place, .by_value = form == kPackedRow};
   if (form == kDamage) {
-    ref.damage = unpack_damage(bytes);
+    ref.damage = unpack_damage(unpack_kept(bytes));
   } else {
     append(ref.bytes, bytes);
   }
@@ -95,16 +79,15 @@ State Pipeline::keep_batch() {
   std::vector<uint8_t> forms;
   std::vector<uint64_t> hash_masks;
   std::set<uint32_t> files;
-  Buffer all;
+  Packer all;
   for (size_t row = 0; row < batch_.places.size(); ++row) {
     const size_t at = place_in_next(row);
     RecordRef& ref = next_[at];
     Buffer bytes;
     forms.push_back(pack_record(dataset_, ref, bytes));
-    append_text(all, text_of(bytes));
+    all.add_bytes(bytes);
     // The journal hashed the bytes as they were in the file.
-    hash_masks.push_back(hash_of_row(row) ^
-                         hash_as_decoded(unpack_record(ref.place, forms.back(), bytes)));
+    hash_masks.push_back(hash_of_row(row) ^ unpack_record(ref.place, forms.back(), bytes).hash());
     rows.push_back(kept_ ? kept_->rows[at] : static_cast<int64_t>(at));
     places.push_back({ref.place});
     files.insert(ref.place.file);
@@ -114,11 +97,11 @@ State Pipeline::keep_batch() {
   kept.put("records/row", std::move(rows));
   kept.put("records/form", std::move(forms));
   kept.put("records/hash_mask", std::move(hash_masks));
-  put_bytes(kept, "records/content", std::move(all));
+  put_bytes(kept, "records/content", std::move(all.bytes));
 
-  Buffer names;
-  for (const uint32_t file : files) append_text(names, dataset_.names()[file]);
-  put_bytes(kept, "files/names", std::move(names));
+  Packer names;
+  for (const uint32_t file : files) names.add_text(dataset_.names()[file]);
+  put_bytes(kept, "files/names", std::move(names.bytes));
   kept.put("files/numbers", std::vector(files.begin(), files.end()));
   std::vector<uint32_t> counts;
   for (const Dataset::Part& part : dataset_.parts()) counts.push_back(part.count);
@@ -144,8 +127,8 @@ void Pipeline::keep_cursor(State& kept) const {
 
 void Pipeline::substitute(const State& kept) {
   const auto files = kept.vector<uint32_t>("files/numbers");
-  Bytes names = kept.at("files/names").bytes;
-  for (const uint32_t file : files) dataset_.name_file(file, take_text(names));
+  Unpacker names = unpack_kept(kept.at("files/names").bytes);
+  for (const uint32_t file : files) dataset_.name_file(file, names.take_text());
 
   next_ = restore_places(kept, "records", dataset_);
   if (std::ssize(next_) > batch_size()) {
@@ -159,9 +142,9 @@ void Pipeline::substitute(const State& kept) {
   kept.read_into<uint8_t>("records/form", forms, count);
   kept.read_into<int64_t>("records/row", kept_->rows, count);
   kept.read_into<uint64_t>("records/hash_mask", kept_->hash_masks, count);
-  Bytes content = kept.at("records/content").bytes;
+  Unpacker content = unpack_kept(kept.at("records/content").bytes);
   for (size_t i = 0; i < next_.size(); ++i) {
-    next_[i] = unpack_record(next_[i].place, forms[i], bytes_of(take_text(content)));
+    next_[i] = unpack_record(next_[i].place, forms[i], content.take_bytes());
   }
   epoch_ = kept.count("epoch");
   batch_in_epoch_ = kept.count("batch_in_epoch");

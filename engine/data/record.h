@@ -11,6 +11,7 @@
 #include "snapshot/bytes.h"
 #include "snapshot/dtype.h"
 #include "snapshot/failure.h"
+#include "snapshot/hash.h"
 
 namespace trainback {
 
@@ -66,6 +67,7 @@ struct RecordRef {
   bool by_value = false;              // A stage made it: `bytes` are packed fields, and are saved.
 
   bool fetched() const { return !bytes.empty() || damage; }
+  uint64_t hash() const { return hash64(damage ? bytes_of(damage->what()) : Bytes(bytes)); }
 };
 
 class Field {

@@ -2,7 +2,6 @@
 
 #include <sched.h>
 
-#include <fstream>
 #include <optional>
 #include <utility>
 
@@ -10,6 +9,7 @@
 #include "engine/rng/philox.h"
 #include "replay/stopwatch.h"
 #include "snapshot/error.h"
+#include "snapshot/parallel.h"
 
 namespace trainback {
 namespace {
@@ -75,17 +75,7 @@ void ThreadPool::stop() {
 }
 
 int ThreadPool::available_cores() {
-  cpu_set_t allowed;
-  int64_t cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                      ? CPU_COUNT(&allowed)
-                      : std::thread::hardware_concurrency();
-  // A container may see every core and be allowed the time of two.
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
-    cores = std::min(cores, (quota + period - 1) / period);
-  }
-  return static_cast<int>(std::clamp<int64_t>(cores, 1, kMaxThreads));
+  return static_cast<int>(std::min<int64_t>(usable_cores(), kMaxThreads));
 }
 
 void ThreadPool::run_erased(int64_t tasks, const void* task, Invoke invoke) {

@@ -140,8 +140,8 @@ const float* Model::rows_of(const Batch& batch, size_t field, int64_t first, int
 
 // Trains if there is a place for the gradients.
 void Model::run_shard(const Batch& batch, int64_t shard, float* gradients) {
-  const int64_t first = batch.rows() * shard / shards_;
-  const int64_t rows = batch.rows() * (shard + 1) / shards_ - first;
+  const auto [first, end] = Stretch::of(batch.rows(), shard, shards_);
+  const int64_t rows = end - first;
   if (rows == 0) {
     if (gradients != nullptr) compute_.zero(gradients, std::ssize(graph_.weights()));
     return;

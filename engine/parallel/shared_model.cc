@@ -47,7 +47,7 @@ void SharedModel::gather(int64_t rows, int64_t items_per_row,
   const std::vector<Buffer> messages = split_.team.all_gather(own.bytes);
   std::vector<float> values;
   for (int rank = 0; rank < split_.team.size(); ++rank) {
-    Unpacker message(messages[rank]);
+    Unpacker message = unpack_message(messages[rank]);
     for (float* array : arrays) message.take_into(part_of(array, rank));
     while (!message.empty()) {
       const std::span<float> average = graph_.values_of(parameters.at(message.take<ptrdiff_t>()));

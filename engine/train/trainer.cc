@@ -76,7 +76,7 @@ std::vector<RecordOrigin> non_finite_records(const Batch& batch, const Dataset& 
   std::vector<RecordOrigin> found;
   for (const Buffer& part :
        split ? split->team.all_gather(rows.bytes) : std::vector<Buffer>{rows.bytes}) {
-    for (Unpacker bad(part); !bad.empty();) {
+    for (Unpacker bad = unpack_message(part); !bad.empty();) {
       found.push_back(dataset.origin_of(batch.places.at(bad.take<int64_t>())));
     }
   }

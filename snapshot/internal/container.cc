@@ -42,12 +42,6 @@ ContainerWriter::ContainerWriter(const Path& path, FileKind kind) : file_(path) 
   file_.write(header_of(kind));
 }
 
-uint64_t ContainerWriter::write_body(Bytes bytes) {
-  const uint64_t offset = file_.size();
-  file_.write(bytes);
-  return offset;
-}
-
 void ContainerWriter::commit(capnp::MessageBuilder& message) {
   Buffer tail = serialize(message);
   const Hash128 hash = hash128(tail);

@@ -20,8 +20,7 @@ class ContainerWriter {
  public:
   ContainerWriter(const Path& path, FileKind kind);
 
-  uint64_t write_body(Bytes bytes);     // Returns their offset.
-  AtomicFile& file() { return file_; }  // To write the body on several threads.
+  AtomicFile& file() { return file_; }  // The body goes here.
 
   // On return the file is durable under its name.
   void commit(capnp::MessageBuilder& message);

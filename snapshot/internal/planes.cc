@@ -88,7 +88,7 @@ void with_word_and_code(DType dtype, bool has_base, const Visit& visit) {
     if (has_base) return vectorized([&] { visit(word, Difference{}); });
     return vectorized([&] { visit(word, Rotated{}); });
   };
-  const size_t bytes = plane_count(dtype);
+  const size_t bytes = scalar_size_of(dtype);
   if (bytes == 1) visit(uint8_t{}, Plain{});
   if (bytes == 2) with_code(uint16_t{});
   if (bytes == 4) with_code(uint32_t{});
@@ -96,11 +96,6 @@ void with_word_and_code(DType dtype, bool has_base, const Visit& visit) {
 }
 
 }  // namespace
-
-size_t plane_count(DType dtype) {
-  const auto layout = float_layout(dtype);
-  return layout ? layout->bytes : size_of(dtype);
-}
 
 // Without a base, any memory of that length stands in for it, and its values are not used.
 void split_planes(DType dtype, Bytes raw, Bytes base, std::byte* planes) {

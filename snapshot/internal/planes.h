@@ -7,9 +7,7 @@
 
 namespace trainback::internal {
 
-inline constexpr size_t kMaxPlanes = 8;
-
-size_t plane_count(DType dtype);
+inline constexpr size_t kMaxPlanes = 8;  // There is one for each byte of a scalar.
 
 // With a `base`, which is as long as `raw` and only for floats, the planes hold the differences.
 void split_planes(DType dtype, Bytes raw, Bytes base, std::byte* planes);

@@ -1,0 +1,81 @@
+#include "snapshot/internal/run_messages.h"
+
+namespace trainback::internal {
+
+RunInfo from_message(schema::RunInfo::Reader in) {
+  RunInfo info;
+  info.client = from_message(in.getClient());
+  info.run_file = from_message(in.getRunFile());
+  info.data_folder = from_message(in.getDataFolder());
+  for (const auto fact : in.getEnvironment()) {
+    info.environment[from_message(fact.getName())] = from_message(fact.getValue());
+  }
+  for (const auto file : in.getDataFiles()) {
+    info.data_files.push_back({from_message(file.getName()), file.getBytes(), file.getHashedBytes(),
+                               from_message(file.getHash())});
+  }
+  return info;
+}
+
+void to_message(const RunInfo& info, schema::RunInfo::Builder out) {
+  out.setClient(as_text(info.client));
+  out.setRunFile(as_text(info.run_file));
+  out.setDataFolder(as_text(info.data_folder));
+  auto facts = out.initEnvironment(info.environment.size());
+  unsigned position = 0;
+  for (const auto& [name, value] : info.environment) {
+    auto fact = facts[position++];
+    fact.setName(as_text(name));
+    fact.setValue(as_text(value));
+  }
+  auto files = out.initDataFiles(info.data_files.size());
+  position = 0;
+  for (const DataFile& data_file : info.data_files) {
+    auto file = files[position++];
+    file.setName(as_text(data_file.name));
+    file.setBytes(data_file.bytes);
+    file.setHashedBytes(data_file.hashed_bytes);
+    to_message(data_file.hash, file.initHash());
+  }
+}
+
+RecordedFailure from_message(schema::Failure::Reader in) {
+  RecordedFailure recorded;
+  if (in.getKind() > schema::Failure::Kind::SIGNAL) throw Damage("its kind is unknown");
+  if (in.getStep() < 0 || in.getStep() == kEndless) throw Damage("its step is impossible");
+  recorded.failure = {.kind = static_cast<FailureKind>(in.getKind()),
+                      .step = in.getStep(),
+                      .where = from_message(in.getWhere()),
+                      .message = from_message(in.getMessage()),
+                      .expected = from_message(in.getExpected()),
+                      .actual = from_message(in.getActual())};
+  for (const auto record : in.getRecords()) {
+    recorded.failure.records.push_back(
+        {from_message(record.getFile()), record.getIndex(), record.getOffset()});
+  }
+  recorded.entry = from_message(in.getEntry());
+  if (in.getOnset() >= 0 && in.getOnset() <= in.getStep()) recorded.onset = in.getOnset();
+  return recorded;
+}
+
+void to_message(const RecordedFailure& recorded, schema::Failure::Builder out) {
+  const Failure& failure = recorded.failure;
+  out.setKind(static_cast<schema::Failure::Kind>(failure.kind));
+  out.setStep(failure.step);
+  out.setWhere(as_text(failure.where));
+  out.setMessage(as_text(failure.message));
+  out.setExpected(as_text(failure.expected));
+  out.setActual(as_text(failure.actual));
+  auto records = out.initRecords(failure.records.size());
+  unsigned position = 0;
+  for (const RecordOrigin& origin : failure.records) {
+    auto record = records[position++];
+    record.setFile(as_text(origin.file));
+    record.setIndex(origin.index);
+    record.setOffset(origin.offset);
+  }
+  to_message(recorded.entry, out.initEntry());
+  out.setOnset(recorded.onset.value_or(-1));
+}
+
+}  // namespace trainback::internal
