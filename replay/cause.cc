@@ -84,6 +84,11 @@ std::vector<Outlier> rows_that_went_first(const Findings& findings) {
 
 }  // namespace
 
+int64_t state_before_run_up(const Recording& recording) {
+  // A loss shows what the update before it did.
+  return start_of_run_up(recording, recording.failure().value().failure.step) - 1;
+}
+
 Cause trace_cause(const Recording& recording, const Rerunner& rerun) {
   Cause cause{recording.failure().value()};
   const int64_t failing = cause.failure.failure.step;
@@ -96,13 +101,12 @@ Cause trace_cause(const Recording& recording, const Rerunner& rerun) {
   const auto& explanation = cause.outcome.findings.explanation;
   int64_t onset = explanation ? explanation->step : failing;
   if (!explanation || explanation->phase != Phase::kInput) {
-    // A loss shows what the update before it did.
-    const int64_t run_up = start_of_run_up(recording, failing);
-    const int64_t earliest = std::max(run_up - 1, recording.first());
+    const int64_t calm = state_before_run_up(recording);
+    const int64_t earliest = std::max(calm, recording.first());
     std::vector<Outlier> suspects =
         rerun({.from = recording.saved_before(earliest), .inquiry = {.find_outliers = true}})
             .outcome.findings.outliers;
-    if (suspects.empty() && run_up == failing) {
+    if (suspects.empty() && calm == failing - 1) {
       suspects = rows_that_went_first(cause.outcome.findings);
     }
     const std::vector<Outlier> guilty = convict(suspects, failing, rerun);

@@ -11,6 +11,7 @@ namespace trainback {
 namespace {
 
 constexpr int64_t kStepsCopiedAtOnce = 65536;
+constexpr const char* kForkStep = "fork.step";
 constexpr const char* kSkipRecords = "fork.skip_records";
 constexpr const char* kSkipSteps = "fork.skip_steps";
 
@@ -33,7 +34,7 @@ Hash128 write_fork(const Recording& parent, Fork fork, const Path& folder, const
   const int64_t at = fork.start.step;
   auto& facts = fork.info.environment;
   facts["fork.parent"] = parent.path().string();
-  facts["fork.step"] = std::to_string(at);
+  facts[kForkStep] = std::to_string(at);
   facts["fork.digest"] = fork.parent_digest.hex();
   facts.erase("fork.changes");
   add_lines(fork.info, "fork.changes", fork.changes);
@@ -52,6 +53,8 @@ Hash128 write_fork(const Recording& parent, Fork fork, const Path& folder, const
   writer.write_journal({.digests = {{at, digest}}}, notify);
   return digest;
 }
+
+bool is_fork(const RunInfo& info) { return info.environment.contains(kForkStep); }
 
 Skips skips_of(const RunInfo& info) {
   Skips skips;

@@ -21,6 +21,8 @@ struct Fork {
 // the facts of its environment that start with "fork.". Returns the state's digest.
 Hash128 write_fork(const Recording& parent, Fork fork, const Path& folder, const Notify& notify);
 
+bool is_fork(const RunInfo& info);
+
 // What a program's run has been told to skip, by its own fork and by those before it.
 Skips skips_of(const RunInfo& info);
 

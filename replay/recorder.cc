@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "replay/cause.h"
+#include "replay/fork.h"
 #include "snapshot/parallel.h"
 
 namespace trainback {
@@ -12,6 +14,17 @@ constexpr double kFlushSeconds = 0.25;
 // With a marker it loses nothing, as long as that has room for what is unwritten.
 constexpr double kMarkedFlushSeconds = 5;
 
+std::vector<int64_t> states_to_look_from(const Recording& run) {
+  if (!run.failure()) return {};
+  const auto& [failure, entry, onset] = *run.failure();
+  std::vector<int64_t> states{failure.step, failure.step - 1};
+  // It is traced only once the recording has ended, and by then the snapshot might be gone.
+  if (failure.kind == FailureKind::kNonFinite) {
+    states.push_back(onset ? *onset : state_before_run_up(run));
+  }
+  return states;
+}
+
 }  // namespace
 
 Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
@@ -21,10 +34,13 @@ Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
       keeper_(writer_, options_.cadence, options_.helpers, note_later_) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
   writer_.absorb_marker(options_.notify);
-  if (folder().snapshots().empty()) {
-    save();
-  } else {
+  if (!folder().snapshots().empty()) {
     go_on_from_newest();
+  } else if (is_fork(folder().info())) {
+    throw Damage("{} is a fork without the state that it starts from; remove it, and fork again",
+                 folder().path().string());
+  } else {
+    save();
   }
 }
 
@@ -40,10 +56,10 @@ void Recorder::go_on_from_newest() {
   saved_step_ = snapshot->step;
   saved_digest_ = snapshot->digest;
   try {
-    if (const auto recorded = folder().failure()) earlier_failure_ = recorded->failure.step;
-    for (const auto& [number, entry] : folder().journal().read(step() - 1, step()).steps) {
-      set_last_loss(entry.loss);
-    }
+    const Recording run(folder());
+    if (run.failure()) earlier_failure_ = run.failure()->failure.step;
+    failure_states_ = states_to_look_from(run);
+    set_last_loss(run.loss_before(step(), options_.notify));
   } catch (const Damage& damage) {
     options_.notify(damage.what());
   }
@@ -71,13 +87,15 @@ void Recorder::report(StepReport report) {
     });
     wait_for_writer();  // The process may not live long.
     marker_.reset();
+    failure_states_ = states_to_look_from(folder());
     return;
   }
   if (marker_) marker_->complete(number, report.entry);
   unwritten_.steps.emplace_hint(unwritten_.steps.end(), number, std::move(report.entry));
-  if (number == earlier_failure_) {
+  if (earlier_failure_ && number >= *earlier_failure_) {
     background_.submit([this] { writer_.clear_failure(); });
     earlier_failure_.reset();
+    failure_states_.clear();
   }
   if (save_is_due()) {
     save();
@@ -91,7 +109,7 @@ void Recorder::rebuild_state(Steppable& steppable) {
   const int64_t wanted = step();
   const auto snapshot = folder().load_nearest(wanted, options_.notify);
   if (!snapshot) return;
-  const JournalPart recorded = folder().journal().read(snapshot->step, wanted);
+  const JournalPart recorded = Recording(folder()).journal(snapshot->step, wanted, options_.notify);
   steppable.restore(snapshot->state);
   for (int64_t number = snapshot->step; number < wanted; ++number) {
     const StepReport again = steppable.step();
@@ -143,10 +161,9 @@ void Recorder::save() {
   Snapshot snapshot{step(), client().numerics_version(), client().metrics(),
                     copier_.detach(client().capture_early(late))};
   background_.submit([this, snapshot = std::move(snapshot), steps = std::exchange(unwritten_, {}),
-                      failing_step = failure() ? failure()->step : earlier_failure_,
-                      late = std::move(late)] {
+                      needed = failure_states_, late = std::move(late)] {
     for (const auto& wait : late) wait();
-    write(snapshot, steps, failing_step);
+    write(snapshot, steps, needed);
   });
   saved_step_ = step();
   stall_seconds_ = stall.seconds();
@@ -168,11 +185,11 @@ void Recorder::flush_journal() {
 }
 
 void Recorder::write(const Snapshot& snapshot, const JournalPart& steps,
-                     std::optional<int64_t> failing_step) {
+                     const std::vector<int64_t>& needed) {
   const double start = cpu_seconds_with_helpers();
   // First, so that no snapshot is ahead of the journal.
   if (!steps.steps.empty()) writer_.write_journal(steps, note_later_);
-  saved_digest_ = keeper_.add(snapshot, failing_step);
+  saved_digest_ = keeper_.add(snapshot, needed);
   write_seconds_ = cpu_seconds_with_helpers() - start;
 }
 

@@ -52,12 +52,13 @@ class Recorder : public Session {
   bool flush_is_due() const;
   void flush_journal();
   void write(const Snapshot& snapshot, const JournalPart& steps,
-             std::optional<int64_t> failing_step);
+             const std::vector<int64_t>& needed);
   void wait_for_writer();
 
   RunWriter writer_;
   RecordOptions options_;
   std::optional<int64_t> earlier_failure_;  // The step at which the run failed before.
+  std::vector<int64_t> failure_states_;     // Those that looking into the failure starts from.
   std::unique_ptr<StepMarker> marker_;
   StateCopier copier_;
   JournalPart unwritten_;

@@ -82,12 +82,13 @@ JournalPart Recording::journal(int64_t first, int64_t end, const Notify& notify)
     if (notify && !std::exchange(journal_lost_, true)) notify(damage.what());
   }
   if (!marker_) return part;
-  // The marker is the newer, where a changed program went over steps again, but has no metrics.
+  // The marker is the newer, where a changed program went over steps again, but has less in it.
   std::map<int64_t, JournalEntry> recent;
   copy_range(marker_->recent.steps, first, end, recent);
   for (auto& [step, entry] : recent) {
     JournalEntry& known = part.steps[step];
     entry.metrics = std::move(known.metrics);
+    entry.skipped = std::move(known.skipped);
     known = std::move(entry);
   }
   return part;

@@ -83,7 +83,8 @@ std::optional<int64_t> Replayer::choose_stretch() {
     options_.notify(fmt::format("the replay starts at state {}, which is the first here", first));
   }
   if (!from && !options_.inquiry.break_when.empty()) from = first;
-  if (!from && !options_.verify && recorded_failure() && recorded_failure()->onset < to_) {
+  if (!from && !options_.verify && recorded_failure() &&
+      recorded_failure()->onset.value_or(to_) < to_) {
     from = recorded_failure()->onset;
   }
   return from ? std::optional(std::max(*from, first)) : std::nullopt;

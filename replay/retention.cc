@@ -52,14 +52,13 @@ uint64_t Retention::bytes() const {
   return total;
 }
 
-Retention::Removals Retention::thin(uint64_t state_bytes, std::optional<int64_t> failing_step,
+Retention::Removals Retention::thin(uint64_t state_bytes, const std::vector<int64_t>& needed,
                                     const std::function<bool(int64_t)>& is_pinned) {
   Removals removals;
   if (keeps_all() || held_.empty()) return removals;
   std::set<int64_t> protect{held_.begin()->first, held_.rbegin()->first};
-  // The cause of a loss that is not finite often lies in the step before.
-  for (const int64_t back : {0, 1}) {
-    const auto after = failing_step ? held_.upper_bound(*failing_step - back) : held_.begin();
+  for (const int64_t state : needed) {
+    const auto after = held_.upper_bound(state);
     if (after != held_.begin()) protect.insert(std::prev(after)->first);
   }
   const auto too_much = [&] {

@@ -29,9 +29,9 @@ class Retention {
   void add(int64_t step, Held held) { held_[step] = std::move(held); }
 
   // Forgets those that must go, and returns them in an order that leaves none without its bases.
-  // These stay whatever the limits: the first, the newest, the pinned, those from which the failure
-  // replays, and what any of them needs. `state_bytes` scales the default budget.
-  Removals thin(uint64_t state_bytes, std::optional<int64_t> failing_step,
+  // These stay whatever the limits: the first, the newest, the pinned, the last at or before each
+  // of `needed`, and the bases of all those. `state_bytes` scales the default budget.
+  Removals thin(uint64_t state_bytes, const std::vector<int64_t>& needed,
                 const std::function<bool(int64_t)>& is_pinned);
 
   uint64_t bytes() const;

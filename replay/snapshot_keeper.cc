@@ -18,7 +18,7 @@ void SnapshotKeeper::list_earlier_than(int64_t step) {
   }
 }
 
-Hash128 SnapshotKeeper::add(const Snapshot& snapshot, std::optional<int64_t> failing_step) {
+Hash128 SnapshotKeeper::add(const Snapshot& snapshot, const std::vector<int64_t>& needed) {
   const Snapshot saved =
       writer_.add_snapshot(snapshot, layout_, [this] { return helpers_->await_parts(); });
   layout_.previous = saved.step;
@@ -28,7 +28,7 @@ Hash128 SnapshotKeeper::add(const Snapshot& snapshot, std::optional<int64_t> fai
   if (!retention_.keeps_all()) {
     if (!std::exchange(listed_, true)) list_earlier_than(saved.step);
     retention_.add(saved.step, {writer_.size_of_snapshot(saved.step), saved.bases, saved.digest});
-    removals = retention_.thin(snapshot.state.size_bytes(), failing_step,
+    removals = retention_.thin(snapshot.state.size_bytes(), needed,
                                [&](int64_t step) { return writer_.folder().is_pinned(step); });
   }
   for (const auto& [step, held] : removals) {

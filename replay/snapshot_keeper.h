@@ -33,8 +33,9 @@ class SnapshotKeeper {
     if (helpers_ != nullptr) helpers_->start_parts(step, layout_.previous);
   }
 
-  // On return it is durable and in the index. Returns its digest.
-  Hash128 add(const Snapshot& snapshot, std::optional<int64_t> failing_step);
+  // On return it is durable and in the index. Returns its digest. The snapshots from which the
+  // states in `needed` replay are not thinned out.
+  Hash128 add(const Snapshot& snapshot, const std::vector<int64_t>& needed);
 
  private:
   void list_earlier_than(int64_t step);

@@ -107,6 +107,7 @@ void RunWriter::clear_failure() {
   claim();
   remove_file(folder_.path() / internal::kFailingBatchName);
   remove_file(folder_.path() / internal::kFailureName);
+  sync_parent(folder_.path() / internal::kFailureName);
 }
 
 void RunWriter::absorb_marker(const Notify& notify) {

@@ -143,5 +143,17 @@ TEST_CASE_FIXTURE(ShortRun, "a short write, or a rename whose answer was lost, i
   for (const std::string& error : errors) FAIL_CHECK(error);
 }
 
+TEST_CASE_FIXTURE(Scratch, "a power cut does not bring back a failure that the run got past") {
+  Disk watched(path());
+  RunWriter writer = RunWriter::create(path() / "run", {}, "");
+  writer.set_failure({});
+  const auto survives = [&] {
+    return watched.after_power_cut(Unsynced::kLost, Unsynced::kLost).contains("run/failure.info");
+  };
+  CHECK(survives());
+  writer.clear_failure();
+  CHECK(!survives());
+}
+
 }  // namespace
 }  // namespace trainback::testing

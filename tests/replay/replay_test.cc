@@ -1,10 +1,13 @@
 // The recorder and the replayer with a client that is not the engine.
 #include <sys/resource.h>
 
+#include <cmath>
 #include <csignal>
+#include <utility>
 
 #include "replay/dataset_record.h"
 #include "replay/drive.h"
+#include "replay/fork.h"
 #include "snapshot/digest.h"
 #include "tests/support/check.h"
 
@@ -166,6 +169,47 @@ TEST_CASE_FIXTURE(Recording,
   CHECK_HAS(message, "cannot write");
   CHECK(list_folder(path / "snapshots").back() == "000000000015.tbs");
   CHECK(record({}).digest == Recording().record({}).digest);
+}
+
+TEST_CASE_FIXTURE(Recording, "the snapshot before a loss ran away outlasts the limit") {
+  Toy toy;
+  Recorder recorder(RunWriter::create(path, {}, ""), toy, {.cadence = {.every = 5, .keep = 3}});
+  while (recorder.running()) {
+    StepReport report = toy.step();
+    report.entry.loss = recorder.step() < 22 ? 1 : 100;
+    if (recorder.step() == 33) report.failure = non_finite_failure("toy", "the loss", INFINITY);
+    report.state_intact = true;
+    recorder.report(report);
+  }
+  recorder.finish();
+  CHECK(trainback::Recording(RunFolder(path)).saved_steps() ==
+        std::vector<int64_t>{0, 20, 25, 30, 33});
+}
+
+TEST_CASE_FIXTURE(Recording, "a failure that the run is already past is forgotten") {
+  record({}, 15);
+  RunWriter::open(path).set_failure({{.step = 3}});
+  record({}, 16);
+  CHECK(!RunFolder(path).failure());
+}
+
+TEST_CASE_FIXTURE(Recording, "a fork that has lost its first state does not start from nothing") {
+  record({}, 10);
+  const RunFolder parent(path);
+  path = scratch / "fork";
+  write_fork(parent, {.start = parent.load_nearest(10, {}).value()}, path, notify);
+  remove_file(RunFolder(path).snapshot_file(10));
+  CHECK_HAS(error_of([&] { record({}); }), "fork again");
+}
+
+TEST_CASE_FIXTURE(Recording, "a run that is under way shows the records that its steps skipped") {
+  Toy toy;
+  Recorder recorder(RunWriter::create(path, {}, ""), toy, {});
+  const std::vector<RecordOrigin> skipped{{"a", 7, 70}};
+  recorder.begin_step({}, {});
+  recorder.report({.entry = {.skipped = skipped}});
+  recorder.save_now();
+  CHECK(trainback::Recording(RunFolder(path)).journal(0, 1).steps.at(0).skipped == skipped);
 }
 
 TEST_CASE("data files that were added, removed or changed are named") {

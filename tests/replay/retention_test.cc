@@ -16,7 +16,7 @@ using Steps = std::set<int64_t>;
 
 // Saves 100 bytes at each step. With `period`, each needs the last multiple of that.
 Steps kept_of(int64_t steps, const Cadence& cadence, const Steps& pins = {},
-              std::optional<int64_t> failure = {}, int64_t period = 1) {
+              const std::vector<int64_t>& needed = {}, int64_t period = 1) {
   Retention retention(cadence);
   Steps kept;
   const auto base_of = [&](int64_t step) { return step / period * period; };
@@ -25,7 +25,7 @@ Steps kept_of(int64_t steps, const Cadence& cadence, const Steps& pins = {},
                   {100, step % period == 0 ? std::vector<int64_t>() : std::vector{base_of(step)}});
     kept.insert(step);
     for (const auto& removed :
-         retention.thin(100, failure, [&](int64_t at) { return pins.contains(at); })) {
+         retention.thin(100, needed, [&](int64_t at) { return pins.contains(at); })) {
       kept.erase(removed.first);
       for (const int64_t left : kept) REQUIRE(kept.contains(base_of(left)));
     }
@@ -47,7 +47,7 @@ TEST_CASE("under a budget, recent snapshots stay dense and old ones thin out") {
 
 TEST_CASE("the first, the pinned, the failure's and the bases of all those outlast any limit") {
   CHECK(kept_of(100, {.keep = 2}) == Steps{0, 98, 99});
-  CHECK(kept_of(100, {.keep = 2}, {40}, 25) == Steps{0, 24, 25, 40, 98, 99});
+  CHECK(kept_of(100, {.keep = 2}, {40}, {24, 25}) == Steps{0, 24, 25, 40, 98, 99});
   CHECK(kept_of(100, {.budget = 1}, {42}, {}, 8) == Steps{0, 40, 42, 96, 99});
   CHECK(kept_of(500, {.budget = 1200}, {}, {}, 8).size() == 12);
 }
