@@ -126,6 +126,11 @@ size_t InputFile::read_at(uint64_t offset, std::span<std::byte> into) const {
 }
 
 AtomicFile::AtomicFile(Path path) : path_(std::move(path)), partial_(path_) {
+  // As root, renaming over /dev/null or /dev/stdout would take it from the whole machine.
+  std::error_code ignored;
+  if (std::filesystem::is_other(path_, ignored) || path_.parent_path() == "/dev") {
+    throw Error("cannot write {}: it is a device or a pipe; name a file", path_.string());
+  }
   partial_ += kPartialSuffix;
   remove_file(partial_);  // With O_EXCL, so that a link under that name is never written through.
   descriptor_ = open_file(partial_, O_WRONLY | O_CREAT | O_EXCL, "create");
@@ -156,12 +161,15 @@ MappedFile::MappedFile(Path path, size_t bytes) : path_(std::move(path)), bytes_
   remove_file(path_);
   const Descriptor file = open_file(path_, O_RDWR | O_CREAT | O_EXCL, "create");
   // On a full disk, a store to a page without space of its own would raise SIGBUS.
-  if (const int code = ::posix_fallocate(file.get(), 0, static_cast<off_t>(bytes))) {
+  int code = EINTR;
+  while (code == EINTR) code = ::posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
+  memory_ = code != 0 ? MAP_FAILED
+                      : ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory_ == MAP_FAILED) {
+    const int reason = code != 0 ? code : errno;
     ::unlink(path_.c_str());
-    fail("write", path_, code);
+    fail(code != 0 ? "write" : "map", path_, reason);
   }
-  memory_ = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-  if (memory_ == MAP_FAILED) fail("map", path_);
   ::madvise(memory_, bytes, MADV_DONTFORK);
 }
 

@@ -3,6 +3,20 @@
 #include "snapshot/internal/run_layout.h"
 
 namespace trainback {
+namespace {
+
+// The run's writer may remove it at any moment.
+template <class Content>
+std::optional<Content> read_if_there(const Path& file, Content (*read)(const Path&)) {
+  try {
+    if (path_exists(file)) return read(file);
+  } catch (const Error&) {
+    if (path_exists(file)) throw;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 RunFolder::RunFolder(Path path) : path_(std::move(path)) {
   if (!path_exists(path_)) throw Error("there is no run at {}: no such folder", path_.string());
@@ -37,15 +51,11 @@ std::optional<RecordedFailure> RunFolder::failure() const {
     crash.failure.step = left->step;
     return crash;
   }
-  const Path file = path_ / internal::kFailureName;
-  if (!path_exists(file)) return std::nullopt;
-  return internal::read_failure(file);
+  return read_if_there(path_ / internal::kFailureName, internal::read_failure);
 }
 
 std::optional<Snapshot> RunFolder::failing_batch() const {
-  const Path file = path_ / internal::kFailingBatchName;
-  if (!path_exists(file)) return std::nullopt;
-  return read_snapshot(file);
+  return read_if_there(path_ / internal::kFailingBatchName, read_snapshot);
 }
 
 std::optional<MarkerContents> RunFolder::marker() const {

@@ -10,6 +10,8 @@ namespace {
 
 // Covers the moment that the system takes to release the lock of a process that was just killed.
 constexpr double kLockSeconds = 0.5;
+constexpr size_t kTokenBytes = 17;
+constexpr size_t kMaxLockBytes = 4096;
 constexpr std::string_view kDamagedSuffix = ".damaged";
 
 FileLock lock_run(const Path& path) {
@@ -33,6 +35,13 @@ void require_no_run(const Path& path, std::string_view run_file) {
     throw Error("{} is in the way of the new run's own; choose another folder",
                 (path / name).string());
   }
+}
+
+// Empty if it cannot be read. Over SMB the lock forbids that, but there it holds on all machines.
+std::string token_in(const Path& lock) try {
+  return read_text(lock, kMaxLockBytes).substr(0, kTokenBytes);
+} catch (const Error&) {
+  return "";
 }
 
 bool same_hashes(const JournalEntry& a, const JournalEntry& b) {
@@ -63,9 +72,7 @@ void RunWriter::claim() {
     lock_.write(file, bytes_of(token));
     token_ = token;
   }
-  if (!path_exists(file)) return;
-  std::string found(token_.size(), ' ');
-  if (InputFile(file).read_at(0, std::as_writable_bytes(std::span(found))) > 0 && found != token_) {
+  if (const std::string found = token_in(file); !found.empty() && found != token_) {
     throw Error("another process has begun to record to {}, so this one stops",
                 folder_.path().string());
   }

@@ -44,6 +44,10 @@ ContainerWriter::ContainerWriter(const Path& path, FileKind kind) : file_(path) 
 
 void ContainerWriter::commit(capnp::MessageBuilder& message) {
   Buffer tail = serialize(message);
+  if (tail.size() > kMaxMessageBytes) {
+    throw Error("cannot write {}: its table of contents has {} bytes, and readers take {}",
+                file_.partial_path().string(), tail.size(), kMaxMessageBytes);
+  }
   const Hash128 hash = hash128(tail);
   append(tail, uint64_t{tail.size()});
   append(tail, hash);

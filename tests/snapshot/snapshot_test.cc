@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+
 #include <bit>
 
 #include "engine/rng/stream.h"
@@ -140,6 +142,13 @@ TEST_CASE("a file that is not committed leaves the old one, and nothing else") {
   AtomicFile(scratch / "f").write(bytes_of("new"));
   CHECK(contents_of(scratch / "f") == "old");
   CHECK(list_folder(scratch.path()) == std::vector<std::string>{"f"});
+}
+
+TEST_CASE("a pipe or a device is never replaced by a file") {
+  const Scratch scratch;
+  REQUIRE(::mkfifo((scratch / "pipe").c_str(), 0600) == 0);
+  CHECK_HAS(error_of([&] { write_file(scratch / "pipe", bytes_of("x")); }), "name a file");
+  CHECK(std::filesystem::is_fifo(scratch / "pipe"));
 }
 
 }  // namespace
