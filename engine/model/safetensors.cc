@@ -32,6 +32,20 @@ Entry parse_tensor(const std::string& name, const Json& tensor, Bytes data) {
   return {*dtype, tensor.at("shape").get<Shape>(), data.subspan(begin, end - begin)};
 }
 
+void require_filled(const State& tensors, Bytes data) {
+  std::vector<std::pair<const std::byte*, size_t>> extents;
+  for (const auto& [name, entry] : tensors.entries()) {
+    extents.emplace_back(entry.bytes.data(), entry.bytes.size());
+  }
+  extents.emplace_back(data.data() + data.size(), 0);
+  std::ranges::sort(extents);
+  const std::byte* at = data.data();
+  for (const auto& [start, size] : extents) {
+    if (start != at) throw Error("its tensors overlap, or leave a gap");
+    at += size;
+  }
+}
+
 State parse(const std::shared_ptr<const std::string>& contents) {
   const Bytes bytes = bytes_of(*contents);
   const uint64_t size = bytes.size() < sizeof(uint64_t) ? 0 : load<uint64_t>(bytes.data());
@@ -44,12 +58,12 @@ State parse(const std::shared_ptr<const std::string>& contents) {
   };
   const Json header = Json::parse(text_of(bytes.subspan(sizeof(uint64_t), size)), limit_depth);
   if (!header.is_object()) throw Error("its header is not a JSON object");
+  const Bytes data = bytes.subspan(sizeof(uint64_t) + size);
   State tensors;
   for (const auto& [name, tensor] : header.items()) {
-    if (name == kMetadata) continue;
-    tensors.add(name, parse_tensor(name, tensor, bytes.subspan(sizeof(uint64_t) + size))).owner =
-        contents;
+    if (name != kMetadata) tensors.add(name, parse_tensor(name, tensor, data)).owner = contents;
   }
+  require_filled(tensors, data);
   return tensors;
 }
 
@@ -81,12 +95,15 @@ void write_safetensors(const Path& path, const State& tensors,
   uint64_t offset = 0;
   for (const auto* named : order) {
     const Entry& entry = named->second;
+    if (entry.dtype == DType::kComplex128) {
+      throw Error("cannot export {}: safetensors has no complex128", named->first);
+    }
     header[named->first] = {{"dtype", kTypeNames.at(static_cast<size_t>(entry.dtype))},
                             {"shape", entry.shape},
                             {"data_offsets", {offset, offset + entry.bytes.size()}}};
     offset += entry.bytes.size();
   }
-  std::string text = header.dump();
+  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.resize((text.size() + 7) / 8 * 8, ' ');
   Buffer start;
   append(start, uint64_t{text.size()});

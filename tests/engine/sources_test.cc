@@ -2,6 +2,8 @@
 
 #include "engine/data/file_survey.h"
 #include "engine/data/sources/example.h"
+#include "engine/model/safetensors.h"
+#include "engine/rng/stream.h"
 #include "tests/support/formats.h"
 
 namespace trainback::testing {
@@ -193,6 +195,94 @@ TEST_CASE_FIXTURE(Files, "sizes that a file only claims are refused") {
   CHECK_HAS(complaint("a.npy", "\x93NUMPY\2\0\xff\xff\xff\x7f{"s), "header is too large");
   CHECK_HAS(complaint("a", "\0\0\x08\2\xff\xff\xff\xff\0\0\0\2abc"s),
             "1 at 14: the file ends within the record");
+}
+
+TEST_CASE_FIXTURE(Files, "a stored NPZ member is checked, in whichever order its rows are read") {
+  const std::string zip = stored_zip({{"x.npy", npy("|u1", "3, 50000", std::string(150000, 'v'))}});
+  for (const bool damaged : {false, true}) {
+    std::string bytes = zip;
+    if (damaged) bytes[zip.find("vvv") + 5] = 'w';
+    CHECK_HAS(complaint("a", bytes), damaged ? "in this row or an earlier one" : "none");
+    Feed feed(path(), "format = 'npy'\nfiles = 'a'", "{op='batch', size=1}", "x");
+    feed.pipeline.advance();
+    feed.pipeline.advance();
+    feed.pipeline.restore(feed.save());
+    CHECK(feed.pipeline.load().failure.has_value() == damaged);
+  }
+}
+
+TEST_CASE_FIXTURE(Files, "a hole between gzip members is not taken for the end") {
+  const std::string member = gzipped(tfrecords({"x"}));
+  CHECK(complaint("a", member + std::string(2000, '\0')) == "none");
+  CHECK_HAS(complaint("a", member + std::string(2000, '\0') + member),
+            "1 at 17: the file cannot be decompressed");
+}
+
+TEST_CASE_FIXTURE(Files, "a gzip file ends alike from its start and from a restart point") {
+  Stream random(2, "gzip");
+  std::string content(RestartIndex::kSpacing * 3 / 2, '\0');
+  for (size_t at = 0; at < content.size(); at += 16) content[at] = static_cast<char>(random.word());
+  const std::string whole = gzipped("first") + gzipped(content);
+  for (size_t from_end = 0; from_end <= 8; from_end += 4) {
+    std::string bytes = whole;
+    if (from_end > 0) bytes[bytes.size() - from_end] ^= 1;
+    overwrite(path() / "a", bytes);
+    RestartIndex index;
+    index.use_folder(path() / std::to_string(from_end), true);
+    const auto ending = [&]() -> std::string {
+      ByteStream stream(path() / "a", {.index = &index});
+      stream.inflate_if_gzip();
+      try {
+        return std::to_string(stream.peek(content.size() + 5, 1).size());
+      } catch (const BadRecord& bad) {
+        return bad.what();
+      }
+    };
+    const std::string from_start = ending();
+    CHECK((from_start == "0") == (from_end == 0));
+    CHECK(list_folder(path() / std::to_string(from_end)).size() == 1);
+    CHECK(ending() == from_start);
+  }
+}
+
+TEST_CASE_FIXTURE(Files, "no flipped bit in a PNG's pixels goes unnoticed") {
+  Stream random(1, "pixels");
+  std::string pixels(1024, '\0');
+  for (char& pixel : pixels) pixel = static_cast<char>(random.below(16));
+  const std::string png = gray_png(32, 32, pixels);
+  std::vector<std::string> records;
+  const auto add = [&](const std::string& image) {
+    records.push_back(serialize_example({{"x", image}}));
+  };
+  add(png);
+  for (size_t at = png.find("IDAT") + 4; at < png.size() - 12; ++at) {
+    add(std::string(png).replace(at, 1, 1, static_cast<char>(png[at] ^ 4)));
+  }
+  overwrite(path() / "a", tfrecords(records));
+  Feed feed(path(), "format = 'tfrecord'\nfiles = 'a'",
+            "{op='decode_image', field='x'}, {op='batch', size=2000}", "x");
+  CHECK(feed.pipeline.load_failures().size() == records.size() - 1);
+}
+
+TEST_CASE_FIXTURE(Files, "a folder in a tar file has no content, whatever size it claims") {
+  std::string folder = tar({{"5", std::string(600, 'x')}}).substr(0, 512);
+  std::swap(folder[0], folder[156]);  // Its type, with the same checksum.
+  CHECK(read("webdataset", folder + tar({{"a.cls", "1"}, {"b.cls", "2"}}), "cls") == Numbers{1, 2});
+}
+
+TEST_CASE_FIXTURE(Files, "safetensors fill their file exactly") {
+  State tensors;
+  tensors.put<uint8_t>("a", {1, 2});
+  tensors.put<uint8_t>("b", {3, 4});
+  tensors.put<float>("empty", {});
+  write_safetensors(path() / "t", tensors, {{"run", "caf\xE9"}});
+  CHECK(read_safetensors(path() / "t").vector<uint8_t>("b") == std::vector<uint8_t>{3, 4});
+  std::string bytes = contents_of(path() / "t");
+  overwrite(path() / "t", bytes.replace(bytes.find("[2,4]"), 5, "[1,3]"));
+  CHECK_HAS(error_of([&] { read_safetensors(path() / "t"); }), "overlap");
+  const Buffer zeros(16);
+  tensors.add("wide", {DType::kComplex128, {}, zeros});
+  CHECK_HAS(error_of([&] { write_safetensors(path() / "t", tensors, {}); }), "no complex128");
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 #include "engine/data/io/byte_stream.h"
 
+#include <fmt/core.h>
+#include <isa-l/crc.h>
+
 #include <algorithm>
 
 #include "engine/data/record.h"
@@ -25,10 +28,31 @@ void ByteStream::inflate(const Deflated& stream) {
   start_ = filled_ = 0;
 }
 
-void ByteStream::narrow(uint64_t begin, uint64_t end) {
+void ByteStream::narrow(uint64_t begin, uint64_t end, uint32_t crc) {
+  crc_ = Crc{crc};
   begin_ = begin;
   size_ = end - begin;
   start_ = filled_ = 0;
+}
+
+size_t ByteStream::read_plain(uint64_t offset, std::span<std::byte> into) {
+  const size_t count = file_.read_at(begin_ + offset, into);
+  if (crc_ && offset <= crc_->covered && crc_->covered < offset + count) {
+    const Bytes fresh = into.first(count).subspan(crc_->covered - offset);
+    crc_->found = crc32_gzip_refl(crc_->found, reinterpret_cast<const unsigned char*>(fresh.data()),
+                                  fresh.size());
+    crc_->covered += fresh.size();
+  }
+  return count;
+}
+
+void ByteStream::reach_end(uint64_t end) {
+  peek(end, 1);  // An inflater checks as it runs out.
+  if (!crc_) return;
+  while (!refill(crc_->covered, kBlockBytes).empty() && crc_->covered < size_) continue;
+  if (crc_->found == crc_->expected) return;
+  refuse_record("the array is corrupt, in this row or an earlier one",
+                fmt::format("CRC {:08x}", crc_->expected), fmt::format("CRC {:08x}", crc_->found));
 }
 
 Bytes ByteStream::refill(uint64_t offset, size_t count) {
@@ -39,7 +63,7 @@ Bytes ByteStream::refill(uint64_t offset, size_t count) {
         std::max(count, options_.in_order ? kBlockBytes : kLeastRead), size_ - offset);
     if (block_.size() < wanted) block_.resize(wanted);
     start_ = offset;
-    filled_ = file_.read_at(begin_ + offset, std::span(block_).first(wanted));
+    filled_ = read_plain(offset, std::span(block_).first(wanted));
   }
   if (offset < start_ || offset >= start_ + filled_) return {};
   return Bytes(block_).subspan(offset - start_, filled_ - (offset - start_));
@@ -79,7 +103,7 @@ uint64_t ByteStream::append_to(Buffer& to, uint64_t offset, uint64_t count) {
   const size_t before = to.size();
   if (!inflater_ && count > kBlockBytes && offset < size_) {
     to.resize(before + std::min(count, size_ - offset));
-    to.resize(before + file_.read_at(begin_ + offset, std::span(to).subspan(before)));
+    to.resize(before + read_plain(offset, std::span(to).subspan(before)));
     return to.size() - before;
   }
   uint64_t done = 0;

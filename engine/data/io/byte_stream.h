@@ -18,7 +18,7 @@ class ByteStream {
   // From these on, offsets count in the content that they uncover.
   void inflate_if_gzip();
   void inflate(const Deflated& stream);
-  void narrow(uint64_t begin, uint64_t end);
+  void narrow(uint64_t begin, uint64_t end, uint32_t crc);
 
   bool compressed() const { return inflater_ != nullptr; }
   uint64_t file_size() const { return file_.size(); }
@@ -37,7 +37,19 @@ class ByteStream {
   // bytes that are not there.
   uint64_t append_to(Buffer& to, uint64_t offset, uint64_t count);
 
+  // Checks the content against its checksum, if it has one, once a reader has come to its `end`.
+  // Throws BadRecord.
+  void reach_end(uint64_t end);
+
  private:
+  // Of a narrowed stream. It grows as the content is read in order.
+  struct Crc {
+    uint32_t expected = 0;
+    uint32_t found = 0;
+    uint64_t covered = 0;
+  };
+
+  size_t read_plain(uint64_t offset, std::span<std::byte> into);
   Bytes refill(uint64_t offset, size_t count);
   void inflate_up_to(uint64_t offset, size_t count);
 
@@ -46,6 +58,7 @@ class ByteStream {
   uint64_t begin_ = 0;
   uint64_t size_;
   std::unique_ptr<Inflater> inflater_;
+  std::optional<Crc> crc_;
   Buffer block_;
   uint64_t start_ = 0;
   uint64_t filled_ = 0;

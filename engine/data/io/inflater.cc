@@ -13,12 +13,21 @@ using Wrapper = Deflated::Wrapper;
 
 constexpr size_t kBlockBytes = size_t{32} << 10;
 constexpr int kGzipHeader = 16;
+constexpr const char* kCutShort = "a file that is cut short";
 // In z_stream::data_type.
 constexpr int kSpareBits = 7;
 constexpr int kInLastBlock = 64;
 constexpr int kAtBlockEnd = 128;
 
 Bytef* for_zlib(std::byte* bytes) { return reinterpret_cast<Bytef*>(bytes); }
+
+bool has_only_zeros(const InputFile& file, uint64_t offset) {
+  std::array<std::byte, 512> block{};
+  for (size_t size = 0; (size = file.read_at(offset, block)) > 0; offset += size) {
+    if (text_of(block).find_first_not_of('\0') < size) return false;
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -42,6 +51,7 @@ void Inflater::start_member(uint64_t input) {
   inflateReset2(zlib_.get(), raw ? -MAX_WBITS : MAX_WBITS + header);
   zlib_->avail_in = 0;
   input_ = input;
+  member_start_ = output_;
   check_ = raw ? std::optional<uint32_t>(0) : std::nullopt;
   ended_ = false;
   damage_.clear();
@@ -58,13 +68,14 @@ void Inflater::resume(const RestartPoint& point) {
                        point.window_bytes);
   check_ = point.check;
   output_ = point.output;
+  member_start_ = output_ - point.length;
   noted_slot_ = output_ / RestartIndex::kSpacing;
 }
 
 void Inflater::approach(uint64_t offset) {
   if (offset < output_) {
-    start_member(stream_.begin);
     output_ = noted_slot_ = 0;
+    start_member(stream_.begin);
   }
   if (index_ == nullptr || offset / RestartIndex::kSpacing == output_ / RestartIndex::kSpacing)
     return;
@@ -95,7 +106,7 @@ size_t Inflater::read(std::span<std::byte> into) {
     } else if (code == Z_MEM_ERROR) {
       throw std::bad_alloc();
     } else {
-      stop(zlib_->msg != nullptr ? zlib_->msg : "a file that is cut short");
+      stop(zlib_->msg != nullptr ? zlib_->msg : kCutShort);
     }
   }
   return into.size() - zlib_->avail_out;
@@ -103,24 +114,23 @@ size_t Inflater::read(std::span<std::byte> into) {
 
 // It must end the same way, and say the same, whether or not it began at a restart point.
 void Inflater::finish_member() {
+  constexpr const char* kWrongContent = "incorrect data check";
+  if (stream_.wrapper == Wrapper::kZip) return stop(check_ == stream_.crc ? "" : kWrongContent);
   uint64_t next = unread();
-  std::array<std::byte, 8> trailer{};
   if (check_) {
-    uint32_t stored = stream_.crc;
-    if (stream_.wrapper != Wrapper::kZip) {
-      const bool gzip = stream_.wrapper == Wrapper::kGzip;
-      const size_t size = gzip ? 8 : 4;
-      if (file_.read_at(next, trailer) < size) return stop("a file that is cut short");
-      stored = load<uint32_t>(trailer.data());
-      if (!gzip) stored = __builtin_bswap32(stored);
-      next += size;
+    const bool gzip = stream_.wrapper == Wrapper::kGzip;
+    std::vector<std::pair<uint32_t, const char*>> trailer{
+        {gzip ? *check_ : __builtin_bswap32(*check_), kWrongContent}};
+    if (gzip) trailer.emplace_back(output_ - member_start_, "incorrect length check");
+    for (const auto& [expected, problem] : trailer) {
+      std::array<std::byte, sizeof(uint32_t)> stored{};
+      if (file_.read_at(next, stored) < stored.size()) return stop(kCutShort);
+      if (load<uint32_t>(stored.data()) != expected) return stop(problem);
+      next += stored.size();
     }
-    if (stored != *check_) return stop("incorrect data check");
   }
-  // Streams may be joined end to end, or padded with zeros.
-  const bool more = stream_.wrapper != Wrapper::kZip && next < stream_.end &&
-                    file_.read_at(next, trailer) > 0 && trailer[0] != std::byte{0};
-  more ? start_member(next) : stop("");
+  // Streams may be joined end to end, and the last padded. Zeros before more data are a hole.
+  has_only_zeros(file_, next) ? stop("") : start_member(next);
 }
 
 void Inflater::note_restart_point() {
@@ -129,7 +139,7 @@ void Inflater::note_restart_point() {
   if (index_ == nullptr || slot == noted_slot_ || !between_blocks) return;
   noted_slot_ = slot;
   RestartPoint point{output_, unread(), static_cast<uint32_t>(zlib_->data_type & kSpareBits),
-                     check_.value_or(zlib_->adler)};
+                     check_.value_or(zlib_->adler), static_cast<uint32_t>(output_ - member_start_)};
   uInt size = 0;
   inflateGetDictionary(zlib_.get(), for_zlib(point.window.data()), &size);
   point.window_bytes = size;

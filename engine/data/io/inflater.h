@@ -52,6 +52,7 @@ class Inflater {
   Buffer block_;
   uint64_t input_ = 0;  // Where the next block comes from.
   uint64_t output_ = 0;
+  uint64_t member_start_ = 0;  // In the output.
   uint64_t noted_slot_ = 0;
   std::optional<uint32_t> check_;  // Where zlib has not seen the header, and so keeps none.
   bool ended_ = false;

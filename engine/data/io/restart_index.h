@@ -15,8 +15,9 @@ struct RestartPoint {
   uint64_t output = 0;  // Inflated bytes before it.
   uint64_t input = 0;   // The first compressed byte that is wholly unread.
   uint32_t bits = 0;    // Unread in the byte before that one.
-  uint32_t check = 0;   // The stream's checksum so far.
-  uint64_t window_bytes = 0;
+  uint32_t check = 0;   // The stream's checksum so far,
+  uint32_t length = 0;  // and its length, modulo 2^32 as gzip has it.
+  uint32_t window_bytes = 0;
   std::array<std::byte, 32768> window;
 };
 

@@ -50,8 +50,7 @@ class Rows {
     if (half) widen_halves(to, start);
   }
 
-  // Has a compressed stream check itself.
-  void reach_end() const { array_.stream->peek(array_.layout.start + count_ * bytes_, 1); }
+  void reach_end() const { array_.stream->reach_end(array_.layout.start + count_ * bytes_); }
 
  private:
   bool transposed() const { return array_.layout.column_major && bytes_ > item_; }

@@ -76,6 +76,7 @@ std::optional<TarMember> read_tar_member(ByteStream& stream, uint64_t offset) {
         .regular = type == '0' || type == '\0' || type == '7',
         .start = offset + kTarBlockBytes,
         .size = long_size && !extension ? *long_size : number_in(header.substr(124, 12))};
+    if (type >= '1' && type <= '6') member.size = 0;  // No content follows a folder or a link.
     if (member.size > (extension ? kMaxExtensionBytes : kMaxSize))
       refuse_header("a smaller size", member.name);
     offset = member.end =

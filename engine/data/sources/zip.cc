@@ -97,7 +97,7 @@ void enter_member(ByteStream& file, const ZipMember& member) {
     refuse_zip("room for " + excerpt(member.name));
   const uint64_t end = begin + member.stored_bytes;
   if (member.method == kStored) {
-    file.narrow(begin, end);
+    file.narrow(begin, end, member.crc);
   } else if (member.method == kDeflated) {
     file.inflate({Deflated::Wrapper::kZip, begin, end, member.crc});
   } else {

@@ -40,6 +40,7 @@ uint8_t* decode_png(Field& field) {
   const std::unique_ptr<spng_ctx, void (*)(spng_ctx*)> png(spng_ctx_new(0), spng_ctx_free);
   if (!png) throw std::bad_alloc();
   const auto check = [&](int code) {
+    if (code == SPNG_EMEM) throw std::bad_alloc();  // No fault of the record.
     if (code != 0) refuse_image(field, "a whole PNG", spng_strerror(code));
   };
   check(spng_set_chunk_limits(png.get(), size_t{64} << 20, size_t{128} << 20));
@@ -48,6 +49,8 @@ uint8_t* decode_png(Field& field) {
   check(spng_get_ihdr(png.get(), &header));
   uint8_t* pixels = make_room(field, header.height, header.width);
   check(spng_decode_image(png.get(), pixels, field.bytes.size(), SPNG_FMT_RGBA8, SPNG_DECODE_TRNS));
+  // The pixels' last CRC is checked only by reading on. Whatever else is wrong there does no harm.
+  if (const int code = spng_decode_chunks(png.get()); code == SPNG_ECHUNK_CRC) check(code);
   return pixels;
 }
 
@@ -73,7 +76,10 @@ class JpegDecoder {
   ~JpegDecoder() { jpeg_destroy_decompress(&jpeg_); }
 
   uint8_t* decode(Field& field) {
-    if (setjmp(escape_) != 0) refuse_image(field, "a whole JPEG", message_.data());
+    if (setjmp(escape_) != 0) {
+      if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
+      refuse_image(field, "a whole JPEG", message_.data());
+    }
     jpeg_create_decompress(&jpeg_);
     jpeg_.progress = &progress_;
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(field.bytes.data()),
