@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <sstream>
+#include <utility>
 
 #include "engine/kernels/float_mode.h"
 #include "snapshot/error.h"
@@ -28,11 +29,14 @@ size_t token_length(std::string_view text) {
   return text.find_first_not_of(text[0], at);  // A long string may end with quotes of its own.
 }
 
+// A number has one dot, so only the further ones between two separators count.
 void check_key_depth(std::string_view text, const std::string& name) {
-  for (size_t dots = 0; !text.empty();
+  size_t dots = 0;
+  for (bool has_dot = false; !text.empty();
        text.remove_prefix(std::min(token_length(text), text.size()))) {
-    if (text[0] == '.' && ++dots > kMaxDots) {
-      throw Error("{} has too many dots in its keys and numbers; the limit is {}", name, kMaxDots);
+    if (text[0] == ',' || text[0] == '=' || text[0] == '\n') has_dot = false;
+    if (text[0] == '.' && std::exchange(has_dot, true) && ++dots > kMaxDots) {
+      throw Error("{} has too many dots in its keys; the limit is {}", name, kMaxDots);
     }
   }
 }

@@ -59,7 +59,9 @@ std::string show(const Setting& setting) {
         } else if constexpr (std::is_same_v<T, std::string>) {
           return fmt::format("the text \"{}\"", value);
         } else if constexpr (std::is_same_v<T, double>) {
-          return fmt::format("{:#}", value);
+          // With a point, to show why it is no whole number. fmt's {:#} differs between versions.
+          const std::string text = fmt::format("{}", value);
+          return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
         } else {
           return fmt::format("{}", value);
         }

@@ -11,12 +11,28 @@
 #include "engine/data/order/file_order.h"
 #include "engine/data/order/mix.h"
 #include "engine/data/order/shuffle.h"
+#include "snapshot/error.h"
 
 namespace trainback {
 namespace {
 
 constexpr Limits<int64_t> kCycle{1, 512};  // Each is an open file.
 constexpr std::array<std::string_view, 2> kPolicies{"fail", "skip"};
+
+// The stages after it, and the batch, trust a field's shape.
+StageType::Make checking_shapes(std::string_view name, const StageType::Make& make) {
+  if (!make) return {};
+  return [name, make](const Settings& settings) -> Transform {
+    return [name = std::string(name), transform = make(settings)](Field& field,
+                                                                  StageContext& context) {
+      transform(field, context);
+      if (field.strings || element_count(field.shape) * size_of(field.dtype) == field.bytes.size())
+        return;
+      throw Error("the stage {} left {} as {} with {} bytes; it has to set the field's shape", name,
+                  field.name, describe(field.dtype, field.shape), field.bytes.size());
+    };
+  };
+}
 
 // Those without a way to make them are not field stages.
 std::vector<StageType> stage_types(std::span<const StageType> own) {
@@ -46,9 +62,19 @@ std::vector<StageType> stage_types(std::span<const StageType> own) {
       {"one_hot", make_one_hot},
       {"assert_shape", make_assert_shape},
   };
-  types.insert(types.end(), own.begin(), own.end());
+  for (const StageType& type : own) {
+    types.push_back({type.name, checking_shapes(type.name, type.make), type.random,
+                     checking_shapes(type.name, type.make_steady)});
+  }
   return types;
 }
+
+// Where a filter raises what kept it from judging a record.
+struct FilterTest {
+  std::string field;
+  size_t stages;  // Up to and with that one.
+  std::optional<size_t> source;
+};
 
 struct Setup {
   const Dataset& dataset;
@@ -56,12 +82,13 @@ struct Setup {
   bool training;
   bool counts;  // Whether take and skip apply.
   std::vector<StageType> types;
+  std::vector<FilterTest> filters;  // So far, in all the lists.
 };
 
 // One `pipeline` list: that of [data], or that of one source in a mix.
 class Planner {
  public:
-  Planner(const Setup& setup, PipelinePlan& plan, std::optional<size_t> source)
+  Planner(Setup& setup, PipelinePlan& plan, std::optional<size_t> source)
       : setup_(setup),
         plan_(plan),
         source_(source),
@@ -182,6 +209,7 @@ class Planner {
     });
     // Raises what kept the filter from judging a record.
     push(settings.text("field"), [test](Field& field, StageContext&) { test(field); });
+    setup_.filters.push_back({settings.text("field"), plan_.decoding.stages.size(), source_});
   }
 
   void add_pack(const Settings& settings) {
@@ -190,10 +218,22 @@ class Planner {
     const std::string field = settings.text("field");
     push(field, make_sequence);
     plan_.decoding.packed_stages = plan_.decoding.stages.size();
-    chain([inspect = inspector(settings), &dataset = setup_.dataset, field,
+    std::vector<FilterTest> filters = setup_.filters;
+    std::erase_if(filters, [&](const FilterTest& filter) { return filter.field == field; });
+    chain([inspect = inspector(settings), &dataset = setup_.dataset, field, filters,
            length = settings.integer("length", kSize),
            name = name_](Order input, Decoder& decoder) {
-      return make_pack(std::move(input), inspect(decoder), dataset, field, length, name);
+      // A row has only the packed field, so this is the last chance for the others to fail.
+      const Inspect judged = [&decoder, &dataset, filters,
+                              own = inspect(decoder)](RecordRef& record) -> const Field& {
+        const size_t source = dataset.part_of(record.place.file);
+        for (const FilterTest& filter : filters) {
+          if (filter.source.value_or(source) == source)
+            decoder.inspect(record, filter.field, filter.stages);
+        }
+        return own(record);
+      };
+      return make_pack(std::move(input), judged, dataset, field, length, name);
     });
   }
 
@@ -249,7 +289,7 @@ class Planner {
     };
   }
 
-  const Setup& setup_;
+  Setup& setup_;
   PipelinePlan& plan_;
   std::optional<size_t> source_;
   std::string prefix_;
@@ -261,7 +301,7 @@ class Planner {
   std::string name_;   // and as the state does.
 };
 
-void plan_mix(const Setup& setup, const std::vector<SourceSettings>& sources, PipelinePlan& plan,
+void plan_mix(Setup& setup, const std::vector<SourceSettings>& sources, PipelinePlan& plan,
               Planner& after) {
   std::vector<MakeOrder> inputs;
   std::vector<double> weights;
@@ -289,7 +329,7 @@ PipelinePlan plan_pipeline(const Settings& data, const Settings& listing, const 
                            uint64_t seed, Purpose purpose, std::span<const StageType> own_stages) {
   // Those in the training pipeline are about the training files, so validation obeys only its own.
   const bool counts = purpose != Purpose::kSurvey && listing.has("pipeline");
-  const Setup setup{dataset, seed, purpose == Purpose::kTraining, counts, stage_types(own_stages)};
+  Setup setup{dataset, seed, purpose == Purpose::kTraining, counts, stage_types(own_stages)};
   PipelinePlan plan;
   plan.skips_bad_records =
       data.choice("on_bad_record", kPolicies, 0) == 1 && purpose != Purpose::kSurvey;

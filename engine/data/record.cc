@@ -3,12 +3,24 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 
 namespace trainback {
 namespace {
 
 constexpr size_t kExcerptBytes = 60;
 constexpr size_t kFieldsListed = 12;
+
+// Those of NumberTypes. A bundle, or a user's stage, may bring any other.
+bool is_computed_with(DType dtype) {
+  return (dtype >= DType::kUInt8 && dtype <= DType::kInt64) || dtype == DType::kFloat32 ||
+         dtype == DType::kFloat64;
+}
+
+bool lies_in(Bytes part, const Buffer& buffer) {
+  return !part.empty() && std::less_equal()(buffer.data(), part.data()) &&
+         std::less()(part.data(), buffer.data() + buffer.size());
+}
 
 }  // namespace
 
@@ -52,7 +64,7 @@ std::string excerpt(std::string_view text) {
 std::span<std::byte> Field::rewrite(DType new_dtype, size_t count) {
   const size_t size = count * size_of(new_dtype);
   // Keeps clear of the buffer that `bytes` is in, and otherwise stays with the one in the cache.
-  if (!bytes.empty() && bytes.data() == storage_.data()) storage_.swap(spare_);
+  if (lies_in(bytes, storage_)) storage_.swap(spare_);
   if (storage_.size() < size) storage_.resize(size);
   const std::span<std::byte> fresh(storage_.data(), size);
   dtype = new_dtype;
@@ -62,7 +74,11 @@ std::span<std::byte> Field::rewrite(DType new_dtype, size_t count) {
 }
 
 void Field::require_numbers() const {
-  if (!strings) return;
+  if (!strings && is_computed_with(dtype)) return;
+  if (!strings) {
+    refuse_record(fmt::format("{} has a type that no stage reads", name),
+                  "integers, float32 or float64", std::string(name_of(dtype)));
+  }
   throw BadRecord(FailureKind::kData, fmt::format("{} has not been decoded", name), "numbers",
                   fmt::format("{} (decode_raw, decode_image and lookup turn bytes into numbers)",
                               bytes.size() > kExcerptBytes ? "bytes" : excerpt(text_of(bytes))));

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "engine/data/sources/example.h"
@@ -133,6 +134,79 @@ TEST_CASE_FIXTURE(Stages, "the stages before a cache run once for each record") 
   pipeline.start(pipeline.probe(std::vector<std::string>{"x"}));
   for (; pipeline.epoch() < 3; pipeline.advance()) CHECK(!pipeline.load().failure);
   CHECK(calls == 6);
+}
+
+TEST_CASE_FIXTURE(Stages, "a stage of one's own cannot hand on what the others would misread") {
+  write({Ints{1, 2, 3}});
+  const auto after_own = [&](const Transform& transform) -> std::string {
+    const StageType own{"own", [&](const Settings&) { return transform; }};
+    const RunFile file = RunFile::parse(
+        keys +
+            "\npipeline = [{op='own', field='x'}, {op='cast', field='x', dtype='float64'}, "
+            "{op='batch', size=1}]",
+        "test");
+    Compute compute({1});
+    Pipeline pipeline(file.settings(), file.settings(), path(), 0, Purpose::kTraining, compute,
+                      {&own, 1});
+    const std::string error =
+        error_of([&] { pipeline.start(pipeline.probe(std::vector<std::string>{"x"})); });
+    if (error != "no error") return error;
+    const Batch::Column& column = pipeline.load().columns.at(0);
+    return std::string(text_of({column.data.get(), column.spec.bytes()}));
+  };
+  CHECK_HAS(after_own([](Field& field, StageContext&) { field.rewrite<int64_t>(9); }),
+            "left x as int64[3] with 72 bytes");
+  CHECK_HAS(after_own([](Field& field, StageContext&) { field.rewrite(DType::kFloat16, 3); }),
+            "got float16");
+  CHECK(after_own([](Field& field, StageContext&) {
+          std::ranges::copy(std::vector<int8_t>{1, 2, 3}, field.rewrite<int8_t>(3).begin());
+          field.bytes = field.bytes.subspan(1);
+          field.shape = {2};
+        }) == raw(Numbers{2, 3}));
+}
+
+TEST_CASE_FIXTURE(Stages, "a record that a filter cannot judge is not packed") {
+  overwrite(path() / "a", tfrecords({serialize_example({{"x", Ints{1, 2, 3}}, {"good", Ints{1}}}),
+                                     serialize_example({{"x", Ints{4, 5, 6}}})}));
+  Feed feed(
+      path(), keys,
+      "{op='filter', field='good', min=1}, {op='pack', field='x', length=2}, {op='batch', size=1}",
+      "x");
+  State cursor = feed.save();
+  const Failure failure = feed.first_failure();
+  CHECK(failure.where == "pipeline[0] filter(good)");
+  CHECK(failure.records.at(0).index == 1);
+
+  State forged;
+  for (const std::string name : {"index", "offset"}) forged.put<int64_t>("data/pack_0/" + name, {});
+  forged.put<uint32_t>("data/pack_0/file", {});
+  forged.put_scalar<int64_t>("data/pack_0/used", 4);
+  for (const auto& [name, entry] : cursor.entries()) {
+    if (!forged.entries().contains(name)) forged.add(name, entry);
+  }
+  CHECK_HAS(error_of([&] { feed.pipeline.restore(forged); }), "used is of no record");
+}
+
+TEST_CASE_FIXTURE(Stages, "values at the ends of their range are not changed or dropped unasked") {
+  write({Floats{INFINITY}, Floats{-INFINITY}});
+  CHECK(after("{op='filter', field='x', min=0}") == Numbers{INFINITY});
+  CHECK(after("{op='filter', field='x', max=0}") == Numbers{-INFINITY});
+  write({"ab"});
+  CHECK_HAS(error_of([&] {
+              Feed(path(), keys,
+                   "{op='decode_raw', field='x', dtype='uint8'}, {op='padded_batch', field='x', "
+                   "size=1, length=3, value=-1}",
+                   "x");
+            }),
+            "cannot pad x with -1");
+}
+
+TEST_CASE_FIXTURE(Stages, "each of thousands of features can have a mean of its own") {
+  write({Floats(3000, 2.5F)});
+  std::string means;
+  for (int i = 0; i < 3000; ++i) means += "0.5,";
+  CHECK(after("{op='normalize', field='x', std=1, mean=[" + means + "]}") == Numbers(3000, 2));
+  CHECK_HAS(refusal("{op='take', count=2.0}"), "expected a whole number, got 2.0");
 }
 
 }  // namespace

@@ -73,6 +73,7 @@ class Pack : public ChainedOrder {
     input_->restore(state);
     records_ = restore_places(state, name_, dataset_);
     used_ = state.count(name_ + "/used");
+    if (records_.empty() && used_ > 0) throw Error("the snapshot's {}/used is of no record", name_);
     values_.clear();
   }
 

@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
+#include <cmath>
 
 #include "engine/data/numbers.h"
 #include "engine/data/stage.h"
@@ -39,8 +39,8 @@ FieldTest make_field_test(const Settings& settings) {
   }
   if (settings.has("min") || settings.has("max")) {
     const Limits<double> any;
-    tests.emplace_back([low = settings.number("min", any, any.low),
-                        high = settings.number("max", any, any.high)](const Field& field) {
+    tests.emplace_back([low = settings.number("min", any, -INFINITY),
+                        high = settings.number("max", any, INFINITY)](const Field& field) {
       const double value = only_number(field);
       return value >= low && value <= high;
     });

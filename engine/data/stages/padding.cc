@@ -1,6 +1,8 @@
 // The first half of padded_batch: fills a field up to `length` along its first axis.
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "engine/data/numbers.h"
 #include "engine/data/stage.h"
 
@@ -19,6 +21,13 @@ Transform make_padding(const Settings& settings) {
     require_record_size(step);
     require_record_size(step * length * size_of(field.dtype));
     with_number_type(field.dtype, [&]<class T>(T) {
+      if constexpr (std::is_integral_v<T>) {
+        if (!std::in_range<T>(value)) {
+          refuse_record(fmt::format("cannot pad {} with {}", field.name, value),
+                        "a type that holds that (cast changes it)",
+                        std::string(name_of(field.dtype)));
+        }
+      }
       const Bytes from = field.bytes;
       const std::span<T> to = field.rewrite<T>(step * length);
       copy_bytes(from, std::as_writable_bytes(to).data());
