@@ -1,5 +1,7 @@
 #include "replay/state_copier.h"
 
+#include <algorithm>
+
 #include "snapshot/parallel.h"
 
 namespace trainback {

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <thread>
+#include <tuple>
 
 #include "engine/kernels/float_mode.h"
 

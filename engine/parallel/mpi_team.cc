@@ -1,5 +1,6 @@
 #include "engine/parallel/mpi_team.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "snapshot/error.h"

@@ -1,4 +1,5 @@
 #include <numeric>
+#include <tuple>
 
 #include "engine/data/file_survey.h"
 #include "engine/data/sources/example.h"

@@ -1,6 +1,7 @@
 // The recorder and the replayer with a client that is not the engine.
 #include <sys/resource.h>
 
+#include <array>
 #include <cmath>
 #include <csignal>
 #include <utility>

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <spng.h>
 
+#include <algorithm>
 #include <array>
 #include <csetjmp>
 #include <cstdio>

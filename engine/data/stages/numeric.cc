@@ -1,6 +1,7 @@
 // The stages that convert numbers one by one.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
