@@ -27,6 +27,11 @@ Loss::Loss(const Settings& model, const Shape& output, const Shape& target)
   if (kind_ == Kind::kCrossEntropy) {
     classes_ = wanted.back();
     wanted.pop_back();
+    // A label is held as a float, and a larger one could round to a class that is not there.
+    if (classes_ > kSize.high) {
+      model.fail("layers",
+                 fmt::format("they give {} classes; the limit is {}", classes_, kSize.high));
+    }
   }
   items_per_row_ = element_count(wanted);
   const bool flat_match = (without_ones(wanted).size() == 1 || without_ones(target).size() == 1) &&

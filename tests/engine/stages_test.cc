@@ -3,6 +3,7 @@
 #include <set>
 
 #include "engine/data/sources/example.h"
+#include "engine/model/loss.h"
 #include "tests/support/formats.h"
 
 namespace trainback::testing {
@@ -207,6 +208,13 @@ TEST_CASE_FIXTURE(Stages, "each of thousands of features can have a mean of its 
   for (int i = 0; i < 3000; ++i) means += "0.5,";
   CHECK(after("{op='normalize', field='x', std=1, mean=[" + means + "]}") == Numbers(3000, 2));
   CHECK_HAS(refusal("{op='take', count=2.0}"), "expected a whole number, got 2.0");
+}
+
+TEST_CASE("every class is exact as a float") {
+  const RunFile file = RunFile::parse("loss = 'cross_entropy'", "test");
+  CHECK(Loss(file.settings(), {1 << 24}, {}).classes() == 1 << 24);
+  CHECK_HAS(error_of([&] { static_cast<void>(Loss(file.settings(), {(1 << 24) + 1}, {})); }),
+            "the limit is 16777216");
 }
 
 }  // namespace
