@@ -13,13 +13,15 @@
 namespace trainback {
 
 // Declares a subcommand's arguments, and fills in the targets when they are parsed. `value` names
-// an option's value in the help. A `name` without dashes is a positional argument.
+// an option's value in the help, and tells a shell what to complete: FILE, DIR, or choices such as
+// "cpu|cuda". A `name` without dashes is a positional argument.
 class Arguments {
  public:
   virtual ~Arguments() = default;
 
   virtual void required(const char* name, const char* value, std::string& target,
                         const char* help) = 0;
+  virtual void required(const char* name, const char* value, int64_t& target, const char* help) = 0;
   virtual void option(const char* name, const char* value, std::optional<std::string>& target,
                       const char* help) = 0;
   virtual void repeated(const char* name, const char* value, std::vector<std::string>& target,
@@ -43,6 +45,7 @@ class Command {
   virtual ~Command() = default;
 
   virtual Help help() const = 0;
+  virtual bool has_json() const { return true; }
   virtual void declare(Arguments& arguments) = 0;
   virtual Result run() = 0;  // Throws Error for a wrong call or unusable input.
 };
@@ -64,6 +67,13 @@ std::unique_ptr<Command> make_pin_command();
 std::unique_ptr<Command> make_selftest_command();
 std::unique_ptr<Command> make_check_command();
 std::unique_ptr<Command> make_demo_command();
+std::unique_ptr<Command> make_completion_command();
+
+// All of them, in the order of the help.
+std::vector<std::unique_ptr<Command>> make_commands();
+
+// A command's own arguments, and --json.
+void declare_all(Command& command, Arguments& arguments, bool& json);
 
 // Parses the words after "trainback", and runs the command that they name.
 Result run_command_line(const std::vector<std::string>& words);

@@ -1,4 +1,6 @@
 // The table of subcommands, and the only file that knows the argument parser.
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
@@ -14,11 +16,11 @@ namespace trainback {
 namespace {
 
 constexpr std::array kCommands{
-    make_train_command,   make_resume_command, make_replay_command,  make_explain_command,
-    make_inspect_command, make_diff_command,   make_bisect_command,  make_fork_command,
-    make_bundle_command,  make_report_command, make_records_command, make_export_command,
-    make_verify_command,  make_pin_command,    make_check_command,   make_selftest_command,
-    make_demo_command,
+    make_train_command,   make_resume_command,     make_replay_command,  make_explain_command,
+    make_inspect_command, make_diff_command,       make_bisect_command,  make_fork_command,
+    make_bundle_command,  make_report_command,     make_records_command, make_export_command,
+    make_verify_command,  make_pin_command,        make_check_command,   make_selftest_command,
+    make_demo_command,    make_completion_command,
 };
 
 constexpr const char* kFooter = R"(Examples:
@@ -41,6 +43,26 @@ int64_t parse_count(const char* name, const std::string& text) {
   return value;
 }
 
+class HelpPage : public CLI::Formatter {
+ public:
+  explicit HelpPage(std::string usage_ending = "") : usage_ending_(std::move(usage_ending)) {
+    column_width(kColumnWidth);
+    label("SUBCOMMAND", "COMMAND");
+    label("REQUIRED", "(required)");
+    label("Positionals", "Arguments");
+  }
+
+  std::string make_usage(const CLI::App* app, std::string name) const override {
+    std::string usage = Formatter::make_usage(app, std::move(name));
+    return usage.insert(usage.find_last_not_of('\n') + 1, usage_ending_);
+  }
+
+ private:
+  static constexpr size_t kColumnWidth = 33;
+
+  std::string usage_ending_;
+};
+
 class Parser : public Arguments {
  public:
   explicit Parser(CLI::App& app) : app_(app) {}
@@ -48,6 +70,11 @@ class Parser : public Arguments {
   void required(const char* name, const char* value, std::string& target,
                 const char* help) override {
     single(name, value, help, [&target](const std::string& text) { target = text; })->required();
+  }
+  void required(const char* name, const char* value, int64_t& target, const char* help) override {
+    single(name, value, help, [&target, name](const std::string& text) {
+      target = parse_count(name, text);
+    })->required();
   }
   void option(const char* name, const char* value, std::optional<std::string>& target,
               const char* help) override {
@@ -63,16 +90,26 @@ class Parser : public Arguments {
            [&target, name](const std::string& text) { target = parse_count(name, text); });
   }
   void flag(const char* name, bool& target, const char* help) override {
-    app_.add_flag(name, target, help);
+    app_.add_flag(name, target, help)->disable_flag_override();
   }
-  void program(Program& target) override { program_ = &target; }
+  void program(Program& target) override {
+    program_ = &target;
+    app_.formatter(std::make_shared<HelpPage>(" [-- COMMAND...]"));
+  }
 
   Program* declared_program() const { return program_; }
 
  private:
   CLI::Option* single(const char* name, const char* value, const char* help,
                       const std::function<void(const std::string&)>& take) {
-    return app_.add_option_function<std::string>(name, take, help)->type_name(value);
+    // The parser takes whatever follows an option as its value, even another option.
+    const auto checked = [name, take](const std::string& text) {
+      if (text.empty() || (name[0] == '-' && text.starts_with("--"))) {
+        throw CLI::ValidationError(fmt::format("{} needs a value, and got \"{}\"", name, text));
+      }
+      take(text);
+    };
+    return app_.add_option_function<std::string>(name, checked, help)->type_name(value);
   }
 
   CLI::App& app_;
@@ -81,24 +118,44 @@ class Parser : public Arguments {
 
 }  // namespace
 
+std::vector<std::unique_ptr<Command>> make_commands() {
+  std::vector<std::unique_ptr<Command>> commands;
+  for (const auto make : kCommands) commands.push_back(make());
+  return commands;
+}
+
+void declare_all(Command& command, Arguments& arguments, bool& json) {
+  command.declare(arguments);
+  if (command.has_json()) arguments.flag("--json", json, "Print the result as one JSON object");
+}
+
 Result run_command_line(const std::vector<std::string>& words) {
   CLI::App app("Snapshots a training run's whole state, and replays it from any step, bit for bit.",
                "trainback");
   app.footer(kFooter);
+  app.formatter(std::make_shared<HelpPage>());
   app.require_subcommand(0, 1);
   app.set_version_flag("--version", fmt::format("trainback {} (format {}, numerics {})", version(),
                                                 kFormatVersion, kNumericsVersion));
   bool json = false;
   Program* program = nullptr;
-  std::vector<std::unique_ptr<Command>> commands;
-  for (const auto make : kCommands) {
-    Command& command = *commands.emplace_back(make());
-    const Command::Help help = command.help();
+  const auto commands = make_commands();
+  std::vector<std::string_view> names;
+  Command* chosen = nullptr;
+  for (const auto& command : commands) {
+    const Command::Help help = command->help();
     Parser parser(*app.add_subcommand(help.name, help.summary)
+                       ->group("Commands")
                        ->footer(std::string("Examples:\n") + help.examples));
-    command.declare(parser);
-    parser.flag("--json", json, "Print the result as one JSON object");
-    if (!words.empty() && words.front() == help.name) program = parser.declared_program();
+    declare_all(*command, parser, json);
+    names.emplace_back(help.name);
+    if (words.empty() || words.front() != help.name) continue;
+    chosen = command.get();
+    program = parser.declared_program();
+  }
+  if (chosen == nullptr && !words.empty() && !words.front().starts_with('-')) {
+    throw Error("there is no command \"{}\"; `trainback --help` describes these: {}", words.front(),
+                fmt::join(names, ", "));
   }
   const auto own_end = program != nullptr ? std::ranges::find(words, "--") : words.end();
 
@@ -109,14 +166,11 @@ Result run_command_line(const std::vector<std::string>& words) {
   } catch (const CLI::CallForVersion& version) {
     return {.text = std::string(version.what()) + "\n"};
   } catch (const CLI::ParseError& error) {
-    const auto chosen = app.get_subcommands();
     throw Error("{}; see `trainback {}--help`", error.what(),
-                chosen.empty() ? "" : chosen.front()->get_name() + " ");
+                chosen != nullptr ? words.front() + " " : "");
   }
   if (program != nullptr && own_end != words.end()) *program = {{own_end + 1, words.end()}, !json};
-  for (const auto& command : commands) {
-    if (app.got_subcommand(command->help().name)) return command->run();
-  }
+  if (chosen != nullptr) return chosen->run();
   return {.exit_code = kWrongCall, .json = error_json("no command was given"), .text = app.help()};
 }
 

@@ -80,8 +80,9 @@ Outcome drive_with_progress(SomeSession& session, Steppable& client, Trainer& tr
 
 void EngineFlags::declare_compute(Arguments& arguments) {
   arguments.count("--threads", "N", threads, "Threads to compute on (default: all cores)");
-  arguments.option("--isa", "NAME", isa, "scalar, avx2, avx512 or neon (default: the fastest)");
-  arguments.option("--device", "NAME", device, "cpu (the default) or cuda");
+  arguments.option("--isa", "scalar|avx2|avx512|neon", isa,
+                   "The instruction set (default: the fastest)");
+  arguments.option("--device", "cpu|cuda", device, "What to compute on (default: cpu)");
 }
 
 void EngineFlags::declare(Arguments& arguments, const char* data_help) {

@@ -62,7 +62,7 @@ class ForkCommand : public Command {
 
   void declare(Arguments& arguments) override {
     arguments.required("DIR", "", folder_, "The parent, which is never changed");
-    arguments.count("--at", "T", at_, "The state to start from (required)");
+    arguments.required("--at", "T", at_, "The state to start from");
     arguments.required("--out", "DIR", out_, "The folder of the new run");
     arguments.repeated("--set", "KEY=VALUE", fork_.changes, "Change a setting of the run file");
     arguments.repeated("--skip-record", "FILE:INDEX", fork_.skip_records,
@@ -73,8 +73,8 @@ class ForkCommand : public Command {
   }
 
   Result run() override {
-    if (!at_) throw Error("--at is required; see `trainback fork --help`");
-    if (RunFolder::holds_run(out_)) throw Error("{} already holds a run", out_);
+    if (RunFolder::holds_run(out_))
+      throw Error("{} already holds a run; give --out a new folder", out_);
     const Recording parent = RunFolder(folder_);
     const bool of_engine = parent.info().client == kEngineClient;
     if (!of_engine && !fork_.changes.empty()) {
@@ -87,14 +87,14 @@ class ForkCommand : public Command {
     }
     fork_.info = parent.info();
     check_skips();
-    fork_.start = state_at(parent, stepper_.rerunner(parent), *at_, note);
+    fork_.start = state_at(parent, stepper_.rerunner(parent), at_, note);
     fork_.parent_digest = fork_.start.digest;
     if (of_engine) change_run_file(parent);
     const Hash128 digest = write_fork(parent, fork_, out_, note);
 
     Result result{0,
-                  to_json(Outcome{.step = *at_, .digest = digest, .metrics = fork_.start.metrics})};
-    result.text = fmt::format("Forked at state {}\n", *at_) + labelled("digest", digest.hex());
+                  to_json(Outcome{.step = at_, .digest = digest, .metrics = fork_.start.metrics})};
+    result.text = fmt::format("Forked at state {}\n", at_) + labelled("digest", digest.hex());
     result.text += of_engine ? fmt::format("To train it: {}\n", command_line("resume", out_))
                              : fmt::format("To train it, give the program {} as its folder\n",
                                            shell_word(out_));
@@ -116,7 +116,7 @@ class ForkCommand : public Command {
       Skips range;
       range.add_steps(text);
       const auto [first, count] = *range.batches.begin();
-      if (first < *at_) throw Error("--skip-steps {} starts before the fork, at {}", text, *at_);
+      if (first < at_) throw Error("--skip-steps {} starts before the fork, at {}", text, at_);
       ends[first] = std::max(ends[first], first + count);
     }
     fork_.skip_steps.clear();
@@ -151,7 +151,7 @@ class ForkCommand : public Command {
 
   std::string folder_;
   std::string out_;
-  std::optional<int64_t> at_;
+  int64_t at_ = 0;
   Fork fork_;
   Stepper stepper_;
 };
