@@ -1,4 +1,5 @@
 #include "tools/comparison.h"
+#include "tools/opening.h"
 
 namespace trainback {
 namespace {
@@ -20,7 +21,7 @@ class BisectCommand : public Command {
   }
 
   Result run() override {
-    return bisect_result(Recording::open(a_), Recording::open(b_), stepper_, kEntriesListed);
+    return bisect_result(open_recording(a_), open_recording(b_), stepper_, kEntriesListed);
   }
 
  private:

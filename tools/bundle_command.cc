@@ -1,5 +1,6 @@
 #include "replay/bundler.h"
 #include "tools/bundle_listing.h"
+#include "tools/opening.h"
 #include "tools/stepper.h"
 #include "tools/terminal.h"
 
@@ -29,10 +30,10 @@ class BundleCommand : public Command {
 
   Result run() override {
     if (options_.minimize && no_data_) throw Error("with --no-data there is nothing to --minimize");
-    const Recording run = Recording::open(path_);
+    const Recording run = open_recording(path_);
     options_.with_data = !no_data_;
     options_.notify = note;
-    options_.can_replay = run.info().client == kEngineClient || !stepper_.program.words.empty();
+    options_.can_replay = engine_recorded(run) || !stepper_.program.words.empty();
     const Bundled made = make_bundle(
         run, [this](const Recording& recording) { return stepper_.rerunner(recording); }, options_);
     const Bundle& bundle = made.bundle;
@@ -45,25 +46,18 @@ class BundleCommand : public Command {
     if (bundle.failure) held.failure = bundle.failure->failure;
     Result result{0, to_json(held), fmt::format("Wrote {}\n", printable(out_))};
     list_bundle(bundle, out_, &made.records, result);
-    const std::string paste = lines_to_paste(bundle);
-    result.json["paste"] = paste;
-    result.text += "To paste into the report:\n\n" + paste;
+    result.text += "To paste into the report:\n\n" + lines_to_paste(bundle);
     return result;
   }
 
  private:
   std::string lines_to_paste(const Bundle& bundle) const {
-    const bool of_engine = bundle.info.client == kEngineClient;
-    std::vector<std::string> program = stepper_.program.words;
-    if (!of_engine && program.empty()) program = {"COMMAND"};
     auto facts = bundle.info.environment;
     return (bundle.failure ? describe(bundle.failure->failure) : "") +
            printable(fmt::format("Recorded by trainback {} ({}) on {}", facts["trainback"],
                                  bundle.info.client, facts["system"])) +
-           fmt::format(
-               "\nTo reproduce: {}\n",
-               command_line("replay", Path(out_).filename(),
-                            of_engine && bundle.batches.empty() ? "--data DIR" : "", program));
+           fmt::format("\nTo reproduce: {}\n",
+                       stepper_.how_to_replay(Recording(bundle, out_), Path(out_).filename()));
   }
 
   std::string path_;

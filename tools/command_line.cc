@@ -28,6 +28,7 @@ constexpr const char* kFooter = R"(Examples:
   trainback train mlp.toml --out runs/a    train, with snapshots and a journal
   trainback replay runs/a                  go straight to its failure
   trainback bundle runs/a -o bug.tbk       pack that failure into one small file
+  trainback check -- python train.py       find out whether your own script is exact
   trainback train --help                   the options of one command
 
 Exit codes: 0 done, 1 the run failed, 2 wrong call or unusable input, 3 the replay left the
@@ -158,6 +159,8 @@ Result run_command_line(const std::vector<std::string>& words) {
                 fmt::join(names, ", "));
   }
   const auto own_end = program != nullptr ? std::ranges::find(words, "--") : words.end();
+  const std::string help_command =
+      fmt::format("`trainback {}--help`", chosen != nullptr ? words.front() + " " : "");
 
   try {
     app.parse(std::vector(std::make_reverse_iterator(own_end), words.rend()));
@@ -165,9 +168,13 @@ Result run_command_line(const std::vector<std::string>& words) {
     return {.text = app.help()};
   } catch (const CLI::CallForVersion& version) {
     return {.text = std::string(version.what()) + "\n"};
+  } catch (const CLI::ExtrasError&) {
+    const std::vector<std::string> extras = app.remaining(true);  // The error has them backwards.
+    const bool may_be_program = program != nullptr && !extras.front().starts_with('-');
+    throw Error("did not expect \"{}\"{}; see {}", fmt::join(extras, " "),
+                may_be_program ? ". A program goes after --" : "", help_command);
   } catch (const CLI::ParseError& error) {
-    throw Error("{}; see `trainback {}--help`", error.what(),
-                chosen != nullptr ? words.front() + " " : "");
+    throw Error("{}; see {}", error.what(), help_command);
   }
   if (program != nullptr && own_end != words.end()) *program = {{own_end + 1, words.end()}, !json};
   if (chosen != nullptr) return chosen->run();

@@ -11,7 +11,7 @@ namespace {
 
 BisectedRun prepare(const Recording& run, const Stepper& stepper) {
   BisectedRun prepared{run, stepper.rerunner(run)};
-  if (run.info().client != kEngineClient) return prepared;
+  if (!engine_recorded(run)) return prepared;
   prepared.portable = true;
   prepared.settings = run_file_of(run).values();
   std::erase_if(prepared.settings, [](const auto& setting) {
@@ -94,11 +94,7 @@ Result bisect_result(const Recording& a, const Recording& b, Stepper stepper, si
     result.text +=
         "This goes by the journals: not every state that was needed could be replayed.\n";
   }
-  result.json.update({{"exact", found.exact},
-                      {"settings", found.settings},
-                      {"environment", found.environment},
-                      {"lookups", found.lookups},
-                      {"replayed_steps", found.replayed_steps}});
+  result.json.update({{"exact", found.exact}, {"settings", found.settings}});
   return result;
 }
 

@@ -28,15 +28,16 @@ class DemoCommand : public Command {
   }
 
   Result run() override {
-    const Compute usable(
-        flags_.trainer_options().compute);  // A wrong option must leave nothing behind.
+    // A wrong option must leave nothing behind.
+    const Compute usable(flags_.trainer_options().compute);
     const Path fashion_mnist = flags_.data_folder(kDebianFashionMnist);
     if (out_ && !list_folder(*out_).empty())
       throw Error("{} is not empty; choose a new folder", *out_);
     const Path folder = out_ ? Path(*out_) : make_temporary_folder("trainback-demo");
     const DemoData data = write_demo_data(folder / "data", fashion_mnist);
-    say(data.generated ? "Fashion-MNIST is not installed (Debian's dataset-fashion-mnist), so this "
-                         "uses generated images.\n"
+    say(data.generated ? fmt::format("Fashion-MNIST (Debian's dataset-fashion-mnist) is not in {}, "
+                                     "so this uses generated images.\n",
+                                     printable(fashion_mnist.string()))
                        : "The data is Fashion-MNIST (Zalando Research).\n");
     say(fmt::format("One of its 60,000 images has lost its last line: {}.\n",
                     describe(data.planted)));
@@ -61,15 +62,14 @@ class DemoCommand : public Command {
             "The commands were:\n",
             seconds)};
     for (const std::string& command : commands_) result.text += fmt::format("  {}\n", command);
-    result.json["commands"] = commands_;
-    result.json["data"] = data.generated ? "generated" : "fashion-mnist";
     return result;
   }
 
  private:
   Result show(std::vector<std::string> words) {
-    if (flags_.threads) words.insert(words.end(), {"--threads", std::to_string(*flags_.threads)});
-    if (flags_.isa) words.insert(words.end(), {"--isa", *flags_.isa});
+    for (const std::string& word : flags_.words()) {
+      if (!word.starts_with("--data=")) words.push_back(word);
+    }
     std::string& command = commands_.emplace_back("trainback");
     for (const std::string& word : words) command += " " + shell_word(word);
     say(fmt::format("\n$ {}\n", command));

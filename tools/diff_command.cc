@@ -1,16 +1,9 @@
-#include <variant>
-
 #include "tools/comparison.h"
+#include "tools/opening.h"
 #include "tools/terminal.h"
 
 namespace trainback {
 namespace {
-
-using Compared = std::variant<Snapshot, Recording>;
-
-Compared open_any(const Path& path) {
-  return is_plain_snapshot(path) ? Compared(read_snapshot(path)) : Recording::open(path);
-}
 
 class DiffCommand : public Command {
  public:
@@ -29,10 +22,10 @@ class DiffCommand : public Command {
   }
 
   Result run() override {
-    const Compared a = open_any(a_);
-    const Compared b = open_any(b_);
+    const SnapshotOrRecording a = open_any(a_);
+    const SnapshotOrRecording b = open_any(b_);
     std::optional<int64_t> step = step_;
-    for (const Compared* one : {&a, &b}) {
+    for (const SnapshotOrRecording* one : {&a, &b}) {
       const auto* snapshot = std::get_if<Snapshot>(one);
       if (snapshot == nullptr) continue;
       if (step_ && step_ != snapshot->step) {
@@ -47,7 +40,7 @@ class DiffCommand : public Command {
   }
 
  private:
-  Snapshot state_of(const Compared& compared, int64_t step) const {
+  Snapshot state_of(const SnapshotOrRecording& compared, int64_t step) const {
     const auto* run = std::get_if<Recording>(&compared);
     return run != nullptr ? state_at(*run, stepper_.rerunner(*run), step, note)
                           : std::get<Snapshot>(compared);

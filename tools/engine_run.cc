@@ -123,7 +123,7 @@ std::vector<std::string> EngineFlags::words() const {
 }
 
 RunFile run_file_of(const Recording& run, std::span<const std::string> changes) {
-  if (run.info().client != kEngineClient) {
+  if (!engine_recorded(run)) {
     throw Error(
         "{} was recorded by a program of its own ({}), and only that program can run its steps",
         run.path().string(), run.info().client);
@@ -140,6 +140,14 @@ EngineRun::EngineRun(Recording run, const EngineFlags& flags, std::span<const st
   if (run_.has_batches()) return;
   data_changes_ = find_data_changes(run_.info(), data_folder_, trainer_.file_names());
   if (run_.folder() != nullptr) trainer_.use_index_in(run_.path(), false);
+}
+
+void EngineRun::require_recorded_batch(int64_t step) const {
+  if (data_changes().empty()) return;
+  throw Error(
+      "step {}'s batch may not be the recorded one, since the data changed: {}. Put the files "
+      "back, or give their folder with --data",
+      step, data_changes());
 }
 
 Outcome EngineRun::replay(ReplayOptions options) {
@@ -191,7 +199,7 @@ Result record(RunWriter writer, Trainer& trainer, std::optional<int64_t> until) 
   }
   Result result = recording_result(outcome, folder);
   if (outcome.status == Status::kOk && !trainer.finished()) {
-    result.text += fmt::format("To go on: trainback resume {}\n", shell_word(folder.string()));
+    result.text += fmt::format("To go on: {}\n", command_line("resume", folder));
   }
   return result;
 }

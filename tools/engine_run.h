@@ -35,6 +35,9 @@ class EngineRun {
   // How the data files differ from the recorded ones, in words. Empty if they do not.
   const std::string& data_changes() const { return data_changes_.summary; }
 
+  // Throws if they do, for a command that is about to show that step's batch.
+  void require_recorded_batch(int64_t step) const;
+
   Outcome replay(ReplayOptions options);
 
   // Brings the trainer to a state, or throws if the replay does not get there exactly.
@@ -47,6 +50,8 @@ class EngineRun {
   Trainer trainer_;
   DataChanges data_changes_;
 };
+
+inline bool engine_recorded(const Recording& run) { return run.info().client == kEngineClient; }
 
 RunFile run_file_of(const Recording& run, std::span<const std::string> changes = {});
 

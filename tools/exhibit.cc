@@ -109,7 +109,7 @@ std::optional<Exhibit> find_exhibit(const Recording& run, const Stepper& stepper
   if (!run.failure() || run.failure()->failure.records.empty()) return std::nullopt;
   const std::vector<RecordOrigin>& blamed = run.failure()->failure.records;
   Exhibit exhibit{blamed.front()};
-  if (run.info().client == kEngineClient) {
+  if (engine_recorded(run)) {
     if (run.crashed()) return std::nullopt;
     exhibit.fields = fields_from_engine(run, stepper, exhibit.record);
     return exhibit;

@@ -1,4 +1,5 @@
 #include "replay/cause.h"
+#include "tools/opening.h"
 #include "tools/stepper.h"
 
 namespace trainback {
@@ -18,7 +19,7 @@ class ExplainCommand : public Command {
   }
 
   Result run() override {
-    const Recording run = Recording::open(path_);
+    const Recording run = open_recording(path_);
     const Rerunner rerun = stepper_.rerunner(run);
     if (run.failure()) return replay_result(trace_cause(run, rerun).outcome);
     if (run.crashed()) return replay_result(rerun({}).outcome);

@@ -1,6 +1,7 @@
 #include "engine/model/safetensors.h"
 #include "engine/train/export.h"
 #include "tools/engine_run.h"
+#include "tools/opening.h"
 #include "tools/terminal.h"
 
 namespace trainback {
@@ -28,14 +29,10 @@ class ExportCommand : public Command {
   }
 
   Result run() override {
-    const RunFolder folder(folder_);
-    const std::vector<SnapshotListing> snapshots = folder.snapshots();
-    const int64_t step = step_.value_or(snapshots.empty() ? 0 : snapshots.back().step);
+    const RunFolder folder = open_run(folder_);
+    const int64_t step = step_.value_or(last_saved_step(folder));
     EngineRun run(folder, flags_);
-    if ((options_.batch || options_.gradients) && !run.data_changes().empty()) {
-      throw Error("step {}'s batch may not be the recorded one, since the data changed: {}", step,
-                  run.data_changes());
-    }
+    if (options_.batch || options_.gradients) run.require_recorded_batch(step);
     const Outcome reached = run.go_to(step);
     const State tensors =
         export_tensors(run.trainer(), run.run_file(), run.data_folder(), options_);

@@ -4,6 +4,8 @@
 
 #include "replay/dataset_record.h"
 #include "replay/fork.h"
+#include "tools/cursor.h"
+#include "tools/opening.h"
 #include "tools/stepper.h"
 #include "tools/terminal.h"
 
@@ -75,8 +77,8 @@ class ForkCommand : public Command {
   Result run() override {
     if (RunFolder::holds_run(out_))
       throw Error("{} already holds a run; give --out a new folder", out_);
-    const Recording parent = RunFolder(folder_);
-    const bool of_engine = parent.info().client == kEngineClient;
+    const Recording parent = open_run(folder_);
+    const bool of_engine = engine_recorded(parent);
     if (!of_engine && !fork_.changes.empty()) {
       throw Error("--set is for a run file. Change the program, and give it {} as its folder",
                   out_);
@@ -107,6 +109,9 @@ class ForkCommand : public Command {
     for (const std::string& text : fork_.skip_records) skips.add_record(text);
     fork_.skip_records.clear();
     for (RecordOrigin record : skips.records) {
+      if (record.file.empty() && fork_.info.client == kEngineClient) {
+        throw Error("--skip-record {}: name the record's file too, as FILE:INDEX", record.index);
+      }
       record.file = name_in_dataset(record.file, fork_.info);
       fork_.skip_records.push_back(record_text(record));
     }
@@ -140,6 +145,9 @@ class ForkCommand : public Command {
     }
 
     EngineRun child(parent, stepper_.flags, changes);
+    if (!child.data_changes().empty()) {
+      fork_.start.state = with_offsets_in(child.trainer().pipeline().dataset(), fork_.start.state);
+    }
     restore_changed(child.trainer(), fork_.start.state);
     (fork_.start.state = child.trainer().capture()).own_all();
     fork_.run_file = child.run_file().resolved();

@@ -1,4 +1,5 @@
 #include "tools/bundle_listing.h"
+#include "tools/opening.h"
 #include "tools/state_listing.h"
 #include "tools/stepper.h"
 #include "tools/terminal.h"
@@ -12,20 +13,19 @@ Outcome outcome_of(const Snapshot& snapshot, std::optional<double> loss = {}) {
 }
 
 Result state_result(const Outcome& outcome) {
-  std::string text = fmt::format("State {}\n", outcome.step);
-  if (outcome.digest) text += labelled("digest", outcome.digest->hex());
-  if (!outcome.metrics.empty()) text += labelled("metrics", describe(outcome.metrics));
-  return {0, to_json(outcome), text};
+  return {0, to_json(outcome), fmt::format("State {}\n{}", outcome.step, describe_state(outcome))};
 }
 
 void list_snapshots(const RunFolder& run, Result& result) {
   Json& snapshots = result.json["snapshots"] = Json::array();
   result.text += "Snapshots\n";
   for (const SnapshotListing& listed : run.snapshots()) {
-    snapshots.push_back(
-        {{"step", listed.step}, {"path", listed.path.string()}, {"bytes", listed.bytes}});
-    result.text += fmt::format("  {:>9}  {}  {:>9}\n", listed.step, listed.path.string(),
-                               size_in_words(listed.bytes));
+    snapshots.push_back({{"step", listed.step},
+                         {"path", listed.path.string()},
+                         {"bytes", listed.bytes},
+                         {"pinned", listed.pinned}});
+    result.text += fmt::format("  {:>9}  {}  {:>9}{}\n", listed.step, listed.path.string(),
+                               size_in_words(listed.bytes), listed.pinned ? "  pinned" : "");
   }
 }
 
@@ -75,8 +75,9 @@ class InspectCommand : public Command {
   }
 
   Result run() override {
-    if (!is_plain_snapshot(path_)) return inspect(Recording::open(path_));
-    const Snapshot snapshot = read_snapshot(path_);
+    const SnapshotOrRecording opened = open_any(path_);
+    if (const auto* run = std::get_if<Recording>(&opened)) return inspect(*run);
+    const auto& snapshot = std::get<Snapshot>(opened);
     if (step_ && step_ != snapshot.step) {
       throw Error("{} holds state {} only; give the run's folder to see state {}", path_,
                   snapshot.step, *step_);

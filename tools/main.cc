@@ -38,7 +38,7 @@ int run(const std::vector<std::string>& words) {
   } else {
     std::fputs(result.text.c_str(), result.exit_code == kWrongCall ? stderr : stdout);
   }
-  if (std::fflush(stdout) == 0) return result.exit_code;
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return result.exit_code;
   note("the result could not be written to standard output");
   return result.exit_code != 0 ? result.exit_code : kWrongCall;
 }

@@ -1,5 +1,5 @@
-#include "snapshot/run_folder.h"
 #include "tools/command.h"
+#include "tools/opening.h"
 
 namespace trainback {
 namespace {
@@ -19,9 +19,8 @@ class PinCommand : public Command {
   }
 
   Result run() override {
-    const RunFolder folder(folder_);
-    const std::vector<SnapshotListing> snapshots = folder.snapshots();
-    const int64_t step = step_.value_or(snapshots.empty() ? 0 : snapshots.back().step);
+    const RunFolder folder = open_run(folder_);
+    const int64_t step = step_.value_or(last_saved_step(folder));
     set_pinned(folder, step, !remove_);
     return {0,
             {{"status", "ok"}, {"step", step}, {"pinned", !remove_}},

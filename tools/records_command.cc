@@ -4,14 +4,11 @@
 #include "engine/data/io/file_list.h"
 #include "engine/train/run_survey.h"
 #include "tools/engine_run.h"
+#include "tools/opening.h"
 #include "tools/terminal.h"
 
 namespace trainback {
 namespace {
-
-Json origin_json(const RecordOrigin& record) {
-  return {{"file", record.file}, {"index", record.index}, {"offset", record.offset}};
-}
 
 void add_field(Json& fields, std::string& text, const std::string& name, std::string_view type,
                const Shape& shape, const std::string& remark = "") {
@@ -26,7 +23,7 @@ Result conclude(int64_t count, const std::vector<Failure>& failures, const Json&
   Json bad = Json::array();
   for (const Failure& failure : failures) {
     for (const RecordOrigin& record : failure.records) {
-      Json& item = bad.emplace_back(origin_json(record));
+      Json& item = bad.emplace_back(to_json(record));
       item.update({{"kind", name_of(failure.kind)},
                    {"where", failure.where},
                    {"message", failure.message}});
@@ -119,13 +116,10 @@ class RecordsCommand : public Command {
   }
 
   Result list_batch() const {
-    const RunFolder folder(paths_.front());
+    const RunFolder folder = open_run(paths_.front());
     if (!step_) throw Error("{} is a run: say which batch to list, with --step T", paths_.front());
     EngineRun run(folder, flags_);
-    if (!run.data_changes().empty()) {
-      throw Error("step {}'s batch may not be the recorded one, since the data changed: {}", *step_,
-                  run.data_changes());
-    }
+    run.require_recorded_batch(*step_);
     run.go_to(*step_);
     if (run.trainer().finished())
       throw Error("the run has no step {0}: it ends at state {0}", *step_);
@@ -136,13 +130,13 @@ class RecordsCommand : public Command {
     Json rest{{"step", *step_}, {"records", Json::array()}};
     std::string text = fmt::format("The batch of step {}:\n", *step_);
     for (const RecordOrigin& record : run.trainer().last_batch()) {
-      rest["records"].push_back(origin_json(record));
+      rest["records"].push_back(to_json(record));
       text += fmt::format("  {}\n", printable(describe(record)));
     }
     const int64_t count = pipeline.last_loaded().rows();
     pipeline.advance();
     for (const RecordOrigin& record : pipeline.just_skipped()) {
-      rest["skipped"].push_back(origin_json(record));
+      rest["skipped"].push_back(to_json(record));
       text += fmt::format("Skipped: {}\n", printable(describe(record)));
     }
     return conclude(count, bad, rest, text);

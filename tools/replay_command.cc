@@ -1,4 +1,5 @@
 #include "replay/condition.h"
+#include "tools/opening.h"
 #include "tools/processes.h"
 #include "tools/stepper.h"
 #include "tools/terminal.h"
@@ -63,7 +64,7 @@ class ReplayCommand : public Command {
       return {};
     }
     for (const std::string& text : inquiry_.break_when) std::ignore = Condition(text);
-    const Recording run = Recording::open(path_);
+    const Recording run = open_recording(path_);
     if (stepper_.gdb) prepare_gdb(run);
     const bool verify = stepper_.changes.empty();
     if (!verify) {

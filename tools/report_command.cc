@@ -1,3 +1,4 @@
+#include "tools/opening.h"
 #include "tools/page.h"
 #include "tools/tensorboard.h"
 #include "tools/terminal.h"
@@ -27,12 +28,13 @@ class ReportCommand : public Command {
   }
 
   Result run() override {
-    if (page_ && !csv_ && page_->ends_with(".csv")) std::swap(page_, csv_);
+    if (page_ && page_->ends_with(".csv"))
+      throw Error("-o writes a page; for CSV, give --csv FILE");
     if (!page_ && !csv_ && !events_) {
       throw Error("say what to write: -o FILE.html, --csv FILE or --tensorboard DIR");
     }
     std::ignore = stepper_.flags.trainer_options();
-    const Recording run = Recording::open(path_);
+    const Recording run = open_recording(path_);
     for (auto& [name, curve] : journal_curves(run, note)) {
       contents_.curves[printable(name)] = std::move(curve);
     }
@@ -41,7 +43,7 @@ class ReportCommand : public Command {
     Result result{0, to_json(Outcome{.step = run.end()})};
     if (run.failure()) result.json["failure"] = to_json(run.failure()->failure);
     const auto wrote = [&](const Path& file) {
-      result.json["files"].push_back(file.string());
+      result.json["written"].push_back(file.string());
       result.text += fmt::format("Wrote {}\n", printable(file.string()));
     };
     if (page_) {
@@ -60,7 +62,7 @@ class ReportCommand : public Command {
  private:
   // The journal alone makes a report too, where the data or the program is not at hand.
   void look_by_replay(const Recording& run) {
-    const bool of_engine = run.info().client == kEngineClient;
+    const bool of_engine = engine_recorded(run);
     try {
       if (page_ && !of_engine) contents_.exhibit = find_exhibit(run, stepper_);
       const Rerunner rerun = stepper_.rerunner(run);
@@ -90,13 +92,10 @@ class ReportCommand : public Command {
   }
 
   void list_commands(const Recording& run) {
-    const bool of_engine = run.info().client == kEngineClient;
-    std::vector<std::string> program = stepper_.program.words;
-    if (!of_engine && program.empty()) program = {"COMMAND"};
-    const bool needs_data = of_engine && run.bundle() != nullptr && !run.has_batches();
-    contents_.commands = {command_line("replay", path_, needs_data ? "--data DIR" : "", program)};
+    contents_.commands = {stepper_.how_to_replay(run, path_)};
     if (run.failure() && run.folder() != nullptr) {
-      contents_.commands.push_back(command_line("bundle", path_, "-o failure.tbk", program));
+      contents_.commands.push_back(
+          command_line("bundle", path_, "-o failure.tbk", stepper_.program_to_show(run)));
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "replay/skips.h"
 #include "tools/findings.h"
 #include "tools/terminal.h"
 
@@ -10,18 +11,10 @@ namespace {
 
 constexpr size_t kRecordsListed = 8;
 
-std::string describe_state(const Outcome& outcome) {
-  std::string text;
-  if (outcome.digest) text += labelled("digest", outcome.digest->hex());
-  if (!outcome.metrics.empty()) text += labelled("metrics", describe(outcome.metrics));
-  return text;
-}
-
 std::string describe_verdict(const Outcome& outcome) {
   const int64_t verified = outcome.verified_steps.value_or(0);
   const std::string steps =
-      verified > 0 ? fmt::format(", after {} verified step{}", verified, verified == 1 ? "" : "s")
-                   : "";
+      verified > 0 ? ", after " + count_in_words(verified, "verified step") : "";
   if (outcome.reproduced == Reproduced::kIdentical) {
     return fmt::format("{}: identical to the recording{}.\n",
                        outcome.failure ? "Reproduced" : "Replayed", steps);
@@ -35,6 +28,16 @@ std::string describe_verdict(const Outcome& outcome) {
                            : "The recorded failure did not come back.\n";
   }
   return "Not verified against the recording.\n";
+}
+
+// Only for one record of the training data: a fork leaves nothing out of validation.
+std::string how_to_skip(const Outcome& outcome, const Path& run) {
+  const Failure& failure = *outcome.failure;
+  if (failure.records.size() != 1 || failure.where.starts_with("validation")) return "";
+  const std::string options =
+      fmt::format("--at {} --out DIR --skip-record {}", outcome.onset.value_or(outcome.step),
+                  shell_word(record_text(failure.records.front())));
+  return fmt::format("To go past it:   {}\n", command_line("fork", run, options));
 }
 
 }  // namespace
@@ -71,14 +74,17 @@ std::string how_to_bundle(const Path& run, const std::vector<std::string>& progr
 
 Json error_json(const std::string& message) { return {{"status", "error"}, {"message", message}}; }
 
+Json to_json(const RecordOrigin& record) {
+  Json json = Json::object();
+  if (!record.file.empty()) json["file"] = record.file;
+  json["index"] = record.index;
+  if (record.offset >= 0) json["offset"] = record.offset;
+  return json;
+}
+
 Json to_json(const std::vector<RecordOrigin>& records) {
   Json list = Json::array();
-  for (const RecordOrigin& record : records) {
-    Json& item = list.emplace_back(Json::object());
-    if (!record.file.empty()) item["file"] = record.file;
-    item["index"] = record.index;
-    if (record.offset >= 0) item["offset"] = record.offset;
-  }
+  for (const RecordOrigin& record : records) list.push_back(to_json(record));
   return list;
 }
 
@@ -96,8 +102,9 @@ Json to_json(const Failure& failure) {
 Json to_json(const Outcome& outcome) {
   Json json{{"status", name_of(outcome.status)}, {"step", outcome.step}};
   if (outcome.digest) json["digest"] = outcome.digest->hex();
-  if (outcome.loss) json["loss"] = *outcome.loss;
-  json["metrics"] = outcome.metrics;
+  if (outcome.loss) json["loss"] = number_json(*outcome.loss);
+  json["metrics"] = Json::object();
+  for (const auto& [name, value] : outcome.metrics) json["metrics"][name] = number_json(value);
   if (outcome.failure) json["failure"] = to_json(*outcome.failure);
   if (const auto& divergence = outcome.divergence) {
     json["message"] = divergence->message;
@@ -132,16 +139,23 @@ std::string describe(const Metrics& metrics) {
   return text;
 }
 
+std::string describe_state(const Outcome& outcome) {
+  std::string text;
+  if (outcome.digest) text += labelled("digest", outcome.digest->hex());
+  if (!outcome.metrics.empty()) text += labelled("metrics", describe(outcome.metrics));
+  return text;
+}
+
 Result recording_result(const Outcome& outcome, const Path& run) {
-  const std::string folder = shell_word(run.string());
   std::string text;
   if (outcome.failure) {
     text = describe(*outcome.failure) + describe_cause(outcome) +
-           fmt::format("To see it again: {}\n", command_line("replay", run)) + how_to_bundle(run);
+           fmt::format("To see it again: {}\n", command_line("replay", run)) + how_to_bundle(run) +
+           how_to_skip(outcome, run);
   } else if (outcome.status == Status::kInterrupted) {
-    text = fmt::format(
-        "Stopped by signal {} at state {}, which is saved\n{}To go on: trainback resume {}\n",
-        outcome.signal, outcome.step, describe_state(outcome), folder);
+    text = fmt::format("Stopped by signal {} at state {}, which is saved\n{}To go on: {}\n",
+                       outcome.signal, outcome.step, describe_state(outcome),
+                       command_line("resume", run));
   } else {
     text = fmt::format("Reached state {}\n{}", outcome.step, describe_state(outcome));
     if (outcome.ms_per_step)

@@ -20,12 +20,14 @@ struct Result {
 };
 
 Json error_json(const std::string& message);
+Json to_json(const RecordOrigin& record);
 Json to_json(const std::vector<RecordOrigin>& records);
 Json to_json(const Failure& failure);
 Json to_json(const Outcome& outcome);
 
 std::string describe(const Failure& failure);
 std::string describe(const Metrics& metrics);
+std::string describe_state(const Outcome& outcome);  // Its digest and its metrics.
 std::string size_in_words(uint64_t bytes);
 std::string count_in_words(int64_t count, std::string_view thing);    // "2 records"
 std::string labelled(std::string_view label, std::string_view text);  // An indented line.

@@ -1,4 +1,5 @@
 #include "tools/engine_run.h"
+#include "tools/opening.h"
 #include "tools/processes.h"
 #include "tools/terminal.h"
 
@@ -21,15 +22,16 @@ class ResumeCommand : public Command {
 
   Result run() override {
     join_team();
+    const RunFolder folder = open_run(folder_);
     std::optional<RunWriter> writer;
     if (!is_follower()) writer.emplace(RunWriter::open(folder_));
-    const RunFolder folder(folder_);
     EngineRun run(folder, flags_);
     if (!run.data_changes().empty()) {
       throw Error(
           "the data changed since this run was recorded: {}. Put the files back, give their "
-          "folder with --data, or train a new run",
-          run.data_changes());
+          "folder with --data, or go on with the new data in a fork: {}",
+          run.data_changes(),
+          command_line("fork", folder_, fmt::format("--at {} --out DIR", last_saved_step(folder))));
     }
     // It was killed before its first snapshot.
     if (folder.snapshots().empty()) run.trainer().initialize(writer ? note : Notify());

@@ -4,6 +4,7 @@
 
 #include "snapshot/error.h"
 #include "snapshot/subtree.h"
+#include "tools/cursor.h"
 #include "tools/findings.h"
 
 namespace trainback {
@@ -75,10 +76,7 @@ void list_streams_and_cursor(const State& state, const std::vector<std::string>&
               {"position", state.scalar<uint64_t>("data/position")}};
   table.clear();
   for (const auto& [name, value] : cursor.items()) table.push_back({name, value.dump()});
-  constexpr std::string_view kEnding = "/offset";
-  for (const auto& [path, entry] : state.entries()) {
-    if (!path.starts_with("data/") || !path.ends_with(kEnding)) continue;
-    const std::string list = path.substr(0, path.size() - kEnding.size());
+  for (const std::string& list : record_lists_in(state)) {
     const std::vector<RecordOrigin> records = records_under(state, list, files);
     const std::string name = list.substr(list.find('/') + 1);
     cursor[name] = to_json(records);

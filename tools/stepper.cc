@@ -58,7 +58,7 @@ void Stepper::declare(Arguments& arguments) {
 Rerunner Stepper::rerunner(const Recording& run) const {
   const auto engine = std::make_shared<std::optional<EngineRun>>();
   return [*this, run, engine](const ReplayOptions& options) {
-    if (run.info().client != kEngineClient) return rerun_users_program(*this, run, options);
+    if (!engine_recorded(run)) return rerun_users_program(*this, run, options);
     if (!program.words.empty()) {
       throw Error("{} was trained from a run file, and needs no command after --",
                   shell_word(run.path().string()));
@@ -72,6 +72,16 @@ Rerunner Stepper::rerunner(const Recording& run) const {
     rerun.outcome = (*engine)->replay(keeping_in(rerun, options));
     return rerun;
   };
+}
+
+std::vector<std::string> Stepper::program_to_show(const Recording& run) const {
+  if (engine_recorded(run) || !program.words.empty()) return program.words;
+  return {"COMMAND"};
+}
+
+std::string Stepper::how_to_replay(const Recording& run, const Path& path) const {
+  const bool needs_data = engine_recorded(run) && run.bundle() != nullptr && !run.has_batches();
+  return command_line("replay", path, needs_data ? "--data DIR" : "", program_to_show(run));
 }
 
 void Stepper::serve(const Exchange& exchange) const {

@@ -21,6 +21,10 @@ struct Stepper {
   // The engine runs in a child process for a step that crashed.
   Rerunner rerunner(const Recording& run) const;
 
+  // For someone else to type, with a placeholder for a program that was not named.
+  std::vector<std::string> program_to_show(const Recording& run) const;
+  std::string how_to_replay(const Recording& run, const Path& path) const;
+
   // Does the work of such a child, which is started as `trainback replay` with kServedPath.
   void serve(const Exchange& exchange) const;
 };

@@ -27,8 +27,8 @@ class TrainCommand : public Command {
   Result run() override {
     join_team();
     if (RunFolder::holds_run(out_)) {
-      throw Error("{} already holds a run. To go on with it: trainback resume {}", out_,
-                  shell_word(out_));
+      throw Error("{} already holds a run. To go on with it: {}", out_,
+                  command_line("resume", out_));
     }
     const RunFile run_file = RunFile::load(run_file_, changes_);
     const Path folder = flags_.data_folder(Path(run_file_).parent_path());

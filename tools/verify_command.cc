@@ -61,8 +61,8 @@ class VerifyCommand : public Command {
     if (!is_folder(path_)) return result_of(check_file(path_), path_);
     Result result = result_of(check_run(path_), path_);
     if (result.exit_code != 0) {
-      result.text += fmt::format("To mend what can be mended: trainback verify --repair {}\n",
-                                 shell_word(path_));
+      result.text += fmt::format("To mend what can be mended: {}\n",
+                                 command_line("verify", path_, "--repair"));
     }
     return result;
   }

@@ -46,7 +46,7 @@ TEST_CASE_FIXTURE(Bundling, "a bundle fails alike with no run and no data, and p
   const Finished made = bundle();
   CHECK(made.json["bundle"]["records"] ==
         run({"records", folder, "--step", std::to_string(failed.number("/step"))}).json["records"]);
-  CHECK_HAS(made.text("/paste"), "trainback replay failure.tbk");
+  CHECK_HAS(plain({"bundle", folder, "-o", file}).out, "trainback replay failure.tbk\n");
   CHECK(contents_of(file).find(path().string()) == std::string::npos);
   check_fails_alone(failed);
   CHECK(run({"replay", file, "--set", "data.on_bad_record=skip"}).exit_code == 0);

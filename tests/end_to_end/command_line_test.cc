@@ -43,6 +43,8 @@ TEST_CASE_FIXTURE(Images, "a wrong call exits 2 with the cause, and leaves nothi
   CHECK_HAS(refusal({"--isa", "mmx"}), "unknown instruction set");
   CHECK_HAS(refusal({"--device", "tpu"}), "--device takes cpu or cuda");
   CHECK_HAS(refusal({"--frobnicate"}), "trainback train --help");
+  CHECK_HAS(refusal({"--data"}), "--data needs a value, and got \"--json\"");
+  CHECK_HAS(run({"trian"}).text("/message"), "there is no command \"trian\"");
   edit("units = 24", "unit = 24");
   CHECK_HAS(refusal({}), "run.toml:26: unknown key model.layers.1.unit; did you mean \"units\"?");
   std::filesystem::remove(run_file);
@@ -63,15 +65,32 @@ TEST_CASE_FIXTURE(Images, "train refuses a folder that holds a run, and points t
   CHECK(hash_of_folder(folder) == before);
 }
 
-TEST_CASE("every command has help with examples") {
-  for (const std::string command :
-       {"train", "resume", "replay", "inspect", "export", "selftest", "demo"}) {
-    const Finished help = plain({command, "--help"});
-    CHECK(help.exit_code == 0);
-    CHECK_HAS(help.out, "Examples:\n  trainback " + command);
-    CHECK_HAS(plain({"--help"}).out, command);
+TEST_CASE_FIXTURE(Images, "a command that is given the wrong thing says what it takes") {
+  const auto message = [](const Words& words) {
+    const Finished refused = run(words);
+    CHECK(refused.exit_code == 2);
+    return refused.text("/message");
+  };
+  const std::string bundle = path() / "a.tbk";
+  run({"train", run_file, "--out", folder, "--until", "3"});
+  run({"bundle", folder, "-o", bundle});
+  for (const char* command : {"replay", "inspect", "resume"}) {
+    CHECK_HAS(message({command, run_file}), "`trainback train " + run_file + " --out DIR`");
   }
-  CHECK_HAS(plain({"--version"}).out, "numerics 1");
+  CHECK_HAS(message({"resume", bundle}), "takes a run's folder");
+  CHECK_HAS(message({"replay", folder, "python", "train.py"}),
+            "\"python train.py\". A program goes after --");
+  CHECK_HAS(message({"report", folder, "-o", path() / "a.csv"}), "--csv FILE");
+  CHECK_HAS(message({"fork", folder, "--out", path() / "b"}), "--at is required");
+  CHECK_HAS(message({"fork", folder, "--at", "1", "--out", path() / "b", "--skip-record", "7"}),
+            "FILE:INDEX");
+}
+
+TEST_CASE("--version has the versions of the format and of the numerics") {
+  const Finished printed = plain({"--version"});
+  CHECK(printed.exit_code == 0);
+  CHECK(printed.out.starts_with("trainback "));
+  CHECK(printed.out.ends_with(" (format 1, numerics 1)\n"));
 }
 
 TEST_CASE_FIXTURE(Images, "progress is plain lines in a log") {

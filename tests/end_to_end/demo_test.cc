@@ -11,7 +11,7 @@ TEST_CASE_FIXTURE(
   CHECK(demo.text("/reproduced") == "identical");
   CHECK(demo.number("/failure/records/0/index") == 4321);
   CHECK(demo.number("/verified_steps") == demo.number("/step"));
-  CHECK(demo.text("/commands/1") == "trainback replay " + (path() / "demo/run").string());
+  CHECK_HAS(demo.log, "$ trainback replay " + (path() / "demo/run").string() + "\n");
   CHECK(run({"replay", path() / "demo/run"}).json["failure"] == demo.json["failure"]);
   CHECK_HAS(run({"demo", "--out", path() / "demo"}).text("/message"), "is not empty");
 }

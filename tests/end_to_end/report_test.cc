@@ -51,7 +51,7 @@ TEST_CASE_FIXTURE(Reporting, "the TensorBoard events are records with each step'
   const Finished trained = train({"--until", "5"});
   const std::string file =
       run({"report", folder, "--tensorboard", path() / "logs", "--seconds", "500"})
-          .text("/files/0");
+          .text("/written/0");
   CHECK_HAS(file, "logs/events.out.tfevents.");
   const Finished read = run({"records", file});
   CHECK(read.exit_code == 0);
