@@ -18,8 +18,10 @@ target_compile_definitions(trainback_tests PRIVATE
   PUBLIC_SAMPLES="${PROJECT_SOURCE_DIR}/../shared/public"
   CUSTOM_STAGE_PROGRAM="$<TARGET_FILE:custom_stage>"
   CUSTOM_LAYER_PROGRAM="$<TARGET_FILE:custom_layer>")
-set_source_files_properties(end_to_end/own_loop_test.cc end_to_end/walkthrough_test.cc PROPERTIES
-  COMPILE_DEFINITIONS "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";OWN_LOOP_PROGRAM=\"$<TARGET_FILE:own_loop>\"")
+set_source_files_properties(end_to_end/docs_test.cc end_to_end/own_loop_test.cc
+  end_to_end/surface_test.cc PROPERTIES COMPILE_DEFINITIONS OWN_LOOP_PROGRAM="$<TARGET_FILE:own_loop>")
+set_source_files_properties(support/text.cc PROPERTIES
+  COMPILE_DEFINITIONS SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 # The tests themselves take longer to optimize than to run.
 target_compile_options(trainback_tests PRIVATE -O0)
 add_dependencies(trainback_tests trainback trainback_emulated custom_layer custom_stage own_loop)
@@ -37,7 +39,7 @@ if(MPI_C_FOUND AND MPIEXEC_EXECUTABLE AND NOT TRAINBACK_SANITIZE STREQUAL thread
 else()
   set_tests_properties(end_to_end/processes PROPERTIES DISABLED ON)
 endif()
-set_source_files_properties(end_to_end/processes_test.cc PROPERTIES
+set_source_files_properties(support/program.cc PROPERTIES
   COMPILE_DEFINITIONS MPIRUN_PROGRAM="${mpirun}")
 set_source_files_properties(snapshot/formats_test.cc PROPERTIES
   COMPILE_DEFINITIONS FORMAT_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/formats")

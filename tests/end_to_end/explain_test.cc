@@ -82,6 +82,22 @@ TEST_CASE_FIXTURE(Explaining, "an overflow in the optimizer or in a running stat
   check_blames_the_record(failed.json["failure"]["records"]);
 }
 
+TEST_CASE_FIXTURE(Explaining,
+                  "an infinity that only the update turns into a NaN is traced to its layer") {
+  write_image_run(data, with_floats(1e30F));
+  // tanh keeps the loss finite, and the third layer's gradient is infinity times zero.
+  const Finished failed = train({"--set", "model.input=x", "--set", R"(model.layers=[
+      {type='dense', units=1, frozen=true, init={type='constant', value=1}},
+      {type='dense', units=1, frozen=true, init={type='constant', value=1e10}, name='second'},
+      {type='dense', units=1, activation='tanh'}, {type='dense', units=4}])"});
+  CHECK(failed.number("/step") == step_of_bad_record());
+  CHECK(failed.text("/explanation/phase") == "forward");
+  CHECK(failed.text("/explanation/operation") == "dense(second)");
+  CHECK(failed.text("/explanation/value") == "inf");
+  check_blames_the_record(failed.json["failure"]["records"]);
+  check_replay_agrees(failed);
+}
+
 TEST_CASE_FIXTURE(Explaining, "--watch shows what nobody logged, and changes no bit") {
   const Finished trained = train({"--set", "shards=3"});
   const Finished all = run({"replay", folder, "--from", "0", "--watch", "*"});

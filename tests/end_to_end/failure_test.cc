@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "tests/support/formats.h"
 #include "tests/support/planted.h"
 
 namespace trainback::testing {
@@ -43,6 +44,25 @@ TEST_CASE_FIXTURE(Planted, "a record of the wrong shape is named and reproduced"
   const Planted clean;
   CHECK(clean.train({"--until", std::to_string(failed.number("/step"))}).digest() ==
         failed.digest());
+}
+
+TEST_CASE_FIXTURE(Planted, "one image of 4 channels, after step 1,000, is named with both shapes") {
+  Members images;
+  for (int i = 0; i < 2500; ++i) {
+    const int channels = i == 2222 ? 4 : 3;
+    // A Caffe Datum of 2 x 2 pixels, with the label 1.
+    images.emplace_back(fmt::format("{:04}", i),
+                        fmt::format("\x08{:c}\x10\x02\x18\x02\x22{:c}{}\x28\x01", channels,
+                                    4 * channels, std::string(4 * channels, '\1')));
+  }
+  write_lmdb(data / "db", images);
+  const Finished failed =
+      train({"--set", "data={format='lmdb', files='db', pipeline=[{op='batch', size=2}]}", "--set",
+             "validation.files=db", "--set", "snapshot.every=500"});
+  CHECK_HAS(check_reproduces(failed), "[2, 2, 3] / uint8[2, 2, 4]");
+  CHECK(failed.number("/step") == 1111);
+  CHECK(failed.json["failure"]["records"].size() == 1);
+  CHECK(failed.number("/failure/records/0/index") == 2222);
 }
 
 TEST_CASE_FIXTURE(Planted, "a label out of range is named and reproduced") {

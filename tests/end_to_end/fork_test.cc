@@ -48,6 +48,15 @@ TEST_CASE_FIXTURE(TwoRuns, "a fork that skips the bad record trains to the end")
   CHECK(run({"replay", other, "--from", std::to_string(step)}).text("/reproduced") == "identical");
 }
 
+TEST_CASE_FIXTURE(TwoRuns, "with its record mended, a run goes on in the fork that resume names") {
+  const int64_t step = train_into_shape_error().number("/step");
+  write_image_run(data);
+  CHECK_HAS(run({"resume", folder}).text("/message"),
+            fmt::format("trainback fork {} --at {} --out DIR", folder, step));
+  CHECK_HAS(fork(step).log, "other data than its parent had");
+  CHECK(run({"resume", other}).digest() == train_in(path() / "clean").digest());
+}
+
 TEST_CASE_FIXTURE(TwoRuns, "skipped steps take their batches with them, over an epoch's end too") {
   train();
   CHECK(fork(10, {"--skip-steps", "9..10"}).exit_code == 2);
@@ -140,6 +149,30 @@ TEST_CASE_FIXTURE(TwoRuns, "one bit of one weight is bisected to its step") {
   CHECK_HAS(found.log, "other does not repeat itself");
   CHECK(found.number("/compared_step") == 30);
   CHECK_HAS(found.json["differs"].dump(), "model/hidden.weight");
+}
+
+TEST_CASE_FIXTURE(TwoRuns, "diff tells a full restore from one with the optimizer reset") {
+  train({"--until", "20"});
+  const RunFolder parent(folder);
+  const State first = read_snapshot(parent.snapshot_file(0)).state;
+  const auto diff_after_restore = [&](const std::string& reset) {
+    Snapshot snapshot = read_snapshot(parent.snapshot_file(20));
+    State restored;
+    for (const auto& [name, entry] : snapshot.state.entries()) {
+      restored.add(name, name.starts_with(reset) ? first.at(name) : entry);
+    }
+    Trainer trainer(RunFile::load(run_file), data);
+    trainer.restore(restored);
+    snapshot.state = trainer.capture();
+    write_snapshot(path() / "restored.tbs", snapshot);
+    return run({"diff", parent.snapshot_file(20), path() / "restored.tbs"});
+  };
+  CHECK(diff_after_restore("nothing").exit_code == 0);
+  const Finished reset = diff_after_restore("optimizer/");
+  CHECK(reset.exit_code == 1);
+  CHECK(reset.json["differs"].size() == 9);  // Two moments of four parameters, and the count.
+  for (const auto& name : reset.json["differs"])
+    CHECK(name.get<std::string>().starts_with("optimizer/"));
 }
 
 TEST_CASE_FIXTURE(TwoRuns, "another seed shows at state 0") {

@@ -10,27 +10,12 @@
 namespace trainback::testing {
 namespace {
 
-constexpr bool kNoMpi = std::string_view(MPIRUN_PROGRAM).empty();
+const bool kNoMpi = mpi_launcher().empty();
 
 Words under_mpirun(int processes, const Words& words) {
   // Shared memory alone, which spares each start a search for networks.
-  Words all{MPIRUN_PROGRAM,
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--mca",
-            "pml",
-            "ob1",
-            "--mca",
-            "btl",
-            "self,vader",
-            "--mca",
-            "odls_base_sigkill_timeout",
-            "0",
-            "-x",
-            "ASAN_OPTIONS=detect_leaks=0",
-            "-n",
-            std::to_string(processes),
-            TRAINBACK_PROGRAM};
+  Words all = mpi_launcher();
+  all.insert(all.end(), {"-n", std::to_string(processes), TRAINBACK_PROGRAM});
   all.insert(all.end(), words.begin(), words.end());
   return all;
 }

@@ -3,6 +3,7 @@
 
 #include "engine/kernels/kernels.h"
 #include "snapshot/run_folder.h"
+#include "tests/support/formats.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"
 
@@ -92,6 +93,34 @@ TEST_CASE_FIXTURE(Images,
   }
 }
 
+TEST_CASE_FIXTURE(Images, "recorded on 8 threads, a run replays on 1 and on 3") {
+  const Finished trained = train("a", {"--threads", "8", "--set", "model.layers.1.units=600"});
+  for (const char* threads : {"1", "3"}) {
+    const Finished replayed = run({"replay", path() / "a", "--from", "0", "--threads", threads});
+    CHECK(replayed.number("/verified_steps") == kStepsInRun);
+    CHECK(replayed.digest() == trained.digest());
+  }
+}
+
+TEST_CASE_FIXTURE(Images, "an LMDB that was stopped after 37 batches of 10 goes on at record 370") {
+  Members entries;
+  for (int64_t i = 0; i < 1000; ++i) {
+    entries.emplace_back(fmt::format("{:04}", i),
+                         serialize_example({{"image", std::vector{static_cast<float>(i) / 1000}},
+                                            {"label", std::vector{i % 4}}}));
+  }
+  write_lmdb(path() / "data/db", entries);
+  Words options{"--set", "data={format='lmdb', files='db', pipeline=[{op='batch', size=10}]}",
+                "--set", "validation.files=db",
+                "--set", "epochs=1",
+                "--set", "snapshot.every=1000"};
+  const Finished unbroken = train("unbroken", options);
+  options.insert(options.end(), {"--until", "37"});
+  train("a", options);
+  CHECK(run({"records", path() / "a", "--step", "37"}).number("/records/0/index") == 370);
+  CHECK(run({"resume", path() / "a"}).digest() == unbroken.digest());
+}
+
 TEST_CASE_FIXTURE(Images, "SIGUSR1 saves, and SIGTERM saves and exits") {
   Program training(endless("1000000000"));
   wait_for_snapshots(1);
@@ -128,7 +157,11 @@ TEST_CASE_FIXTURE(Images, "a run and its data can be moved, and resume remembers
 
 TEST_CASE_FIXTURE(Images, "inspect lists the snapshots, and reads one without its run") {
   const Finished trained = train("a", {"--until", "25"});
+  run({"pin", path() / "a", "--step", "10"});
+  CHECK_HAS(plain({"inspect", path() / "a"}).out, " kB  pinned\n         20 ");
   const Finished listed = run({"inspect", path() / "a"});
+  for (const auto& snapshot : listed.json["snapshots"])
+    CHECK(snapshot["pinned"] == (snapshot["step"] == 10));
   CHECK(listed.json["metrics"] == trained.json["metrics"]);
   REQUIRE(listed.json["snapshots"].size() == 4);
   CHECK(listed.number("/snapshots/1/step") == 10);

@@ -1,6 +1,8 @@
 #include "engine/data/pipeline.h"
 
+#include <mutex>
 #include <numeric>
+#include <set>
 
 #include "engine/config/run_file.h"
 #include "snapshot/digest.h"
@@ -24,7 +26,22 @@ void write_ids(const Path& folder, const std::vector<int>& lengths) {
   }
 }
 
+// A random stage that notes its first draw for each record, and changes nothing.
+struct Draws {
+  std::mutex mutex;
+  std::multiset<std::pair<int64_t, uint64_t>> noted;  // With the record's id.
+
+  StageType type() {
+    const Transform note = [this](Field& id, StageContext& context) {
+      const std::lock_guard lock(mutex);
+      noted.emplace(load<int64_t>(id.bytes.data()), context.random.below(UINT64_MAX));
+    };
+    return {.name = "draw", .make = [note](const Settings&) { return note; }, .random = true};
+  }
+};
+
 struct Reading {
+  Draws draws;
   RunFile file;
   Compute compute;
   Pipeline pipeline;
@@ -35,8 +52,10 @@ struct Reading {
       : file(RunFile::parse(fmt::format("{}\nfiles = '*.data'\npipeline = [{}]", format, stages),
                             "test")),
         compute({threads}),
-        pipeline(file.settings(), file.settings(), folder, 42, purpose, compute) {
+        pipeline(file.settings(), file.settings(), folder, 42, purpose, compute,
+                 std::vector{draws.type()}) {
     pipeline.start(pipeline.probe(std::vector{field}));
+    draws.noted.clear();
   }
 
   Ids look() {
@@ -159,6 +178,52 @@ TEST_CASE_FIXTURE(
   for (size_t i = 0; i < flipped.size(); i += 2) mirrored += flipped[i];
   CHECK(std::abs(mirrored - 100) < 25);
   CHECK(std::reduce(flipped.begin(), flipped.end()) == 200);
+}
+
+TEST_CASE_FIXTURE(Scratch, "no two records share random numbers, on any number of threads") {
+  write_ids(path(), {10, 10, 10, 10});
+  const std::string stages =
+      "{op='shuffle', buffer=9}, {op='draw', field='id'}, {op='batch', size=8}";
+  Reading alone(path(), stages);
+  Reading shared(path(), stages + ", {op='prefetch', depth=4}", "id", 4);
+  for (int epoch = 0; epoch < 2; ++epoch) CHECK(alone.rest_of_epoch() == shared.rest_of_epoch());
+  CHECK(alone.draws.noted == shared.draws.noted);
+  std::set<uint64_t> distinct;
+  for (const auto& [id, draw] : alone.draws.noted) distinct.insert(draw);
+  CHECK(distinct.size() == 80);
+}
+
+TEST_CASE_FIXTURE(
+    Scratch, "saved with 4 threads and a full prefetch, a cursor goes on with the next batch") {
+  write_ids(path(), {10, 10, 10, 10});
+  const std::string stages =
+      "{op='interleave', cycle=4}, {op='draw', field='id'}, {op='batch', size=4}";
+  Reading ahead(path(), stages + ", {op='prefetch', depth=64}", "id", 4);
+  for (int step = 0; step < 5; ++step, ahead.pipeline.advance()) ahead.look();
+  ahead.draws.noted.clear();
+  Reading resumed(path(), stages);
+  resumed.pipeline.restore(ahead.save());
+  const Ids rest = resumed.rest_of_epoch();
+  CHECK(Ids(rest.begin(), rest.begin() + 4) == Ids{5, 15, 25, 35});
+  CHECK(rest == ahead.rest_of_epoch());
+  CHECK(resumed.draws.noted == ahead.draws.noted);
+}
+
+TEST_CASE_FIXTURE(Scratch,
+                  "a resume, early or late, neither reads nor decodes a record that was used") {
+  const std::string stages = "{op='draw', field='id'}, {op='batch', size=2}";
+  for (const int steps : {10, 2000}) {
+    write_ids(path(), {4100});
+    Reading unbroken(path(), stages);
+    for (int step = 0; step < steps; ++step) unbroken.pipeline.advance();
+    Reading resumed(path(), stages);
+    const Path file = path() / "00.data";
+    const int64_t used = offset_of(file, 2 * steps);
+    overwrite(file, contents_of(file).replace(0, used, used, 'x'));
+    resumed.pipeline.restore(unbroken.save());
+    CHECK(resumed.look() == Ids{2 * int64_t{steps}, 2 * steps + 1});
+    CHECK(resumed.draws.noted.size() == 2);
+  }
 }
 
 TEST_CASE_FIXTURE(Scratch, "a flipped byte or a cut anywhere in a record blames that record") {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "replay/divergence.h"
 #include "snapshot/digest.h"
 #include "tests/support/allocations.h"
 #include "tests/support/check.h"
@@ -41,10 +42,37 @@ struct Images : Scratch {
   }
 };
 
-Hash128 finish(Trainer& trainer) {
-  while (!trainer.finished()) REQUIRE(!trainer.step().failure);
-  return digest_of(trainer.capture());
-}
+// A run that never stopped, which a resumed one has to repeat.
+struct Unbroken {
+  std::vector<State> states;
+  std::vector<JournalEntry> journal;
+  Metrics last_metrics;
+
+  explicit Unbroken(Trainer& trainer) {
+    while (true) {
+      states.emplace_back(trainer.capture()).own_all();
+      if (trainer.finished()) break;
+      const StepReport report = trainer.step();
+      REQUIRE(!report.failure);
+      journal.push_back(report.entry);
+    }
+    last_metrics = trainer.metrics();
+  }
+
+  // What first goes otherwise after `state` is restored as state `step`.
+  std::string first_difference(Trainer& resumed, const State& state, size_t step) const {
+    resumed.restore(state);
+    for (; step < journal.size(); ++step) {
+      const JournalEntry entry = resumed.step().entry;
+      if (const auto cause = first_to_move(journal[step], entry))
+        return std::string(name_of(*cause));
+      if (entry.metrics != journal[step].metrics) return "metrics";
+    }
+    const bool ends_alike = resumed.finished() && resumed.metrics() == last_metrics &&
+                            digest_of(resumed.capture()) == digest_of(states.back());
+    return ends_alike ? "nothing" : "the end";
+  }
+};
 
 Hash128 bits_of(const State& state, const std::string& path) {
   return hash128(state.at(path).bytes);
@@ -54,17 +82,69 @@ TEST_CASE_FIXTURE(
     Images, "a trainer with another seed, restored at any step, ends where the unbroken one does") {
   for (Changes changes :
        {kEverything, Changes{"epochs=2", "optimizer={type='sgd', lr=0.1, momentum=0.9}"}}) {
-    const auto unbroken = start(changes);
-    const Hash128 end = finish(*unbroken);
-    const auto walker = start(changes);
+    const Unbroken unbroken(*start(changes));
     changes.emplace_back("seed=999");
-    for (int step = 0; !walker->finished(); ++step, walker->step()) {
-      const auto resumed = start(changes, 1 + step % 3);
-      resumed->restore(walker->capture());
-      CHECK(resumed->metrics() == walker->metrics());
-      CHECK(finish(*resumed) == end);
-      CHECK(resumed->metrics() == unbroken->metrics());
+    for (size_t step = 0; step < unbroken.journal.size(); ++step) {
+      const auto resumed = start(changes, 1 + static_cast<int>(step % 3));
+      CHECK(unbroken.first_difference(*resumed, unbroken.states[step], step) == "nothing");
     }
+  }
+}
+
+TEST_CASE_FIXTURE(Images,
+                  "that check notices each part of the state, if it is left as it started") {
+  struct Omission {
+    std::string prefix;
+    std::string shows_in;
+    Changes changes = kEverything;
+  };
+  // Both go by the count of steps, so each is tried with an optimizer that lacks the other.
+  const Changes adam_alone{"epochs=2"};
+  const Changes schedule_alone{"epochs=2", "optimizer={type='sgd', lr=0.1, schedule='cosine'}"};
+  for (const Omission& omission : std::vector<Omission>{
+           {"rng/model/", "rng"},
+           {"rng/data/shuffle_0", "rng"},
+           {"data/shuffle_0/", "data"},
+           {"data/files/order", "data"},
+           {"optimizer/step", "arithmetic", adam_alone},
+           {"optimizer/step", "arithmetic", schedule_alone},
+           {"model/batch_norm_0.running_", "metrics"},
+           {"metrics/epoch/", "metrics"},
+       }) {
+    CAPTURE(omission.prefix);
+    const Unbroken unbroken(*start(omission.changes));
+    const size_t step = kStepsInEpoch + 1;
+    State partial;
+    for (const auto& [name, entry] : unbroken.states[step].entries()) {
+      partial.add(name, name.starts_with(omission.prefix) ? unbroken.states[0].at(name) : entry);
+    }
+    CHECK(unbroken.first_difference(*start(omission.changes), partial, step) == omission.shows_in);
+  }
+}
+
+TEST_CASE_FIXTURE(Images, "a state that lacks any one entry is refused, by that entry's name") {
+  const State whole = state_after(5, kEverything);
+  const auto trainer = start(kEverything);
+  for (const auto& missing : whole.entries()) {
+    State partial;
+    for (const auto& [name, entry] : whole.entries()) {
+      if (name != missing.first) partial.add(name, entry);
+    }
+    CHECK_HAS(error_of([&] { trainer->restore(partial); }), missing.first);
+  }
+}
+
+TEST_CASE_FIXTURE(Images,
+                  "a rate that drops with the fourth epoch does so after a resume around it") {
+  Changes changes{"epochs=5", "optimizer={type='sgd', lr=0.1}"};
+  const Unbroken constant(*start(changes));
+  const size_t drop = 3 * size_t{kStepsInEpoch};
+  changes.push_back(fmt::format("optimizer.schedule={{type='step', every={}}}", drop));
+  const Unbroken dropping(*start(changes));
+  CHECK(dropping.journal[drop - 1].update == constant.journal[drop - 1].update);
+  CHECK(dropping.journal[drop].update != constant.journal[drop].update);
+  for (const size_t step : {drop - kStepsInEpoch, drop, drop + kStepsInEpoch}) {
+    CHECK(dropping.first_difference(*start(changes), dropping.states[step], step) == "nothing");
   }
 }
 

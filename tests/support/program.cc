@@ -8,7 +8,29 @@
 #include <algorithm>
 #include <csignal>
 
+#include "tests/support/text.h"
+
 namespace trainback::testing {
+namespace {
+
+// Every test's results go through this, so a new key is noticed even where it is rare.
+void check_keys_are_listed(const std::string& holder, const nlohmann::json& value) {
+  static const Words kWords = words_of(contents_of(in_source("tests/surface/json.txt")));
+  static const WordSet kListed(kWords.begin(), kWords.end());
+  for (const auto& [key, item] : value.items()) {
+    if (value.is_object() && has_free_keys(holder, key)) continue;
+    if (value.is_object() && !kListed.contains(key))
+      FAIL_CHECK("tests/surface/json.txt lacks ", key);
+    if (item.is_structured()) check_keys_are_listed(value.is_object() ? key : holder, item);
+  }
+}
+
+}  // namespace
+
+bool has_free_keys(const std::string& holder, const std::string& key) {
+  const bool is_stage = key.find_first_of("/0123456789") != std::string::npos;
+  return holder == "metrics" || holder == "environment" || (holder == "cursor" && is_stage);
+}
 
 std::string Finished::text(const std::string& pointer) const {
   return json.value(nlohmann::json::json_pointer(pointer), std::string());
@@ -60,8 +82,27 @@ Finished Program::wait() {
   if (as_json_ && finished.exit_code >= 0) {
     finished.json = nlohmann::json::parse(finished.out, nullptr, false);
     REQUIRE_MESSAGE(finished.json.is_object(), finished.out, finished.log);
+    check_keys_are_listed("", finished.json);
   }
   return finished;
+}
+
+Words mpi_launcher() {
+  if (std::string_view(MPIRUN_PROGRAM).empty()) return {};
+  return {MPIRUN_PROGRAM,
+          "--allow-run-as-root",
+          "--oversubscribe",
+          "--mca",
+          "pml",
+          "ob1",
+          "--mca",
+          "btl",
+          "self,vader",
+          "--mca",
+          "odls_base_sigkill_timeout",
+          "0",
+          "-x",
+          "ASAN_OPTIONS=detect_leaks=0"};
 }
 
 Finished plain(Words words) {

@@ -42,6 +42,12 @@ class Program {
   pid_t id_ = 0;
 };
 
+// Whether a key of the JSON object under `holder` is a name that a run chooses, such as a metric's.
+bool has_free_keys(const std::string& holder, const std::string& key);
+
+// mpirun with the options that let it run anywhere, or nothing in a build without MPI.
+Words mpi_launcher();
+
 // `trainback WORDS`, and the same with --json.
 Finished plain(Words words);
 Finished run(Words words);
