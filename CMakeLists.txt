@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
 # C is enabled because Cap'n Proto's package file cannot find libatomic without it.
-project(trainback VERSION 0.1.0 LANGUAGES C CXX)
+project(trainback VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Snapshots a training run and replays it from any step, bit for bit")
 
 option(TRAINBACK_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TRAINBACK_INSTALL "Make rules to install and package" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINBACK_WERROR "Treat compiler warnings as errors" OFF)
 option(TRAINBACK_PYTHON "Build the Python extension; pip turns this on" OFF)
 option(TRAINBACK_CUDA "Build the CUDA back end where nvcc is found" ON)
@@ -20,6 +22,11 @@ add_subdirectory(tools)
 
 if(TRAINBACK_PYTHON)
   add_subdirectory(python)
+else()
+  add_subdirectory(api)
+  if(TRAINBACK_INSTALL)
+    include(cmake/install.cmake)
+  endif()
 endif()
 
 if(TRAINBACK_TESTS)

@@ -9,6 +9,7 @@ processor time is added on top, as if they stopped the training for as long as t
 
 import argparse
 import itertools
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -127,11 +128,13 @@ def main() -> None:
 
     without, with_recording = map(sum, zip(*turns, strict=True))
     in_loop, beside = with_recording / without - 1, writing / (without + with_recording)
+    met = in_loop + beside <= TARGETS[options.workload]
     print(
         f"{options.workload}: {1e3 * without / len(turns) / count:.3f} ms a step; recording adds "
         f"{in_loop:.1%} in the loop and {beside:.1%} beside it: {in_loop + beside:.1%} "
-        f"(target: {TARGETS[options.workload]:.0%})"
+        f"(target: {TARGETS[options.workload]:.0%}, {'met' if met else 'MISSED'})"
     )
+    sys.exit(0 if met else 1)
 
 
 if __name__ == "__main__":

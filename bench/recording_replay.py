@@ -43,7 +43,7 @@ def planted(story: str, run: Path, place: float) -> tuple[list[object], list[int
     return (words, []) if story == "tf.data" else ([*words, "--pipeline"], [index])
 
 
-def measure(story: str, place: float, run: Path) -> None:
+def measure(story: str, place: float, run: Path) -> bool:
     words, blamed = planted(story, run, place)
     script = sys.executable, *words
     timed(*script)
@@ -54,12 +54,14 @@ def measure(story: str, place: float, run: Path) -> None:
     assert recorded.failure
     assert (result["reproduced"], result["step"]) == ("identical", recorded.failure.step)
     assert [it["index"] for it in result["failure"].get("records", [])] == blamed
+    met = replay - start_up <= TARGET_SECONDS
     print(
         f"{story}: step {result['step']} failed; the replay of {result['verified_steps']} steps "
         f"took {replay - start_up:.2f} s beyond {start_up:.1f} s of start-up "
-        f"(target: {TARGET_SECONDS} s)",
+        f"(target: {TARGET_SECONDS} s, {'met' if met else 'MISSED'})",
         flush=True,
     )
+    return met
 
 
 def main() -> None:
@@ -69,10 +71,12 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.stories) - set(STORIES):
         parser.error(f"there is no story {unknown.pop()}")
+    met = True
     for story in options.stories or STORIES:
         for place in options.places:
             with tempfile.TemporaryDirectory() as folder:
-                measure(story, place, Path(folder) / "run")
+                met &= measure(story, place, Path(folder) / "run")
+    sys.exit(0 if met else 1)
 
 
 if __name__ == "__main__":

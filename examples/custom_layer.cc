@@ -1,12 +1,12 @@
 // A layer of your own, trained and recorded like the built-in ones:
 //
-//   custom_layer RUN.toml DIR      trains, or replays DIR from the start if it holds a run
+//   custom_layer RUN.toml DIR
+//   trainback replay DIR --from 0 -- custom_layer RUN.toml DIR
 //
 // The run file can then say { type = "leaky_relu", slope = 0.1 }.
-#include <cstdio>
+#include <trainback/engine.h>
 
-#include "engine/train/trainer.h"
-#include "replay/drive.h"
+#include <cstdio>
 
 namespace tb = trainback;
 
@@ -44,25 +44,12 @@ tb::Value leaky_relu(const tb::Scope& scope, const tb::Settings& settings, const
   return scope.apply<LeakyRelu>({input}, input.shape, slope, input.size());
 }
 
-tb::Outcome run(const tb::Path& run_file, const tb::Path& folder) {
-  tb::Trainer trainer(tb::RunFile::load(run_file),
-                      std::filesystem::absolute(run_file).parent_path(),
-                      {.layers = {{"leaky_relu", leaky_relu}}});
-  if (tb::RunFolder::holds_run(folder)) {
-    tb::Replayer replayer(tb::RunFolder(folder), trainer, {.from = 0});
-    return tb::drive(replayer, trainer);
-  }
-  trainer.initialize();
-  tb::Recorder recorder(tb::RunWriter::create(folder, {.client = "custom_layer"}, ""), trainer,
-                        {.cadence = trainer.cadence()});
-  return tb::drive(recorder, trainer);
-}
-
 }  // namespace
 
 int main(int count, char** words) try {
   if (count != 3) throw tb::Error("usage: custom_layer RUN.toml DIR");
-  const tb::Outcome outcome = run(words[1], words[2]);
+  const tb::Outcome outcome =
+      tb::train(words[1], words[2], {.layers = {{"leaky_relu", leaky_relu}}});
   fmt::print("{} at state {}, digest {}\n", tb::name_of(outcome.status), outcome.step,
              outcome.digest ? outcome.digest->hex() : "unknown");
   return tb::exit_code(outcome);

@@ -1,13 +1,12 @@
 // A pipeline stage of your own, with random numbers that resume and replay like the built-in ones:
 //
-//   custom_stage RUN.toml DIR      trains, or replays DIR from the start if it holds a run
+//   custom_stage RUN.toml DIR
+//   trainback replay DIR --from 0 -- custom_stage RUN.toml DIR
 //
 // The run file can then say { op = "add_noise", field = "image", std = 0.1 }.
-#include <cstdio>
+#include <trainback/engine.h>
 
-#include "engine/data/numbers.h"
-#include "engine/train/trainer.h"
-#include "replay/drive.h"
+#include <cstdio>
 
 namespace tb = trainback;
 
@@ -19,12 +18,7 @@ tb::Transform add_noise(const tb::Settings& settings) {
   settings.allow({"std"});
   const auto deviation = static_cast<float>(settings.number("std", tb::kNotNegative));
   return [deviation](tb::Field& field, tb::StageContext& context) {
-    tb::convert_to_float(context.kernels, field, 1);  // Throws BadRecord, which names the record.
-    const std::byte* from = field.bytes.data();
-    for (float& value : field.rewrite<float>(field.count())) {
-      value = tb::load<float>(from) + deviation * context.random.normal();
-      from += sizeof(float);
-    }
+    for (float& value : tb::floats_of(field, context)) value += deviation * context.random.normal();
   };
 }
 
@@ -32,20 +26,8 @@ tb::Transform add_noise(const tb::Settings& settings) {
 
 int main(int count, char** words) try {
   if (count != 3) throw tb::Error("usage: custom_stage RUN.toml DIR");
-  const tb::Path run = words[2];
-  tb::Trainer trainer(tb::RunFile::load(words[1]),
-                      std::filesystem::absolute(words[1]).parent_path(),
-                      {.stages = {{.name = "add_noise", .make = add_noise, .random = true}}});
-  tb::Outcome outcome;
-  if (tb::RunFolder::holds_run(run)) {
-    tb::Replayer replayer(tb::RunFolder(run), trainer, {.from = 0});
-    outcome = tb::drive(replayer, trainer);
-  } else {
-    trainer.initialize();
-    tb::Recorder recorder(tb::RunWriter::create(run, {.client = "custom_stage"}, ""), trainer,
-                          {.cadence = trainer.cadence()});
-    outcome = tb::drive(recorder, trainer);
-  }
+  const tb::Outcome outcome = tb::train(
+      words[1], words[2], {.stages = {{.name = "add_noise", .make = add_noise, .random = true}}});
   fmt::print("{}, with the digest {}\n", tb::name_of(outcome.status),
              outcome.digest.value_or(tb::Hash128{}).hex());
   return tb::exit_code(outcome);

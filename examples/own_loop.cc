@@ -6,14 +6,14 @@
 // exist, and the program aborts on it unless it is --fixed. Then try:
 //
 //   trainback replay DIR -- own_loop DIR
+#include <trainback/loop.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <numeric>
-
-#include "replay/program_session.h"
-#include "snapshot/digest.h"
 
 namespace tb = trainback;
 
@@ -58,27 +58,27 @@ class Loop : public tb::Client {
 
   std::vector<tb::RecordOrigin> last_batch() const override { return records_; }
 
-  tb::Outcome train(const tb::Path& folder) {
-    tb::ProgramSession session(
-        folder, *this, {.info = {.client = "own_loop"}, .recording = {.cadence = {.every = 50}}});
-    while (session.running() && session.step() < kSteps) {
-      const Batch batch = next_batch(session);
+  tb::Outcome train(const std::filesystem::path& folder) {
+    tb::Run run(folder, *this,
+                {.name = "own_loop", .cadence = {.every = 50}, .handle_signals = true});
+    while (run.running() && run.step() < kSteps) {
+      const Batch batch = next_batch(run);
       tb::StepReport report{.entry = {.cursor = static_cast<uint64_t>(position_)}};
       records_.clear();
       for (const Sample& sample : batch) {
         report.entry.data.add(records_.size(), tb::hash64(std::as_bytes(std::span(&sample, 1))));
         records_.push_back({.index = std::llround(sample.index)});
       }
-      session.begin_step(report.entry, records_);  // From here on, a crash is known by its step.
-      session.keep_batch(as_state(batch), records_);
+      run.begin_step(report.entry, records_);  // From here on, a crash is known by its step.
+      run.keep_batch(as_state(batch), records_);
 
-      const double loss = update(batch, session.step_options().probe);
+      const double loss = update(batch, run.step_options().probe);
       report.entry.loss = loss;
       report.entry.update = tb::digest_of(capture()).low;
       if (!std::isfinite(loss)) report.failure = tb::non_finite_failure("loss", "the loss", loss);
-      session.report(std::move(report));
+      run.report(std::move(report));
     }
-    return session.finish();
+    return run.finish();
   }
 
  private:
@@ -89,19 +89,18 @@ class Loop : public tb::Client {
     return state;
   }
 
-  // Obeying the session here is what bundles, --minimize and forks take.
-  Batch next_batch(const tb::ProgramSession& session) {
-    const tb::StepOptions& options = session.step_options();
-    position_ += kBatchSize * (1 + session.skips().batches_before(session.step()));
+  // Obeying the run here is what bundles, --minimize and forks take.
+  Batch next_batch(const tb::Run& run) {
+    const tb::StepOptions& options = run.step_options();
+    position_ += kBatchSize * (1 + run.skips().batches_before(run.step()));
     Batch all;
     if (options.batch != nullptr) {
       const tb::Entry& kept = options.batch->at("samples");
-      for (size_t at = 0; at + sizeof(Sample) <= kept.bytes.size(); at += sizeof(Sample)) {
-        all.push_back(tb::load<Sample>(&kept.bytes[at]));
-      }
+      all.resize(kept.bytes.size() / sizeof(Sample));
+      std::memcpy(all.data(), kept.bytes.data(), all.size() * sizeof(Sample));
     } else {
       for (int64_t i = position_ - kBatchSize; i < position_; ++i) {
-        if (!session.skips().leaves_out("", i % kSamples)) all.push_back(read_sample(i % kSamples));
+        if (!run.skips().leaves_out("", i % kSamples)) all.push_back(read_sample(i % kSamples));
       }
     }
     if (!options.rows) return all;

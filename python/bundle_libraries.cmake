@@ -9,6 +9,15 @@ file(GET_RUNTIME_DEPENDENCIES
   RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z)\\.so")
 
+# Each library keeps its own licence, which on Debian and Ubuntu comes with its package.
+function(copy_licence library to)
+  execute_process(COMMAND dpkg-query --search */${library} OUTPUT_VARIABLE owner ERROR_QUIET)
+  string(REGEX MATCH "^[^:]*" owner "${owner}")
+  if(EXISTS /usr/share/doc/${owner}/copyright)
+    file(COPY_FILE /usr/share/doc/${owner}/copyright ${to})
+  endif()
+endfunction()
+
 set(package "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/trainback")
 cmake_path(GET module FILENAME module_name)
 set(binaries ${package}/${module_name} ${package}/bin/trainback)
@@ -19,6 +28,7 @@ foreach(library IN LISTS libraries)
   file(COPY_FILE ${library} ${copy})
   execute_process(COMMAND ${patchelf} --set-soname trainback-${name} ${copy}
                   COMMAND_ERROR_IS_FATAL ANY)
+  copy_licence(${name} ${copy}.copyright)
   list(APPEND binaries ${copy})
   list(APPEND renamings --replace-needed ${name} trainback-${name})
 endforeach()

@@ -22,6 +22,8 @@ set_source_files_properties(end_to_end/docs_test.cc end_to_end/own_loop_test.cc
   end_to_end/surface_test.cc PROPERTIES COMPILE_DEFINITIONS OWN_LOOP_PROGRAM="$<TARGET_FILE:own_loop>")
 set_source_files_properties(support/text.cc PROPERTIES
   COMPILE_DEFINITIONS SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+set_source_files_properties(api/surface_test.cc PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/api)
+target_sources(trainback_tests PRIVATE $<TARGET_OBJECTS:trainback_library>)
 # The tests themselves take longer to optimize than to run.
 target_compile_options(trainback_tests PRIVATE -O0)
 add_dependencies(trainback_tests trainback trainback_emulated custom_layer custom_stage own_loop)
@@ -32,6 +34,13 @@ foreach(source IN LISTS tests)
   add_test(NAME ${name} COMMAND trainback_tests --source-file=*/tests/${path})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()
+
+add_test(NAME project/dependencies COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+         -P ${CMAKE_CURRENT_SOURCE_DIR}/project/dependencies.cmake)
+if(NOT TRAINBACK_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME project/installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/installed
+           ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+endif()
 
 set(mpirun "")
 if(MPI_C_FOUND AND MPIEXEC_EXECUTABLE AND NOT TRAINBACK_SANITIZE STREQUAL thread)

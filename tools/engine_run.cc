@@ -4,10 +4,10 @@
 
 #include "engine/cuda/cuda.h"
 #include "replay/cause.h"
+#include "replay/signals.h"
 #include "replay/team_recording.h"
 #include "tools/processes.h"
 #include "tools/progress.h"
-#include "tools/signals.h"
 #include "tools/terminal.h"
 
 namespace trainback {

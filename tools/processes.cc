@@ -4,8 +4,8 @@
 
 #include "engine/parallel/mpi_team.h"
 #include "replay/environment.h"
+#include "replay/signals.h"
 #include "replay/team_recording.h"
-#include "tools/signals.h"
 
 namespace trainback {
 namespace {

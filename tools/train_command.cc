@@ -1,8 +1,8 @@
 #include "replay/dataset_record.h"
 #include "replay/environment.h"
+#include "replay/signals.h"
 #include "tools/engine_run.h"
 #include "tools/processes.h"
-#include "tools/signals.h"
 #include "tools/terminal.h"
 
 namespace trainback {

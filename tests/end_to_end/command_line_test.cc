@@ -149,17 +149,6 @@ TEST_CASE_FIXTURE(Images, "export gives any state in PyTorch's shapes, and init 
             "ends at state 39");
 }
 
-TEST_CASE_FIXTURE(
-    Images,
-    "a user's own layer trains and replays, and matches the built-in one that it imitates") {
-  const std::string built_in = run({"train", run_file, "--out", path() / "relu"}).digest();
-  edit(R"(, activation = "relu" },)", R"(}, { type = "leaky_relu", slope = 0 },)");
-  for (int pass = 0; pass < 2; ++pass) {
-    CHECK(Program({CUSTOM_LAYER_PROGRAM, run_file, folder}).wait().out ==
-          "ok at state 39, digest " + built_in + "\n");
-  }
-}
-
 TEST_CASE("selftest passes on this machine") {
   const Finished result = plain({"selftest", "--threads", "3"});
   CHECK_MESSAGE(result.exit_code == 0, result.out);

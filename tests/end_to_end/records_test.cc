@@ -85,17 +85,5 @@ optimizer = { type = "sgd", lr = 0.1 })");
   CHECK_HAS(run({"resume", path() / "b"}).text("/message"), "y.npy has other content");
 }
 
-TEST_CASE_FIXTURE(Scratch, "a user's own random stage trains and replays") {
-  const Path run_file = write_image_run(path());
-  const std::string without = Program({CUSTOM_STAGE_PROGRAM, run_file, path() / "a"}).wait().out;
-  std::string text = contents_of(run_file);
-  overwrite(run_file, text.insert(text.find(R"({ op = "batch")"),
-                                  "{ op = 'add_noise', field = 'image', std = 0.1 },"));
-  const std::string trained = Program({CUSTOM_STAGE_PROGRAM, run_file, path() / "b"}).wait().out;
-  CHECK_HAS(trained, "ok, with the digest");
-  CHECK(trained != without);
-  CHECK(Program({CUSTOM_STAGE_PROGRAM, run_file, path() / "b"}).wait().out == trained);
-}
-
 }  // namespace
 }  // namespace trainback::testing

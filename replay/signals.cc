@@ -1,4 +1,4 @@
-#include "tools/signals.h"
+#include "replay/signals.h"
 
 #include <csignal>
 

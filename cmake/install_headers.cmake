@@ -1,0 +1,25 @@
+# Installs the public headers, and under trainback/detail those that they include, so that names
+# such as "engine/" stay out of a user's include path.
+cmake_policy(VERSION 3.25)
+
+file(REMOVE_RECURSE ${staged})
+file(GLOB waiting RELATIVE ${source_folder} ${source_folder}/api/trainback/*.h)
+while(waiting)
+  list(POP_FRONT waiting header)
+  if(header MATCHES "^api/(.*)")
+    set(copy ${staged}/${CMAKE_MATCH_1})
+  else()
+    set(copy ${staged}/trainback/detail/${header})
+  endif()
+  if(NOT EXISTS ${copy})
+    file(READ ${source_folder}/${header} text)
+    string(REGEX MATCHALL "#include \"[^\"]+" included "${text}")
+    list(TRANSFORM included REPLACE "#include \"" "")
+    list(APPEND waiting ${included})
+    string(REPLACE "#include \"" "#include \"trainback/detail/" text "${text}")
+    file(WRITE ${copy} "${text}")
+  endif()
+endwhile()
+
+cmake_path(ABSOLUTE_PATH include_folder BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+file(INSTALL ${staged}/trainback DESTINATION ${include_folder})
