@@ -35,3 +35,7 @@ if(TRAINBACK_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
+
+if(TRAINBACK_SANITIZE)
+  include(cmake/sanitized.cmake)
+endif()

@@ -12,7 +12,7 @@ namespace trainback {
 namespace {
 
 constexpr int64_t kDefaultSteps = 20;
-constexpr size_t kEntriesListed = 4;
+constexpr size_t kEntriesNamed = 4;
 constexpr std::string_view kGeneratorPrefix = "@random/";
 
 struct Diagnosis {
@@ -68,7 +68,7 @@ Diagnosis diagnose_resume(const TraceDifference& found, const Answer& answer) {
 Result inexact_result(std::string_view how, TraceDifference found, const Diagnosis& diagnosis) {
   // A generator that differs is a cause, and the weights only follow from it.
   std::stable_partition(found.entries.begin(), found.entries.end(), is_generator);
-  const std::span listed(found.entries.data(), std::min(kEntriesListed, found.entries.size()));
+  const std::span listed(found.entries.data(), std::min(kEntriesNamed, found.entries.size()));
   std::string where = fmt::format("in {}", fmt::join(listed, ", "));
   if (listed.empty()) where = fmt::format("in the {} of the step before", name_of(found.cause));
   if (found.entries.size() > listed.size()) {

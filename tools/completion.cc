@@ -82,7 +82,7 @@ std::vector<Outline> outline_commands() {
 }
 
 // With a backslash before each of `special`.
-std::string escaped(std::string_view text, std::string_view special) {
+std::string backslashed(std::string_view text, std::string_view special) {
   std::string safe;
   for (const char letter : text) {
     if (special.find(letter) != std::string_view::npos) safe += '\\';
@@ -131,7 +131,7 @@ constexpr std::string_view kZshSpecial = "\\\"$`";
 std::string zsh_value(const Argument& argument) {
   if (argument.takes == kNothing) return "";
   if (argument.takes == kChoice) return fmt::format(":one of:({})", argument.value);
-  return fmt::format(":{}:{}", escaped(argument.value, ":"),
+  return fmt::format(":{}:{}", backslashed(argument.value, ":"),
                      argument.takes == kText     ? " "
                      : argument.takes == kFolder ? "_files -/"
                                                  : "_files");
@@ -171,16 +171,16 @@ std::string zsh_completion() {
   std::string cases;
   for (const Outline& command : outline_commands()) {
     names += fmt::format("    \"{}:{}\"\n", command.help.name,
-                         escaped(command.help.summary, kZshSpecial));
+                         backslashed(command.help.summary, kZshSpecial));
     cases += fmt::format("  {}) _arguments", command.help.name);
     const auto add = [&](const std::string& spec) {
-      cases += fmt::format(" \\\n    \"{}\"", escaped(spec, kZshSpecial));
+      cases += fmt::format(" \\\n    \"{}\"", backslashed(spec, kZshSpecial));
     };
     for (const Argument& option : command.options) {
       for (const std::string& flag : option.flags) {
         const bool joins = option.takes != kNothing && flag.starts_with("--");
         add(fmt::format("{}{}{}[{}]{}", option.repeats ? "*" : "", flag, joins ? "=" : "",
-                        escaped(option.help, "[]:"), zsh_value(option)));
+                        backslashed(option.help, "[]:"), zsh_value(option)));
       }
     }
     for (const Argument& one : command.positionals) add((one.repeats ? "*" : "") + zsh_value(one));
@@ -223,7 +223,7 @@ complete -c trainback -n __trainback_in -l version -d 'Show the version'
 )sh";
   for (const Outline& command : outline_commands()) {
     script += fmt::format("complete -c trainback -n __trainback_in -a {} -d '{}'\n",
-                          command.help.name, escaped(command.help.summary, "\\'"));
+                          command.help.name, backslashed(command.help.summary, "\\'"));
     const std::string start =
         fmt::format("complete -c trainback -n '__trainback_in {}'", command.help.name);
     for (const Argument& option : command.options) {
@@ -232,7 +232,7 @@ complete -c trainback -n __trainback_in -l version -d 'Show the version'
         script += flag.starts_with("--") ? " -l " + flag.substr(2) : " -s " + flag.substr(1);
       }
       if (option.takes != kNothing) script += " -r" + fish_value(option);
-      script += fmt::format(" -d '{}'\n", escaped(option.help, "\\'"));
+      script += fmt::format(" -d '{}'\n", backslashed(option.help, "\\'"));
     }
     if (!command.positionals.empty()) script += start + fish_value(command.positionals[0]) + "\n";
   }

@@ -11,7 +11,7 @@ namespace trainback {
 namespace {
 
 constexpr size_t kMostCharts = 24;
-constexpr size_t kRecordsListed = 6;
+constexpr size_t kRecordsOnPage = 6;
 constexpr size_t kValuesListed = 16;
 
 // All that comes from a file goes through this.
@@ -129,11 +129,11 @@ std::string operands(const Explanation& explanation) {
 std::string explanation(const Failure& failure, const std::optional<Outcome>& replayed) {
   std::string html = "<dl>" + fact("where", failure.where) + fact("expected", failure.expected) +
                      fact("actual", failure.actual);
-  for (size_t i = 0; i < std::min(kRecordsListed, failure.records.size()); ++i) {
+  for (size_t i = 0; i < std::min(kRecordsOnPage, failure.records.size()); ++i) {
     html += fact("record", describe(failure.records[i]));
   }
-  if (failure.records.size() > kRecordsListed) {
-    html += fact("", fmt::format("and {} more", failure.records.size() - kRecordsListed));
+  if (failure.records.size() > kRecordsOnPage) {
+    html += fact("", fmt::format("and {} more", failure.records.size() - kRecordsOnPage));
   }
   html += "</dl>";
   if (!replayed) return html;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "replay/skips.h"
 #include "tools/findings.h"
 #include "tools/terminal.h"

@@ -10,7 +10,7 @@
 namespace trainback {
 namespace {
 
-constexpr size_t kRecordsListed = 4;
+constexpr size_t kBufferedListed = 4;
 
 // The list that save_places() wrote.
 std::vector<RecordOrigin> records_under(const State& state, const std::string& path,
@@ -35,10 +35,10 @@ std::vector<RecordOrigin> records_under(const State& state, const std::string& p
 void list_records(const std::string& label, const std::vector<RecordOrigin>& records,
                   Table& table) {
   table.push_back({label, count_in_words(std::ssize(records), "record")});
-  for (size_t i = 0; i < std::min(kRecordsListed, records.size()); ++i) {
+  for (size_t i = 0; i < std::min(kBufferedListed, records.size()); ++i) {
     table.push_back({"", describe(records[i])});
   }
-  if (records.size() > kRecordsListed) table.push_back({"", "..."});
+  if (records.size() > kBufferedListed) table.push_back({"", "..."});
 }
 
 }  // namespace

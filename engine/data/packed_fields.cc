@@ -15,12 +15,12 @@ void pack_header(Buffer& to, std::string_view name, uint8_t type, std::span<cons
   append(to, std::as_bytes(sizes));
 }
 
-void require(bool sound) {
+void require_packed(bool sound) {
   if (!sound) refuse_record("the stored record is corrupt", "whole fields", "other bytes");
 }
 
 Bytes take(Bytes& bytes, uint64_t count) {
-  require(count <= bytes.size());
+  require_packed(count <= bytes.size());
   const Bytes taken = bytes.first(count);
   bytes = bytes.subspan(count);
   return taken;
@@ -61,12 +61,12 @@ void unpack_fields(Bytes bytes, Record& record) {
       field.bytes = take(bytes, take<uint64_t>(bytes));
       continue;
     }
-    require(dtype_from_code(type).has_value());
+    require_packed(dtype_from_code(type).has_value());
     field.dtype = static_cast<DType>(type);
     uint64_t size = size_of(field.dtype);
     for (uint32_t axis = 0; axis < rank; ++axis) {
       const int64_t length = field.shape.emplace_back(take<int64_t>(bytes));
-      require(length >= 0 && !__builtin_mul_overflow(size, length, &size));
+      require_packed(length >= 0 && !__builtin_mul_overflow(size, length, &size));
     }
     field.bytes = take(bytes, size);
   }

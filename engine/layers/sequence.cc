@@ -11,18 +11,18 @@
 namespace trainback {
 namespace {
 
-struct Activation {
+struct NamedActivation {
   std::string_view name;
   std::optional<Function> function;
 };
 
-constexpr std::array<Activation, 7> kActivations{{{"none"},
-                                                  {"softmax"},
-                                                  {"relu", Function::kRelu},
-                                                  {"gelu", Function::kGelu},
-                                                  {"silu", Function::kSilu},
-                                                  {"tanh", Function::kTanh},
-                                                  {"sigmoid", Function::kSigmoid}}};
+constexpr std::array<NamedActivation, 7> kActivations{{{"none"},
+                                                       {"softmax"},
+                                                       {"relu", Function::kRelu},
+                                                       {"gelu", Function::kGelu},
+                                                       {"silu", Function::kSilu},
+                                                       {"tanh", Function::kTanh},
+                                                       {"sigmoid", Function::kSigmoid}}};
 
 Value flatten_layer(const Scope& /*scope*/, const Settings& settings, const Value& input) {
   settings.allow({});
@@ -45,7 +45,7 @@ std::vector<LayerType> built_in_layers() {
                                {"transformer", transformer_layer},
                                {"residual", residual_layer},
                                {"softmax", softmax_layer}};
-  for (const Activation& activation : kActivations) {
+  for (const NamedActivation& activation : kActivations) {
     if (!activation.function) continue;
     types.push_back({std::string(activation.name),
                      [function = *activation.function](const Scope& scope, const Settings& settings,
@@ -75,7 +75,7 @@ Value sequence(const Scope& scope, const std::vector<Settings>& layers, Value in
     input = type.build(inner, settings, input);
     if (std::exchange(relu_deferred, false)) input = activate(inner, input, Function::kRelu);
 
-    const Activation& activation = settings.pick("activation", kActivations, 0);
+    const NamedActivation& activation = settings.pick("activation", kActivations, 0);
     if (activation.name == "relu" && i + 1 < layers.size() &&
         layers[i + 1].text("type") == "max_pool") {
       relu_deferred = true;  // The two commute, and after pooling there is less to do.

@@ -8,8 +8,8 @@
 namespace trainback {
 namespace {
 
-constexpr std::array<std::string_view, 3> kNames{"cross_entropy", "binary_cross_entropy",
-                                                 "mean_squared_error"};
+constexpr std::array<std::string_view, 3> kLossNames{"cross_entropy", "binary_cross_entropy",
+                                                     "mean_squared_error"};
 
 constexpr int64_t kItemsAtOnce = 16;
 
@@ -21,8 +21,8 @@ Shape without_ones(Shape shape) {
 }  // namespace
 
 Loss::Loss(const Settings& model, const Shape& output, const Shape& target)
-    : kind_(static_cast<Kind>(model.choice("loss", kNames))),
-      name_(kNames.at(static_cast<size_t>(kind_))) {
+    : kind_(static_cast<Kind>(model.choice("loss", kLossNames))),
+      name_(kLossNames.at(static_cast<size_t>(kind_))) {
   Shape wanted = output;
   if (kind_ == Kind::kCrossEntropy) {
     classes_ = wanted.back();

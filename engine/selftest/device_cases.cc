@@ -22,9 +22,9 @@ enum class Numbers : uint8_t {
 };
 
 // Fills arrays with one kind of number, and hashes those that it is shown.
-class Bench {
+class DeviceBench {
  public:
-  Bench(Compute& shared, Numbers numbers) : compute(shared), numbers_(numbers) {}
+  DeviceBench(Compute& shared, Numbers numbers) : compute(shared), numbers_(numbers) {}
 
   void fill(std::span<float> values) {
     compute.write(values, [&](std::span<float> room) {
@@ -112,7 +112,7 @@ const std::vector<LayerCase> kLayers{
 };
 
 // The layer's input is a parameter, so that it has a gradient.
-void pass_through(Bench& b, const LayerCase& test) {
+void pass_through(DeviceBench& b, const LayerCase& test) {
   const RunFile file = RunFile::parse(fmt::format("layers = [{{{}}}]", test.layer), "selftest");
   const std::vector<LayerType> types = built_in_layers();
   Graph graph(b.compute, 5, test.shape);
@@ -137,7 +137,7 @@ void pass_through(Bench& b, const LayerCase& test) {
     b.keep(graph.values_of(parameter).data(), parameter.size());
 }
 
-void score(Bench& b, std::string_view name) {
+void score(DeviceBench& b, std::string_view name) {
   constexpr int64_t kRows = 35;
   const RunFile file = RunFile::parse(fmt::format("loss = '{}'", name), "selftest");
   const bool classes = name == "cross_entropy";
@@ -154,7 +154,7 @@ void score(Bench& b, std::string_view name) {
   }
 }
 
-void optimize(Bench& b, std::string_view settings) {
+void optimize(DeviceBench& b, std::string_view settings) {
   const RunFile file = RunFile::parse(settings, "selftest");
   for (const int64_t size : {int64_t{5}, kPieceFloats, 2 * kPieceFloats + 300}) {
     Graph graph(b.compute, 5, {size});
@@ -175,14 +175,14 @@ void optimize(Bench& b, std::string_view settings) {
   }
 }
 
-SelftestCase with_all_numbers(std::string name, std::function<void(Bench&)> body) {
+SelftestCase with_all_numbers(std::string name, std::function<void(DeviceBench&)> body) {
   return {std::move(name), [body = std::move(body)](const ComputeOptions& options) {
             const StandardFloatMode mode;
             Compute compute(options);
             Buffer hashes;
             for (const Numbers numbers :
                  {Numbers::kOrdinary, Numbers::kTiny, Numbers::kFew, Numbers::kNonFinite}) {
-              Bench bench(compute, numbers);
+              DeviceBench bench(compute, numbers);
               body(bench);
               append(hashes, bench.hashes);
             }
@@ -201,15 +201,16 @@ std::vector<SelftestCase> device_cases() {
   std::vector<SelftestCase> cases;
   for (const LayerCase& test : kLayers) {
     cases.push_back(with_all_numbers(fmt::format("layers/{}", test.name),
-                                     [&test](Bench& b) { pass_through(b, test); }));
+                                     [&test](DeviceBench& b) { pass_through(b, test); }));
   }
   for (const char* name : {"cross_entropy", "binary_cross_entropy", "mean_squared_error"}) {
-    cases.push_back(
-        with_all_numbers(fmt::format("losses/{}", name), [name](Bench& b) { score(b, name); }));
+    cases.push_back(with_all_numbers(fmt::format("losses/{}", name),
+                                     [name](DeviceBench& b) { score(b, name); }));
   }
   for (const auto& optimizer : kOptimizers) {
-    cases.push_back(with_all_numbers(fmt::format("optimizers/{}", optimizer.first),
-                                     [optimizer](Bench& b) { optimize(b, optimizer.second); }));
+    cases.push_back(
+        with_all_numbers(fmt::format("optimizers/{}", optimizer.first),
+                         [optimizer](DeviceBench& b) { optimize(b, optimizer.second); }));
   }
   return cases;
 }

@@ -3,7 +3,9 @@
 #include <trainback/engine.h>
 #include <trainback/loop.h>
 
+#include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "tests/support/check.h"
 #include "tests/support/images.h"

@@ -1,6 +1,7 @@
 // The emulator is all that checks the kernels, so each kind of mistake must make it fail.
 #include <unistd.h>
 
+#include <cmath>
 #include <set>
 
 #include "engine/cuda/cuda.h"

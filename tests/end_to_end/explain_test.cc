@@ -1,4 +1,5 @@
 // Explanations, --watch, --break and inspect.
+#include <algorithm>
 #include <cmath>
 
 #include "tests/support/planted.h"

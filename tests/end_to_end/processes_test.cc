@@ -1,4 +1,5 @@
 // Real processes under mpirun. Skipped in a build without MPI.
+#include <chrono>
 #include <csignal>
 #include <fstream>
 #include <thread>

@@ -1,3 +1,4 @@
+#include <chrono>
 #include <csignal>
 #include <thread>
 

@@ -1,6 +1,7 @@
 // For random pipelines over every source: a cursor saved anywhere gives the same remaining batches.
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 
 #include "engine/data/sources/example.h"
 #include "snapshot/digest.h"

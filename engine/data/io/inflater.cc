@@ -11,7 +11,7 @@ namespace {
 
 using Wrapper = Deflated::Wrapper;
 
-constexpr size_t kBlockBytes = size_t{32} << 10;
+constexpr size_t kInputBytes = size_t{32} << 10;
 constexpr int kGzipHeader = 16;
 constexpr const char* kCutShort = "a file that is cut short";
 // In z_stream::data_type.
@@ -36,7 +36,7 @@ Inflater::Inflater(const InputFile& file, const Deflated& stream, const RestartI
       stream_(stream),
       index_(index),
       zlib_(std::make_unique<z_stream>()),
-      block_(kBlockBytes) {
+      block_(kInputBytes) {
   if (inflateInit(zlib_.get()) != Z_OK) throw std::bad_alloc();
   start_member(stream_.begin);
 }
@@ -154,7 +154,7 @@ void Inflater::stop(std::string damage) {
 // The last bytes hold the checksum of the content.
 const std::string& Inflater::name() {
   if (!name_.empty()) return name_;
-  const size_t size = std::min<uint64_t>(kBlockBytes, stream_.end - stream_.begin);
+  const size_t size = std::min<uint64_t>(kInputBytes, stream_.end - stream_.begin);
   Buffer ends(2 * size);
   file_.read_at(stream_.begin, std::span(ends).first(size));
   file_.read_at(stream_.end - size, std::span(ends).last(size));

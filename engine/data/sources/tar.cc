@@ -14,7 +14,7 @@ constexpr uint64_t kMaxExtensionBytes = uint64_t{1} << 20;
 constexpr int kMaxExtensions = 16;
 constexpr uint64_t kMaxSize = uint64_t{1} << 60;
 
-[[noreturn]] void refuse_header(std::string expected, std::string_view found) {
+[[noreturn]] void refuse_tar_header(std::string expected, std::string_view found) {
   refuse_record("a header is corrupt, or this is no tar file", std::move(expected), excerpt(found));
 }
 
@@ -35,7 +35,7 @@ void read_pax(std::string_view text, std::string& name, std::optional<uint64_t>&
     size_t length = 0;
     const size_t digits =
         std::from_chars(text.data(), text.data() + text.size(), length).ptr - text.data();
-    if (length < digits + 2 || length > text.size()) refuse_header("a pax line", text);
+    if (length < digits + 2 || length > text.size()) refuse_tar_header("a pax line", text);
     const std::string_view line = text.substr(digits + 1, length - digits - 2);
     if (line.starts_with("path=")) name = line.substr(5);
     if (line.starts_with("size="))
@@ -68,7 +68,7 @@ std::optional<TarMember> read_tar_member(ByteStream& stream, uint64_t offset) {
     if (offset == 0 && stream.peek(0, 1).empty()) return std::nullopt;
     const std::string_view header = text_of(stream.require(offset, kTarBlockBytes, "the archive"));
     if (header.find_first_not_of('\0') == std::string_view::npos) return std::nullopt;
-    if (!starts_tar(bytes_of(header))) refuse_header("its checksum", up_to_zero(header));
+    if (!starts_tar(bytes_of(header))) refuse_tar_header("its checksum", up_to_zero(header));
     const char type = header[156];
     const bool extension = std::string_view("xgLK").find(type) != std::string_view::npos;
     TarMember member{
@@ -78,7 +78,7 @@ std::optional<TarMember> read_tar_member(ByteStream& stream, uint64_t offset) {
         .size = long_size && !extension ? *long_size : number_in(header.substr(124, 12))};
     if (type >= '1' && type <= '6') member.size = 0;  // No content follows a folder or a link.
     if (member.size > (extension ? kMaxExtensionBytes : kMaxSize))
-      refuse_header("a smaller size", member.name);
+      refuse_tar_header("a smaller size", member.name);
     offset = member.end =
         member.start + (member.size + kTarBlockBytes - 1) / kTarBlockBytes * kTarBlockBytes;
     if (!extension) return member;
@@ -86,7 +86,7 @@ std::optional<TarMember> read_tar_member(ByteStream& stream, uint64_t offset) {
     if (type == 'L') long_name = up_to_zero(body);
     if (type == 'x') read_pax(body, long_name, long_size);
   }
-  refuse_header(fmt::format("at most {} extension headers", kMaxExtensions), long_name);
+  refuse_tar_header(fmt::format("at most {} extension headers", kMaxExtensions), long_name);
 }
 
 }  // namespace trainback

@@ -1,0 +1,13 @@
+# A sanitized build is made from nothing each time that CI runs, and most of that time would go into
+# reading the same headers again. So its files are compiled several at once, which asks that two
+# files of one library do not give the same name to things in their unnamed namespaces.
+set_target_properties(trainback_snapshot trainback_replay trainback_engine trainback_tools
+  PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 20)
+# These two compile the same kernels, each with helpers of its own.
+set_source_files_properties(engine/kernels/simd.cc engine/kernels/reference.cc
+  TARGET_DIRECTORY trainback_engine PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+if(TRAINBACK_TESTS)
+  target_precompile_headers(trainback_tests PRIVATE
+    <algorithm> <filesystem> <thread> <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
+endif()
