@@ -14,10 +14,10 @@ import tensorflow as tf
 from PIL import Image
 from safetensors.numpy import load_file
 
-ROOT = Path(__file__).parents[2]
-TRAINBACK = os.environ.get("TRAINBACK", str(ROOT / "build/trainback"))
-PUBLIC = ROOT.parent / "shared/public"
-needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public samples are absent")
+TRAINBACK = os.environ.get("TRAINBACK", "trainback")
+# Files that other projects have published. They are not ours to ship.
+PUBLIC = Path(os.environ.get("TRAINBACK_PUBLIC_SAMPLES", "/nonexistent"))
+needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="set TRAINBACK_PUBLIC_SAMPLES")
 RANDOM = np.random.default_rng(0)
 
 RUN_FILE = """

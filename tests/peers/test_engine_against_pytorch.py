@@ -8,7 +8,6 @@ import math
 import os
 import subprocess
 from collections import OrderedDict
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn import functional as F
 
-TRAINBACK = os.environ.get("TRAINBACK", str(Path(__file__).parents[2] / "build/trainback"))
+TRAINBACK = os.environ.get("TRAINBACK", "trainback")
 TOLERANCE = 3e-6  # Of a tensor's norm.
 
 # A window of bytes is the input. Scaled to [0, 1], the window after it is a target for any loss.
