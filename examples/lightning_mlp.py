@@ -48,7 +48,7 @@ def main() -> None:
     model = Classifier()
     run = trainback.Run(options.run, every=options.every)
     trainer = lightning.Trainer(
-        callbacks=[trainback.lightning.Record(run)],
+        callbacks=[trainback.lightning.Recorder(run)],
         max_epochs=options.epochs,
         accumulate_grad_batches=2,
         accelerator="cpu",

@@ -9,21 +9,24 @@
 Importing this package imports no framework.
 """
 
-import importlib
-from typing import Any
+import importlib as _importlib
+import typing as _typing
 
 from trainback import _core, data, random
 from trainback._core import Error
 from trainback._failures import NonFiniteError, RankEnded
-from trainback._reader import RunReader, open
+from trainback._reader import Failure, JournalEntry, Record, RunReader, open
 from trainback._run import Run
 from trainback._seed import seed
 
 __version__: str = _core.version
 __all__ = [
     "Error",
+    "Failure",
+    "JournalEntry",
     "NonFiniteError",
     "RankEnded",
+    "Record",
     "Run",
     "RunReader",
     "data",
@@ -32,8 +35,12 @@ __all__ = [
     "seed",
 ]
 
+if _typing.TYPE_CHECKING:
+    from trainback import huggingface as huggingface
+    from trainback import lightning as lightning
+else:
 
-def __getattr__(name: str) -> Any:
-    if name in ("huggingface", "lightning"):  # These import their frameworks.
-        return importlib.import_module(f"trainback.{name}")
-    raise AttributeError(f"module 'trainback' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        if name in ("huggingface", "lightning"):  # These import their frameworks.
+            return _importlib.import_module(f"trainback.{name}")
+        raise AttributeError(f"module 'trainback' has no attribute {name!r}")

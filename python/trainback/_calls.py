@@ -52,7 +52,7 @@ class Calls:
         self._counters = counters
         place.counter, place.count = next(iter(counters.items()), (0, 0))
 
-    def _starts_there(self, place: Place, loop: _script.Loop, epochs: int | None) -> bool:
+    def _starts_there(self, place: Place, loop: _script.Counting, epochs: int | None) -> bool:
         if _script.Use.SUBTRACTED in self._uses_of_epoch:
             return True
         relies_on_epoch = _script.Use.OTHER in self._uses_of_epoch
@@ -61,5 +61,5 @@ class Calls:
         return value == place.count or (relies_on_epoch and loop.counts_what_is_left)
 
 
-def _by_key(loop: _script.Loop) -> dict[int, int]:
+def _by_key(loop: _script.Counting) -> dict[int, int]:
     return {_core.hash_bytes(name.encode()) >> 1: it for name, it in loop.numbers.items()}

@@ -35,3 +35,9 @@ def type_name(value: object) -> str:
     kind = type(value)
     module = kind.__module__.partition(".")[0]
     return kind.__qualname__ if module in ("builtins", "__main__") else f"{module}.{kind.__name__}"
+
+
+def a_type(value: object) -> str:
+    """As in "an int" or "a torch.Tensor"."""
+    name = type_name(value)
+    return f"an {name}" if name[0] in "aeiouAEIOU" else f"a {name}"

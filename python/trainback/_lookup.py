@@ -33,7 +33,7 @@ def batch_at(
             return SavedState(kept[1]).read("batch")
         recorded = failure[1] if any(failure[1].data) else None
     elif (recorded := run.journal(step, step + 1).get(step)) is None:
-        raise Error(f"the run has no step {step}")
+        raise Error(f"the run has no step {step}; `trainback inspect` says how far it got")
     found = run.load_nearest(step, note)
     if found is None:
         raise Error(f"the run has no whole snapshot before step {step}")

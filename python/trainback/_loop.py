@@ -16,6 +16,7 @@ from trainback._core import Error
 from trainback._examiner import Examiner
 from trainback._frameworks import loaded, rank_and_size
 from trainback._notes import note
+from trainback._overflow import OverflowWatch
 from trainback._place import NEWEST, Place, kind_of_data, python_run, resume_source
 from trainback._recording import Recording
 from trainback._sources.contents import hash_batch
@@ -68,6 +69,7 @@ class Loop:
         self._last_rng = 0
         self._held: tuple[_core.State, _core.JournalEntry] | None = None  # Since a `break`.
         self._watcher: _failures.Watcher | None = None
+        self._overflows = OverflowWatch(folder, self.processes)
 
     @property
     def begun(self) -> bool:
@@ -128,7 +130,10 @@ class Loop:
         }
         if self._replicas:
             own["@replicas"] = [it.capture() for it in self._replicas]
-        return tree.encode({**self.tracked.capture(), **own})
+        captured = self.tracked.capture()
+        if not self.assigned and self.rank == 0:
+            self._overflows.look_at(self.tracked.objects, captured, place.step)
+        return tree.encode({**captured, **own})
 
     def _detached(self) -> Examiner | None:
         """What stands in for the data, if a bundle holds every batch."""

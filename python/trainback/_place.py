@@ -39,12 +39,15 @@ class Place:
 def python_run(folder: Path) -> _core.RunFolder:
     run = _core.RunFolder(folder)
     if run.client() != _core.client_name:
-        raise Error(f"{folder} was not recorded from Python, but by {run.client()}")
+        raise Error(
+            f"{folder} was not recorded from Python, but by {run.client()}; read it with "
+            "trainback.open, or choose another folder"
+        )
     return run
 
 
 def kind_of_data(source: Source, keep_streams: bool) -> str:
-    return type(source).__name__ + (" with keep_streams=True" if keep_streams else "")
+    return source.kind + (" with keep_streams=True" if keep_streams else "")
 
 
 def resume_source(

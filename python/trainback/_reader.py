@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from trainback import _core
+from trainback._arguments import whole_number
 from trainback._lookup import snapshot_at
 from trainback._place import NEWEST
 from trainback._state import arrays, tree
@@ -15,6 +16,8 @@ from trainback._state import arrays, tree
 
 @dataclass(frozen=True)
 class Record:
+    """Where a row of a batch came from."""
+
     file: str  # Empty for a sample that has only an index.
     index: int
     offset: int  # In bytes, or -1 if unknown.
@@ -26,6 +29,8 @@ class Record:
 
 @dataclass(frozen=True)
 class Failure:
+    """What ended a run, and the records to blame."""
+
     kind: str
     step: int
     where: str
@@ -35,19 +40,21 @@ class Failure:
 
 @dataclass(frozen=True)
 class JournalEntry:
+    """One step. Two runs that took it alike have equal entries."""
+
     step: int
     loss: float | None
     metrics: dict[str, float]
-    data: int  # These three are hashes.
+    data: int  # Hashes of the batch, of the generators, and of a sample of the weights.
     rng: int
     update: int
 
 
 class RunReader:
-    """A run on disk. It may be read while it is recorded, and nothing here changes it."""
+    """A run on disk, from open(). It may be read while it is recorded, and is never changed."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._run = _core.RunFolder(Path(folder).absolute())
+    def __init__(self, _run: _core.RunFolder) -> None:
+        self._run = _run
 
     @property
     def snapshots(self) -> list[int]:
@@ -66,7 +73,9 @@ class RunReader:
         return Failure(it.kind, it.step, it.where, it.message, [*map(Record._of, it.records)])
 
     def journal(self, start: int = 0, stop: int | None = None) -> list[JournalEntry]:
-        steps = self._run.journal(max(start, 0), NEWEST if stop is None else stop)
+        """The steps from `start` up to but without `stop`."""
+        end = NEWEST if stop is None else whole_number("stop", stop)
+        steps = self._run.journal(whole_number("start", start), end)
         return [
             JournalEntry(step, it.loss, it.metrics, it.data[0], it.rng, it.update)
             for step, it in steps.items()
@@ -79,12 +88,14 @@ class RunReader:
         return {path: arrays.as_numpy(*state.entry(path)) for path in paths}
 
     def digest(self, step: int | None = None) -> str:
+        """Equal for equal states, whatever their files look like."""
         return self._state(step).digest()
 
     def _state(self, step: int | None) -> _core.State:
-        return snapshot_at(self._run, max(self.snapshots, default=0) if step is None else step)
+        step = max(self.snapshots, default=0) if step is None else whole_number("step", step)
+        return snapshot_at(self._run, step)
 
 
 def open(folder: str | os.PathLike[str]) -> RunReader:
     """Opens a run for reading."""
-    return RunReader(folder)
+    return RunReader(_core.RunFolder(Path(folder).absolute()))

@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import functools
-import shlex
 import signal
 import sys
 import time
@@ -14,8 +13,9 @@ from trainback import _core, _environment, _failures
 from trainback._core import Error
 from trainback._examiner import Examiner, facts_of
 from trainback._failures import Fault, RankEnded
+from trainback._frameworks import loaded
 from trainback._hooks import Hooks
-from trainback._notes import note
+from trainback._notes import command_line, note
 from trainback._sources.contents import storable
 from trainback._sources.source import NO_RECORDS, Batch
 from trainback._untracked import list_untracked
@@ -198,10 +198,12 @@ class Recording:
             return
         records, processes = fault.failure.records, self._loop.processes
         blamed = f" on {records[0]}" if len(records) == 1 else ""
-        launcher = f"torchrun --nproc-per-node {processes}" if self._team else "python"
-        folder, script = shlex.quote(str(self._folder)), f"{launcher} {shlex.join(sys.argv)}"
         note(f"step {session.step} failed{blamed}, and the recording ends here")
-        note(f"to see it again: trainback replay {folder} -- {script}")
-        note(f"to report it: trainback bundle {folder} -o failure.tbk -- {script}")
+        if loaded("ipykernel"):  # A notebook is no script to run again.
+            note(f"to look into it: run.batch({session.step}), and run.restore(an earlier step)")
+        else:
+            bundle = command_line("bundle", self._folder, processes, "-o", "failure.tbk")
+            note(f"to see it again: {command_line('replay', self._folder, processes)}")
+            note(f"to report it: {bundle}")
         if fault.batch:
             session.keep_failing_batch(fault.batch)

@@ -1,9 +1,6 @@
 """The Run that a script holds."""
 
 import itertools
-import math
-import numbers
-import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -11,10 +8,11 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
-from trainback import _core, _script
+from trainback import _script
+from trainback._arguments import cadence_of, logged_number, whole_number
 from trainback._calls import Calls
 from trainback._core import Error
-from trainback._frameworks import is_a, type_name
+from trainback._frameworks import a_type, is_a
 from trainback._lookup import batch_at, snapshot_at
 from trainback._loop import Loop
 from trainback._place import python_run
@@ -55,9 +53,9 @@ class Run:
         keep_streams: bool = False,
     ) -> None:
         if not os.fspath(folder):
-            raise Error("the run's folder has an empty name")
+            raise Error('the folder has an empty name; give Run one such as "runs/a"')
         self._folder = Path(folder).absolute()
-        self._cadence = _cadence(every, seconds, keep, budget)
+        self._cadence = cadence_of(every, seconds, keep, budget)
         self._keep_streams = keep_streams
         self._tracked = Tracked()
         self._data: Any = None  # The last that steps() was given, for batch().
@@ -88,7 +86,7 @@ class Run:
         self._calls.note_read_of_epoch(sys._getframe(1))
         return self._loop.place.epoch
 
-    def track(self, **objects: Any) -> None:
+    def track(self, /, **objects: Any) -> None:
         """Adds objects to the state, and restores them at once if the run has a snapshot.
 
         Takes anything with state_dict() and load_state_dict(), Keras and TensorFlow objects,
@@ -118,16 +116,29 @@ class Run:
 
         Each turn of the loop is one step. `epochs=None` has no end, and `until` ends the loop at
         that step. When the loop ends, its state is on disk. After `break` that is so once the Run
-        is closed, but a restart goes on from the snapshot before.
+        is closed, but a restart goes on from the snapshot before. `data` may be wrapped in tqdm.
         """
         if self._closed:
             raise Error("this Run is closed; make another")
-        epochs = None if epochs is None else _count("epochs", epochs, least=0)
-        until = None if until is None else _count("until", until, least=0)
+        epochs = None if epochs is None else whole_number("epochs", epochs)
+        until = None if until is None else whole_number("until", until)
         if isinstance(data, Iterator) and epochs is not None and epochs > 1:
-            raise Error(f"a {type_name(data)} can be read only once, and epochs is {epochs}")
+            raise Error(
+                f"{a_type(data)} can be read only once, and epochs is {epochs}; give steps the "
+                "loader itself, or make a new one in each turn of your own loop over epochs"
+            )
         done = None if until is None else lambda: self.step >= until
-        return self._steps(self._source_for(data), epochs, done)
+        bar: Any = data if is_a(data, "tqdm", "tqdm") else None
+        if bar is None:
+            return self._steps(self._source_for(data), epochs, done)
+        return self._shown_on(bar, self._steps(self._source_for(bar.iterable), epochs, done))
+
+    def _shown_on(self, bar: Any, batches: Iterator[T]) -> Iterator[T]:
+        """Through tqdm's own iterator a loader could neither jump nor name its samples."""
+        with bar:
+            for batch in batches:
+                yield batch
+                bar.update(self._loop.place.batch - bar.n)
 
     def _source_for(self, data: Any) -> Source:
         self._data = data
@@ -156,7 +167,10 @@ class Run:
                 while not (cut_short := bool(done and done())) and (batch := loop.next_batch()):
                     yield batch.value
                     if self._calls.count != call:
-                        raise Error("a later call of steps() has taken over from this one")
+                        raise Error(
+                            "a later call of steps() has taken over from this one; use steps() "
+                            "for the training loop alone, and read validation data directly"
+                        )
                     loop.complete_step()
                     if place.batch == length:
                         loop.save()
@@ -180,32 +194,41 @@ class Run:
         self._calls.enter(loop.place, sys._getframe(), self._tracked.objects)
         return True
 
-    def log(self, **values: Any) -> None:
+    def log(self, /, **values: Any) -> None:
         """Notes numbers in the journal. Replay compares `loss`, and one that is not finite fails
         the step with NonFiniteError."""
         for name, value in values.items():
-            values[name] = _number(name, value)
+            values[name] = logged_number(name, value)
         (self._loop_if_made or self._loop).log(values)
 
     def fit(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         """Does what the Keras `model.fit(*args, **kwargs)` does, recorded."""
         if not is_a(model, "keras", "Model"):
-            raise Error(f"fit takes a Keras model, and this is a {type_name(model)}")
+            raise Error(
+                f"fit takes a Keras model, and this is {a_type(model)}; record any other loop "
+                "with track() and steps()"
+            )
         from trainback._keras.fit import fit
 
         return fit(self, model, *args, **kwargs)
+
+    def _require_unused(self) -> None:
+        """For a framework's own training call, which takes the whole of a run."""
+        if self._closed or self._loop.begun:
+            raise Error("a Run holds one fit; give the next one a Run with a folder of its own")
 
     def restore(self, step: int) -> None:
         """Puts the tracked objects and the generators into the state of a snapshot.
 
         The run on disk stays as it is: steps taken from an older snapshot are not recorded.
         """
-        state = snapshot_at(python_run(self._folder), _count("step", step, least=0))
+        state = snapshot_at(python_run(self._folder), whole_number("step", step))
         loop = self._new_loop()
         loop.restore(state)
         assert loop.saved
         if unknown := self._tracked.objects.keys() - set(loop.saved.names()):
-            raise Error(f"the run does not track {', '.join(sorted(unknown))}")
+            names = ", ".join(sorted(unknown))
+            raise Error(f"the run does not track {names}; use the names that its script used")
         self.close()
         for name in self._tracked.objects:
             self._tracked.restore_one(name, loop.saved, with_generators=True)
@@ -221,7 +244,7 @@ class Run:
         """
         data = self._data if data is None else data
         source = None if data is None else source_for(data, self._keep_streams)
-        step = _count("step", step, least=0)
+        step = whole_number("step", step)
         return batch_at(python_run(self._folder), step, source, self._tracked, self._keep_streams)
 
     def close(self) -> None:
@@ -241,37 +264,3 @@ class Run:
         self._sources.clear()
         if self._loop_if_made:
             self._loop_if_made.end(error)
-
-
-def _cadence(every: Any, seconds: Any, keep: Any, budget: Any) -> _core.Cadence:
-    cadence = _core.Cadence()
-    if isinstance(budget, str):
-        try:
-            budget = _core.parse_byte_count(budget)
-        except Error as error:
-            raise Error(f"budget: {error}") from None
-    for name, value in {"every": every, "keep": keep, "budget": budget}.items():
-        if value is not None:
-            setattr(cadence, name, _count(name, value, least=1))
-    if seconds is not None:
-        if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
-            raise Error(f"seconds must be a number above 0, and is {seconds!r}")
-        cadence.seconds = float(seconds)
-    return cadence
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        count = -1
-    if not least <= count < 2**62:
-        raise Error(f"{name} must be a whole number from {least}, and is {value!r}")
-    return count
-
-
-def _number(name: str, value: Any) -> float:
-    try:
-        return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
-        raise Error(f"cannot log {name}: a {type_name(value)} that is not one number") from None

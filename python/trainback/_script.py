@@ -9,6 +9,7 @@ import enum
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ class Use(enum.Enum):
     OTHER = enum.auto()
 
 
-class Loop(NamedTuple):
+class Counting(NamedTuple):
     numbers: dict[str, int]  # That may be its counter, the likeliest first.
     counts_what_is_left: bool = False  # As in range(epochs - done).
 
@@ -36,7 +37,7 @@ class _For(NamedTuple):
     subtracts: bool
 
 
-def enclosing_loop(frame: FrameType | None, tracked: Mapping[str, Any]) -> Loop:
+def enclosing_loop(frame: FrameType | None, tracked: Mapping[str, Any]) -> Counting:
     """The script's innermost loop around this frame."""
     for each in _outwards(frame):
         if is_library(each.f_code):
@@ -45,14 +46,14 @@ def enclosing_loop(frame: FrameType | None, tracked: Mapping[str, Any]) -> Loop:
         start = max((it.start for it in _whiles(each.f_code) if each.f_lasti in it), default=-1)
         if loop and loop.body.start > start:
             value = each.f_locals.get(loop.variable, each.f_globals.get(loop.variable))
-            return Loop(_whole_numbers({"for": value}), loop.subtracts)
+            return Counting(_whole_numbers({"for": value}), loop.subtracts)
         if start >= 0:
             numbers = _whole_numbers(each.f_locals)
             for name, value in tracked.items():
                 fields = value if isinstance(value, dict) else fields_of(value) or {}
                 numbers |= _whole_numbers({f"{name}/{key}": it for key, it in fields.items()})
-            return Loop(numbers)
-    return Loop({})
+            return Counting(numbers)
+    return Counting({})
 
 
 def _whole_numbers(values: Mapping[str, Any]) -> dict[str, int]:
@@ -126,6 +127,9 @@ def _showing_lines(code: CodeType) -> frozenset[int | None]:
 def _whiles(code: CodeType) -> list[range]:
     """What lies within a jump backwards, unless that goes to the next turn of a `for`."""
     listed = _instructions(code)
+    if sys.version_info >= (3, 12):  # Exception handlers come last, and jump back to go on.
+        handlers = ("PUSH_EXC_INFO", "CLEANUP_THROW")
+        listed = list(itertools.takewhile(lambda it: it.opname not in handlers, listed))
     jumps = [it for it in listed if it.opcode in dis.hasjrel or it.opcode in dis.hasjabs]
     return [
         range(jump.argval, jump.offset)

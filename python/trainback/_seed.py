@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from trainback._core import Error
+from trainback._arguments import whole_number
 from trainback._frameworks import loaded
 
 
@@ -20,9 +20,7 @@ def seed(value: int) -> None:
 
     Call it before making the model and the data. A framework that is imported later is seeded then.
     """
-    if not isinstance(value, int | np.integer) or not 0 <= value < 2**32:
-        raise Error(f"a seed is a whole number from 0 to 2**32 - 1, and this is {value!r}")
-    value = int(value)
+    value = whole_number("the seed", value, 0, 2**32)
     random.seed(value)
     np.random.seed(value)
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only so.
@@ -84,9 +82,13 @@ class _SeedOnImport(importlib.abc.MetaPathFinder):
         execute = spec.loader.exec_module
 
         def execute_and_seed(module: ModuleType) -> None:
+            # The import may come in the middle of the loop, and Keras seeds these two as well.
+            pythons, numpys = random.getstate(), np.random.get_state(legacy=False)
             execute(module)
             self._names.discard(name)
             _FRAMEWORKS[name](sys.modules[name], self._value)
+            random.setstate(pythons)
+            np.random.set_state(numpys)
 
         spec.loader.exec_module = execute_and_seed  # type: ignore[method-assign]
         return spec

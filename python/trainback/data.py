@@ -20,8 +20,6 @@ from trainback._state import arrays
 
 __all__ = ["Pipeline", "RecordError", "from_run_file"]
 
-Pair = tuple[NDArray[Any], NDArray[Any]]
-
 
 class RecordError(ValueError):
     """A record is corrupt, lacks a field, or has the wrong shape."""
@@ -30,16 +28,16 @@ class RecordError(ValueError):
 
 
 class Pipeline:
-    """Each iteration gives the (input, target) batches of one epoch, or the rest of one that was
-    left unfinished. Validation data always starts from its beginning."""
+    """Made by from_run_file(). Each iteration gives the (input, target) batches of one epoch, or
+    the rest of one that was left unfinished. Validation data always starts from its beginning."""
 
-    def __init__(self, run_file: str | os.PathLike[str], validation: bool) -> None:
-        self._pipeline = _core.Pipeline(Path(run_file).absolute(), validation)
+    def __init__(self, _pipeline: _core.Pipeline, _validation: bool) -> None:
+        self._pipeline = _pipeline
         self._fields = self._pipeline.fields()
-        self._validation = validation
+        self._validation = _validation
         self._last = _core.Records([])
 
-    def __iter__(self) -> Iterator[Pair]:
+    def __iter__(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         if self._validation:
             self._pipeline.rewind()
         ended = False
@@ -57,7 +55,7 @@ class Pipeline:
         state = self._pipeline.save()
         return {path: arrays.as_numpy(*state.entry(path)) for path in state.paths()}
 
-    def load_state_dict(self, saved: Mapping[str, NDArray[Any]]) -> None:
+    def load_state_dict(self, saved: Mapping[str, NDArray[Any]], /) -> None:
         state = _core.State()
         for path, array in saved.items():
             state.lend(path, array.dtype.name, array.shape, np.asarray(array, order="C"), False)
@@ -92,4 +90,4 @@ def from_run_file(path: str | os.PathLike[str], *, validation: bool = False) -> 
 
     With `validation`, the files of `[validation]`, with nothing shuffled or random.
     """
-    return Pipeline(path, validation)
+    return Pipeline(_core.Pipeline(Path(path).absolute(), validation), validation)

@@ -30,7 +30,7 @@ _LOADERS = (
 _SUMS = ("_tr_loss", "_total_loss_scalar", "_globalstep_last_logged", "current_flos")
 
 
-def train(run: Run, trainer: Any, ignore_keys_for_eval: list[str] | None = None) -> Any:
+def train(run: Run, trainer: Any, *, ignore_keys_for_eval: list[str] | None = None) -> Any:
     """Does what `trainer.train()` does, recorded, going on from the run's last snapshot.
 
     A step is one update, with all the batches that it accumulates. It tracks the model, the
@@ -39,9 +39,11 @@ def train(run: Run, trainer: Any, ignore_keys_for_eval: list[str] | None = None)
     if trainer.args.world_size > 1 or trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
         raise Error("train supports a Trainer with one process only, without DeepSpeed or FSDP")
     if trainer.args.auto_find_batch_size or trainer.args.ignore_data_skip:
-        raise Error("auto_find_batch_size and ignore_data_skip keep a run from repeating itself")
-    if run._closed or run._loop.begun:
-        raise Error("a Run holds one training; give the next one a folder of its own")
+        raise Error(
+            "auto_find_batch_size and ignore_data_skip keep a run from repeating itself; turn "
+            "them off in the TrainingArguments"
+        )
+    run._require_unused()
     driver = _Driver(run, trainer)
     replaced = {name: lambda *_, **__: None for name in _LOADERS}
     replaced |= {

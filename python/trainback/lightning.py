@@ -1,6 +1,6 @@
 """Records a Lightning Trainer's fit.
 
-trainer = lightning.Trainer(callbacks=[trainback.lightning.Record(trainback.Run("runs/a"))])
+trainer = lightning.Trainer(callbacks=[trainback.lightning.Recorder(trainback.Run("runs/a"))])
 """
 
 import importlib
@@ -15,14 +15,14 @@ from trainback._sources.regrouped import LookingAhead
 from trainback._sources.source import Source
 from trainback._state.tree import Incidental
 
-__all__ = ["Record"]
+__all__ = ["Recorder"]
 
 # The same library goes by two names, whose classes do not mix.
 _uses_old_name = loaded("pytorch_lightning") and not loaded("lightning")
 _lightning = importlib.import_module("pytorch_lightning" if _uses_old_name else "lightning.pytorch")
 
 
-class Record(_lightning.Callback):  # type: ignore[misc, name-defined]
+class Recorder(_lightning.Callback):  # type: ignore[misc, name-defined]
     """Makes `trainer.fit` go on from the run's last snapshot, and records it. A step is a batch.
 
     It tracks the module, the optimizers, the schedulers, the precision plugin, the data module and
@@ -31,16 +31,15 @@ class Record(_lightning.Callback):  # type: ignore[misc, name-defined]
 
     def __init__(self, run: Run) -> None:
         if not isinstance(run, Run):
-            raise Error(f"Record takes a trainback.Run, and was given {run!r}")
+            raise Error(f"Recorder takes a trainback.Run, and was given {run!r}")
         self._run = run
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         if trainer.world_size > 1:
-            raise Error("Record supports a Trainer with one process only")
+            raise Error("Recorder supports a Trainer with one process only")
         if trainer.ckpt_path is not None:
-            raise Error("Record goes on from the run's own snapshots; give fit no ckpt_path")
-        if self._run._closed:
-            raise Error("a Run holds one fit; give the next one a folder of its own")
+            raise Error("Recorder goes on from the run's own snapshots; give fit no ckpt_path")
+        self._run._require_unused()
         self._run.track(
             model=module,
             optimizers=list(trainer.optimizers),
@@ -60,7 +59,7 @@ class Record(_lightning.Callback):  # type: ignore[misc, name-defined]
             loaders = trainer.fit_loop._combined_loader.flattened
             if len(loaders) != 1 or type(present).__name__ == "_DataLoaderIterDataFetcher":
                 raise Error(
-                    "Record needs one training loader, and a training_step that takes a batch"
+                    "Recorder needs one training loader, and a training_step that takes a batch"
                 )
             present.teardown()
             source = source_for(loaders[0], self._run._keep_streams)

@@ -18,6 +18,8 @@ import trainback
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TIMEOUT = 600
+# A line for a script, after its imports.
+NO_UNPICKLING = "import pickle; pickle.load = pickle.loads = pickle.Unpickler = None"
 
 
 def script(folder, text, name="train.py"):

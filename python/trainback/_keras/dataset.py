@@ -23,6 +23,8 @@ _RESTARTING_STAGES = ("Repeat", "Concatenate", "Cache", "Directed", "Snapshot")
 
 
 class DatasetSource(Source):
+    kind = "a tf.data.Dataset"
+
     def __init__(self, dataset: Any, spare_iterators: bool = False) -> None:
         """With `spare_iterators`, one is made and dropped after each pass, as Keras's fit does for
         a dataset of known length. The orders then are those of an unrecorded fit."""

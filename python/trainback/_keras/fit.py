@@ -154,8 +154,7 @@ def _require_supported(run: "Run", model: Any) -> None:
         raise Error("compile the model before fit")
     if tf.distribute.has_strategy() or model._distribute_strategy is not None:
         raise Error("fit does not support tf.distribute strategies")
-    if run._closed or run._loop.begun:
-        raise Error("a Run holds one fit; give the next one a folder of its own")
+    run._require_unused()
 
 
 def _split(arrays: Any, fraction: float) -> tuple[Any, Any]:

@@ -61,6 +61,8 @@ def _order(count: int, epoch: int, shuffle: Any) -> Any:
 
 
 class ArrayBatches(Indexed):
+    kind = "arrays"
+
     def __init__(self, arrays: Any, batch_size: int, shuffle: Any) -> None:
         super().__init__(arrays)
         self._rows, self._batch_size, self._shuffle = row_count(arrays), batch_size, shuffle
@@ -83,6 +85,8 @@ class ArrayBatches(Indexed):
 
 class PyDatasetBatches(Indexed):
     """Read on the loop's own thread, each batch with its own seed. Its record is its index."""
+
+    kind = "a PyDataset"
 
     def __init__(self, dataset: Any, shuffle: Any) -> None:
         super().__init__(dataset)

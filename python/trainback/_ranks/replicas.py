@@ -13,15 +13,12 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from trainback._core import Error
-from trainback._state import objects
+from trainback._torch.state import modules_in
 
 
 def replicas_of(tracked: Mapping[str, Any]) -> list["Replica"]:
     """The wrappers of tracked modules. A script may track the module within, and not them."""
-    parts = [it for name in sorted(tracked) for it in objects.walk(tracked[name])]
-    weights = [
-        it for part in parts if isinstance(part, torch.nn.Module) for it in part.parameters()
-    ]
+    weights = [it for _, module in modules_in(tracked) for it in module.parameters()]
     places = {id(weight): place for place, weight in enumerate(weights)}
     found = {}
     for it in gc.get_objects():

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 
 from trainback._core import Error
-from trainback._frameworks import is_a, type_name
+from trainback._frameworks import a_type, is_a
+from trainback._notes import note
 from trainback._sources.iterated import FastForwarded, SelfSaving
 from trainback._sources.listed import Listed
 from trainback._sources.source import Source
 from trainback._state.objects import has_state_dict
+
+_LOADERS_ITERATOR = "dataloader._BaseDataLoaderIter"
 
 
 def is_loader(data: object) -> bool:
@@ -33,5 +36,10 @@ def source_for(data: Any, keep_streams: bool) -> Source:
         return DatasetSource(data)
     if not hasattr(data, "__iter__") and not hasattr(data, "__getitem__"):
         hint = f"; for a number of steps, give range({data})" if isinstance(data, int) else ""
-        raise Error(f"cannot take batches from a {type_name(data)}: it is not iterable{hint}")
+        raise Error(f"cannot take batches from {a_type(data)}: it is not iterable{hint}")
+    if isinstance(data, enumerate) or is_a(data, "torch.utils.data", _LOADERS_ITERATOR):
+        note(
+            f"steps was given {a_type(data)}, so it cannot see the data within and may not resume "
+            "it exactly; give it the data itself, and count with run.step"
+        )
     return SelfSaving(data) if has_state_dict(data) else FastForwarded(data, [data])

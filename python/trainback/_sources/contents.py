@@ -11,6 +11,7 @@ from trainback._frameworks import is_a, loaded
 from trainback._sources.source import Batch
 from trainback._state import tree
 from trainback._state.arrays import tensor_bytes
+from trainback._state.objects import fields_of
 
 _SCALARS = (int, float, complex, str, bytes)
 
@@ -21,8 +22,8 @@ def leaves(value: Any, path: str = "") -> list[tuple[str, Any]]:
         return [leaf for key in value for leaf in leaves(value[key], f"{path}[{key!r}]")]
     if isinstance(value, list | tuple):
         return [leaf for at, item in enumerate(value) for leaf in leaves(item, f"{path}[{at}]")]
-    if dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
-        return leaves(vars(value), path)
+    if (fields := fields_of(value)) is not None:
+        return leaves(fields, path)
     return [(path, value)]
 
 
@@ -44,8 +45,7 @@ def _buffers_of(value: Any) -> list[Any]:
         return [_tensor_rows(value)]
     if is_a(value, "tensorflow", "Tensor"):
         return [[value.numpy()]]
-    is_record = dataclasses.is_dataclass(value) and hasattr(value, "__dict__")
-    return [[vars(value)]] if is_record else []
+    return [] if (fields := fields_of(value)) is None else [[fields]]
 
 
 def _tensor_rows(tensor: Any) -> Any:

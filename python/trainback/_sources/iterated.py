@@ -22,7 +22,10 @@ NOT_EXACT = (
 
 
 def ends_early(count: int) -> Error:
-    return Error(f"cannot go on after {count} batches of the epoch: the data now has fewer")
+    return Error(
+        f"cannot go on after {count} batches of the epoch: the data now has fewer; give the run "
+        "the data that it had, or choose another folder"
+    )
 
 
 class _Iterated(Source):
@@ -68,6 +71,8 @@ class _Iterated(Source):
 class SelfSaving(_Iterated):
     """An iterable that keeps its own place, through state_dict and load_state_dict."""
 
+    kind = "an iterable with state_dict"
+
     def __init__(self, data: Any) -> None:
         super().__init__(data)
         self.keeper = data
@@ -97,6 +102,7 @@ class SelfSaving(_Iterated):
 class FastForwarded(_Iterated):
     """Gets back to its place by starting the pass as it started before, and reading up to there."""
 
+    kind = "an iterable"
     # Whether a pass depends on the earlier ones in ways that cannot be saved, so that those have
     # to be read again as well.
     remembers_passes = False

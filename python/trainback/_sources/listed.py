@@ -19,6 +19,8 @@ class Listed(Indexed):
     """A script that draws each epoch's batches, as by `randperm(n).split(size)`, draws other ones
     after a resume, when its generators are not yet restored. Those are saved by value."""
 
+    kind = "a list of batches"
+
     def __init__(self, data: Any) -> None:
         super().__init__(data)
         self._batches = data

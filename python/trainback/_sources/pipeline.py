@@ -7,6 +7,7 @@ from trainback.data import Pipeline
 
 
 class PipelineSource(Source):
+    kind = "a trainback.data pipeline"
     data: Pipeline
 
     def __init__(self, pipeline: Pipeline) -> None:

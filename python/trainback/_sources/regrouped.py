@@ -11,6 +11,7 @@ class Rationed(Source):
 
     def __init__(self, inner: Source, ration: int) -> None:
         super().__init__(inner.data)
+        self.kind = f"{inner.kind} with steps_per_epoch"
         self._inner, self._ration = inner, ration
         self._inner_epoch = -1
         self._taken = 0
@@ -51,6 +52,7 @@ class Grouped(Source):
 
     def __init__(self, inner: Source, size: int) -> None:
         super().__init__(inner.data)
+        self.kind = f"{inner.kind} in groups"
         self._inner, self._size = inner, size
 
     def start(self, epoch: int, around: Surroundings) -> None:
@@ -87,6 +89,7 @@ class LookingAhead(Source):
 
     def __init__(self, inner: Source) -> None:
         super().__init__(inner.data)
+        self.kind = inner.kind
         self._inner = inner
         self._position: Any = None
         self._next: Batch | Exception | None = None

@@ -42,6 +42,7 @@ class Surroundings:
 class Source(abc.ABC):
     """Gives the batches of one pass after another."""
 
+    kind: str  # Snapshots hold these words, so they never change.
     keeper: Any = None  # The script's object whose own state_dict holds the place, if one does.
 
     def __init__(self, data: Any) -> None:

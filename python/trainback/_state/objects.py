@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trainback._core import Error
-from trainback._frameworks import is_a, loaded, type_name
+from trainback._frameworks import a_type, is_a, loaded
 from trainback._state import arrays, generators
 from trainback._state.tree import ObjectState
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
+AS_IT_WAS = "make it as the run did, or choose another folder"
 
 
 class Adapter(NamedTuple):
@@ -122,13 +123,14 @@ class Restorer:
             try:
                 adapter.restore(live, state)
             except (Error, LookupError, RuntimeError, TypeError, ValueError) as error:
-                raise Error(f"cannot restore {path}: {error}") from error
+                reason = str(error).rstrip(". ")
+                raise Error(f"cannot restore {path}: {reason}; {AS_IT_WAS}") from error
         elif (fields := fields_of(live)) is not None:
             self.restore(fields, state, path)
         else:
             raise Error(
                 f"cannot restore {path}: the snapshot holds an object's state, and the script has "
-                f"a {type_name(live)} there; make the object before tracking it"
+                f"{a_type(live)} there; make the object before tracking it"
             )
         return live
 

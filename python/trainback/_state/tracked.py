@@ -9,7 +9,7 @@ import numpy as np
 
 from trainback import _core
 from trainback._core import Error
-from trainback._frameworks import is_a, loaded, type_name
+from trainback._frameworks import a_type, is_a, loaded
 from trainback._state import arrays, generators, objects, tree
 
 _CHANGEABLE = (MutableMapping, list, set, collections.deque, bytearray, np.ndarray)
@@ -30,7 +30,7 @@ class Tracked:
         changeable = isinstance(value, _CHANGEABLE) or is_a(value, "torch", "Tensor")
         if not changeable and not _holds_objects(captured):
             raise Error(
-                f"cannot track {name}: a {type_name(value)} cannot be changed in place, so it "
+                f"cannot track {name}: {a_type(value)} cannot be changed in place, so it "
                 "could not be restored. Keep it in a dict, and track that"
             )
         self.objects[name] = value
@@ -54,7 +54,7 @@ class Tracked:
         if restored is not live and not isinstance(live, tuple):
             raise Error(
                 f"cannot restore {name}: it is {_described(value)} in the snapshot, and "
-                f"{_described(live)} here"
+                f"{_described(live)} here; {objects.AS_IT_WAS}"
             )
 
     def survey(self) -> None:
@@ -97,7 +97,7 @@ def _listed(names: Any) -> str:
 def _described(value: Any) -> str:
     if arrays.library_of(value):
         return f"{value.dtype}{list(value.shape)}"
-    return f"a {type_name(value)}"
+    return a_type(value)
 
 
 def _array_sampler(container: Any) -> Callable[[int], list[Any]]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from trainback import _core
 from trainback._core import Error
-from trainback._frameworks import is_a, loaded, type_name
+from trainback._frameworks import a_type, is_a, loaded
 from trainback._state import arrays
 
 STRUCTURE = "@structure"
@@ -89,7 +89,7 @@ class _Writer:
         if library := arrays.library_of(value):
             return self._write_array(value, library, path)
         raise Error(
-            f"cannot store {path}: it is a {type_name(value)}. Track numbers, strings, arrays and "
+            f"cannot store {path}: it is {a_type(value)}. Track numbers, strings, arrays and "
             "containers of them, or give the object state_dict() and load_state_dict()"
         )
 
@@ -156,7 +156,7 @@ def _key(key: Any, path: str) -> Any:
         return [_key(part, path) for part in key]
     if key is None or type(key) in (str, int, bool, float):
         return key
-    raise Error(f"cannot store {path}: it has a key that is a {type_name(key)}")
+    raise Error(f"cannot store {path}: it has a key that is {a_type(key)}; use strings or numbers")
 
 
 def _key_from(stored: Any) -> Any:

@@ -64,6 +64,8 @@ class JumpingLoader(Indexed):
     """A map-style dataset. Each batch has its own seed, so it does not matter who reads it or
     what was read before."""
 
+    kind = "a DataLoader"
+
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
         self._samplers = samplers_of(loader)
@@ -231,6 +233,8 @@ class _ForwardedLoader(FastForwarded):
 class UnchangedLoader(_ForwardedLoader):
     """A map-style dataset, read with the same draws from the same generators as ever."""
 
+    kind = "a DataLoader"
+
     def __init__(self, loader: Any) -> None:
         self._reader = BatchReader(loader)
         sampler = samplers_of(loader)[0]
@@ -244,6 +248,8 @@ class UnchangedLoader(_ForwardedLoader):
 
 class IterableLoader(_ForwardedLoader):
     """An iterable dataset, or a kind of DataLoader that does its own iterating."""
+
+    kind = "an iterating DataLoader"
 
     def __init__(self, loader: Any) -> None:
         stand_in = loader

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from trainback._sources.contents import leaves
-from trainback._state import objects
+from trainback._torch.state import modules_in
 
 Tensors = dict[str, Any]
 
@@ -23,11 +23,9 @@ class ModuleProbe:
         self._wants, self._show = wants, show
         self._gradients: Tensors = {}  # Of the weights, as they were before any clipping.
         self._arrived: dict[str, Tensors] = {}  # The gradient of each module's output.
-        for name, value in tracked.items():
-            for model in objects.walk(value):
-                if isinstance(model, torch.nn.Module):
-                    for path, module in model.named_modules():
-                        self._hook(name, path, module)
+        for name, model in modules_in(tracked):
+            for path, module in model.named_modules():
+                self._hook(name, path, module)
 
     def _hook(self, name: str, path: str, module: Any) -> None:
         where = f"{name}{path and '.'}{path} ({type(module).__name__})"

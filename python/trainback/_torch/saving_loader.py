@@ -76,6 +76,8 @@ class _Reader(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
 
 class SavingLoader(Source):
+    kind = "an iterating DataLoader with state_dict"
+
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
         self.keeper = loader.dataset
@@ -97,7 +99,7 @@ class SavingLoader(Source):
         if workers != self.data.num_workers:
             raise Error(
                 f"the run read its iterable dataset with {workers} workers, each of which has its "
-                f"own place, and this script has {self.data.num_workers}"
+                f"own place, and this script has {self.data.num_workers}; set num_workers as it was"
             )
         note(f"the {type_name(self.keeper)} goes on from its own state_dict")
         if workers == 0:

@@ -1,7 +1,7 @@
 """The whole state of modules, optimizers and parameters, which is more than their state_dict."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ import torch
 from trainback._core import Error
 from trainback._frameworks import is_a
 from trainback._state.arrays import tensor_bytes
-from trainback._state.objects import Adapter
+from trainback._state.objects import Adapter, walk
 
 _DEVICE_WINDOW = 64
 
@@ -28,6 +28,12 @@ def adapter_for(value: object) -> Adapter | None:
     if isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf:
         return Adapter(lambda it: {"value": it, "gradient": it.grad}, _restore_parameter)
     return None
+
+
+def modules_in(tracked: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Each with the name under which it, or what holds it, is tracked."""
+    parts = [(name, part) for name in sorted(tracked) for part in walk(tracked[name])]
+    return [(name, part) for name, part in parts if isinstance(part, torch.nn.Module)]
 
 
 def _capture_module(module: Any) -> dict[str, Any]:

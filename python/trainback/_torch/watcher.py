@@ -10,7 +10,7 @@ import torch
 from trainback._failures import Blame
 from trainback._sources.contents import leaves, nonfinite_rows
 from trainback._sources.source import Batch
-from trainback._state import objects
+from trainback._torch.state import modules_in
 
 
 class ModuleWatcher:
@@ -21,11 +21,9 @@ class ModuleWatcher:
         self._harmless: set[str | None] = set()  # Such as a mask, which is always infinite.
         self._spoiled_before = ""
         self._parameters: dict[str, Any] = {}
-        for name, value in tracked.items():
-            for model in objects.walk(value):
-                if isinstance(model, torch.nn.Module):
-                    for path, module in model.named_modules(prefix=name):
-                        self._hook(path, module)
+        for name, model in modules_in(tracked):
+            for path, module in model.named_modules(prefix=name):
+                self._hook(path, module)
 
     def _hook(self, path: str, module: Any) -> None:
         where = f"{path} ({type(module).__name__})"

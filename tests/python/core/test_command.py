@@ -12,7 +12,7 @@ from support import command, execute, files_in, script, started, steps_done, suc
 import trainback
 
 SCRIPT = """
-    import ctypes, os, random, signal, sys, time
+    import contextlib, ctypes, os, random, signal, sys, time
     import numpy as np
     import trainback
 
@@ -25,7 +25,8 @@ SCRIPT = """
     weights, velocity, own = np.zeros(4), np.zeros(4), np.random.default_rng(1)
     data = np.arange(200.0).reshape(50, 4) + float(setting("SHIFT", 0))
 
-    run = trainback.Run(sys.argv[1], every=int(setting("EVERY", 10)) or None)
+    every, keep = int(setting("EVERY", 10)) or None, int(setting("KEEP", 0)) or None
+    run = trainback.Run(sys.argv[1], every, keep=keep)
     run.track(weights=weights, **({} if setting("FORGET") else {"velocity": velocity, "own": own}))
     for batch in run.steps(data, epochs=2):
         velocity *= 0.9
@@ -66,6 +67,13 @@ def test_replay_verifies_and_changes_nothing(folder, train):
     assert files_in(folder) == before
 
 
+@pytest.mark.parametrize("step", [49, 50, 51])
+def test_a_state_at_an_epochs_end_is_the_same_once_restored(tmp_path, folder, train, step):
+    succeed(train, {"EVERY": step})
+    code, result = command("replay", folder, "--from", step, "--to", step, "--", *train)
+    assert (code, result["digest"]) == (0, trainback.open(folder).digest(step))
+
+
 def test_a_loop_that_ends_with_break_is_replayed_to_its_last_state(folder, train):
     succeed(train, {"BREAK": 24})
     code, result = command("replay", folder, "--", *train, variables={"BREAK": 24})
@@ -102,6 +110,22 @@ def test_an_exception_is_recorded_and_reproduced(folder, train):
 
     code, result = command("replay", folder, "--", *train)
     assert (code, result["reproduced"]) == (0, "no")
+
+
+def test_the_snapshot_before_a_nan_is_kept_although_the_script_runs_on(folder, train):
+    insisting = "with contextlib.suppress(FloatingPointError): run.log(loss=np.nan)"
+    fault = {"AT": 25, "DO": insisting, "KEEP": 2}
+    assert succeed(train, fault).startswith("weights")
+    assert trainback.open(folder).snapshots[-2:] == [10, 20]
+    code, result = command("replay", folder, "--", *train, variables=fault)
+    assert (code, result["reproduced"], result["verified_steps"]) == (1, "identical", 5)
+    assert (result["failure"]["kind"], result["failure"]["step"]) == ("nonfinite", 25)
+
+
+def test_the_hint_runs_a_module_as_it_was_run(tmp_path, folder, train):
+    fault, module = {"DO": "1 / 0"}, [sys.executable, "-m", "train", folder]
+    hint = f"to see it again: trainback replay {folder} -- python -m train {folder}\n"
+    assert hint in execute(module, fault, cwd=tmp_path).stderr
 
 
 def test_pdb_opens_on_the_failing_frame(folder, train):
@@ -154,6 +178,7 @@ def test_untracked_state_is_caught_by_replay(folder, train, every, start):
     code, result = command("replay", folder, *start, "--", *train, variables=forgetful)
     assert (code, result["status"], result["reproduced"]) == (3, "diverged", "no")
     assert result["step"] == trainback.open(folder).snapshots[-2]
+    assert result["divergence"]["cause"] == "arithmetic"
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import copy
 
 import numpy as np
 import pytest
-from support import bits, command, expect_exact_resumes
+from support import bits, command, expect_exact_resumes, script, succeed
 
 import trainback
 from trainback.random import Stream, stateless_uniform
@@ -75,6 +75,19 @@ def test_the_pipeline_resumes_from_every_step_and_reads_what_the_engine_reads(tm
     assert batch[0].tolist() == seen[6]
     with pytest.raises(trainback.Error, match="not recorded from Python"):
         trainback.Run(tmp_path / "engine").track()
+
+
+@pytest.mark.parametrize("change", [lambda data: data + b"more", lambda data: b"\1" + data[1:]])
+def test_a_replay_names_the_file_that_has_changed(tmp_path, run_file, change):
+    text = f"""
+        import trainback
+        list(trainback.Run("{tmp_path}/run").steps(trainback.data.from_run_file("{run_file}")))
+    """
+    succeed(train := script(tmp_path, text))
+    (tmp_path / "text.bin").write_bytes(change((tmp_path / "text.bin").read_bytes()))
+    code, result = command("replay", tmp_path / "run", "--from", 0, "--", *train)
+    assert (code, result["reproduced"], result["divergence"]["cause"]) == (3, "no", "data")
+    assert {it["file"] for it in result["divergence"]["records"]} == {"text.bin"}
 
 
 def test_stateless_uniform_has_tensorflows_bits():

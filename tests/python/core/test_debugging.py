@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import command, execute, script, succeed
+from support import NO_UNPICKLING, command, execute, script, succeed
 
 import trainback
 
@@ -13,6 +13,7 @@ SCRIPT = """
     import trainback
 
     setting = os.environ.get
+    exec(setting("FIRST", ""))
     np.random.seed(0)
     weights = np.zeros(4)
 
@@ -40,8 +41,8 @@ def train(tmp_path):
     return lambda name: [*words, tmp_path / name]
 
 
-def test_a_bundle_replays_over_an_epoch_without_the_data(tmp_path, train):
-    failing, bundle = {"FAIL": 21}, tmp_path / "failure.tbk"
+def test_a_bundle_replays_over_an_epoch_without_the_data_or_pickle(tmp_path, train):
+    failing, bundle = {"FAIL": 21, "FIRST": NO_UNPICKLING}, tmp_path / "failure.tbk"
     assert "trainback bundle" in execute(train("a"), failing).stderr
     making = ["bundle", tmp_path / "a", "-o", bundle, "--from", 18, "--", *train("a")]
     assert command(*making, variables=failing)[0] == 0

@@ -60,7 +60,21 @@ class Counting:
         self.next = state["next"]
 
 
-@pytest.mark.parametrize("make", [lambda: [1, 2, 3], lambda: np.arange(3), Buffered, Counting])
+class Packing:
+    """Cuts records of many lengths into rows of three, and carries the rest over."""
+
+    def __iter__(self):
+        left = []
+        for length in np.random.permutation([1, 2, 4, 5]):
+            left += range(length)
+            while len(left) >= 3:
+                yield np.dot(left[:3], [100, 10, 1])
+                del left[:3]
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: [1, 2, 3], lambda: np.arange(3), Buffered, Counting, Packing]
+)
 def test_resumes_from_every_step(tmp_path, make):
     def train(run):
         state = seeded_state(run)
@@ -129,6 +143,36 @@ def with_a_local_counter(run):
         epoch += 1
 
 
+def after_a_handler(run):
+    done = run.epoch
+    for _ in range(3 - done):
+        try:
+            int("one")
+        except ValueError:
+            done = 0
+        yield from run.steps([1, 2])
+
+
+def with_no_loop_after_a_handler(run):
+    with contextlib.suppress(ValueError):
+        int("one")
+    _unrelated = 7
+    yield from run.steps([1, 2])
+    yield from run.steps([1, 2], epochs=2)
+
+
+def until_it_has_enough(run):
+    epoch = run.epoch
+    while True:
+        yield from run.steps([1, 2])
+        if (epoch := epoch + 1) == 3:
+            break
+
+
+def in_a_comprehension(run):
+    return (x for _ in range(run.epoch, 3) for x in run.steps([1, 2]))
+
+
 def in_two_phases(run):
     print(f"{3 - run.epoch} epochs are left")
     yield from run.steps([1, 2])
@@ -148,6 +192,10 @@ def asking_for_what_is_left(run):
         counting_what_is_left,
         with_a_tracked_counter,
         with_a_local_counter,
+        after_a_handler,
+        with_no_loop_after_a_handler,
+        until_it_has_enough,
+        in_a_comprehension,
         in_two_phases,
         asking_for_what_is_left,
     ],
@@ -249,6 +297,14 @@ def test_says_so_when_a_resume_meets_other_data(tmp_path, capsys, container):
     assert "not an exact resume" in capsys.readouterr().err
 
 
+def test_says_so_when_it_cannot_see_the_data_or_the_kind_has_changed(tmp_path, capsys):
+    with trainback.Run(tmp_path) as run:
+        list(run.steps(enumerate([1, 2])))
+    assert "steps was given an enumerate" in capsys.readouterr().err
+    with pytest.raises(trainback.Error, match="as an iterable, and this script as a list of"):
+        list(trainback.Run(tmp_path).steps([1, 2]))
+
+
 def test_a_finished_run_can_be_given_more_epochs(tmp_path):
     def train(folder, epochs):
         with trainback.Run(folder) as run:
@@ -261,16 +317,22 @@ def test_a_finished_run_can_be_given_more_epochs(tmp_path):
     assert train(tmp_path / "a", 3) == train(tmp_path / "b", 3)
 
 
-@pytest.mark.parametrize("wrap", [iter, lambda batches: (it for it in batches)])
+def with_a_bar(batches):
+    with contextlib.nullcontext():
+        for batch in batches:  # noqa: UP028
+            yield batch
+
+
+@pytest.mark.parametrize("wrap", [iter, enumerate, with_a_bar, lambda of: (it for it in of)])
 @pytest.mark.parametrize("before_learning", [False, True])
 def test_break_saves_the_state_and_a_restart_is_exact(tmp_path, wrap, before_learning):
     def train(folder, last):
         with trainback.Run(folder, every=4) as run:
             state = seeded_state(run)
-            for x in wrap(run.steps(range(10))):
+            for _ in wrap(run.steps(range(10))):
                 if before_learning and run.step == last:
                     break
-                learn(run, state, x)
+                learn(run, state, run.step)
                 if run.step == last:
                     break
             found = result(state)
@@ -286,6 +348,18 @@ def test_break_saves_the_state_and_a_restart_is_exact(tmp_path, wrap, before_lea
     assert recorded.snapshots == [0, 4, 8, 10]
 
 
+def test_return_saves_the_state_as_break_does(tmp_path):
+    def train(run):
+        for step in run.steps(range(10)):
+            if step == 6:
+                return step
+        return None
+
+    with trainback.Run(tmp_path, every=4) as run:
+        train(run)
+    assert trainback.open(tmp_path).snapshots == [0, 4, 7]
+
+
 @pytest.mark.parametrize("limit", [{"keep": 1}, {"budget": 1}])
 def test_break_does_not_push_out_the_snapshot_to_go_on_from(tmp_path, limit):
     with trainback.Run(tmp_path, every=4, **limit) as run:
@@ -295,9 +369,10 @@ def test_break_does_not_push_out_the_snapshot_to_go_on_from(tmp_path, limit):
     assert trainback.Run(tmp_path).step == 4
 
 
-def test_an_exception_that_the_script_catches_saves_no_half_step(tmp_path):
+@pytest.mark.parametrize("wrap", [iter, with_a_bar, lambda of: (it for it in of)])
+def test_an_exception_that_the_script_catches_saves_no_half_step(tmp_path, wrap):
     with trainback.Run(tmp_path, every=4) as run, contextlib.suppress(KeyboardInterrupt):
-        for _ in run.steps(range(10)):
+        for _ in wrap(run.steps(range(10))):
             if run.step == 6:
                 raise KeyboardInterrupt
     recorded = trainback.open(tmp_path)
@@ -416,6 +491,20 @@ def test_snapshots_follow_seconds_and_stay_within_keep_and_budget(tmp_path):
     assert 2 < len(snapshots("budget", every=1, budget="0.5 MB")) <= 6
 
 
+def test_frozen_weights_beside_an_adapter_are_stored_once(tmp_path):
+    frozen, adapter = np.random.default_rng(0).random(500_000), np.zeros(5_000)
+    with trainback.Run(tmp_path, every=1) as run:
+        run.track(frozen=frozen, adapter=adapter)
+        for step in run.steps(range(20)):
+            adapter[:] = np.random.default_rng(step).random(adapter.size)
+    on_disk = {it.stat().st_ino: it.stat().st_size for it in (tmp_path / "snapshots").iterdir()}
+    assert sum(on_disk.values()) < 1.3 * frozen.nbytes
+    for step in range(20):
+        tensors = trainback.open(tmp_path).tensors(step + 1)
+        expected = frozen, np.random.default_rng(step).random(adapter.size)
+        assert bits([tensors["frozen"], tensors["adapter"]]) == bits(expected)
+
+
 def test_open_reads_tensors_and_the_journal(tmp_path):
     with trainback.Run(tmp_path, every=2) as run:
         run.track(weights=(weights := np.zeros(2, np.float32)))
@@ -443,7 +532,8 @@ def test_open_reads_tensors_and_the_journal(tmp_path):
         (lambda run: run.log(loss=np.ones(2)), "cannot log loss"),
         (lambda run: run.fit(object()), "Keras model"),
         (lambda run: [run.track(late={}) for _ in run.steps([1])], "once the loop has begun"),
-        (lambda run: trainback.seed(-1), "a seed is"),
+        (lambda run: trainback.seed(-1), "the seed must be"),
+        (lambda run: [list(run.steps([1])) for _ in run.steps([1])], "read validation data"),
         (lambda run: trainback.open("/no/such/run"), "no run at"),
     ],
 )

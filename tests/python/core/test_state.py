@@ -153,6 +153,19 @@ def test_generators_wait_for_the_loop_so_that_data_made_from_them_is_the_same(tm
     assert train() == train()
 
 
+def test_a_framework_that_is_imported_late_is_seeded_and_moves_no_other_stream(tmp_path):
+    (tmp_path / "keras.py").write_text(
+        "import random, sys\n"
+        "utils = sys.modules[__name__]\n"
+        "def set_random_seed(seed): print(seed); random.seed(seed)\n"
+    )
+    code = "import random, trainback; trainback.seed(3); random.random(); import keras"
+    done = execute([sys.executable, "-c", f"{code}; print(random.random())"], cwd=tmp_path)
+    expected = random.Random(3)
+    expected.random()
+    assert done.stdout.split() == ["3", str(expected.random())]
+
+
 def test_a_pickle_is_refused_unread(tmp_path):
     class Loud:
         def __reduce__(self):

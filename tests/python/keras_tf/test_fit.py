@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
-from support import bits, expect_exact_resumes
+from support import bits, cut_back, expect_exact_resumes
 
 import trainback
 
@@ -13,9 +13,9 @@ X = np.random.default_rng(0).random((22, 4, 4, 1))
 Y = np.arange(22) % 3
 
 
-def make_model(optimizer="adam"):
+def make_model(optimizer="adam", seed=6):
     keras.utils.clear_session(free_memory=False)
-    trainback.seed(6)
+    trainback.seed(seed)
     body = layers.RandomFlip(), layers.Flatten(), layers.Dropout(0.2, seed=1), layers.Dense(5)
     head = layers.BatchNormalization(), layers.Dropout(0.2), layers.Dense(3, "softmax")
     model = keras.Sequential([keras.Input((4, 4, 1)), *body, *head])
@@ -132,6 +132,27 @@ def test_a_model_that_has_only_a_train_step(tmp_path):
         return bits(model.get_weights()), history.history
 
     expect_exact_resumes(tmp_path, train, [4])
+
+
+class FirstSight(keras.callbacks.Callback):
+    """Notes the optimizer as each step finds it."""
+
+    def __init__(self):
+        self.seen = []
+
+    def on_train_batch_begin(self, batch, logs):
+        self.seen.append(bits(self.model.optimizer.variables))
+
+
+def test_a_new_model_of_another_seed_has_adams_slots_and_its_frozen_layer_at_once(tmp_path):
+    def train(folder, seed):
+        model, sight = make_model(seed=seed), FirstSight()
+        model.layers[3].trainable = False
+        trainback.Run(folder, every=2).fit(model, X, Y, 6, verbose=0, callbacks=[sight])
+        return sight.seen[-2:], bits(model.get_weights())
+
+    unbroken = train(tmp_path / "a", 1)
+    assert train(cut_back(tmp_path / "a", 2, tmp_path / "b"), 2) == unbroken
 
 
 class Scores(keras.callbacks.Callback):

@@ -12,7 +12,7 @@ SCRIPT = """
     offset = float(os.environ.get("OFFSET", 21))
 
     def example(number):
-        x = tf.fill([3], 1 / (tf.cast(number, "float32") - offset))
+        x = tf.random.normal([3]) / (tf.cast(number, "float32") - offset)
         return x, tf.ones([1])
 
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
@@ -22,7 +22,7 @@ SCRIPT = """
 """
 
 
-def test_the_nan_comes_back_from_the_bundle_whatever_the_dataset_now_gives(tmp_path):
+def test_a_random_augmentations_nan_comes_back_whatever_the_dataset_now_gives(tmp_path):
     train, bundle = [*script(tmp_path, SCRIPT), tmp_path / "run"], tmp_path / "failure.tbk"
     execute(train)
     assert command("bundle", train[-1], "-o", bundle, "--", *train)[1]["bundle"]["from"] == 4

@@ -1,7 +1,15 @@
 """Each of these starts Python and TensorFlow anew, several times."""
 
 import pytest
-from support import command, example, execute, expect_same_weights_after_kills, script
+from support import (
+    command,
+    cut_back,
+    example,
+    execute,
+    expect_same_weights_after_kills,
+    script,
+    succeed,
+)
 
 import trainback
 
@@ -19,6 +27,26 @@ NAN_SCRIPT = """
     model.compile("sgd", "mse")
     trainback.Run(sys.argv[1], every=5).fit(model, x, x[:, 0], batch_size=4, shuffle=False)
 """
+
+
+MASKS_SCRIPT = """
+    import sys
+    import keras, numpy as np, trainback
+
+    dropouts = keras.layers.Dropout(0.5, seed=1), keras.layers.Dropout(0.5)
+    model = keras.Sequential([keras.Input((64,)), *dropouts])
+    run = trainback.Run(sys.argv[1], every=5)
+    run.track(model=model)
+    for _ in run.steps(range(15)):
+        print([layer(np.ones(64), training=True).numpy().tobytes().hex() for layer in dropouts])
+"""
+
+
+def test_seeded_and_unseeded_dropout_go_on_alike_in_a_new_process(tmp_path):
+    train = script(tmp_path, MASKS_SCRIPT)
+    masks = succeed([*train, tmp_path / "a"]).splitlines()
+    assert len(set(masks)) == 15
+    assert succeed([*train, cut_back(tmp_path / "a", 5, tmp_path / "b")]).splitlines() == masks[5:]
 
 
 def test_the_example_ends_the_same_after_kills(tmp_path):

@@ -42,13 +42,13 @@ SCRIPT = """
             row = torch.randn(8)  # Sample 18 is rank 1's, in step 3 of two ranks.
             return index, eval(self.fault) if self.fault and index == 18 else row
 
-    def train(where, fault="", do="", until=None, **options):
+    def train(where, fault="", do="", until=None, size=2, **options):
         trainback.seed(rank)
         inner = nn.Sequential(nn.Linear(8, 40), nn.BatchNorm1d(40), nn.Dropout(), nn.Linear(40, 9))
         model = nn.parallel.DistributedDataParallel(inner, **options)
         rows, seen = Rows(), []
         rows.fault = fault
-        loader = DataLoader(rows, 2, sampler=DistributedSampler(rows))
+        loader = DataLoader(rows, size, sampler=DistributedSampler(rows))
         with trainback.Run(where, every=int(setting("EVERY", 1))) as run:
             run.track(model=inner, seen=seen)
             for epoch in range(run.epoch, 2):
@@ -137,6 +137,31 @@ def test_three_ranks_resume_from_every_step_and_two_take_over_from_them(tmp_path
         for epoch in (0, 1):
             samples = [index for it in steps if it[1] == epoch for index in it[2]]
             assert sorted(samples) == list(range(24))
+
+
+def test_two_ranks_and_one_read_the_steps_of_four_with_the_same_global_batch(tmp_path, launch):
+    job = """if True:
+        train(folder / "of4")
+        for ranks in (2, 1):
+            copy_of("of4", 1, f"of{ranks}")
+        for ranks in (2, 1):
+            dist.destroy_process_group()
+            if rank >= ranks:
+                break
+            store = f"file://{folder}/store{ranks}"
+            dist.init_process_group("gloo", store, world_size=ranks, rank=rank)
+            train(folder / f"of{ranks}", size=8 // ranks)
+    """
+    done = execute(launch(4), {"JOB": job})
+    assert done.returncode == 0, done.stderr
+
+    def samples(ranks):
+        seen = seen_in(tmp_path, f"of{ranks}")
+        return sorted((it[0], index) for it in seen if it[0] >= 1 for index in it[2])
+
+    assert samples(4) == samples(2) == samples(1)
+    assert len(samples(4)) == 5 * 8
+    assert all(f"was 4 and is now {ranks}: no sample" in done.stderr for ranks in (2, 1))
 
 
 def test_a_failure_on_one_rank_is_recorded_with_its_sample_and_replayed(tmp_path, launch):

@@ -4,9 +4,14 @@ import pytest
 import torch
 import transformers
 from support import command, example, expect_exact_resumes, expect_same_weights_after_kills
+from surface import expect_surface
 from torch_support import weights_of
 
 import trainback
+
+
+def test_the_surface():
+    expect_surface(trainback.huggingface, ["train(run, trainer, *, ignore_keys_for_eval=None)"])
 
 
 class Stream(torch.utils.data.IterableDataset):
@@ -24,6 +29,7 @@ def windows(count):
         (lambda: windows(10), {"num_train_epochs": 3}, 9),
         (lambda: windows(10), {"max_steps": 5}, 5),
         (Stream, {"max_steps": 7}, 7),
+        (lambda: windows(10), {"num_train_epochs": 9, "metric_for_best_model": "worse"}, 6),
     ],
 )
 def test_resumes_from_every_step(tmp_path, make_data, settings, updates):
@@ -48,6 +54,9 @@ def test_resumes_from_every_step(tmp_path, make_data, settings, updates):
         trainer = transformers.Trainer(
             model, arguments, train_dataset=make_data(), eval_dataset=windows(2)
         )
+        if arguments.metric_for_best_model:
+            trainer.compute_metrics = lambda _: {"worse": -trainer.state.global_step}
+            trainer.add_callback(transformers.EarlyStoppingCallback(2))
         result = trainback.huggingface.train(run, trainer)
         losses = [(it["step"], it["loss"]) for it in trainer.state.log_history if "loss" in it]
         return weights_of(model), losses, result.global_step

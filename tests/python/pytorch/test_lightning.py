@@ -3,6 +3,7 @@ import pytest
 import torch
 import torchmetrics
 from support import command, example, expect_exact_resumes, expect_same_weights_after_kills
+from surface import expect_surface
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 from torch_support import weights_of
@@ -45,7 +46,7 @@ class Stream(IterableDataset):
         return (torch.randn(3) for _ in range(6))
 
 
-def fitting(make_loader, **settings):
+def fitting(make_loader, *more_callbacks, **settings):
     def train(run):
         trainback.seed(2)
         model = Regressor()
@@ -54,12 +55,16 @@ def fitting(make_loader, **settings):
         quiet = dict.fromkeys(
             ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
         )
-        callbacks = [trainback.lightning.Record(run), stopping]
-        trainer = lightning.Trainer(callbacks=callbacks, accelerator="cpu", **quiet, **settings)
+        callbacks = [trainback.lightning.Recorder(run), stopping, *more_callbacks]
+        trainer = lightning.Trainer(callbacks=callbacks, accelerator="cpu", **quiet | settings)
         trainer.fit(model, make_loader(), DataLoader(torch.ones(2, 3), 2))
         return weights_of(model), model.ends, trainer.global_step, trainer.current_epoch
 
     return train
+
+
+def test_the_surface():
+    expect_surface(trainback.lightning, ["Recorder(run)"])
 
 
 def shuffled():
@@ -77,6 +82,15 @@ def shuffled():
 )
 def test_resumes_from_every_step(tmp_path, make_loader, settings, updates):
     assert expect_exact_resumes(tmp_path, fitting(make_loader, **settings))[2] == updates
+
+
+def test_worse_scores_after_a_resume_leave_the_best_checkpoint_alone(tmp_path):
+    def train(run):
+        best = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path / "best", "best", "val")
+        result = fitting(shuffled, best, max_epochs=9, enable_checkpointing=True)(run)
+        return result, {it.name: it.stat().st_mtime_ns for it in (tmp_path / "best").iterdir()}
+
+    assert list(expect_exact_resumes(tmp_path, train, [7, 10])[1]) == ["best.ckpt"]
 
 
 def test_a_finished_fit_can_be_given_more_epochs(tmp_path):

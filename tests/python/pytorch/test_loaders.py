@@ -1,4 +1,5 @@
 import faulthandler
+import io
 import itertools
 import os
 import random
@@ -11,6 +12,7 @@ import torch
 from support import cut_back, expect_exact_resumes
 from torch.utils import data
 from torch.utils.data import DataLoader
+from tqdm import tqdm
 
 import trainback
 from trainback._state import twisters
@@ -200,6 +202,23 @@ def test_a_distributed_sampler_is_told_the_epoch(tmp_path):
 
     seen = expect_exact_resumes(tmp_path, reading(make, epochs=4))
     assert len({tuple(sample[0] for sample in batch) for batch, _ in seen}) == 4
+
+
+@pytest.mark.parametrize("last", [None, 3])
+def test_a_loader_inside_tqdm_is_read_as_it_is_without(tmp_path, last):
+    def read(name, wrap):
+        trainback.seed(1)
+        loader, seen = DataLoader(Noisy(), 2, shuffle=True), []
+        with trainback.Run(tmp_path / name, every=100) as run:
+            for batch in run.steps(wrap(loader)):
+                seen.append(batch.tolist())
+                if run.step == last:
+                    break
+        return seen, trainback.open(tmp_path / name).snapshots
+
+    shown = io.StringIO()
+    assert read("bar", lambda it: tqdm(it, file=shown)) == read("plain", lambda it: it)
+    assert f"{last or 5}/5" in shown.getvalue()
 
 
 def test_worker_init_fn_sees_the_scripts_dataset(tmp_path):

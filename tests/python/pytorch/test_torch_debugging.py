@@ -1,7 +1,7 @@
 """explain, bundle --minimize, fork and --watch on a PyTorch script."""
 
 import pytest
-from support import command, execute, script, succeed
+from support import NO_UNPICKLING, command, execute, script, succeed
 
 SCRIPT = """
     import os, sys
@@ -22,6 +22,7 @@ SCRIPT = """
 
     model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Linear(8, 1))
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    exec(os.environ.get("FIRST", ""))
     run = trainback.Run(sys.argv[1], every=100)
     run.track(model=model, optimizer=optimizer)
     for x, y in run.steps(torch.utils.data.DataLoader(Data(), 8), epochs=2):
@@ -41,7 +42,7 @@ def train(tmp_path):
 
 
 def test_a_minimized_bundle_holds_the_sample_and_reads_none(tmp_path, train):
-    fault, bundle = {"FAULT": "label"}, tmp_path / "failure.tbk"
+    fault, bundle = {"FAULT": "label", "FIRST": NO_UNPICKLING}, tmp_path / "failure.tbk"
     execute(train, fault)
     making = ["bundle", train[-1], "-o", bundle, "--minimize", "--", *train]
     assert command(*making, variables=fault)[1]["bundle"]["records"] == [{"index": 37}]

@@ -1,5 +1,6 @@
 """Each of these starts Python and PyTorch anew, several times."""
 
+import shlex
 import signal
 
 import pytest
@@ -20,7 +21,7 @@ SCRIPT = """
         def forward(self, x):
             fault = setting("FAULT") if run.step == 21 else None
             x = x / 0 if fault == "output" else x
-            return (x - x).sqrt() + x if fault == "gradient" else x
+            return (x - x.detach()).sqrt() + x if fault == "gradient" else x
 
     class Rows(torch.utils.data.Dataset):
         def __len__(self):
@@ -55,10 +56,8 @@ def train(tmp_path):
     return [*script(tmp_path, SCRIPT), tmp_path / "run"]
 
 
-@pytest.mark.parametrize(
-    ("fault", "step", "value"), [("output", 21, "Inf"), ("gradient", 22, "NaN")]
-)
-def test_replay_names_the_first_module_that_is_not_finite(train, fault, step, value):
+@pytest.mark.parametrize(("fault", "step"), [("output", 21), ("gradient", 22)])
+def test_replay_names_the_first_module_with_an_inf_which_later_became_nan(train, fault, step):
     assert "NonFiniteError" in execute(train, {"FAULT": fault}).stderr
     code, result = command("replay", train[-1], "--", *train, variables={"FAULT": fault})
     failure = result["failure"]
@@ -69,9 +68,39 @@ def test_replay_names_the_first_module_that_is_not_finite(train, fault, step, va
         "model.1 (Root)",
     )
     assert (
-        f"the {fault} of model.1 (Root) in step 21 is the first to hold {value}"
-        in failure["message"]
+        f"the {fault} of model.1 (Root) in step 21 is the first to hold Inf" in failure["message"]
     )
+
+
+OVERFLOW_SCRIPT = """
+    import sys
+    import torch, trainback
+    from torch import nn
+
+    trainback.seed(0)
+    model = nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, 1))
+    model.register_buffer("mask", torch.tensor(-torch.inf))
+    optimizer, scaler = torch.optim.SGD(model.parameters()), torch.amp.GradScaler("cpu")
+    run = trainback.Run(sys.argv[1], every=25)
+    run.track(model=model, optimizer=optimizer, scaler=scaler)
+    for step in run.steps(range(100)):
+        loss = model(torch.randn(8, 2) * (1e20 if step == 60 else 1)).square().mean()
+        optimizer.zero_grad()
+        scaler.scale(loss * (1e38 if step == 24 else 1)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        run.log(loss=loss)
+    assert scaler.get_scale() < 2**16
+"""
+
+
+def test_statistics_that_overflow_are_named_and_a_scalers_skipped_step_is_not(tmp_path):
+    done = execute([*script(tmp_path, OVERFLOW_SCRIPT), tmp_path / "run"])
+    found, hint = (it for it in done.stderr.splitlines() if it.startswith("trainback: "))
+    assert done.returncode == 0
+    assert "model/0.running_var was finite at step 50, and is not at step 75" in found
+    code, result = command(*shlex.split(hint.partition(": trainback ")[2]))
+    assert (code, result["step"]) == (0, 61)
 
 
 def test_replay_takes_other_workers_and_threads_and_names_a_sample_that_changed(train):

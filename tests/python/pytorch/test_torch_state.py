@@ -1,7 +1,8 @@
 import pytest
 import torch
-from support import expect_exact_resumes
+from support import command, cut_back, expect_exact_resumes
 from torch import nn
+from torch.optim import lr_scheduler
 from torch_support import tensor_bits, weights_of
 
 import trainback
@@ -106,6 +107,58 @@ def test_a_loss_scaler_a_schedule_and_an_average_with_accumulation_across_epochs
         return weights_of(model), weights_of(averaged), temperature.item(), scales
 
     assert expect_exact_resumes(tmp_path, train)[-1] == [1, 2, 1, 1, 2, 2]
+
+
+SCHEDULES = {
+    "one cycle": lambda it: lr_scheduler.OneCycleLR(it, 0.1, total_steps=9),
+    "cyclic": lambda it: lr_scheduler.CyclicLR(it, 0.01, 0.1, step_size_up=2),
+    "lambda": lambda it: lr_scheduler.LambdaLR(it, lambda step: 1 / (1 + step)),
+    "restarts": lambda it: lr_scheduler.CosineAnnealingWarmRestarts(it, 2, 2),
+    "averaging": lambda it: torch.optim.swa_utils.SWALR(it, 0.05, 4),
+    "warm-up": lambda it: lr_scheduler.SequentialLR(
+        it, [lr_scheduler.LinearLR(it), lr_scheduler.CosineAnnealingLR(it, 4)], [2]
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", SCHEDULES)
+def test_the_rate_of_every_step_is_the_unbroken_runs(tmp_path, kind):
+    def train(run):
+        optimizer = torch.optim.SGD([nn.Parameter(torch.ones(1))], 0.1)
+        scheduler = SCHEDULES[kind](optimizer)
+        run.track(optimizer=optimizer, scheduler=scheduler, rates=(rates := []))
+        for _ in run.steps(range(3), epochs=2):
+            optimizer.step()
+            scheduler.step()
+            rates.append(optimizer.param_groups[0]["lr"])
+        return rates
+
+    assert len(set(expect_exact_resumes(tmp_path, train))) > 2
+
+
+def test_diff_names_an_optimizer_that_was_reset_after_a_restore(tmp_path):
+    def train(folder, reset=False):
+        trainback.seed(0)
+        model = nn.Linear(2, 1)
+        optimizer = torch.optim.Adam(model.parameters())
+        with trainback.Run(folder, every=4) as run:
+            run.track(model=model, optimizer=optimizer)
+            for step in run.steps(range(5)):
+                if step < 4:
+                    model(torch.randn(2)).backward()
+                    optimizer.step()
+                elif reset:
+                    for slot in optimizer.state[model.weight].values():
+                        slot.zero_()
+        return folder
+
+    unbroken = train(tmp_path / "unbroken")
+    full = train(cut_back(unbroken, 4, tmp_path / "full"))
+    reset = train(cut_back(unbroken, 4, tmp_path / "reset"), reset=True)
+    assert command("diff", unbroken, full, "--step", 5)[0] == 0
+    code, result = command("diff", unbroken, reset, "--step", 5)
+    slots = [f"optimizer/state/0/{name}" for name in ("exp_avg", "exp_avg_sq", "step")]
+    assert (code, sorted(result["differs"])) == (1, slots)
 
 
 def test_float32_slots_of_bf16_weights_are_not_rounded(tmp_path):
