@@ -77,17 +77,18 @@ def test_the_pipeline_resumes_from_every_step_and_reads_what_the_engine_reads(tm
         trainback.Run(tmp_path / "engine").track()
 
 
-@pytest.mark.parametrize("change", [lambda data: data + b"more", lambda data: b"\1" + data[1:]])
-def test_a_replay_names_the_file_that_has_changed(tmp_path, run_file, change):
+@pytest.mark.parametrize("appended", [False, True])
+def test_a_replay_reports_changed_data_and_names_an_edited_record(tmp_path, run_file, appended):
     text = f"""
         import trainback
         list(trainback.Run("{tmp_path}/run").steps(trainback.data.from_run_file("{run_file}")))
     """
     succeed(train := script(tmp_path, text))
-    (tmp_path / "text.bin").write_bytes(change((tmp_path / "text.bin").read_bytes()))
+    (tmp_path / "text.bin").write_bytes(bytes(range(61) if appended else [9, *range(1, 57)]))
     code, result = command("replay", tmp_path / "run", "--from", 0, "--", *train)
     assert (code, result["reproduced"], result["divergence"]["cause"]) == (3, "no", "data")
-    assert {it["file"] for it in result["divergence"]["records"]} == {"text.bin"}
+    if not appended:
+        assert result["divergence"]["records"] == [{"file": "text.bin", "index": 0, "offset": 0}]
 
 
 def test_stateless_uniform_has_tensorflows_bits():
