@@ -261,6 +261,8 @@ class Run:
         trace: TracebackType | None,
     ) -> None:
         self._closed = True
-        self._sources.clear()
+        sources, self._sources = self._sources, {}
         if self._loop_if_made:
             self._loop_if_made.end(error)
+        for source in sources.values():
+            source.close()

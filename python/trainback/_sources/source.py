@@ -93,6 +93,9 @@ class Source(abc.ABC):
     def leave(self) -> None:  # noqa: B027
         """Lets go of workers and files, at the end of a pass or in the middle of one."""
 
+    def close(self) -> None:  # noqa: B027
+        """Lets go of workers that persist from pass to pass."""
+
 
 def length_of(data: Any) -> int | None:
     try:

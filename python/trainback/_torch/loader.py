@@ -216,6 +216,9 @@ class JumpingLoader(Indexed):
     def leave(self) -> None:
         self._replies = None
 
+    def close(self) -> None:
+        self._replies = self._workers._iterator = None
+
 
 class _ForwardedLoader(FastForwarded):
     def __init__(self, loader: Any, stand_in: Any, owners: list[Any]) -> None:
@@ -228,6 +231,10 @@ class _ForwardedLoader(FastForwarded):
 
     def set_epoch(self, epoch: int) -> None:
         set_epoch_of(self._loader, epoch)
+
+    def close(self) -> None:
+        if self.data is not self._loader:
+            self.data._iterator = None
 
 
 class UnchangedLoader(_ForwardedLoader):

@@ -1,6 +1,7 @@
 import faulthandler
 import io
 import itertools
+import multiprocessing
 import os
 import random
 import signal
@@ -194,6 +195,15 @@ def test_validation_with_persistent_workers_between_the_epochs(tmp_path):
         return seen
 
     expect_exact_resumes(tmp_path, train)
+
+
+@pytest.mark.parametrize("keep_streams", [False, True])
+def test_persistent_workers_end_with_the_run(tmp_path, keep_streams):
+    before = set(multiprocessing.active_children())
+    with trainback.Run(tmp_path, keep_streams=keep_streams) as run:
+        list(run.steps(DataLoader(Noisy(), 5, **PERSISTENT)))
+        workers = set(multiprocessing.active_children()) - before
+    assert [it.is_alive() for it in workers] == [False, False]
 
 
 def test_a_distributed_sampler_is_told_the_epoch(tmp_path):
