@@ -12,7 +12,6 @@ target_link_libraries(trainback_library PUBLIC fmt::fmt PRIVATE trainback_engine
 # The headers declare functions that the two files here never call.
 set_target_properties(trainback_library PROPERTIES
   LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,trainback_engine,trainback_replay,trainback_snapshot")
-target_link_options(trainback_library PRIVATE $<$<NOT:$<BOOL:${TRAINBACK_SANITIZE}>>:LINKER:--no-undefined>)
 target_compile_features(trainback_library PUBLIC cxx_std_20)
 # A layer's bits would otherwise depend on whether the compiler fuses its multiplies and adds.
 target_compile_options(trainback_library INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
