@@ -33,27 +33,38 @@ void require_unchanged(const RunInfo& recorded, const RunInfo& present, const Tr
   }
 }
 
+std::optional<Recording> recording_to_replay(const std::optional<Exchange>& exchange) {
+  if (!exchange) return std::nullopt;
+  const Assignment assignment = exchange->assignment();
+  if (assignment.task != Assignment::Task::kReplay) return std::nullopt;
+  return Recording::open(assignment.run);
+}
+
 }  // namespace
 
 Outcome train(const Path& run_file, const Path& folder, const TrainOptions& options) {
   const Notify notify = or_standard_error(options.notify);
   const RunFile settings = RunFile::load(run_file);
   const Path data = std::filesystem::absolute(run_file).parent_path();
-  Trainer trainer(settings, data,
-                  {.compute = {.threads = options.threads},
-                   .layers = options.layers,
-                   .stages = options.stages});
+  auto exchange = ProgramSession::claim_exchange(folder);
+  const std::optional<Recording> replayed = recording_to_replay(exchange);
+  const bool without_files = replayed && replayed->has_batches();
+  Trainer trainer(
+      settings, data,
+      {.compute = {.threads = options.threads},
+       .layers = options.layers,
+       .stages = options.stages,
+       .kept = without_files ? &replayed->bundle()->batches.rbegin()->second : nullptr});
   const RunInfo info{
       .client = kClient,
       .environment = {{kRunFileFact, hash128(std::as_bytes(std::span(settings.resolved()))).hex()}},
       .data_folder = data.string(),
-      .data_files = fingerprint_files(data, trainer.file_names())};
-
-  auto exchange = ProgramSession::claim_exchange(folder);
+      .data_files =
+          exchange ? std::vector<DataFile>() : fingerprint_files(data, trainer.file_names())};
   if (!exchange && RunFolder::holds_run(folder)) {
     require_unchanged(RunFolder(folder).info(), info, trainer);
   }
-  trainer.initialize(notify);
+  if (!replayed) trainer.initialize(notify);
   ProgramSession session(folder, trainer,
                          {.info = info,
                           .recording = {.cadence = trainer.cadence(),

@@ -77,6 +77,7 @@ TEST_CASE_FIXTURE(Extended,
   const Finished bundled = command({"bundle", folder, "-o", bundle}, CUSTOM_LAYER_PROGRAM);
   REQUIRE_MESSAGE(bundled.exit_code == 0, bundled.out);
   std::filesystem::remove_all(folder);
+  std::filesystem::remove(path() / "data/train-2.tfrecord");
   const Finished replayed = command({"replay", bundle}, CUSTOM_LAYER_PROGRAM);
   CHECK(replayed.text("/reproduced") == "identical");
   CHECK(replayed.number("/failure/records/0/index") == 49);

@@ -127,7 +127,9 @@ struct Reader : Scratch {
       if (line.starts_with("$ ")) {
         done = type(line.substr(2));
         const bool error_is_shown = has(text, line + "\ntrainback: ");
-        CHECK_MESSAGE(done.exit_code < (error_is_shown ? 3 : 2), line, "\n", done.out);
+        const bool abort_is_shown = has(text, line + "\nAborted\n");
+        CHECK_MESSAGE((abort_is_shown || done.exit_code < (error_is_shown ? 3 : 2)), line, "\n",
+                      done.out);
       } else {
         CHECK_MESSAGE(shows(done.out, line), line, "\nis not in\n", done.out);
       }

@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(Planted, "one image of 4 channels, after step 1,000, is named 
   const Finished failed =
       train({"--set", "data={format='lmdb', files='db', pipeline=[{op='batch', size=2}]}", "--set",
              "validation.files=db", "--set", "snapshot.every=500"});
-  CHECK_HAS(check_reproduces(failed), "[2, 2, 3] / uint8[2, 2, 4]");
+  CHECK_HAS(check_reproduces(failed), "[2, 2, 3] / float32[2, 2, 4]");
   CHECK(failed.number("/step") == 1111);
   CHECK(failed.json["failure"]["records"].size() == 1);
   CHECK(failed.number("/failure/records/0/index") == 2222);

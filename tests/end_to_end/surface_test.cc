@@ -144,6 +144,7 @@ struct EveryResult : PlantedRun {
     expect(0, "ok", {"resume", folder});
     expect(2, "error", {"resume", other});
     expect(0, "ok", {"replay", folder, "--watch", "*", "--break", "step > 1"});
+    expect(0, "ok", {"replay", folder, "--from", "38", "--watch", "gradient_norm"});
     expect(0, "ok", {"pin", folder});
     expect(0, "ok", {"inspect", folder, "--step", "5"});
     expect(0, "ok", {"export", folder, "-o", path() / "weights"});
@@ -165,6 +166,11 @@ struct EveryResult : PlantedRun {
     const std::string failed = path() / "failed";
     const std::string skipping = path() / "skipping";
     const std::string bundle = path() / "failure.tbk";
+    const std::string exploded = path() / "exploded";
+    write_image_run(data);
+    expect(1, "failed", {"train", run_file, "--out", exploded, "--set", "optimizer.lr=1e30"});
+    expect(1, "failed", {"explain", exploded});
+
     write_image_run(data, with_floats(NAN));
     const std::string step = std::to_string(
         expect(1, "failed", {"train", run_file, "--out", failed, "--set", "model.input=x"})

@@ -2,8 +2,8 @@
 cmake_minimum_required(VERSION 3.25)
 
 # Of the layers below it, the engine knows the state and a client's interface, but no run's files.
-set(basics "snapshot/(bytes|digest|dtype|error|failure|files|hash|journal_entry|lmdb_layout|memory|state|subtree)")
-set(interface "replay/(cadence|client|probe|skips|stopwatch|team)")
+set(basics "snapshot/(bytes|digest|dtype|error|failure|files|hash|journal_entry|lmdb_layout|memory|parallel|state|subtree)")
+set(interface "replay/(cadence|client|packer|probe|skips|stopwatch|team)")
 set(store "snapshot/[^/]*$")
 
 set(may_include_snapshot "schema/|snapshot/")
