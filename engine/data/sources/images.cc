@@ -16,7 +16,7 @@ namespace {
 constexpr std::array<std::string_view, 12> kExtensions{".jpg", ".jpeg", ".jpe",  ".jfif",
                                                        ".png", ".bmp",  ".gif",  ".webp",
                                                        ".tif", ".tiff", ".heic", ".ppm"};
-constexpr int kMaxDepth = 16;  // Links can make a loop.
+constexpr int kMaxFolderDepth = 16;  // Links can make a loop.
 
 std::vector<std::string> visible_names(const Path& folder) {
   std::vector<std::string> names = list_folder(folder);
@@ -82,9 +82,9 @@ class ImageSource : public Source {
 
  private:
   void add_images(const Path& within, int depth, const Settings& listing) {
-    if (depth > kMaxDepth)
-      listing.fail("files",
-                   fmt::format("{} is more than {} folders deep", within.string(), kMaxDepth));
+    if (depth > kMaxFolderDepth)
+      listing.fail("files", fmt::format("{} is more than {} folders deep", within.string(),
+                                        kMaxFolderDepth));
     for (const std::string& name : visible_names(folder_ / within)) {
       if (std::ranges::count(kExtensions, lower_case(Path(name).extension().string())) > 0) {
         names_.push_back((within / name).string());

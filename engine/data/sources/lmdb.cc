@@ -154,7 +154,7 @@ class LmdbReader : public RecordReader {
 };
 
 Bytes key_of(Bytes record) { return record.subspan(2, load<uint16_t>(record.data())); }
-Bytes value_of(Bytes record) { return record.subspan(2 + key_of(record).size()); }
+Bytes value_in_entry(Bytes record) { return record.subspan(2 + key_of(record).size()); }
 
 std::vector<std::string> list_databases(const SourceSettings& settings) {
   std::vector<std::string> names;
@@ -171,7 +171,7 @@ class LmdbSource final : public Source {
  public:
   explicit LmdbSource(const SourceSettings& settings)
       : Source(settings.folder, list_databases(settings)),
-        payload_(choose_payload(settings.data, *this, value_of)) {}
+        payload_(choose_payload(settings.data, *this, value_in_entry)) {}
 
   std::unique_ptr<RecordReader> open(size_t file, const ReadOptions&) const override {
     return std::make_unique<LmdbReader>(path_of(file));
@@ -179,7 +179,7 @@ class LmdbSource final : public Source {
 
   void parse(Bytes bytes, Record& record) const override {
     record.add("key").set_string(key_of(bytes));
-    parse_payload(payload_, value_of(bytes), record);
+    parse_payload(payload_, value_in_entry(bytes), record);
   }
 
  private:
