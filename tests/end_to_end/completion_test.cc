@@ -19,8 +19,9 @@ struct Typing : Scratch {
 
   // The words that the command gets, when `typed` and a Tab and Enter are pressed.
   std::string in_bash(const std::string& typed) const {
-    overwrite(path() / "keys",
-              "source ./script; trainback() { printf '<%s>' \"$@\"; }\ntrainback " + typed + "\t\n");
+    overwrite(
+        path() / "keys",
+        "source ./script; trainback() { printf '<%s>' \"$@\"; }\ntrainback " + typed + "\t\n");
     return Program({"sh", "-c",
                     R"(cd "$0"; TERM=dumb HISTFILE= INPUTRC=/dev/null bash --norc -i +m < keys)",
                     path()})

@@ -86,7 +86,9 @@ TEST_CASE(
   WordSet shared =
       words_in_code(section_of(manual, "## Options of the commands that compute"), "-");
   shared.insert("--json");
-  for (const auto& [command, options] : surface) {
+  for (const auto& listed : surface) {
+    const std::string& command = listed.first;
+    const WordSet& options = listed.second;
     const std::string section = section_of(manual, "### `" + command);
     CHECK_MESSAGE(!section.empty(), command);
     const WordSet described = words_in_code(section, "-");
@@ -218,7 +220,9 @@ TEST_CASE_FIXTURE(EveryResult,
   const std::string section = section_of(page("command-line.md"), "## JSON");
   const WordSet described = words_in_code(section);
   WordSet all;
-  for (const auto& [holder, keys] : surface) {
+  for (const auto& listed : surface) {
+    const std::string& holder = listed.first;
+    const WordSet& keys = listed.second;
     for (const std::string& key : keys) CHECK_MESSAGE(described.contains(key), key, " of ", holder);
     all.insert(keys.begin(), keys.end());
   }
@@ -276,7 +280,9 @@ TEST_CASE_FIXTURE(EveryKey, "a run file's keys and choices are the listed ones, 
 
   const WordSet described =
       words_in_code(page("run-file.md") + page("data.md") + page("data-formats.md"));
-  for (const auto& [name, words] : surface) {
+  for (const auto& listed : surface) {
+    const std::string& name = listed.first;
+    const WordSet& words = listed.second;
     const Words parts = words_of(name);
     if (parts.size() == 2) CHECK_MESSAGE(described.contains(parts[1]), name);
     for (const std::string& word : words)
