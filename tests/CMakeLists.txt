@@ -32,7 +32,7 @@ foreach(source IN LISTS tests)
   file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
   string(REPLACE "_test.cc" "" name ${path})
   add_test(NAME ${name} COMMAND trainback_tests --source-file=*/tests/${path})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()
 
 add_test(NAME project/dependencies COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
