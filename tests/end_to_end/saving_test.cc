@@ -70,6 +70,12 @@ struct Saving : PlantedRun {
     return train_in(other / "run", options).digest();
   }
 
+  bool is_writing(std::string_view snapshot) const {
+    return std::ranges::any_of(
+        list_folder(Path(folder) / "snapshots"),
+        [&](const std::string& name) { return name.find(snapshot) != std::string::npos; });
+  }
+
   std::string saved_steps() const {
     const nlohmann::json snapshots = run({"inspect", folder}).json["snapshots"];
     std::vector<int64_t> steps;
@@ -134,7 +140,9 @@ TEST_CASE_FIXTURE(
   std::promise<void> twenty_steps_later;
   {
     const Disk slow(path(), [&](DiskCall, Disk&) {
-      if (asked.exchange(false)) twenty_steps_later.get_future().wait();
+      // State 0 or the journal may still be under way, and the loop would wait for those.
+      if (asked && is_writing("000000000010.tbs") && asked.exchange(false))
+        twenty_steps_later.get_future().wait_for(std::chrono::minutes(1));
       return DiskFault{};
     });
     record([&](int64_t step, const StepReport&) {
@@ -152,11 +160,7 @@ TEST_CASE_FIXTURE(
     Saving, "a snapshot that fills the disk halfway is removed, and is not one of those kept") {
   changes = {"snapshot.every=5", "snapshot.keep=2"};
   const Path snapshots = Path(folder) / "snapshots";
-  const auto is_writing_state_20 = [&] {
-    return std::ranges::any_of(list_folder(snapshots), [](const std::string& name) {
-      return name.find("000000000020.tbs") != std::string::npos;
-    });
-  };
+  const auto is_writing_state_20 = [&] { return is_writing("000000000020.tbs"); };
   int64_t last_step = 0;
   std::string error;
   {
