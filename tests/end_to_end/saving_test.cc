@@ -22,6 +22,13 @@ namespace {
 struct Interrupted : Trainer {
   using Trainer::Trainer;
   std::function<void(int64_t step, const StepReport&)> interfere;
+  std::function<void(int64_t state)> before_writing;  // Runs on the writer's thread.
+
+  State capture_early(Arrivals& late) override {
+    if (before_writing)
+      late.emplace_back([this, state = optimizer().steps()] { before_writing(state); });
+    return Trainer::capture_early(late);
+  }
 
   StepReport step() override {
     const int64_t number = optimizer().steps();
@@ -34,12 +41,14 @@ struct Interrupted : Trainer {
 struct Saving : PlantedRun {
   Words changes;
   Requests requests;
+  std::function<void(int64_t state)> hold_up_writer;
 
   // As `trainback train` would.
   Outcome record(const std::function<void(int64_t, const StepReport&)>& interfere) {
     const RunFile file = RunFile::load(run_file, changes);
     Interrupted trainer(file, data, {{1}});
     trainer.interfere = interfere;
+    trainer.before_writing = hold_up_writer;
     trainer.initialize();
     const RunInfo info{.client = std::string(kEngineClient),
                        .data_folder = data.string(),
@@ -136,22 +145,16 @@ TEST_CASE_FIXTURE(Saving,
 TEST_CASE_FIXTURE(
     Saving, "a snapshot whose writer is held up for 20 steps has the state that was asked for") {
   changes = {"snapshot.every=1000"};
-  std::atomic<bool> asked = false;
   std::promise<void> twenty_steps_later;
-  {
-    const Disk slow(path(), [&](DiskCall, Disk&) {
-      // State 0 or the journal may still be under way, and the loop would wait for those.
-      if (asked && is_writing("000000000010.tbs") && asked.exchange(false))
-        twenty_steps_later.get_future().wait_for(std::chrono::minutes(1));
-      return DiskFault{};
-    });
-    record([&](int64_t step, const StepReport&) {
-      if (step == 9) asked = requests.snapshot = true;
-      if (step != 30) return;
-      CHECK(!path_exists(Path(folder) / "snapshots/000000000010.tbs"));
-      twenty_steps_later.set_value();
-    });
-  }
+  hold_up_writer = [&](int64_t state) {
+    if (state == 10) twenty_steps_later.get_future().wait_for(std::chrono::minutes(1));
+  };
+  record([&](int64_t step, const StepReport&) {
+    if (step == 9) requests.snapshot = true;
+    if (step != 30) return;
+    CHECK(!path_exists(Path(folder) / "snapshots/000000000010.tbs"));
+    twenty_steps_later.set_value();
+  });
   CHECK(digest_of(read_snapshot(RunFolder(folder).snapshot_file(10)).state).hex() ==
         unbroken_digest({"--until", "10"}));
 }
