@@ -15,7 +15,6 @@ target_compile_definitions(trainback_tests PRIVATE
   TRAINBACK_PROGRAM="$<TARGET_FILE:trainback>"
   EMULATED_PROGRAM="$<TARGET_FILE:trainback_emulated>"
   CHECK_PTX_PROGRAM="${PROJECT_SOURCE_DIR}/scripts/check-ptx"
-  PUBLIC_SAMPLES="${PROJECT_SOURCE_DIR}/../shared/public"
   CUSTOM_STAGE_PROGRAM="$<TARGET_FILE:custom_stage>"
   CUSTOM_LAYER_PROGRAM="$<TARGET_FILE:custom_layer>")
 set_source_files_properties(end_to_end/docs_test.cc end_to_end/own_loop_test.cc

@@ -124,14 +124,14 @@ const Setting* Settings::find(std::string_view key) const {
   return place == table_->children.end() ? nullptr : &*place;
 }
 
-const Setting& Settings::require(std::string_view key) const {
+const Setting& Settings::require(std::string_view key, std::string_view advice) const {
   if (const Setting* found = find(key)) return *found;
   // The key that says what a table is has to be read before allow() can be called.
   for (const Setting& child : table_->children) {
     if (distance(child.key, key) > (key.size() > 3 ? 2 : 1)) continue;
     throw Error("{}: unknown key {}; did you mean \"{}\"?", child.origin, child.path, key);
   }
-  refuse(*table_, fmt::format("the key \"{}\" is missing", key));
+  refuse(*table_, fmt::format("the key \"{}\" is missing{}", key, advice));
 }
 
 std::span<const Setting> Settings::list(std::string_view key) const {
@@ -161,6 +161,7 @@ std::string Settings::text(std::string_view key, std::optional<std::string_view>
 size_t Settings::choice(std::string_view key, std::span<const std::string_view> options,
                         std::optional<size_t> fallback) const {
   if (fallback && !has(key)) return *fallback;
+  require(key, fmt::format(". The choices are: {}", fmt::join(options, ", ")));
   const std::string given = text(key);
   const auto place = std::ranges::find(options, given);
   if (place != options.end()) return place - options.begin();

@@ -90,7 +90,7 @@ class Settings {
 
  private:
   const Setting* find(std::string_view key) const;
-  const Setting& require(std::string_view key) const;
+  const Setting& require(std::string_view key, std::string_view advice = {}) const;
   std::span<const Setting> list(std::string_view key) const;
 
   const Setting* table_;

@@ -101,7 +101,7 @@ class Planner {
 
   MakeOrder read(const Settings& table) {
     size_t position = 0;
-    if (!source_ || table.has("pipeline")) {
+    if (table.has("pipeline")) {
       for (const Settings& stage : table.tables("pipeline")) add(stage, position++);
     }
     start_order();
@@ -337,6 +337,10 @@ PipelinePlan plan_pipeline(const Settings& data, const Settings& listing, const 
   if (data.has("sources") || listing.has("sources"))
     plan_mix(setup, list_sources(data, listing, {}), plan, planner);
   const Settings& table = listing.has("pipeline") ? listing : data;
+  if (!table.has("pipeline")) {
+    table.fail("pipeline", R"(the key "pipeline" is missing. The shortest is )"
+                           R"(pipeline = [{ op = "batch", size = 128 }])");
+  }
   plan.make_order = planner.read(table);
   plan.endless = planner.endless();
   if (plan.batch_size == 0) {

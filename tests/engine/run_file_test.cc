@@ -63,6 +63,8 @@ TEST_CASE("a wrong value is named with its line") {
         }) == "a.toml:4: model.layers.1.rate: must be at least 1, got 0.5");
   CHECK(error_of([&] { layer.text("field"); }) ==
         "a.toml:4: model.layers.1: the key \"field\" is missing");
+  const std::string_view modes[] = {"up", "down"};
+  CHECK_HAS(error_of([&] { layer.choice("mode", modes); }), "missing. The choices are: up, down");
   CHECK_HAS(error_of([] { changed({"lr=nan"}).settings().number("lr", kNotNegative); }), "got nan");
   CHECK_HAS(error_of([] { RunFile::parse("a = 1\nb = = 2", "b.toml"); }),
             "b.toml:2: not valid TOML");

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <numeric>
 #include <tuple>
 
@@ -34,20 +35,23 @@ struct Files : Scratch {
   }
 };
 
+// They are not ours to ship.
+const char* public_samples() { return std::getenv("TRAINBACK_PUBLIC_SAMPLES"); }
+
 TEST_CASE("files that other projects wrote have their known counts" *
-          doctest::skip(!is_folder(PUBLIC_SAMPLES))) {
+          doctest::skip(public_samples() == nullptr)) {
   for (const auto& [name, count, field] : {std::tuple{"example.tfrecord", 4, "x_int"},
                                            {"sequence_example.tfrecord", 4, "x_float_seq"},
                                            {"test_reads.fastq.tfrecord.gz", 4, "value"},
                                            {"data.mdb", 10, "value"},
                                            {"t10k-labels-idx1-ubyte.gz", 10000, "label"},
                                            {"sample.tgz", 90, "png"}}) {
-    const FileSurvey survey = survey_file(Path(PUBLIC_SAMPLES) / name);
+    const FileSurvey survey = survey_file(Path(public_samples()) / name);
     CHECK(survey.count == count);
     CHECK(survey.bad.empty());
     CHECK(std::ranges::count(survey.fields, field, &FieldSummary::name) == 1);
   }
-  CHECK(read_all(PUBLIC_SAMPLES, "format = 'lmdb'\nfiles = 'data.mdb'", "value",
+  CHECK(read_all(public_samples(), "format = 'lmdb'\nfiles = 'data.mdb'", "value",
                  "{op='decode_raw', field='value', dtype='uint8'},")[0] == 'a');
 }
 

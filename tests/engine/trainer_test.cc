@@ -248,6 +248,7 @@ TEST_CASE_FIXTURE(Images, "what does not fit is refused before training, with it
   CHECK_HAS(error("data.pipeline.4.shape=[5, 5]"), "expected 25 values, got 36 values");
   CHECK_HAS(error("data.pipeline.3={op='shuffle_files'}"), "before any shuffle");
   CHECK_HAS(error("data.pipeline.6={op='shuffle', buffer=2}"), "must end with a batch stage");
+  CHECK_HAS(error("data={format='tfrecord', files='*.tfrecord'}"), "The shortest is pipeline = ");
   CHECK_HAS(error("data.pipeline.6={op='batch', size=201, drop_remainder=true}"),
             "200 records, which do not fill one batch");
   CHECK_HAS(error("optimizer.momentum=0.9"), "unknown key optimizer.momentum");
