@@ -179,7 +179,8 @@ void Model::show_loss(const Batch& batch, int64_t first, int64_t rows) const {
 
 void Model::share(const ShardSplit* split) {
   shared_.reset();
-  if (split != nullptr) shared_.emplace(*split, compute_, graph_, gradients());
+  if (split != nullptr)
+    shared_ = std::make_unique<SharedModel>(*split, compute_, graph_, gradients());
 }
 
 void Model::sum_shards(const Batch& batch, Stretch shards, size_t level) {

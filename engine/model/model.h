@@ -1,6 +1,7 @@
 // A run file's [model]: the graph of its layers, its loss, and what they ask of the data.
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "engine/data/pipeline.h"
@@ -74,7 +75,7 @@ class Model {
   std::array<Array<float>, 2> uploaded_;  // With a device: one shard's rows of each field.
   std::vector<float> downloaded_;
   Watch watch_;
-  std::optional<SharedModel> shared_;
+  std::unique_ptr<SharedModel> shared_;
 };
 
 }  // namespace trainback
