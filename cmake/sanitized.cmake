@@ -6,6 +6,11 @@ set_target_properties(trainback_snapshot trainback_replay trainback_engine train
 # These two compile the same kernels, each with helpers of its own.
 set_source_files_properties(engine/kernels/simd.cc engine/kernels/reference.cc
   TARGET_DIRECTORY trainback_engine PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# GCC 12 crashes in this pass when it compiles the vector kernels for TSan.
+if(TRAINBACK_SANITIZE STREQUAL thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(engine/kernels/simd.cc
+    TARGET_DIRECTORY trainback_engine PROPERTIES COMPILE_OPTIONS -fno-tree-sra)
+endif()
 
 if(TRAINBACK_TESTS)
   target_precompile_headers(trainback_tests PRIVATE
