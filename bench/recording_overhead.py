@@ -3,8 +3,9 @@
     python bench/recording_overhead.py mlp|cnn|gpt [--data list|generator|loader] [--seconds S]
 
 One model takes turns of a few steps with and without recording, so that a machine's changes of
-speed fall on both alike. The writer's threads work through both kinds of turn, so their
-processor time is added on top, as if they stopped the training for as long as they ran.
+speed fall on both alike. Snapshots are paced by the clock, which runs through both kinds of turn,
+so their cost is taken as a share of the whole time. The writer's processor time is added on top,
+as if it stopped the training for as long as it ran.
 """
 
 import argparse
@@ -89,7 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=TARGETS)
     parser.add_argument("--data", choices=["list", "generator", "loader"], default="list")
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=60)
     options = parser.parse_args()
 
     torch.manual_seed(0)
@@ -125,13 +126,19 @@ def main() -> None:
             turns.append((timed(plain, count, step), timed(recorded, count, recorded_step)))
         writing = seconds_beside(frameworks_threads) - before
         assert len(trainback.open(folder).journal()) == run.step == (6 + len(turns)) * count - 1
+        saving = {saved // count - 6 for saved in trainback.open(folder).snapshots}
 
     without, with_recording = map(sum, zip(*turns, strict=True))
-    in_loop, beside = with_recording / without - 1, writing / (without + with_recording)
-    met = in_loop + beside <= TARGETS[options.workload]
+    others = [turn for number, turn in enumerate(turns) if number not in saving]
+    each_step = sum(turn[1] for turn in others) / sum(turn[0] for turn in others) - 1
+    snapshots = (with_recording - without * (1 + each_step)) / (2 * without)
+    beside = writing / (2 * without)
+    total = each_step + snapshots + beside
+    met = total <= TARGETS[options.workload]
     print(
         f"{options.workload}: {1e3 * without / len(turns) / count:.3f} ms a step; recording adds "
-        f"{in_loop:.1%} in the loop and {beside:.1%} beside it: {in_loop + beside:.1%} "
+        f"{each_step:.1%} at each step, {snapshots:.1%} for {len(turns) - len(others)} snapshots "
+        f"and {beside:.1%} for the writer: {total:.1%} "
         f"(target: {TARGETS[options.workload]:.0%}, {'met' if met else 'MISSED'})"
     )
     sys.exit(0 if met else 1)
