@@ -33,6 +33,8 @@ std::string_view our_word_for(std::string_view word) {
   if (word == "learning_rate") return "lr";
   if (word == "batch_size" || word == "pool_size") return "size";
   if (word == "linear") return "dense";
+  if (word == "mse") return "mean_squared_error";
+  if (word == "bce") return "binary_cross_entropy";
   return word;
 }
 

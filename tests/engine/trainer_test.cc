@@ -253,6 +253,7 @@ TEST_CASE_FIXTURE(Images, "what does not fit is refused before training, with it
             "200 records, which do not fill one batch");
   CHECK_HAS(error("optimizer.momentum=0.9"), "unknown key optimizer.momentum");
   CHECK_HAS(error("optimizer.learning_rate=0.1"), "did you mean \"lr\"?");
+  CHECK_HAS(error("model.loss=mse"), "did you mean \"mean_squared_error\"?");
 }
 
 }  // namespace
