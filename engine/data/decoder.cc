@@ -107,7 +107,7 @@ Decoder::Result Decoder::run_stages(RecordRef& ref, uint64_t position, int threa
   return result;
 }
 
-std::vector<RecordPlace> Decoder::places_of(const RecordRef& ref) const {
+std::vector<RecordPlace> Decoder::places_of(const RecordRef& ref) const try {
   if (!ref.by_value) return {ref.place};
   Record row;
   unpack_fields(ref.bytes, row);
@@ -119,6 +119,8 @@ std::vector<RecordPlace> Decoder::places_of(const RecordRef& ref) const {
   }
   if (places.empty()) places.push_back(ref.place);
   return places;
+} catch (const BadRecord&) {
+  return {ref.place};  // A stranger's packed row need not say what it was packed from.
 }
 
 const Field& Decoder::inspect(RecordRef& ref, const std::string& field, size_t stages) {

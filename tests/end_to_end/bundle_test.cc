@@ -143,6 +143,23 @@ TEST_CASE_FIXTURE(Bundling, "a stranger's bundle leads to no file, starts nothin
   CHECK_FALSE(path_exists(mark));
 }
 
+TEST_CASE_FIXTURE(Bundling, "records that falsely claim to be packed rows are still named") {
+  const Finished failed = train_into_shape_error();
+  bundle();
+  rewrite([](Bundle& bundle) {
+    State& batch = bundle.batches.rbegin()->second;
+    State forged;
+    for (const auto& [name, entry] : batch.entries()) {
+      if (name != "records/form") forged.add(name, entry);
+    }
+    forged.put("records/form", std::vector<uint8_t>(batch.at("records/form").bytes.size(), 1));
+    batch = std::move(forged);
+  });
+  const Finished again = run({"replay", file});
+  CHECK_MESSAGE(again.exit_code == 1, again.out);
+  CHECK(again.json["failure"] == failed.json["failure"]);
+}
+
 TEST_CASE_FIXTURE(Bundling, "damage and other kinds of file are refused by name") {
   train_into_shape_error();
   bundle();
