@@ -5,26 +5,10 @@ import random
 import numpy as np
 import pytest
 from support import bits, cut_back, expect_exact_resumes, files_in
+from toy_training import learn, result, seeded_state
 
 import trainback
 from trainback._state import twisters
-
-
-def seeded_state(run):
-    trainback.seed(5)
-    state = {"w": np.zeros(3), "rate": 1.0, "seen": []}
-    run.track(state=state)
-    return state
-
-
-def learn(run, state, x):
-    state["w"] += state["rate"] * (np.random.normal(size=3) + random.random() * x)
-    state["seen"].append(float(x))
-    run.log(loss=state["w"].sum())
-
-
-def result(state):
-    return bits([state["w"]]), state["rate"], state["seen"]
 
 
 class Buffered:
@@ -317,68 +301,6 @@ def test_a_finished_run_can_be_given_more_epochs(tmp_path):
     assert train(tmp_path / "a", 3) == train(tmp_path / "b", 3)
 
 
-def with_a_bar(batches):
-    with contextlib.nullcontext():
-        for batch in batches:  # noqa: UP028
-            yield batch
-
-
-@pytest.mark.parametrize("wrap", [iter, enumerate, with_a_bar, lambda of: (it for it in of)])
-@pytest.mark.parametrize("before_learning", [False, True])
-def test_break_saves_the_state_and_a_restart_is_exact(tmp_path, wrap, before_learning):
-    def train(folder, last):
-        with trainback.Run(folder, every=4) as run:
-            state = seeded_state(run)
-            for _ in wrap(run.steps(range(10))):
-                if before_learning and run.step == last:
-                    break
-                learn(run, state, run.step)
-                if run.step == last:
-                    break
-            found = result(state)
-            state["w"] = state["w"] * 0
-        return found
-
-    at_break = train(tmp_path / "a", 6)
-    recorded = trainback.open(tmp_path / "a")
-    assert (recorded.failure, recorded.snapshots) == (None, [0, 4, 7])
-    assert bits([recorded.tensors()["state/w"]]) == at_break[0]
-    assert train(tmp_path / "a", 6) == at_break
-    assert train(tmp_path / "a", None) == train(tmp_path / "b", None)
-    assert recorded.snapshots == [0, 4, 8, 10]
-
-
-def test_return_saves_the_state_as_break_does(tmp_path):
-    def train(run):
-        for step in run.steps(range(10)):
-            if step == 6:
-                return step
-        return None
-
-    with trainback.Run(tmp_path, every=4) as run:
-        train(run)
-    assert trainback.open(tmp_path).snapshots == [0, 4, 7]
-
-
-@pytest.mark.parametrize("limit", [{"keep": 1}, {"budget": 1}])
-def test_break_does_not_push_out_the_snapshot_to_go_on_from(tmp_path, limit):
-    with trainback.Run(tmp_path, every=4, **limit) as run:
-        for _ in run.steps(range(10)):
-            if run.step == 6:
-                break
-    assert trainback.Run(tmp_path).step == 4
-
-
-@pytest.mark.parametrize("wrap", [iter, with_a_bar, lambda of: (it for it in of)])
-def test_an_exception_that_the_script_catches_saves_no_half_step(tmp_path, wrap):
-    with trainback.Run(tmp_path, every=4) as run, contextlib.suppress(KeyboardInterrupt):
-        for _ in wrap(run.steps(range(10))):
-            if run.step == 6:
-                raise KeyboardInterrupt
-    recorded = trainback.open(tmp_path)
-    assert (recorded.failure, recorded.snapshots, len(recorded.journal())) == (None, [0, 4], 6)
-
-
 @pytest.mark.parametrize("in_memory", [True, False])
 def test_the_datas_draws_leave_the_scripts_alone(tmp_path, monkeypatch, in_memory):
     def normals():  # Each library keeps the second of a pair.
@@ -425,34 +347,6 @@ def test_a_damaged_snapshot_is_named_and_the_one_before_is_used(tmp_path, capsys
     assert "goes on from step 4" in notes
 
 
-def test_a_loss_that_is_not_finite_ends_the_recording_but_not_a_script_that_insists(tmp_path):
-    with trainback.Run(tmp_path, every=10) as run:
-        for step in run.steps(range(100)):
-            try:
-                run.log(loss=np.nan if step >= 25 else 1.0)
-            except trainback.NonFiniteError:
-                assert step >= 25
-    recorded = trainback.open(tmp_path)
-    assert run.step == 100
-    assert (recorded.failure.kind, recorded.failure.step) == ("nonfinite", 25)
-    assert recorded.snapshots == [0, 10, 20]
-
-
-def test_a_failure_is_forgotten_once_the_run_gets_past_it(tmp_path):
-    def train(fails_at):
-        with trainback.Run(tmp_path) as run:
-            for step in run.steps(range(5)):
-                assert step != fails_at
-            assert fails_at != "the end"
-
-    for fails_at, step in ((3, 3), ("the end", 5)):
-        with pytest.raises(AssertionError):
-            train(fails_at)
-        assert trainback.open(tmp_path).failure.step == step
-        train(None)
-        assert trainback.open(tmp_path).failure is None
-
-
 def test_restore_and_batch_change_nothing_on_disk(tmp_path):
     seen = {}
     with trainback.Run(tmp_path, every=4) as run:
@@ -475,48 +369,6 @@ def test_restore_and_batch_change_nothing_on_disk(tmp_path):
         with pytest.raises(trainback.Error, match="no step 15"):
             run.batch(15)
     assert files_in(tmp_path) == before
-
-
-def test_snapshots_follow_seconds_and_stay_within_keep_and_budget(tmp_path):
-    def snapshots(name, **cadence):
-        with trainback.Run(tmp_path / name, **cadence) as run:
-            run.track(noise=(noise := np.zeros(100_000, np.uint8)))
-            for _ in run.steps(range(12)):
-                noise[:] = np.random.randint(256, size=noise.size)
-        return trainback.open(tmp_path / name).snapshots
-
-    assert snapshots("rarely", seconds=3600) == [0, 12]
-    assert len(snapshots("often", seconds=1e-9, keep=99)) > 2
-    assert snapshots("keep", every=2, keep=2) == [0, 10, 12]
-    assert 2 < len(snapshots("budget", every=1, budget="0.5 MB")) <= 6
-
-
-def test_frozen_weights_beside_an_adapter_are_stored_once(tmp_path):
-    frozen, adapter = np.random.default_rng(0).random(500_000), np.zeros(5_000)
-    with trainback.Run(tmp_path, every=1) as run:
-        run.track(frozen=frozen, adapter=adapter)
-        for step in run.steps(range(20)):
-            adapter[:] = np.random.default_rng(step).random(adapter.size)
-    on_disk = {it.stat().st_ino: it.stat().st_size for it in (tmp_path / "snapshots").iterdir()}
-    assert sum(on_disk.values()) < 1.3 * frozen.nbytes
-    for step in range(20):
-        tensors = trainback.open(tmp_path).tensors(step + 1)
-        expected = frozen, np.random.default_rng(step).random(adapter.size)
-        assert bits([tensors["frozen"], tensors["adapter"]]) == bits(expected)
-
-
-def test_open_reads_tensors_and_the_journal(tmp_path):
-    with trainback.Run(tmp_path, every=2) as run:
-        run.track(weights=(weights := np.zeros(2, np.float32)))
-        for step in run.steps(range(3)):
-            weights += 1
-            run.log(loss=step / 2, rate=0.1)
-    recorded = trainback.open(tmp_path)
-    assert recorded.snapshots == [0, 2, 3]
-    assert bits([recorded.tensors(2)["weights"]]) == bits([np.full(2, 2, np.float32)])
-    assert [(it.loss, it.metrics) for it in recorded.journal(1)] == [
-        (x, {"rate": 0.1}) for x in (0.5, 1)
-    ]
 
 
 @pytest.mark.parametrize(
