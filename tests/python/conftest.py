@@ -1,3 +1,6 @@
+import os
+
 import pytest
 
-pytest.register_assert_rewrite("support", "surface")
+pytest.register_assert_rewrite("golden", "support", "surface")
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"

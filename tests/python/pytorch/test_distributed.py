@@ -5,7 +5,6 @@ import os
 import random
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,7 @@ from support import (
     succeed,
     wait_for_step,
 )
+from torch_support import torchrun
 
 import trainback
 
@@ -81,14 +81,8 @@ SCRIPT = """
 """
 
 
-def torchrun(processes, *words):
-    place = ["--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", processes]
-    return [sys.executable, "-m", "torch.distributed.run", *place, *words]
-
-
 @pytest.fixture(autouse=True)
-def _on_loopback(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+def _with_support(monkeypatch):
     monkeypatch.setenv("TESTS", str(Path(__file__).parents[1]))
 
 

@@ -1,3 +1,5 @@
+import sys
+
 import torch
 
 
@@ -9,3 +11,8 @@ def tensor_bits(tensors):
 
 def weights_of(model):
     return tensor_bits(list(model.state_dict().values()))
+
+
+def torchrun(processes, *words):
+    place = ["--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", processes]
+    return [sys.executable, "-m", "torch.distributed.run", *place, *words]
