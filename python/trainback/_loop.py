@@ -62,6 +62,7 @@ class Loop:
         self._around: Surroundings | None = None
         self._source: Source  # Once the loop has begun.
         self._in_pass = False
+        self._skipped = False  # Whether a fork has passed over the last batches of the pass.
         self._batch: Batch | None = None  # Of the step under way.
         self._entry = _core.JournalEntry()
         self._logged: dict[str, float] = {}
@@ -238,7 +239,7 @@ class Loop:
         """Completes the step under way and begins the next. None at the end of the pass."""
         if self._batch is not None:
             self.complete_step()
-        recording = self._recording
+        recording, before = self._recording, self.place.batch
         try:
             if recording and recording.examiner:
                 batch = self._fetch_examined(recording, recording.examiner)
@@ -246,6 +247,7 @@ class Loop:
                 if recording:
                     recording.expect(self._source.upcoming())
                 batch = self._source.fetch()
+            self._skipped = self.place.batch != before and batch is None
             if batch is None:
                 return None
             self._entry = batch.entry or hash_batch(batch)
@@ -335,9 +337,10 @@ class Loop:
         """Makes the state durable, unless looking for another batch has moved it: a replay compares
         the state from before that."""
         tracks_data = any(self._source.keeper is value for value in self.tracked.objects.values())
+        moved = tracks_data or self._skipped or self._generators_moved()
         if self._recording:
             with self.ending_on_errors():
-                self._recording.save(wanted=not tracks_data and not self._generators_moved())
+                self._recording.save(wanted=not moved)
 
     def leave(self) -> None:
         """The script has left the pass. Only later does it show whether a step that is under way
