@@ -9,17 +9,6 @@
 #include "snapshot/error.h"
 
 namespace trainback {
-namespace {
-
-constexpr double kShortestInterval = 1.0;
-constexpr double kShareOfTime = 0.01;
-
-}  // namespace
-
-bool Cadence::due_by_time(double seconds_since_last, double cost) const {
-  if (seconds > 0) return seconds_since_last >= seconds;
-  return every == 0 && seconds_since_last >= std::max(kShortestInterval, cost / kShareOfTime);
-}
 
 uint64_t parse_byte_count(std::string_view text) {
   std::string plain;

@@ -19,9 +19,6 @@ struct Cadence {
   uint64_t budget = 0;
 
   bool due_by_count(int64_t step) const { return every > 0 && step % every == 0; }
-
-  // `cost` is what the last snapshot took from training, in seconds.
-  bool due_by_time(double seconds_since_last, double cost) const;
 };
 
 // Reads "500 MB", "1.5GiB" or a plain number of bytes. Throws Error.

@@ -31,6 +31,7 @@ Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
     : Session(client, options.requests),
       writer_(std::move(writer)),
       options_(std::move(options)),
+      pacer_(options_.cadence),
       keeper_(writer_, options_.cadence, options_.helpers, note_later_) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
   writer_.absorb_marker(options_.notify);
@@ -149,8 +150,7 @@ bool Recorder::save_is_due() {
   if (requests() != nullptr && requests()->snapshot.exchange(false)) return true;
   // One that is due by the clock can wait for a slow disk without holding up training.
   return options_.cadence.due_by_count(step()) ||
-         (options_.cadence.due_by_time(since_save_.seconds(), stall_seconds_ + write_seconds_) &&
-          background_.idle());
+         (since_save_.seconds() >= pacer_.interval() && background_.idle());
 }
 
 void Recorder::save() {
@@ -161,12 +161,13 @@ void Recorder::save() {
   Snapshot snapshot{step(), client().numerics_version(), client().metrics(),
                     copier_.detach(client().capture_early(late))};
   background_.submit([this, snapshot = std::move(snapshot), steps = std::exchange(unwritten_, {}),
-                      needed = failure_states_, late = std::move(late)] {
+                      needed = failure_states_, late = std::move(late), stalled = stall.seconds()] {
     for (const auto& wait : late) wait();
+    const double start = cpu_seconds_with_helpers();
     write(snapshot, steps, needed);
+    pacer_.note_cost(stalled + cpu_seconds_with_helpers() - start);
   });
   saved_step_ = step();
-  stall_seconds_ = stall.seconds();
   since_save_.restart();
   since_flush_.restart();
 }
@@ -186,11 +187,9 @@ void Recorder::flush_journal() {
 
 void Recorder::write(const Snapshot& snapshot, const JournalPart& steps,
                      const std::vector<int64_t>& needed) {
-  const double start = cpu_seconds_with_helpers();
   // First, so that no snapshot is ahead of the journal.
   if (!steps.steps.empty()) writer_.write_journal(steps, note_later_);
   saved_digest_ = keeper_.add(snapshot, needed);
-  write_seconds_ = cpu_seconds_with_helpers() - start;
 }
 
 void Recorder::wait_for_writer() {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "replay/background_writer.h"
-#include "replay/cadence.h"
+#include "replay/pacer.h"
 #include "replay/session.h"
 #include "replay/snapshot_keeper.h"
 #include "replay/state_copier.h"
@@ -65,10 +65,9 @@ class Recorder : public Session {
   Stopwatch since_flush_;
   Stopwatch since_save_;
   int64_t saved_step_ = -1;
-  double stall_seconds_ = 0;
+  Pacer pacer_;
 
-  // Set on the writer's thread. All but the first are read only while it is idle.
-  std::atomic<double> write_seconds_{0};
+  // Set on the writer's thread, and read only while it is idle.
   Hash128 saved_digest_;
   std::vector<std::string> notes_;
   Notify note_later_ = [this](const std::string& note) { notes_.push_back(note); };

@@ -19,12 +19,25 @@ struct DataFile {
   hash @3 :Hash128;
 }
 
+struct Launch {
+  # A process that recorded the run, from `step` on.
+  step @0 :Int64;
+  environment @1 :List(Fact);
+  argumentHashes @2 :List(UInt64); # Of each word of its command line, which is stored masked.
+  settings @3 :List(Fact);
+  packages @4 :List(Fact);         # The installed versions.
+  sources @5 :List(Fact);          # The hash of each source file, and of the uncommitted diff.
+  changes @6 :List(Text);          # If there are any, no replay is judged across `step`.
+}
+
 struct RunInfo {
   client @0 :Text;          # "engine", or a name that the recording program chose.
   environment @1 :List(Fact);
   dataFolder @2 :Text;
   dataFiles @3 :List(DataFile);
   runFile @4 :Text;         # What run.toml must hold, if the run has one.
+  launches @5 :List(Launch);
+  sourceTexts @6 :List(Fact); # By their hashes in the launches.
 }
 
 struct Record {

@@ -24,6 +24,12 @@ class Damage : public Error {
   using Error::Error;
 };
 
+// A write found no room, or the user's quota is used up. It may succeed once files are removed.
+class DiskFull : public Error {
+ public:
+  using Error::Error;
+};
+
 // Takes what the user should know although the work goes on.
 using Notify = std::function<void(const std::string&)>;
 

@@ -126,6 +126,7 @@ size_t InputFile::read_at(uint64_t offset, std::span<std::byte> into) const {
 }
 
 AtomicFile::AtomicFile(Path path) : path_(std::move(path)), partial_(path_) {
+  refuse_url(path_);
   // As root, renaming over /dev/null or /dev/stdout would take it from the whole machine.
   std::error_code ignored;
   if (std::filesystem::is_other(path_, ignored) || path_.parent_path() == "/dev") {
@@ -175,7 +176,7 @@ MappedFile::MappedFile(Path path, size_t bytes) : path_(std::move(path)), bytes_
 
 MappedFile::~MappedFile() {
   ::munmap(memory_, bytes_);
-  ::unlink(path_.c_str());
+  if (!kept_) ::unlink(path_.c_str());
 }
 
 FileLock::FileLock(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
@@ -203,9 +204,28 @@ void FileLock::write(const Path& path, Bytes bytes) const {
 }
 
 void throw_file_error(std::string_view action, const Path& path, int code) {
-  const bool full = code == ENOSPC || code == EDQUOT;
-  throw Error("cannot {} {}: {}{}", action, path.string(), full ? "the disk is full: " : "",
-              std::generic_category().message(code));
+  const std::string reason = std::generic_category().message(code);
+  if (code == ENOSPC || code == EDQUOT) {
+    throw DiskFull("cannot {} {}: the disk is full: {}", action, path.string(), reason);
+  }
+  throw Error("cannot {} {}: {}", action, path.string(), reason);
+}
+
+void refuse_url(const Path& path) {
+  for (Path prefix = path; prefix.has_relative_path(); prefix = prefix.parent_path()) {
+    if (prefix.native().ends_with(':') && !is_folder(prefix)) {
+      throw Error(
+          "{}// begins a URL, and trainback reads and writes only local files; name a "
+          "folder on a disk",
+          prefix.filename().string());
+    }
+  }
+}
+
+uint64_t free_bytes(const Path& path) {
+  std::error_code unknown;
+  const std::filesystem::space_info space = std::filesystem::space(path, unknown);
+  return unknown || space.capacity == 0 ? UINT64_MAX : space.available;
 }
 
 std::string read_text(const Path& path, uint64_t max_bytes) {
@@ -236,6 +256,7 @@ void sync_parent(const Path& path) {
 }
 
 void make_folders(const Path& path) {
+  refuse_url(path);
   Path prefix;
   for (const Path& part : path) {
     prefix /= part;

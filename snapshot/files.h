@@ -86,8 +86,10 @@ class MappedFile {
   ~MappedFile();
 
   void* data() const { return memory_; }
+  void keep_file() { kept_ = true; }
 
  private:
+  bool kept_ = false;
   Path path_;
   size_t bytes_;
   void* memory_;
@@ -115,6 +117,11 @@ class FileLock {
 
 // Throws an Error such as "cannot write a/b: ..." for an errno value.
 [[noreturn]] void throw_file_error(std::string_view action, const Path& path, int code);
+
+// Throws for a path such as s3://bucket/run, which the system would take for a folder named "s3:".
+void refuse_url(const Path& path);
+
+uint64_t free_bytes(const Path& path);  // On its disk. The most there can be if that is unknown.
 
 std::string read_text(const Path& path, uint64_t max_bytes);
 void write_file(const Path& path, Bytes bytes);          // Atomically.

@@ -18,7 +18,7 @@ std::optional<Content> read_if_there(const Path& file, Content (*read)(const Pat
 
 }  // namespace
 
-RunFolder::RunFolder(Path path) : path_(std::move(path)) {
+RunFolder::RunFolder(Path path) : path_(std::move(path)), failure_folder_(path_) {
   if (!path_exists(path_)) throw Error("there is no run at {}: no such folder", path_.string());
   if (!is_folder(path_)) throw Error("{} is a file, and a run is a folder", path_.string());
   if (!holds_run(path_)) {
@@ -28,6 +28,18 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
 }
 
 bool RunFolder::holds_run(const Path& path) { return path_exists(path / internal::kInfoName); }
+
+std::optional<RunFolder> RunFolder::at_past_failure(const Path& path) {
+  const Path whole = std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+  const Path all = whole.parent_path();
+  if (all.filename() != internal::kPastFailuresName || !holds_run(all.parent_path()) ||
+      !path_exists(whole / internal::kFailureName)) {
+    return std::nullopt;
+  }
+  RunFolder run(all.parent_path());
+  run.failure_folder_ = whole;
+  return run;
+}
 
 Path RunFolder::run_file() const {
   Path file = path_ / internal::kRunFileName;
@@ -46,16 +58,30 @@ Path RunFolder::run_file() const {
 Journal RunFolder::journal() const { return Journal(path_ / internal::kJournalName); }
 
 std::optional<RecordedFailure> RunFolder::failure() const {
-  if (const auto left = marker(); left && left->signal != 0) {
+  if (const auto left = marker(); left && left->signal != 0 && failure_folder_ == path_) {
     RecordedFailure crash{crash_failure(left->signal, left->records), left->entry};
     crash.failure.step = left->step;
     return crash;
   }
-  return read_if_there(path_ / internal::kFailureName, internal::read_failure);
+  return read_if_there(failure_folder_ / internal::kFailureName, internal::read_failure);
 }
 
 std::optional<Snapshot> RunFolder::failing_batch() const {
-  return read_if_there(path_ / internal::kFailingBatchName, read_snapshot);
+  return read_if_there(failure_folder_ / internal::kFailingBatchName, read_snapshot);
+}
+
+std::vector<PastFailure> RunFolder::past_failures() const {
+  std::vector<PastFailure> found;
+  for (const Path& folder : internal::list_past_failures(path_)) {
+    try {
+      if (auto read =
+              read_if_there(path_ / folder / internal::kFailureName, internal::read_failure))
+        found.push_back({folder, std::move(*read)});
+    } catch (const Damage&) {
+      continue;  // `verify` names it.
+    }
+  }
+  return found;
 }
 
 std::optional<MarkerContents> RunFolder::marker() const {

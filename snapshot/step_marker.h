@@ -40,6 +40,9 @@ class StepMarker {
   void begin(int64_t step, const JournalEntry& entry, std::span<const RecordOrigin> records);
   void complete(int64_t step, const JournalEntry& entry);
 
+  // Leaves the file behind, as a process that is killed does.
+  void keep_file() { file_.keep_file(); }
+
   struct Head;
   struct Layout;
 

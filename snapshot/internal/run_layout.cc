@@ -34,6 +34,14 @@ std::optional<int64_t> step_of_part(std::string_view file_name) {
   return name->first;
 }
 
+std::vector<Path> list_past_failures(const Path& run) {
+  std::vector<Path> folders;
+  for (const std::string& name : list_folder(run / kPastFailuresName)) {
+    folders.push_back(Path(kPastFailuresName) / name);
+  }
+  return folders;
+}
+
 std::vector<SnapshotListing> list_snapshots(const Path& run) {
   std::map<int64_t, SnapshotListing> by_step;
   for (const std::string& file_name : list_folder(run / kSnapshotsName)) {

@@ -16,12 +16,15 @@ inline constexpr std::string_view kLockName = "writer.lock";
 inline constexpr std::string_view kMarkerName = "step.marker";
 inline constexpr std::string_view kFailingBatchName = "failing-batch.tbs";
 inline constexpr std::string_view kSnapshotsName = "snapshots";
+inline constexpr std::string_view kPastFailuresName = "failures";
+inline constexpr std::string_view kReplacedName = "replaced";
 
 // These paths are relative to the run.
 Path snapshot_path(int64_t step);
 Path pin_path(int64_t step);
 
-std::vector<SnapshotListing> list_snapshots(const Path& run);     // Ascending.
+std::vector<Path> list_past_failures(const Path& run);         // Their folders, the oldest first.
+std::vector<SnapshotListing> list_snapshots(const Path& run);  // Ascending.
 std::optional<int64_t> step_of_part(std::string_view file_name);  // Of any but a snapshot's first.
 
 // Throws Damage unless the snapshot of that step has that name.

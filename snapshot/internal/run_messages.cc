@@ -1,15 +1,56 @@
 #include "snapshot/internal/run_messages.h"
 
 namespace trainback::internal {
+namespace {
+
+Facts facts_from(capnp::List<schema::Fact>::Reader in) {
+  Facts facts;
+  for (const auto fact : in) facts[from_message(fact.getName())] = from_message(fact.getValue());
+  return facts;
+}
+
+void fill_in(const Facts& facts, capnp::List<schema::Fact>::Builder out) {
+  unsigned position = 0;
+  for (const auto& [name, value] : facts) {
+    auto fact = out[position++];
+    fact.setName(as_text(name));
+    fact.setValue(as_text(value));
+  }
+}
+
+Launch launch_from(schema::Launch::Reader in) {
+  if (in.getStep() < 0) throw Damage("a launch has an impossible step");
+  Launch launch{.step = in.getStep(),
+                .environment = facts_from(in.getEnvironment()),
+                .settings = facts_from(in.getSettings()),
+                .packages = facts_from(in.getPackages()),
+                .sources = facts_from(in.getSources())};
+  for (const uint64_t hash : in.getArgumentHashes()) launch.argument_hashes.push_back(hash);
+  for (const auto change : in.getChanges()) launch.changes.push_back(from_message(change));
+  return launch;
+}
+
+void fill_in(const Launch& launch, schema::Launch::Builder out) {
+  out.setStep(launch.step);
+  fill_in(launch.environment, out.initEnvironment(launch.environment.size()));
+  fill_in(launch.settings, out.initSettings(launch.settings.size()));
+  fill_in(launch.packages, out.initPackages(launch.packages.size()));
+  fill_in(launch.sources, out.initSources(launch.sources.size()));
+  out.setArgumentHashes(kj::arrayPtr(launch.argument_hashes.data(), launch.argument_hashes.size()));
+  auto changes = out.initChanges(launch.changes.size());
+  for (unsigned i = 0; i < changes.size(); ++i) changes.set(i, as_text(launch.changes[i]));
+}
+
+}  // namespace
 
 RunInfo from_message(schema::RunInfo::Reader in) {
   RunInfo info;
   info.client = from_message(in.getClient());
   info.run_file = from_message(in.getRunFile());
   info.data_folder = from_message(in.getDataFolder());
-  for (const auto fact : in.getEnvironment()) {
-    info.environment[from_message(fact.getName())] = from_message(fact.getValue());
-  }
+  info.environment = facts_from(in.getEnvironment());
+  info.source_texts = facts_from(in.getSourceTexts());
+  for (const auto launch : in.getLaunches()) info.launches.push_back(launch_from(launch));
   for (const auto file : in.getDataFiles()) {
     info.data_files.push_back({from_message(file.getName()), file.getBytes(), file.getHashedBytes(),
                                from_message(file.getHash())});
@@ -21,15 +62,12 @@ void to_message(const RunInfo& info, schema::RunInfo::Builder out) {
   out.setClient(as_text(info.client));
   out.setRunFile(as_text(info.run_file));
   out.setDataFolder(as_text(info.data_folder));
-  auto facts = out.initEnvironment(info.environment.size());
-  unsigned position = 0;
-  for (const auto& [name, value] : info.environment) {
-    auto fact = facts[position++];
-    fact.setName(as_text(name));
-    fact.setValue(as_text(value));
-  }
+  fill_in(info.environment, out.initEnvironment(info.environment.size()));
+  fill_in(info.source_texts, out.initSourceTexts(info.source_texts.size()));
+  auto launches = out.initLaunches(info.launches.size());
+  for (unsigned i = 0; i < launches.size(); ++i) fill_in(info.launches[i], launches[i]);
   auto files = out.initDataFiles(info.data_files.size());
-  position = 0;
+  unsigned position = 0;
   for (const DataFile& data_file : info.data_files) {
     auto file = files[position++];
     file.setName(as_text(data_file.name));

@@ -1,5 +1,9 @@
 #include "replay/retention.h"
 
+#include <cmath>
+
+#include "replay/pacer.h"
+
 #include <set>
 
 #include "engine/train/trainer.h"
@@ -82,12 +86,24 @@ TEST_CASE("a run thins to its budget, keeps a pin, and replays in the gaps") {
   CHECK(run({"replay", folder, "--from", "11", "--to", "14"}).number("/verified_steps") == 3);
 }
 
-TEST_CASE("a cadence by seconds saves without a count of steps") {
-  CHECK(Cadence{.seconds = 30}.due_by_time(30, 100));
-  CHECK_FALSE(Cadence{.seconds = 30}.due_by_time(29, 0));
-  CHECK_FALSE(Cadence{.every = 5}.due_by_time(1000, 0));
-  CHECK(Cadence{}.due_by_time(1, 0.005));
-  CHECK_FALSE(Cadence{}.due_by_time(10, 0.5));
+double interval_after(const Cadence& cadence, const std::vector<double>& costs) {
+  Pacer pacer(cadence);
+  for (const double cost : costs) pacer.note_cost(cost);
+  return pacer.interval();
+}
+
+TEST_CASE(
+    "the default cadence follows the usual cost, whatever one snapshot took, up to a ceiling") {
+  CHECK(interval_after({.seconds = 30}, {100, 100, 100}) == 30);
+  CHECK(std::isinf(interval_after({.every = 5}, {})));
+  CHECK(interval_after({}, {0.005}) == 1);
+  CHECK(interval_after({}, {50}) == 10);
+  CHECK(interval_after({}, {50, 0.005}) == 1);
+  CHECK(interval_after({}, {0.25, 50, 0.25}) == 25);
+  CHECK(interval_after({}, {2, 2, 2}) == 60);
+  CHECK(interval_after({}, {20, 20, 20}) == 200);
+  CHECK(interval_after({}, {500, 500, 500}) == 600);
+  CHECK(interval_after({}, {500, 500, 500, 500, 500, 0.25, 0.25, 0.25}) == 25);
 }
 
 TEST_CASE(
