@@ -29,6 +29,17 @@ class RankEnded(RuntimeError):
     __module__ = "trainback"
 
 
+class RankHung(RankEnded):
+    """A rank has not come within the process group's timeout."""
+
+    def __init__(self, rank: int, message: str) -> None:
+        super().__init__(message)
+        self.rank = rank
+
+    def __reduce__(self) -> tuple[type, tuple[int, str]]:
+        return RankHung, (self.rank, str(self))
+
+
 class Fault(NamedTuple):
     """All that is recorded of a step that failed."""
 
