@@ -1,17 +1,19 @@
 """How the ranks talk: JSON and raw bytes, never a pickle.
 
 It is a gloo group of trainback's own, so nothing here can be taken for one of the script's
-collectives, and it outlasts destroy_process_group(). The group's store serves as a notice board,
-which can still be read when a rank is dead or stuck.
+collectives, and it outlasts destroy_process_group(). Every wait ends by the Deadline, except that
+a rank 0 that is known to be in trainback's own code is given as long as its process runs.
 """
 
 import contextlib
 import datetime
+import functools
 import itertools
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,16 +21,22 @@ import torch
 import torch.distributed as dist
 
 from trainback import _core
-from trainback._core import Error
-from trainback._failures import RankEnded
-from trainback._notes import note
+from trainback._failures import RankEnded, RankHung
+from trainback._ranks.attendance import Attendance
+from trainback._ranks.board import Board
+from trainback._ranks.deadline import TICK_SECONDS, Deadline, WaitInterrupted
+from trainback._ranks.probes import Prober, ProbeStock, new_byte
+from trainback._ranks.workers import Call, Workers
 
 Message = dict[str, Any]
 
 _FRAME = 2048  # A message's length and its start. Any rest follows.
-_LONGEST_WAIT = datetime.timedelta(days=1)  # A dead peer is noticed at once, by its connection.
-_PATIENT_SECONDS, _JOINING_SECONDS = 20, 1800
-_STORE_BYTES = 4 << 20  # A TCPStore takes no value over 8 MiB.
+_PIECE = 64 << 20  # Each has a timeout of its own, so that a state of any size gets through.
+_GLOO_TIMEOUT = datetime.timedelta(days=20)  # The Deadline comes first.
+_UNANSWERED_TAG = 2
+_POLLING_SECONDS = 0.002
+_LATE_SECONDS = 1  # Rank 0 then tells the others for whom it waits.
+_HURRIED_SECONDS = 2  # For the store, which the hung rank may host.
 _made = itertools.count()
 
 
@@ -38,72 +46,227 @@ class Channel:
         self.rank: int = dist.get_rank()
         self.size: int = dist.get_world_size()
         prefix = f"trainback/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}/{next(_made)}"
-        self.board = dist.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
-        self._wait_for_everyone()
-        self._group = dist.ProcessGroupGloo(self.board, self.rank, self.size, _LONGEST_WAIT)
-        self._unsent: list[Any] = []
+        store = dist.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
+        self.deadline, self._workers = Deadline(), Workers()
+        self.board = Board(store, self._workers)
+        self._attendance = Attendance(store, self.rank, self.size, self._workers)
+        self._attendance.wait_for_everyone(self.deadline)
+        self._group = self._collective(
+            functools.partial(dist.ProcessGroupGloo, store, self.rank, self.size, _GLOO_TIMEOUT)
+        )
+        weakref.finalize(self, _hang_up, self._group, self._workers, os.getpid())
+        self._unsent: list[tuple[int, Any]] = []
+        self._expected: dict[int, tuple[Any, Any]] = {}  # A frame, and the work that fills it.
+        self._last_wait_ended = time.monotonic()
+        self._meetings = 0
+        self._listening: set[int] = set()  # Ranks whose receive of the next frame is posted.
+        self._sent: dict[int, Any] = {}  # Keeps the last frame for each of them in place.
+        self._prober = Prober(self._group, self._workers)
+        with _talking_to(None):
+            self._stock = ProbeStock(self._group, self.size) if self.rank == 0 else None
+        self.deadline.occasion = "the loading of the run"
 
-    def _wait_for_everyone(self) -> None:
-        self.board.add("joined", 1)
-        start, told = time.monotonic(), False
-        while (count := self.board.add("joined", 0)) < self.size:
-            waited = time.monotonic() - start
-            state = f"{count} of {self.size} ranks have made this Run, and all of them have to"
-            if waited > _JOINING_SECONDS:
-                raise Error(state)
-            if waited > _PATIENT_SECONDS and not told:
-                note(f"waiting: {state}")
-                told = True
-            time.sleep(min(0.002 + waited / 20, 1))
+    def meet(self, occasion: str) -> None:
+        """Begins a meeting. Rank 0 accepts every rank's message at once, which shows each of them
+        that it has come, even while it waits for another."""
+        self.deadline.occasion = occasion
+        self._meetings += 1
+        self.deadline.note_step(time.monotonic() - self._last_wait_ended)
+        for rank in range(1, self.size) if self.rank == 0 else [0]:
+            self._expect(rank)
+        if self.rank == 0 and not self._unsent:  # Each expects its answer before it speaks.
+            self._listening = set(range(1, self.size))
 
     def post(self, rank: int, message: Message, buffers: Iterable[Any] = ()) -> None:
         """Returns at once. flush() waits until it has been taken."""
+        if used := self._prober.take_used():
+            message = message | {"probes": used}
         text = json.dumps(message).encode()
         data = bytearray((len(text).to_bytes(8, "little") + text).ljust(_FRAME))
         view = np.frombuffer(data, np.uint8)
+        is_awaited = rank in self._listening and len(data) == _FRAME and not buffers
+        self._listening.discard(rank)
         with _talking_to(rank):
+            if is_awaited:  # It goes out at once, which leaves nothing to flush.
+                self._sent[rank] = self._group.send([_tensor(view)], rank, 0)
+                return
             for part in (view[:_FRAME], view[_FRAME:], *buffers):
-                if part.size:
-                    self._unsent.append(self._group.send([_tensor(part)], rank, 0))
+                for piece in _pieces(part):
+                    self._unsent.append((rank, self._group.send([_tensor(piece)], rank, 0)))
 
     def flush(self) -> None:
         unsent, self._unsent = self._unsent, []
-        with _talking_to(None):
-            for work in unsent:
-                work.wait()
+        for rank, work in unsent:
+            self._wait(rank, work)
 
     def take(self, rank: int) -> Message:
-        data = self.take_bytes(rank, _FRAME).tobytes()
-        end = 8 + int.from_bytes(data[:8], "little")
-        data += self.take_bytes(rank, max(end - _FRAME, 0)).tobytes()
-        message: Message = json.loads(data[8:end])
+        """The next message of a rank that may be in the script's code."""
+        while "late" in (message := self._take(rank, self._wait)):
+            pass
+        if self._stock and "probes" in message:
+            with _talking_to(rank):
+                self._stock.refill(rank, message["probes"])
         return message
+
+    def take_answer(self, has_come: bool) -> Message:
+        """Rank 0's answer to all that was posted. Rank 0 `has_come` if it is known to be in
+        trainback's code, and otherwise once it has accepted what was posted."""
+        late: int | None = None
+        since = time.monotonic()
+        while True:
+            wait = functools.partial(self._wait_for_answer, has_come, late, since)
+            message = self._take(0, wait)
+            if "late" not in message:
+                self._unsent.clear()
+                return message
+            if message["meeting"] == self._meetings:  # Else it followed the last answer.
+                has_come, late = True, message["late"]
 
     def take_bytes(self, rank: int, size: int) -> Any:
         data = np.empty(size, np.uint8)
-        if size:
+        for piece in _pieces(data):
             with _talking_to(rank):
-                self._group.recv([_tensor(data)], rank, 0).wait()
+                work = self._group.recv([_tensor(piece)], rank, 0)
+            self._wait(rank, work)
         return data
 
     def spread(self, data: Any) -> Any:
         """Fills every rank's array with rank 0's."""
-        if data.size:
-            with _talking_to(None):
-                self._group.broadcast(_tensor(data), 0).wait()
+        for piece in _pieces(data):
+            self._collective(self._group.broadcast(_tensor(piece), 0).wait)
         return data
 
-    def pin(self, key: str, data: bytes) -> None:
-        starts = range(0, len(data), _STORE_BYTES)
-        for start in starts:
-            self.board.set(f"{key}/{start}", data[start : start + _STORE_BYTES])
-        self.board.set(key, str(len(data)))
+    def _expect(self, rank: int) -> None:
+        if rank not in self._expected:
+            frame = np.zeros(_FRAME, np.uint8)
+            with _talking_to(rank):
+                self._expected[rank] = frame, self._group.recv([_tensor(frame)], rank, 0)
 
-    def read(self, key: str) -> bytes | None:
-        if not self.board.check([key]):
-            return None
-        starts = range(0, int(self.board.get(key)), _STORE_BYTES)
-        return b"".join(self.board.get(f"{key}/{start}") for start in starts)
+    def _take(self, rank: int, wait: Callable[[int, Any], None]) -> Message:
+        self._expect(rank)
+        frame, work = self._expected.pop(rank)
+        if _fills_soon(frame):
+            self._end_wait(rank, work.wait)
+        else:
+            wait(rank, work)
+        data = frame.tobytes()
+        end = 8 + int.from_bytes(data[:8], "little")
+        if end > _FRAME:
+            data += self.take_bytes(rank, end - _FRAME).tobytes()
+        message: Message = json.loads(data[8:end])
+        return message
+
+    def _wait(self, rank: int, work: Any) -> None:
+        call = self._workers.start(work.wait)
+        if not call.wait(TICK_SECONDS):
+            self._wait_longer(rank, call)
+        self._end_wait(rank, call.result)
+
+    def _wait_longer(self, rank: int, call: Call) -> None:
+        start, announced = time.monotonic(), False
+        with self._hurrying_on_expiry():
+            while not call.wait(TICK_SECONDS):
+                self.deadline.check([rank], start)
+                if self.rank == 0 and not announced and time.monotonic() - start > _LATE_SECONDS:
+                    self._announce(rank, has_come=False)
+                    announced = True
+        if announced:
+            self._announce(rank, has_come=True)
+        self.deadline.note_wait(start)
+
+    def _announce(self, late: int, has_come: bool) -> None:
+        message = {"late": None if has_come else late, "meeting": self._meetings}
+        for rank in range(1, self.size):
+            if rank != late:
+                with contextlib.suppress(RankEnded):
+                    self.post(rank, message)
+
+    def _wait_for_answer(
+        self, has_come: bool, late: int | None, since: float, rank: int, work: Any
+    ) -> None:
+        call = self._workers.start(work.wait)
+        if not call.wait(TICK_SECONDS):
+            with self._hurrying_on_expiry():
+                if not has_come:
+                    self._wait_until_accepted(call, since)
+                self._wait_while_alive(call, late, since)
+        self._end_wait(rank, call.result)
+
+    def _wait_until_accepted(self, answer: Call, since: float) -> None:
+        unsent, self._unsent = self._unsent, []
+        accepted = self._workers.start(lambda: [work.wait() for _, work in unsent])
+        while not accepted.done and not answer.wait(TICK_SECONDS):
+            self.deadline.check([0], since)
+        self.deadline.note_wait(since)
+
+    def _wait_while_alive(self, answer: Call, late: int | None, since: float) -> None:
+        """Rank 0 is at work, or waits for the rank `late` and will say if that times out."""
+        start = time.monotonic()
+        while not answer.wait(TICK_SECONDS):
+            with _talking_to(0):
+                silent_since = self._prober.silent_since(max(start, self.deadline.sigterm_at or 0))
+            if silent_since:
+                self.deadline.check([0], silent_since)
+            if late is not None:
+                self.deadline.check_sigterm([late], since)
+        if late is not None:
+            self.deadline.note_wait(since)
+
+    def _end_wait(self, rank: int, outcome: Callable[[], Any]) -> None:
+        self._last_wait_ended = time.monotonic()
+        try:
+            outcome()
+        except RuntimeError as error:
+            raise _gone(rank) from error
+
+    def _collective(self, function: Callable[[], Any]) -> Any:
+        call, start = self._workers.start(function), time.monotonic()
+        while not call.wait(TICK_SECONDS):
+            if time.monotonic() - start > self.deadline.timeout:
+                raise self.deadline.expired(self._attendance.roll_call())
+        with _talking_to(None):
+            return call.result()
+
+    @contextlib.contextmanager
+    def _hurrying_on_expiry(self) -> Iterator[None]:
+        try:
+            yield
+        except (RankHung, WaitInterrupted):
+            if self.rank > 0:
+                self.board.patience = _HURRIED_SECONDS
+            raise
+
+
+def _hang_up(group: Any, workers: Workers, process: int) -> None:
+    """A thread that comes back from gloo while Python shuts down aborts the process, so waits that
+    were given up have to end before. A wait that times out ends all others in its group."""
+    if os.getpid() != process:
+        return
+    for rank in range(group.size()) if workers.busy else []:
+        if rank != group.rank():
+            with contextlib.suppress(RuntimeError):
+                work = group.recv([new_byte()], rank, _UNANSWERED_TAG)
+                work.wait(datetime.timedelta(milliseconds=1))
+    workers.close(seconds=0.5)
+
+
+def _fills_soon(frame: Any) -> bool:
+    """Spares the usual meeting the two thread switches of a Call. gloo cannot be asked whether a
+    receive is complete, but no frame ends in a zero."""
+    limit = time.monotonic() + _POLLING_SECONDS
+    while not frame[-1]:
+        if time.monotonic() > limit:
+            return False
+        time.sleep(1e-6)  # Spinning or yielding is far slower when the cores are all taken.
+    return True
+
+
+def _pieces(data: Any) -> list[Any]:
+    return [data[start : start + _PIECE] for start in range(0, data.size, _PIECE)]
+
+
+def _gone(rank: int | None) -> RankEnded:
+    return RankEnded("a rank is gone" if rank is None else f"rank {rank} is gone")
 
 
 def _tensor(data: Any) -> Any:
@@ -115,7 +278,7 @@ def _talking_to(rank: int | None) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise RankEnded("a rank is gone" if rank is None else f"rank {rank} is gone") from error
+        raise _gone(rank) from error
 
 
 def packed(state: _core.State, paths: Sequence[str]) -> tuple[list[Any], list[Any]]:

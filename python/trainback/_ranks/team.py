@@ -8,6 +8,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
+from signal import SIGTERM
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ import torch
 from trainback import _core
 from trainback._core import Error
 from trainback._failures import Fault, RankEnded
+from trainback._notes import note
 from trainback._ranks import notices
 from trainback._ranks.channel import Channel, Message, packed, unpacked
+from trainback._ranks.deadline import WaitInterrupted
 from trainback._sources.source import NO_RECORDS
 from trainback._state import shares
 
@@ -45,6 +48,15 @@ class Team:
 
     def request_stop(self, signal: int) -> None:
         self._signal = signal
+        if signal == SIGTERM:
+            self.channel.deadline.note_sigterm()
+
+    def stops_for_sigterm(self, error: BaseException | None) -> bool:
+        """Whether `error` only says that not every rank was there to obey SIGTERM with this one."""
+        if isinstance(error, WaitInterrupted):
+            note(str(error))
+            return True
+        return isinstance(error, RankEnded) and self._signal == SIGTERM
 
     def _claim_debugger(self, error: BaseException | None, fault: Fault | None) -> None:
         if fault and self._client.debugging and not notices.is_consequence(error):
@@ -83,13 +95,16 @@ class Leader(Team):
         self._client = client
         with self._meeting("the start of the loop") as (_, verdict):
             self._session = make_session(self)
+            self._session.save_now()  # Else the first step waits for the disk, outside a meeting.
             expected = self._session.expected_failure()
             verdict["expected"] = expected and [expected.kind, expected.step]
             verdict["threads"] = torch.get_num_threads()
+        self.channel.deadline.forget_waits()
 
     @contextlib.contextmanager
     def _meeting(self, occasion: str) -> Iterator[tuple[list[Message], Message]]:
         """Gives what the others have said, and a message for them that is sent at its end."""
+        self.channel.meet(occasion)
         said = [self._hear(rank, occasion) for rank in self._others]
         verdict: Message = {"do": "go on"}
         self._in_meeting = True
@@ -122,6 +137,7 @@ class Leader(Team):
 
     def capture(self) -> _core.State:
         assert self._in_meeting
+        self.channel.deadline.occasion = "a snapshot"
         self._tell({"do": "capture"})
         own: _core.State = self._client.capture()
         self._tell({"fingerprints": {path: own.fingerprint(path) for path in own.paths()}})
@@ -156,6 +172,8 @@ class Leader(Team):
             whole.metrics = entry.metrics
             self._session.begin_step(whole, records)  # A replay names a changed record from these.
             self._session.report(whole)
+            if "@break" in entry.metrics:  # No later meeting would cover the wait for the disk.
+                self._session.save_now()
         return self._running
 
     def all_say(self, yes: bool) -> bool:
@@ -173,29 +191,41 @@ class Leader(Team):
             return None
         self._running = True  # No meeting can follow.
         self._claim_debugger(error, fault)
-        self._leave()
+        self._leave(error)
         if fault and not notices.is_consequence(error):
             return notices.on_rank(0, fault)
         try:
-            return notices.find_fault(self.channel, self._session.step, fault)
+            return notices.find_fault(self.channel, self._session.step, error, fault)
         except RuntimeError:  # The board has gone with the launcher.
             return None
 
-    def _leave(self) -> None:
+    def _leave(self, error: BaseException | None) -> None:
         for rank in self._others:
             with contextlib.suppress(RankEnded):
-                self.channel.post(rank, {"do": "end"})
+                self.channel.post(rank, notices.farewell(error))
 
     def finish(self, untracked: list[str], generators: list[str]) -> int:
         if not self._running:
-            with self._meeting("the end of the recording") as (_, verdict):
-                code = verdict["code"] = self._session.finish(untracked, generators)
-            return code
+            return self._finish_together(untracked, generators)
         if self._signal:
             self._session.request_stop(self._signal)
         if self._client.assigned:  # The others can no longer be asked for their state.
             self._session.abandon_state()
         return self._session.finish(untracked, generators)
+
+    def _finish_together(self, untracked: list[str], generators: list[str]) -> int:
+        code = None
+        try:
+            with self._meeting("the end of the recording") as (_, verdict):
+                code = verdict["code"] = self._session.finish(untracked, generators)
+        except RankEnded as error:
+            self._leave(error)
+            if code is None:  # The journal is still to be made durable.
+                self._session.abandon_state()
+                code = self._session.finish(untracked, generators)
+            if not self.stops_for_sigterm(error):
+                raise
+        return code
 
     def release(self) -> None:
         self._session.release()
@@ -236,7 +266,7 @@ class Follower(Team):
         self._records: list[Any] = []
 
     def share(self, *_: object) -> tuple[_core.State | None, Any]:
-        order = self._order()
+        order = self._order(self.channel.take_answer(has_come=True))
         if order["listing"] is None:
             return None, order["facts"]
         state = unpacked(order["listing"], lambda size: self.channel.spread(np.empty(size, "u1")))
@@ -245,6 +275,7 @@ class Follower(Team):
     def open(self, client: Any, _: object) -> None:
         self._client = client
         verdict = self._meet("the start of the loop")
+        self.channel.deadline.forget_waits()
         if verdict["expected"]:
             self._expected = _core.Failure()
             self._expected.kind, self._expected.step = verdict["expected"]
@@ -252,23 +283,26 @@ class Follower(Team):
             torch.set_num_threads(verdict["threads"])
 
     def _meet(self, occasion: str, **said: Any) -> Message:
+        self.channel.meet(occasion)
         self.channel.post(0, {"at": occasion, "signal": self._signal, **said})
-        while (order := self._order())["do"] == "capture":
+        order = self._order(self.channel.take_answer(has_come=False))
+        while order["do"] == "capture":
             self._give_differences()
-        self.channel.flush()
+            order = self._order(self.channel.take_answer(has_come=True))
         self.step, self._running = order["step"], order["running"]
         return order
 
-    def _order(self) -> Message:
-        order = self.channel.take(0)
+    def _order(self, order: Message) -> Message:
         if order.get("do") == "end":
-            raise RankEnded("rank 0 has ended the recording")
+            raise notices.error_from(order)
         return order
 
     def _give_differences(self) -> None:
+        self.channel.deadline.occasion = "a snapshot"
         own: _core.State = self._client.capture()
-        theirs = self._order()["fingerprints"]
-        differing = [path for path in own.paths() if own.fingerprint(path) != theirs.get(path)]
+        ours = {path: own.fingerprint(path) for path in own.paths()}  # While rank 0 does its own.
+        theirs = self._order(self.channel.take(0))["fingerprints"]
+        differing = [path for path in ours if ours[path] != theirs.get(path)]
         listing, buffers = packed(own, differing)
         self.channel.post(0, {"at": "a snapshot", "listing": listing}, buffers)
 
@@ -298,14 +332,19 @@ class Follower(Team):
             return
         self._running = True  # No meeting can follow.
         self._claim_debugger(error, fault)
-        notices.note_end(self.channel, fault, by_itself=not notices.is_consequence(error))
+        notices.note_end(self.channel, error, fault)
         with contextlib.suppress(RankEnded):
             self.channel.post(0, {"at": None})
 
     def finish(self, *_: object) -> int:
         if self._running:
             return 0
-        code: int = self._meet("the end of the recording")["code"]
+        try:
+            code: int = self._meet("the end of the recording")["code"]
+        except RankEnded as error:
+            if not self.stops_for_sigterm(error):
+                raise
+            code = 128 + SIGTERM
         return 0 if self._client.assigned else code  # The command has rank 0's answer.
 
     def request_snapshot(self) -> None:
