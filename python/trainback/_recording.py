@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from trainback import _core, _environment, _failures
 from trainback._core import Error
 from trainback._examiner import Examiner, facts_of
-from trainback._failures import Fault, RankEnded
+from trainback._failures import Fault, RankEnded, RankHung
 from trainback._frameworks import loaded
 from trainback._hooks import Hooks
 from trainback._notes import command_line, note
@@ -132,6 +132,8 @@ class Recording:
     def _on_sigterm(self) -> bool:
         if self._session is None:  # It is ending, and torchrun ends all ranks when one has failed.
             self._signalled_late = True
+            if self._team:
+                self._team.channel.deadline.note_sigterm()
             return True
         self._session.request_stop(signal.SIGTERM)
         return self.stepping
@@ -142,7 +144,7 @@ class Recording:
         if session is None:
             return
         try:
-            self._end(session, error)
+            ended = self._end(session, error)
         finally:
             session.release()
             self.hooks.remove()
@@ -151,8 +153,14 @@ class Recording:
             self._batch = None
         if self._signalled_late and error is None and self._exit_code == 0:
             signal.raise_signal(signal.SIGTERM)
+        if self._team and self._team.stops_for_sigterm(ended):
+            self.hooks.pass_on_sigterm()
+            raise SystemExit(128 + signal.SIGTERM)
+        if ended is not error and isinstance(ended, RankHung):
+            raise ended
 
-    def _end(self, session: _core.Session, error: BaseException | None) -> None:
+    def _end(self, session: _core.Session, error: BaseException | None) -> BaseException | None:
+        """Returns `error`, or the RankEnded that has come up in its place."""
         if error is None and (entry := self._loop.last_entry()):
             try:
                 session.request_snapshot()
@@ -166,7 +174,7 @@ class Recording:
         fault = self._team.settle(error, own) if self._team else own
         if self._exchange and not fault and (own or isinstance(error, Error)):
             self._exchange.refuse(str(error))
-            return
+            return error
         if fault:
             self._record(session, fault)
         elif error or not self.at_boundary:
@@ -182,6 +190,7 @@ class Recording:
                 self._team.debug(functools.partial(_failures.debug, error))
             else:
                 _failures.debug(error)
+        return error
 
     def _fault_of(self, error: BaseException | None) -> Fault | None:
         if not isinstance(error, Exception) or isinstance(error, Error):
