@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "api/notices.h"
+#include "api/program_options.h"
 #include "engine/data/numbers.h"
 #include "engine/train/trainer.h"
 #include "replay/dataset_record.h"
@@ -48,6 +48,8 @@ Outcome train(const Path& run_file, const Path& folder, const TrainOptions& opti
   const Path data = std::filesystem::absolute(run_file).parent_path();
   auto exchange = ProgramSession::claim_exchange(folder);
   const std::optional<Recording> replayed = recording_to_replay(exchange);
+  const Path recorded_in = ProgramSession::recording_folder(folder, exchange);
+  const bool records = !exchange || exchange->assignment().task == Assignment::Task::kRecord;
   const bool without_files = replayed && replayed->has_batches();
   Trainer trainer(
       settings, data,
@@ -60,21 +62,21 @@ Outcome train(const Path& run_file, const Path& folder, const TrainOptions& opti
       .environment = {{kRunFileFact, hash128(std::as_bytes(std::span(settings.resolved()))).hex()}},
       .data_folder = data.string(),
       .data_files =
-          exchange ? std::vector<DataFile>() : fingerprint_files(data, trainer.file_names())};
-  if (!exchange && RunFolder::holds_run(folder)) {
-    require_unchanged(RunFolder(folder).info(), info, trainer);
+          records ? fingerprint_files(data, trainer.file_names()) : std::vector<DataFile>()};
+  if (records && RunFolder::holds_run(recorded_in)) {
+    require_unchanged(RunFolder(recorded_in).info(), info, trainer);
   }
   if (!replayed) trainer.initialize(notify);
   ProgramSession session(folder, trainer,
-                         {.info = info,
-                          .recording = {.cadence = trainer.cadence(),
-                                        .requests = &signal_requests(),
-                                        .notify = notify}},
+                         with_this_process({.info = info,
+                                            .recording = {.cadence = trainer.cadence(),
+                                                          .requests = &signal_requests(),
+                                                          .notify = notify}}),
                          std::move(exchange));
   tell_environment_changes(session, notify);
 
   Recorder* const recorder = session.recorder();
-  if (recorder != nullptr) trainer.use_index_in(folder, true);
+  if (recorder != nullptr) trainer.use_index_in(recorded_in, true);
   while (session.running() && !trainer.finished()) {
     session.begin_step({}, {});
     session.report(trainer.step());

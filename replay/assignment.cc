@@ -38,10 +38,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Findings, watched, stop, explanation, outlier
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, step, digest, loss, metrics, failure,
                                    ms_per_step, signal, reproduced, verified_steps, divergence,
                                    onset, findings)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trace, states, steps)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Untracked, all, generators)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, task, run, from, to, save_at, resume, debug,
-                                   any_folder, verify, may_end_early, seconds, inquiry)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trace, states, steps, epoch_ends, end)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Untracked, all, generators, variables, objections)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, task, run, from, to, save_at, debug, any_folder,
+                                   verify, may_end_early, seconds, inquiry)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, error, outcome, if_crashed, trace, environment,
                                    untracked)
 
@@ -76,6 +76,10 @@ Message receive(const Path& path) {
 }
 
 }  // namespace
+
+int64_t replayed_step(const Assignment& assignment, const Recording& run) {
+  return assignment.from.value_or(assignment.to ? *assignment.to - 1 : run.end());
+}
 
 std::optional<Exchange> Exchange::offered() {
   const char* folder = std::getenv(kAssignmentVariable);  // NOLINT(concurrency-mt-unsafe)

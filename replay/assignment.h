@@ -15,26 +15,30 @@ namespace trainback {
 inline constexpr const char* kAssignmentVariable = "TRAINBACK_ASSIGNMENT";
 
 struct Assignment {
-  enum class Task : uint8_t { kReplay, kTrace };
+  enum class Task : uint8_t { kReplay, kTrace, kRecord };
 
   Task task = Task::kReplay;
-  Path run;                        // To replay: a folder or a bundle.
-  std::optional<int64_t> from;     // As in ReplayOptions.
-  std::optional<int64_t> to;       // The state at which either task ends.
-  std::optional<int64_t> save_at;  // Leave this state of a trace in the exchange's state file.
-  bool resume = false;             // Trace on from that file.
-  bool debug = false;              // Open the language's debugger on a failure.
-  bool any_folder = false;         // It is for the program's first loop, whatever that records to.
-  bool verify = true;              // These are as in ReplayOptions too.
+  Path run;                      // A folder or a bundle to replay, or a folder to record to.
+  std::optional<int64_t> from;   // As in ReplayOptions. For a trace, the saved state to resume.
+  std::optional<int64_t> to;     // The state at which each task ends.
+  std::vector<int64_t> save_at;  // Leave these states of a trace in the exchange's folder.
+  bool debug = false;            // Open the language's debugger on a failure.
+  bool any_folder = false;       // It is for the program's first loop, whatever that records to.
+  bool verify = true;            // These are as in ReplayOptions too.
   bool may_end_early = false;
   std::optional<double> seconds;
   Inquiry inquiry;
 };
 
+// A step of the stretch that it replays, by which to find the launch that recorded that.
+int64_t replayed_step(const Assignment& assignment, const Recording& run);
+
 // What a program holds that looks like state and is not captured, by names that its author knows.
 struct Untracked {
   std::vector<std::string> all;
   std::vector<std::string> generators;  // Among those.
+  Facts variables;  // A fingerprint of each that the loop has changed, as the trace ends.
+  std::vector<std::string> objections;  // What would have stopped a recording or a restart.
 };
 
 struct Answer {
@@ -57,7 +61,6 @@ class Exchange {
   static void claim();
 
   const Path& folder() const { return folder_; }
-  Path state_file() const { return folder_ / "state.tbs"; }
   Path frames_file() const { return folder_ / "frames.txt"; }
 
   // For the program: the assignment's options, with what they keep going to this folder. Its

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "replay/environment.h"
+#include "replay/launches.h"
 
 namespace trainback {
 namespace {
@@ -41,8 +42,6 @@ class Search {
                   last_, first_);
     }
     found_.settings = differing_facts(a.settings, b.settings, kWording);
-    found_.environment =
-        differing_facts(a.recording.info().environment, b.recording.info().environment, kWording);
   }
 
   Parting run() {
@@ -56,6 +55,7 @@ class Search {
       step = search_states(step - 1);
     found_.step = found_.compared_step = step;
     compare_entries();
+    compare_launches();
     name_cause();
     return found_;
   }
@@ -206,6 +206,16 @@ class Search {
       b = state(1, differing_);
     }
     if (a != nullptr && b != nullptr) found_.differences = diff_states(a->state, b->state);
+  }
+
+  void compare_launches() {
+    const Launch a = launch_at(recording(0).info(), found_.step - 1);
+    const Launch b = launch_at(recording(1).info(), found_.step - 1);
+    found_.environment = differing_facts(a.environment, b.environment, kWording);
+    found_.program = describe_differences(a, b, kWording);
+    for (const std::string& line : found_.environment) std::erase(found_.program, line);
+    if (runs_[0]->portable) return;
+    found_.settings = differing_settings(a.settings, b.settings, kWording);
   }
 
   std::optional<JournalEntry> entry_of(size_t side, int64_t step) const {

@@ -25,6 +25,7 @@ struct Parting {
   std::vector<RecordOrigin> records;     // The one whose bytes differ, where that can be told.
   std::vector<std::string> settings;     // One line for each that differs,
   std::vector<std::string> environment;  // and for each such fact.
+  std::vector<std::string> program;      // The same for source files, arguments and packages.
   std::vector<EntryDifference> differences;
   int64_t compared_step = 0;   // Of the differences: `step`, or else the next that both runs saved.
   int64_t lookups = 0;         // What the search cost, in reads of a digest or of the journals,

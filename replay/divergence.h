@@ -25,6 +25,11 @@ struct Divergence {
 
 std::string_view name_of(Divergence::Cause cause);
 
+// A crash, or a batch that could not be made, leaves no hashes to compare.
+inline bool has_batch(const JournalEntry& entry) {
+  return entry.data != BatchHash{} || entry.cursor != 0;
+}
+
 // What moved first between two entries for one step, if anything did.
 std::optional<Divergence::Cause> first_to_move(const JournalEntry& a, const JournalEntry& b);
 

@@ -19,7 +19,8 @@ std::string processor_name() {
 
 // Facts that say how a run was started, and do not by themselves change its bits.
 bool is_circumstance(const std::string& fact) {
-  return fact == kFolderFact || fact == "command" || fact == "system" || fact.starts_with("fork.");
+  return fact == kFolderFact || fact == kCommandFact || fact == kCommitFact || fact == "system" ||
+         fact.starts_with("fork.");
 }
 
 }  // namespace

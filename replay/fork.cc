@@ -41,6 +41,7 @@ Hash128 write_fork(const Recording& parent, Fork fork, const Path& folder, const
   add_lines(fork.info, kSkipRecords, fork.skip_records);
   add_lines(fork.info, kSkipSteps, fork.skip_steps);
 
+  std::erase_if(fork.info.launches, [at](const Launch& launch) { return launch.step > at; });
   RunWriter writer = RunWriter::create(folder, fork.info, fork.run_file);
   const Hash128 digest = writer.add_snapshot(fork.start);
   // The curve of the loss then shows the whole of the run.

@@ -7,6 +7,8 @@
 
 #include "replay/environment.h"
 #include "replay/fork.h"
+#include "replay/launches.h"
+#include "replay/masking.h"
 
 namespace trainback {
 namespace {
@@ -15,7 +17,7 @@ namespace {
 constexpr int64_t kStepsExplained = 16;
 
 bool is_for_another_run(const Assignment& assignment, const Path& folder) {
-  if (assignment.task != Assignment::Task::kReplay || assignment.any_folder ||
+  if (assignment.task == Assignment::Task::kTrace || assignment.any_folder ||
       !RunFolder::holds_run(folder)) {
     return false;
   }
@@ -34,6 +36,22 @@ void look_back(const Recording& run, ReplayOptions& options) {
   if (!options.from && !options.to && inquiry.break_when.empty() && run.bundle() == nullptr) {
     options.from = run.saved_before(failing - 1);
   }
+}
+
+Launch describe_launch(const Path& folder, const ProgramOptions& options) {
+  Launch launch = options.recording.restart.launch.value_or(Launch{});
+  launch.environment = options.info.environment;
+  launch.environment.merge(describe_environment());
+  launch.environment[kFolderFact] = folder.filename().string();
+  if (options.command.empty()) return launch;
+  launch.environment[kCommandFact] =
+      masked_command(fmt::format("{}", fmt::join(masked_words(options.command), " ")));
+  launch.argument_hashes = {options.command.size()};
+  // Enough bits to notice a change, and too few to confirm a guess at a secret.
+  for (const std::string& word : std::span(options.command).subspan(1)) {
+    launch.argument_hashes.push_back(static_cast<uint16_t>(hash64(bytes_of(word))));
+  }
+  return launch;
 }
 
 // Runs `work`, and lets the command know of an error that ends it.
@@ -63,51 +81,76 @@ std::optional<Exchange> ProgramSession::claim_exchange(const Path& folder) {
   return exchange;
 }
 
+Path ProgramSession::recording_folder(const Path& folder, const std::optional<Exchange>& exchange) {
+  const Assignment assignment = exchange ? exchange->assignment() : Assignment{};
+  return assignment.task == Assignment::Task::kRecord ? assignment.run : folder;
+}
+
 ProgramSession::ProgramSession(const Path& folder, Client& client, const ProgramOptions& options,
                                std::optional<Exchange> exchange)
-    : client_(client), exchange_(std::move(exchange)), environment_(options.info.environment) {
-  environment_.merge(describe_environment());
-  environment_[kFolderFact] = folder.filename().string();
+    : client_(client), exchange_(std::move(exchange)), launch_(describe_launch(folder, options)) {
   passing_on_errors(exchange_, [&] { start(folder, options); });
 }
 
 void ProgramSession::start(const Path& folder, const ProgramOptions& options) {
-  const RecordOptions& recording = options.recording;
-  RunInfo info = options.info;
-  info.environment = environment_;
-  if (!exchange_) {
-    RunWriter writer = RunFolder::holds_run(folder) ? RunWriter::open(folder)
-                                                    : RunWriter::create(folder, info, "");
-    compare_environment(writer.folder().info(), info);
-    session_ = std::make_unique<Recorder>(std::move(writer), client_, recording);
-    return;
-  }
-  assignment_ = exchange_->assignment();
-  if (assignment_.task == Assignment::Task::kTrace) {
+  assignment_ = exchange_ ? exchange_->assignment() : Assignment{.task = Assignment::Task::kRecord};
+  if (assignment_.task == Assignment::Task::kRecord) {
+    start_recording(recording_folder(folder, exchange_), options);
+  } else if (assignment_.task == Assignment::Task::kReplay) {
+    start_replay(options);
+  } else {
     session_ = std::make_unique<Tracer>(
-        client_, TraceOptions{assignment_.to.value_or(0), assignment_.resume, assignment_.save_at,
-                              exchange_->state_file(), recording.requests});
-    return;
+        client_,
+        TraceOptions{assignment_.to, options.has_epochs, assignment_.from, assignment_.save_at,
+                     exchange_->folder(), options.recording.requests});
   }
+}
+
+void ProgramSession::start_recording(const Path& folder, const ProgramOptions& options) {
+  RecordOptions recording = options.recording;
+  recording.until = assignment_.to.value_or(recording.until);
+  recording.restart.launch = launch_;
+  RunInfo info = options.info;
+  info.environment = launch_.environment;
+  add_launch(info, launch_, recording.restart.source_texts);
+  RunWriter writer =
+      RunFolder::holds_run(folder) ? RunWriter::open(folder) : RunWriter::create(folder, info, "");
+  compare_with(writer.folder().info(), kEndless, info.client);
+  session_ = std::make_unique<Recorder>(std::move(writer), client_, std::move(recording));
+}
+
+void ProgramSession::start_replay(const ProgramOptions& options) {
   const Recording run = Recording::open(assignment_.run);
-  compare_environment(run.info(), info);
+  compare_with(run.info(), replayed_step(assignment_, run), options.info.client);
   ReplayOptions replay = exchange_->start_replay();
-  replay.requests = recording.requests;
-  replay.notify = recording.notify;
+  replay.requests = options.recording.requests;
+  replay.notify = options.recording.notify;
   replay.explains_itself = options.explains_itself;
   look_back(run, replay);
   keep_batch_ = replay.keep_batch;
   session_ = std::make_unique<Replayer>(run, client_, std::move(replay));
 }
 
-void ProgramSession::compare_environment(const RunInfo& recorded, const RunInfo& present) {
-  if (recorded.client != present.client) {
+void ProgramSession::compare_with(const RunInfo& recorded, int64_t step,
+                                  const std::string& client) {
+  if (recorded.client != client) {
     throw Error("the run was recorded by \"{}\", and this is \"{}\"; choose another folder",
-                recorded.client, present.client);
+                recorded.client, client);
   }
-  environment_changes_ =
-      differing_facts(recorded.environment, present.environment, "{} was {} and is now {}");
+  const Launch before = launch_at(recorded, step);
+  environment_changes_ = differing_facts(before.environment, launch_.environment, kWasAndIs);
+  differences_ = describe_differences(before, launch_, kWasAndIs);
   skips_ = skips_of(recorded);
+}
+
+void ProgramSession::check_start(const std::vector<std::string>& objections,
+                                 std::vector<std::string> suspects) {
+  if (recorder() == nullptr) return;
+  passing_on_errors(exchange_, [&] { recorder()->check_start(objections, std::move(suspects)); });
+}
+
+bool ProgramSession::note_failure(StepReport report) {
+  return recorder() != nullptr && recorder()->note_failure(std::move(report));
 }
 
 const StepOptions& ProgramSession::step_options() const {
@@ -133,19 +176,19 @@ void ProgramSession::begin_step(const JournalEntry& entry, std::span<const Recor
 
 void ProgramSession::report(StepReport report) {
   if (std::exchange(answered_in_advance_, false)) exchange_->withdraw_answer();
-  session_->report(std::move(report));
+  passing_on_errors(exchange_, [&] { session_->report(std::move(report)); });
 }
 
 Outcome ProgramSession::finish(Untracked untracked) {
   Outcome outcome = passing_on_errors(exchange_, [&] { return session_->finish(); });
   if (!exchange_) return outcome;
-  if (outcome.divergence && !environment_changes_.empty()) {
-    outcome.divergence->message += fmt::format(". {}", fmt::join(environment_changes_, "; "));
+  if (outcome.divergence && !differences_.empty()) {
+    outcome.divergence->message +=
+        fmt::format(". What is different: {}", fmt::join(differences_, "; "));
   }
-  Answer answer{.outcome = outcome, .environment = environment_, .untracked = std::move(untracked)};
-  if (const auto* tracer = dynamic_cast<const Tracer*>(session_.get())) {
-    answer.trace = tracer->trace();
-  }
+  Answer answer{
+      .outcome = outcome, .environment = launch_.environment, .untracked = std::move(untracked)};
+  if (tracer() != nullptr) answer.trace = tracer()->trace();
   exchange_->give(answer);
   return outcome;
 }

@@ -18,9 +18,11 @@
 namespace trainback {
 
 struct ProgramOptions {
-  RunInfo info;  // For a new run. describe_environment() is added to its environment.
-  RecordOptions recording;
-  bool explains_itself = false;  // As in ReplayOptions.
+  RunInfo info;             // For a new run. describe_environment() is added to its environment.
+  RecordOptions recording;  // The launch in it gets that environment, and the command.
+  bool explains_itself = false;      // As in ReplayOptions.
+  bool has_epochs = false;           // As in TraceOptions.
+  std::vector<std::string> command;  // The words that started the program, if it knows them.
 };
 
 // A program's batch with the indices of its records, by which a report finds the one to show.
@@ -32,6 +34,9 @@ class ProgramSession {
   // Claims the assignment that this process was offered, unless it is for another of the program's
   // runs than the one in `folder`.
   static std::optional<Exchange> claim_exchange(const Path& folder);
+
+  // Where the program records: in `folder`, unless `trainback resume` has named another.
+  static Path recording_folder(const Path& folder, const std::optional<Exchange>& exchange);
 
   // Restores the client to the state that it goes on from.
   ProgramSession(const Path& folder, Client& client, const ProgramOptions& options)
@@ -57,27 +62,35 @@ class ProgramSession {
 
   void report(StepReport report);
 
+  // As Recorder's. Under any command but `resume` they do nothing.
+  void check_start(const std::vector<std::string>& objections, std::vector<std::string> suspects);
+  bool note_failure(StepReport report);
+
   // Says that the client's state has moved since the last report, so finish() must not use it.
   void abandon_state() { session_->abandon_state(); }
 
   // `untracked` is a hint for `trainback check`.
   Outcome finish(Untracked untracked = {});
 
-  // At most one of these is not null.
+  // One of these is not null.
+  Tracer* tracer() { return dynamic_cast<Tracer*>(session_.get()); }
   Recorder* recorder() { return dynamic_cast<Recorder*>(session_.get()); }
   Replayer* replayer() { return dynamic_cast<Replayer*>(session_.get()); }
 
-  // One line for each fact that is not as it was when the run began.
+  // One line for each fact that may change the bits, and that is not as it was recorded.
   const std::vector<std::string>& environment_changes() const { return environment_changes_; }
 
  private:
   void start(const Path& folder, const ProgramOptions& options);
-  void compare_environment(const RunInfo& recorded, const RunInfo& present);
+  void start_recording(const Path& folder, const ProgramOptions& options);
+  void start_replay(const ProgramOptions& options);
+  void compare_with(const RunInfo& recorded, int64_t step, const std::string& client);
 
   Client& client_;
   std::optional<Exchange> exchange_;
   Assignment assignment_;
-  std::map<std::string, std::string> environment_;
+  Launch launch_;
+  std::vector<std::string> differences_;  // From the launch that recorded what is replayed.
   std::vector<std::string> environment_changes_;
   Skips skips_;
   std::function<void(int64_t, const State&)> keep_batch_;

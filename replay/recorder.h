@@ -1,9 +1,13 @@
 // Records a run: a journal entry for each step, snapshots at a cadence, and the failure if there is
 // one. The writing happens beside training, and a write that fails throws from a later call.
+//
+// In a run that has steps beyond its snapshot, those are repeated first, and nothing is written
+// until they have matched. See Restart.
 #pragma once
 
 #include "replay/background_writer.h"
 #include "replay/pacer.h"
+#include "replay/restart.h"
 #include "replay/session.h"
 #include "replay/snapshot_keeper.h"
 #include "replay/state_copier.h"
@@ -16,6 +20,7 @@ struct RecordOptions {
   Requests* requests = nullptr;
   Notify notify;
   SnapshotHelpers* helpers = nullptr;
+  RestartOptions restart;
 };
 
 class Recorder : public Session {
@@ -24,13 +29,26 @@ class Recorder : public Session {
   // state 0, and that is saved.
   Recorder(RunWriter writer, Client& client, RecordOptions options);
 
+  // For a program, once it is wholly restored. As in Restart::check_start(). If the objections are
+  // accepted, the client's state replaces the snapshot.
+  void check_start(const std::vector<std::string>& objections, std::vector<std::string> suspects);
+
+  // After a stop signal it saves, and runs on for a step or two that a restart can compare.
   bool running() const override;
+  // Throws if a repeated step differs. The run is then unchanged, and the recording is over.
   void report(StepReport report) override;
+
+  // Whether the next step is one that the run has already.
+  bool repeating() const { return restart_ && step() < restart_->end(); }
 
   // Notes the batch of the step that starts, so that a crash in it is known. See StepMarker.
   void begin_step(const JournalEntry& entry, std::span<const RecordOrigin> records);
 
-  // Saves the present state, unless that is done. On return everything is durable.
+  // Records a failure of the step under way that the program may yet catch, and so report the step
+  // as complete. Returns false if the run has that step already.
+  bool note_failure(StepReport report);
+
+  // Saves the present state, unless that is done. On return everything new is durable.
   void save_now();
 
   // Keeps the batch of the step that failed, for a client that cannot read it again by itself.
@@ -46,26 +64,40 @@ class Recorder : public Session {
   const RunFolder& folder() const { return writer_.folder(); }
 
  private:
-  void go_on_from_newest();
+  void go_on_from_snapshot();
+  void check(const std::function<std::optional<Departure>()>& compare, bool replaces_state);
+  void check_state();
+  void take_over_files();
+  void end_restart(int64_t first_own_step, std::vector<std::string> changes);
+  void record_failure(const StepReport& report);
+  void after_step();
+
   void save();
+  void write_held_snapshot();
   bool save_is_due();
   bool flush_is_due() const;
   void flush_journal();
-  void write(const Snapshot& snapshot, const JournalPart& steps,
-             const std::vector<int64_t>& needed);
+  void submit(std::function<void()> write);
+  void write_now(const std::function<void()>& write);
   void wait_for_writer();
 
   RunWriter writer_;
   RecordOptions options_;
+  std::optional<Restart> restart_;  // Until the first new step.
+  bool has_taken_over_ = false;
+  bool refused_ = false;                    // By the restart.
   std::optional<int64_t> earlier_failure_;  // The step at which the run failed before.
   std::vector<int64_t> failure_states_;     // Those that looking into the failure starts from.
   std::unique_ptr<StepMarker> marker_;
   StateCopier copier_;
+  std::function<void()> held_snapshot_;  // Its writing, which waits for later repeats to match.
   JournalPart unwritten_;
   Stopwatch since_flush_;
   Stopwatch since_save_;
   int64_t saved_step_ = -1;
   Pacer pacer_;
+  std::optional<Outcome> at_signal_;  // Of the state that a stop signal saved.
+  bool wound_down_ = false;
 
   // Set on the writer's thread, and read only while it is idle.
   Hash128 saved_digest_;

@@ -1,10 +1,14 @@
 #include "replay/recording.h"
 
+#include "snapshot/run_writer.h"
+
 #include <algorithm>
 #include <utility>
 
 namespace trainback {
 namespace {
+
+constexpr int64_t kWindowSteps = 2048;
 
 template <class Value>
 void copy_range(const std::map<int64_t, Value>& from, int64_t first, int64_t end,
@@ -18,11 +22,37 @@ void copy_range(const std::map<int64_t, Value>& from, int64_t first, int64_t end
 
 Recording Recording::open(const Path& path) {
   if (path_exists(path) && !is_folder(path)) return Recording(read_bundle(path), path);
-  return RunFolder(path);
+  std::optional<RunFolder> past = RunFolder::at_past_failure(path);
+  if (!past) return RunFolder(path);
+  if (path_exists(path / kStretchName)) return open(path / kStretchName);
+  Recording run(*past);
+  run.path_ = path;
+  return run;
 }
 
-Recording::Recording(RunFolder run)
-    : path_(run.path()), failure_(run.failure()), marker_(run.marker()) {
+std::optional<Recording> Recording::at_past_failure(int64_t step) const {
+  if (!folder_) return std::nullopt;
+  const std::vector<PastFailure> all = folder_->past_failures();
+  for (auto past = all.rbegin(); past != all.rend(); ++past) {
+    if (past->recorded.failure.step == step) return open(folder_->path() / past->path);
+  }
+  return std::nullopt;
+}
+
+Recording Recording::despite_damage(RunFolder run, const Notify& notify) {
+  std::optional<RecordedFailure> failure;
+  try {
+    failure = run.failure();
+  } catch (const Damage& damage) {
+    notify(damage.what());
+  }
+  return {std::move(run), std::move(failure)};
+}
+
+Recording::Recording(const RunFolder& run) : Recording(run, run.failure()) {}
+
+Recording::Recording(RunFolder run, std::optional<RecordedFailure> failure)
+    : path_(run.path()), failure_(std::move(failure)), marker_(run.marker()) {
   for (const SnapshotListing& listed : run.snapshots()) saved_.push_back(listed.step);
   folder_ = std::move(run);
 }
@@ -101,6 +131,20 @@ std::optional<double> Recording::loss_before(int64_t state, const Notify& notify
 
 const State* Recording::batch(int64_t step) const {
   return bundle_ && bundle_->batches.contains(step) ? &bundle_->batches.at(step) : nullptr;
+}
+
+const JournalPart& JournalWindow::around(const Recording& run, int64_t step, const Notify& notify) {
+  const int64_t start = step / kWindowSteps * kWindowSteps;
+  if (std::exchange(start_, start) != start) {
+    part_ = run.journal(start, std::min(start, kEndless - kWindowSteps) + kWindowSteps, notify);
+  }
+  return part_;
+}
+
+const JournalEntry* JournalWindow::entry(const Recording& run, int64_t step, const Notify& notify) {
+  const auto& steps = around(run, step, notify).steps;
+  const auto place = steps.find(step);
+  return place == steps.end() ? nullptr : &place->second;
 }
 
 }  // namespace trainback

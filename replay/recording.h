@@ -9,9 +9,11 @@ namespace trainback {
 
 class Recording {
  public:
-  static Recording open(const Path& path);
+  static Recording open(const Path& path);  // Also takes the folder of a past failure.
 
-  Recording(RunFolder run);  // NOLINT(google-explicit-constructor)
+  // With no failure, if the record of that is damaged.
+  static Recording despite_damage(RunFolder run, const Notify& notify);
+  Recording(const RunFolder& run);  // NOLINT(google-explicit-constructor)
   explicit Recording(Bundle bundle, Path path = {});
 
   const Path& path() const { return path_; }  // Empty for a bundle that is only in memory.
@@ -45,11 +47,16 @@ class Recording {
   JournalPart journal(int64_t first, int64_t end, const Notify& notify = {}) const;
   std::optional<double> loss_before(int64_t state, const Notify& notify = {}) const;
 
+  // The run as it stood when that step last failed, if it did and the run has gone on since.
+  std::optional<Recording> at_past_failure(int64_t step) const;
+
   // What stands in for the dataset in a step, if a bundle holds that.
   const State* batch(int64_t step) const;
   bool has_batches() const { return bundle_ && !bundle_->batches.empty(); }
 
  private:
+  Recording(RunFolder run, std::optional<RecordedFailure> failure);
+
   Path path_;
   std::optional<RunFolder> folder_;
   std::shared_ptr<const Bundle> bundle_;
@@ -57,6 +64,18 @@ class Recording {
   std::optional<MarkerContents> marker_;
   std::vector<int64_t> saved_;
   mutable bool journal_lost_ = false;
+};
+
+// Reads a recording's journal a stretch at a time, for whoever goes through it step by step.
+class JournalWindow {
+ public:
+  // Both are valid until the next call.
+  const JournalPart& around(const Recording& run, int64_t step, const Notify& notify);
+  const JournalEntry* entry(const Recording& run, int64_t step, const Notify& notify);
+
+ private:
+  JournalPart part_;
+  int64_t start_ = -1;
 };
 
 }  // namespace trainback

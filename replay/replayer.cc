@@ -4,13 +4,11 @@
 #include <csignal>
 #include <utility>
 
+#include "replay/launches.h"
 #include "snapshot/digest.h"
 
 namespace trainback {
 namespace {
-
-// The journal is read this many steps at a time.
-constexpr int64_t kWindow = 2048;
 
 // Turns "train.py:42 in main" into "train.py: in main": whoever debugs a script adds lines to it.
 std::string without_line_number(std::string where) {
@@ -28,9 +26,6 @@ bool same_failure(const Failure& replayed, const Failure& recorded) {
          (without_line_number(replayed.where) == without_line_number(recorded.where) &&
           replayed.records == recorded.records);
 }
-
-// A crash, or a batch that could not be made, leaves no hashes to compare.
-bool has_batch(const JournalEntry& entry) { return entry.data != BatchHash{} || entry.cursor != 0; }
 
 Inquiry with_defaults(Inquiry inquiry, const std::optional<RecordedFailure>& recorded) {
   if (!inquiry.explain_from && recorded && recorded->failure.kind == FailureKind::kNonFinite) {
@@ -55,6 +50,7 @@ Replayer::Replayer(Recording run, Client& client, ReplayOptions options)
   }
   restore(*snapshot);
   from_ = from.value_or(step());
+  if (options_.verify) stay_within_one_history();
   if (options_.verify) last_digest_ = {step(), snapshot->digest};
   set_last_loss(run_.loss_before(step(), options_.notify));
   arrive(&*snapshot);
@@ -88,6 +84,30 @@ std::optional<int64_t> Replayer::choose_stretch() {
     from = recorded_failure()->onset;
   }
   return from ? std::optional(std::max(*from, first)) : std::nullopt;
+}
+
+void Replayer::stay_within_one_history() {
+  const std::vector<int64_t> changed = changed_steps(run_.info());
+  const auto next = std::ranges::upper_bound(changed, step());
+  if (next == changed.end() || *next > to_) return;
+  if (*next < from_) {
+    throw Error(
+        "cannot replay from state {}: the run changed at step {}, and no snapshot is left between "
+        "the two; start at a later snapshot",
+        from_, *next);
+  }
+  if (*next < to_) {
+    options_.notify(
+        fmt::format("the run changed at step {}, so no replay is judged across it", *next));
+  }
+  changed_step_ = to_ = *next;
+}
+
+// A step that the run has got past may fail here as it once did.
+void Replayer::expect_past_failure(const Failure& failure) {
+  if (recorded_failure() && recorded_failure()->failure.step == failure.step) return;
+  std::optional<Recording> past = run_.at_past_failure(failure.step);
+  if (past && same_failure(failure, past->failure()->failure)) run_ = std::move(*past);
 }
 
 void Replayer::arrive(const Snapshot* restored) {
@@ -124,18 +144,8 @@ void Replayer::prepare_step() {
   if (options_.inquiry.trap) std::raise(SIGTRAP);  // The debugger stops here. The step comes next.
 }
 
-const JournalPart& Replayer::journal_around(int64_t step) {
-  const int64_t start = step / kWindow * kWindow;
-  if (std::exchange(window_start_, start) != start) {
-    window_ = run_.journal(start, std::min(start, kEndless - kWindow) + kWindow, options_.notify);
-  }
-  return window_;
-}
-
 const JournalEntry* Replayer::recorded_step(int64_t step) {
-  const auto& steps = journal_around(step).steps;
-  const auto place = steps.find(step);
-  return place == steps.end() ? nullptr : &place->second;
+  return window_.entry(run_, step, options_.notify);
 }
 
 bool Replayer::failure_ahead() const {
@@ -176,11 +186,12 @@ bool Replayer::running() const {
 void Replayer::report(StepReport report) {
   const int64_t number = step();
   account_for(report);
+  if (report.failure) expect_past_failure(*report.failure);
   if (number >= from_) examiner_.after_step(number, report, client());
   if (report.batch && options_.keep_batch) options_.keep_batch(number, *report.batch);
   if (options_.verify && !divergence_) check_step(number, report);
   if (report.failure) return prepare_step();
-  if (options_.verify && !divergence_) check_state();
+  if (options_.verify && !divergence_ && step() != changed_step_) check_state();
   arrive(nullptr);
 }
 
@@ -206,7 +217,7 @@ void Replayer::check_step(int64_t number, const StepReport& report) {
 }
 
 void Replayer::check_state() {
-  const auto& digests = journal_around(step()).digests;
+  const auto& digests = window_.around(run_, step(), options_.notify).digests;
   const bool has_file = run_.is_saved(step());
   const bool fails_next = recorded_failure() && step() == recorded_failure()->failure.step;
   if (!has_file && !digests.contains(step()) && !fails_next) return;

@@ -60,7 +60,8 @@ class Replayer : public Session {
   std::optional<int64_t> choose_stretch();
   void arrive(const Snapshot* restored);
   void prepare_step();
-  const JournalPart& journal_around(int64_t step);
+  void stay_within_one_history();
+  void expect_past_failure(const Failure& failure);
   bool failure_ahead() const;
   void check_step(int64_t number, const StepReport& report);
   void check_state();
@@ -77,8 +78,8 @@ class Replayer : public Session {
   int64_t from_ = 0;
   int64_t to_ = 0;
 
-  JournalPart window_;
-  int64_t window_start_ = -1;
+  JournalWindow window_;
+  std::optional<int64_t> changed_step_;  // The next at which the run departed from its recording.
 
   bool got_past_failure_ = false;  // Without a step: it came after the last one.
   int64_t verified_steps_ = 0;

@@ -52,31 +52,45 @@ uint64_t Retention::bytes() const {
   return total;
 }
 
-Retention::Removals Retention::thin(uint64_t state_bytes, const std::vector<int64_t>& needed,
-                                    const std::function<bool(int64_t)>& is_pinned) {
+Retention::Removals Retention::remove_chosen(const std::vector<int64_t>& needed,
+                                             const std::function<bool(int64_t)>& is_pinned,
+                                             const Choice& choose) {
   Removals removals;
-  if (keeps_all() || held_.empty()) return removals;
+  if (held_.empty()) return removals;
   std::set<int64_t> protect{held_.begin()->first, held_.rbegin()->first};
   for (const int64_t state : needed) {
     const auto after = held_.upper_bound(state);
     if (after != held_.begin()) protect.insert(std::prev(after)->first);
   }
-  const auto too_much = [&] {
-    if (cadence_.budget > 0) return bytes() > cadence_.budget;
-    return cadence_.keep == 0 && (held_.size() > kDefaultCount ||
-                                  bytes() > std::max(kDefaultBudget, kDefaultStates * state_bytes));
-  };
-  while (true) {
-    const std::set<int64_t> kept = with_bases(held_, protect);
-    auto step = cadence_.keep > 0 ? beyond_newest(held_, cadence_.keep, kept) : std::nullopt;
-    if (!step && too_much()) step = least_missed(held_, kept);
-    if (!step) return removals;
+  while (const auto step = choose(with_bases(held_, protect), removals.size())) {
     if (is_pinned(*step)) {
       protect.insert(*step);
     } else {
       removals.emplace_back(*step, held_.extract(*step).mapped());
     }
   }
+  return removals;
+}
+
+Retention::Removals Retention::thin(uint64_t state_bytes, const std::vector<int64_t>& needed,
+                                    const std::function<bool(int64_t)>& is_pinned) {
+  if (keeps_all()) return {};
+  const auto too_much = [&] {
+    if (cadence_.budget > 0) return bytes() > cadence_.budget;
+    return cadence_.keep == 0 && (held_.size() > kDefaultCount ||
+                                  bytes() > std::max(kDefaultBudget, kDefaultStates * state_bytes));
+  };
+  return remove_chosen(needed, is_pinned, [&](const std::set<int64_t>& kept, size_t) {
+    const auto step = cadence_.keep > 0 ? beyond_newest(held_, cadence_.keep, kept) : std::nullopt;
+    return !step && too_much() ? least_missed(held_, kept) : step;
+  });
+}
+
+Retention::Removals Retention::thin_one(const std::vector<int64_t>& needed,
+                                        const std::function<bool(int64_t)>& is_pinned) {
+  return remove_chosen(needed, is_pinned, [&](const std::set<int64_t>& kept, size_t gone) {
+    return gone == 0 ? least_missed(held_, kept) : std::nullopt;
+  });
 }
 
 }  // namespace trainback

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "replay/cadence.h"
@@ -34,9 +35,17 @@ class Retention {
   Removals thin(uint64_t state_bytes, const std::vector<int64_t>& needed,
                 const std::function<bool(int64_t)>& is_pinned);
 
+  // The same, but for one more snapshot whatever the limits. Empty if all that are left must stay.
+  Removals thin_one(const std::vector<int64_t>& needed,
+                    const std::function<bool(int64_t)>& is_pinned);
+
   uint64_t bytes() const;
 
  private:
+  using Choice = std::function<std::optional<int64_t>(const std::set<int64_t>& kept, size_t gone)>;
+  Removals remove_chosen(const std::vector<int64_t>& needed,
+                         const std::function<bool(int64_t)>& is_pinned, const Choice& choose);
+
   Cadence cadence_;
   std::map<int64_t, Held> held_;
 };

@@ -3,10 +3,24 @@
 #include <utility>
 
 namespace trainback {
+namespace {
 
-void SnapshotKeeper::list_earlier_than(int64_t step) {
+// Left free beside a new snapshot, for the journal and for the program's own checkpoints and logs.
+constexpr uint64_t kSpareSnapshots = 1;
+constexpr uint64_t kSpareBytes = uint64_t{1} << 20;
+
+}  // namespace
+
+void SnapshotKeeper::go_on_from(int64_t step) {
+  layout_.previous = newest_ = step;
+  retention_.reset();
+}
+
+Retention& SnapshotKeeper::retention() {
+  if (retention_) return *retention_;
+  Retention listing(cadence_);
   for (const SnapshotListing& listed : writer_.folder().snapshots()) {
-    if (listed.step >= step) break;  // Damaged, or the run would have gone on from there.
+    if (listed.step > newest_) break;  // Damaged, or the run would have gone on from there.
     Retention::Held held{listed.bytes};
     try {
       const Snapshot summary = read_snapshot_summary(writer_.folder().path() / listed.path);
@@ -14,34 +28,75 @@ void SnapshotKeeper::list_earlier_than(int64_t step) {
     } catch (const Damage& damage) {
       notify_(damage.what());
     }
-    retention_.add(listed.step, std::move(held));
+    listing.add(listed.step, std::move(held));
+  }
+  return retention_.emplace(std::move(listing));
+}
+
+// The files go before the index says so, since a full disk has no room for that.
+bool SnapshotKeeper::make_room() {
+  const Retention::Removals removals = retention().thin_one(
+      needed_, [this](int64_t step) { return writer_.folder().is_pinned(step); });
+  for (const auto& [step, held] : removals) {
+    writer_.remove_snapshot(step);
+    note_thinned(step, held);
+    if (std::exchange(told_of_disk_, true)) continue;
+    notify_(fmt::format("the disk of {} is nearly full, so old snapshots are thinned out",
+                        writer_.folder().path().string()));
+  }
+  return !removals.empty();
+}
+
+void SnapshotKeeper::note_thinned(int64_t step, const Retention::Held& held) {
+  if (!held.digest) return;
+  unindexed_.digests[step] = *held.digest;
+  unindexed_.thinned.insert(step);
+}
+
+void SnapshotKeeper::with_room(const std::function<void()>& write) {
+  for (bool written = false;;) {
+    try {
+      if (!written) write();
+      written = true;
+      if (!unindexed_.digests.empty()) writer_.write_journal(unindexed_, notify_);
+      unindexed_ = {};
+      return;
+    } catch (const DiskFull&) {
+      if (!make_room()) throw;
+    }
   }
 }
 
-Hash128 SnapshotKeeper::add(const Snapshot& snapshot, const std::vector<int64_t>& needed) {
-  const Snapshot saved =
-      writer_.add_snapshot(snapshot, layout_, [this] { return helpers_->await_parts(); });
-  layout_.previous = saved.step;
+Hash128 SnapshotKeeper::add(const Snapshot& snapshot) {
+  const uint64_t last_bytes = newest_ >= 0 ? writer_.size_of_snapshot(newest_) : 0;
+  const uint64_t wanted = (1 + kSpareSnapshots) * last_bytes + kSpareBytes;
+  while (free_bytes(writer_.folder().path()) < wanted && make_room()) with_room([] {});
 
-  JournalPart index{.digests = {{saved.step, saved.digest}}};
+  Snapshot saved;
+  std::optional<std::vector<Buffer>> receipts;  // The helpers give them only once.
+  with_room([&] {
+    saved = writer_.add_snapshot(snapshot, layout_, [&] {
+      return receipts ? *receipts : receipts.emplace(helpers_->await_parts());
+    });
+  });
+  layout_.previous = newest_ = saved.step;
+  unindexed_.digests[saved.step] = saved.digest;
+  unindexed_.thinned.erase(saved.step);
+
   Retention::Removals removals;
-  if (!retention_.keeps_all()) {
-    if (!std::exchange(listed_, true)) list_earlier_than(saved.step);
-    retention_.add(saved.step, {writer_.size_of_snapshot(saved.step), saved.bases, saved.digest});
-    removals = retention_.thin(snapshot.state.size_bytes(), needed,
-                               [&](int64_t step) { return writer_.folder().is_pinned(step); });
+  if (retention_ || !Retention(cadence_).keeps_all()) {
+    retention().add(saved.step, {writer_.size_of_snapshot(saved.step), saved.bases, saved.digest});
+    removals = retention().thin(snapshot.state.size_bytes(), needed_,
+                                [this](int64_t step) { return writer_.folder().is_pinned(step); });
   }
-  for (const auto& [step, held] : removals) {
-    if (!held.digest) continue;
-    index.digests[step] = *held.digest;
-    index.thinned.insert(step);
-  }
-  writer_.write_journal(index, notify_);  // First, so that none of them counts as missing.
+  for (const auto& [step, held] : removals) note_thinned(step, held);
+  with_room([] {});  // The index first, so that none of them counts as missing.
   for (const auto& [step, held] : removals) writer_.remove_snapshot(step);
 
-  if (budget_ > 0 && retention_.bytes() > budget_ && !std::exchange(told_of_budget_, true)) {
+  if (cadence_.budget > 0 && retention().bytes() > cadence_.budget &&
+      !std::exchange(told_of_budget_, true)) {
     notify_(fmt::format("the snapshots that must be kept take {} bytes, and the budget is {}",
-                        retention_.bytes(), budget_));
+                        retention().bytes(), cadence_.budget));
   }
   return saved.digest;
 }

@@ -1,4 +1,5 @@
-// Adds snapshots to a run, each leaning on the one before, and thins out the old ones.
+// Adds snapshots to a run, each leaning on the one before, and thins out the old ones as the
+// limits and the disk's free space require.
 #pragma once
 
 #include "replay/retention.h"
@@ -20,34 +21,45 @@ class SnapshotKeeper {
  public:
   SnapshotKeeper(RunWriter& writer, const Cadence& cadence, SnapshotHelpers* helpers, Notify notify)
       : writer_(writer),
-        budget_(cadence.budget),
-        retention_(cadence),
+        cadence_(cadence),
         helpers_(helpers),
         notify_(std::move(notify)),
         layout_{.parts = helpers != nullptr ? helpers->parts() : 1} {}
 
-  void go_on_from(int64_t step) { layout_.previous = step; }
+  // The newest snapshot that counts. The next one may lean on it, unless it replaces it.
+  void go_on_from(int64_t step);
+  void replace_newest() { layout_.previous.reset(); }
+
+  // The snapshots from which these states replay are not thinned out.
+  void protect(std::vector<int64_t> states) { needed_ = std::move(states); }
 
   // Call before each add(), between steps, and once the last add() has returned.
   void announce(int64_t step) {
     if (helpers_ != nullptr) helpers_->start_parts(step, layout_.previous);
   }
 
-  // On return it is durable and in the index. Returns its digest. The snapshots from which the
-  // states in `needed` replay are not thinned out.
-  Hash128 add(const Snapshot& snapshot, const std::vector<int64_t>& needed);
+  // On return it is durable and in the index. Returns its digest.
+  Hash128 add(const Snapshot& snapshot);
+
+  // Calls `write`, and again after thinning out a snapshot for as long as it finds the disk full.
+  void with_room(const std::function<void()>& write);
 
  private:
-  void list_earlier_than(int64_t step);
+  Retention& retention();
+  bool make_room();
+  void note_thinned(int64_t step, const Retention::Held& held);
 
   RunWriter& writer_;
-  uint64_t budget_;
-  Retention retention_;
+  Cadence cadence_;
   SnapshotHelpers* helpers_;
   Notify notify_;
   SnapshotLayout layout_;
-  bool listed_ = false;
+  int64_t newest_ = -1;
+  std::optional<Retention> retention_;  // Made when it is first needed, since that reads files.
+  std::vector<int64_t> needed_;
+  JournalPart unindexed_;
   bool told_of_budget_ = false;
+  bool told_of_disk_ = false;
 };
 
 }  // namespace trainback

@@ -23,7 +23,7 @@ struct Launch {
   # A process that recorded the run, from `step` on.
   step @0 :Int64;
   environment @1 :List(Fact);
-  argumentHashes @2 :List(UInt64); # Of each word of its command line, which is stored masked.
+  argumentHashes @2 :List(UInt64); # The number of words in its command, then 16 bits of each argument's hash.
   settings @3 :List(Fact);
   packages @4 :List(Fact);         # The installed versions.
   sources @5 :List(Fact);          # The hash of each source file, and of the uncommitted diff.

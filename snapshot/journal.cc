@@ -168,6 +168,17 @@ void Journal::write(const JournalPart& part) {
   trusted_bytes_ = size_of_file(path_);
 }
 
+void Journal::erase_from(int64_t step) {
+  if (size_of_file(path_) != trusted_bytes_) check();
+  twice_if_need_be([&] {
+    LmdbWriter file(path_, 0);
+    file.erase_from(kSteps, step);
+    file.erase_from(kIndex, step + 1);
+    file.commit();
+  });
+  trusted_bytes_ = size_of_file(path_);
+}
+
 size_t Journal::rebuild(const Path& aside) {
   JournalPart whole;
   for (const char* database : {kSteps, kIndex}) {

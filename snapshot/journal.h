@@ -40,6 +40,9 @@ class Journal {
   // history: all that followed it is dropped.
   void write(const JournalPart& part);
 
+  // Drops the steps from `step` on, and the index after that state.
+  void erase_from(int64_t step);
+
   // Replaces a damaged file with one that holds all that could be read of it, and returns how many
   // steps that is. The old file gets the name `aside`.
   size_t rebuild(const Path& aside);

@@ -22,6 +22,11 @@ class Checker {
     }
     examine(internal::kFailureName, internal::read_failure);
     examine(internal::kFailingBatchName, check_snapshot);
+    for (const Path& past : internal::list_past_failures(run_)) {
+      examine(past / internal::kFailureName, internal::read_failure);
+      examine(past / internal::kFailingBatchName, check_snapshot);
+      examine(past / kStretchName, check_snapshot);
+    }
     for (const SnapshotListing& snapshot : listed) {
       examine(snapshot.path, [&](const Path& file) {
         const Snapshot checked = check_snapshot(file);

@@ -44,6 +44,23 @@ std::string token_in(const Path& lock) try {
   return "";
 }
 
+std::optional<RecordedFailure> whole_failure(const Path& file) try {
+  return path_exists(file) ? std::optional(internal::read_failure(file)) : std::nullopt;
+} catch (const Damage&) {
+  return std::nullopt;
+}
+
+// Tracing a NaN gives it another place and other words.
+bool is_same_again(const Failure& a, const Failure& b) {
+  return a.step == b.step && a.kind == b.kind &&
+         (a.kind == FailureKind::kNonFinite || a.message == b.message);
+}
+
+// Numbered, so that the names sort from the oldest to the newest.
+Path next_name_in(const Path& folder, int64_t step) {
+  return folder / fmt::format("{:06}-step-{}", list_folder(folder).size() + 1, step);
+}
+
 bool same_hashes(const JournalEntry& a, const JournalEntry& b) {
   return a.data == b.data && a.cursor == b.cursor && a.rng == b.rng && a.update == b.update;
 }
@@ -101,6 +118,8 @@ void RunWriter::set_info(const RunInfo& info) {
 
 void RunWriter::set_failure(const RecordedFailure& failure) {
   claim();
+  const auto earlier = whole_failure(folder_.path() / internal::kFailureName);
+  if (earlier && !is_same_again(earlier->failure, failure.failure)) clear_failure();
   remove_file(folder_.path() / internal::kFailingBatchName);
   internal::write_failure(folder_.path() / internal::kFailureName, failure);
 }
@@ -112,7 +131,15 @@ void RunWriter::set_failing_batch(const Snapshot& batch) {
 
 void RunWriter::clear_failure() {
   claim();
-  remove_file(folder_.path() / internal::kFailingBatchName);
+  const Path batch = folder_.path() / internal::kFailingBatchName;
+  if (const auto past = whole_failure(folder_.path() / internal::kFailureName)) {
+    const Path kept =
+        next_name_in(folder_.path() / internal::kPastFailuresName, past->failure.step);
+    make_folders(kept);
+    internal::write_failure(kept / internal::kFailureName, *past);
+    if (path_exists(batch)) move_file(batch, kept / internal::kFailingBatchName);
+  }
+  remove_file(batch);
   remove_file(folder_.path() / internal::kFailureName);
   sync_parent(folder_.path() / internal::kFailureName);
 }
@@ -189,6 +216,26 @@ void RunWriter::write_journal(const JournalPart& part, const Notify& notify) {
                        damage.what(), aside.filename().string(), steps));
     journal_.write(part);
   }
+}
+
+std::optional<Path> RunWriter::keep_replaced_steps(int64_t step, const Notify& notify) {
+  write_journal({}, notify);  // Mends it if it is damaged.
+  const JournalPart later = journal_.read(step);
+  if (later.steps.empty()) return std::nullopt;
+  const Path file = next_name_in(folder_.path() / internal::kReplacedName, step) += ".mdb";
+  make_folders(file.parent_path());
+  Journal(file).write(later);
+  return internal::kReplacedName / file.filename();
+}
+
+void RunWriter::cut_history(int64_t step, const Notify& notify) {
+  write_journal({}, notify);
+  const std::vector<SnapshotListing> listed = folder_.snapshots();
+  for (auto last = listed.rbegin(); last != listed.rend() && last->step > step; ++last) {
+    remove_snapshot(last->step);
+    remove_file(folder_.path() / internal::pin_path(last->step));
+  }
+  journal_.erase_from(step);
 }
 
 Path RunWriter::set_aside(const Path& file) {

@@ -7,6 +7,9 @@
 
 namespace trainback {
 
+// In a past failure's folder: a bundle of the steps that led to it, if the run has replaced those.
+inline constexpr std::string_view kStretchName = "stretch.tbk";
+
 class RunWriter {
  public:
   // Starts a run in a folder that holds none, making the folder if need be. `run_file` may be
@@ -19,9 +22,10 @@ class RunWriter {
   const RunFolder& folder() const { return folder_; }
 
   void set_info(const RunInfo& info);
+  // An earlier failure becomes a past one, unless this is the same again.
   void set_failure(const RecordedFailure& failure);
   void set_failing_batch(const Snapshot& batch);  // After set_failure(), which drops the last one.
-  void clear_failure();
+  void clear_failure();                           // It becomes a past failure.
 
   // Moves what a recording that died left in its marker into the journal and the failure record.
   void absorb_marker(const Notify& notify);
@@ -35,6 +39,12 @@ class RunWriter {
 
   // Rebuilds a damaged journal first.
   void write_journal(const JournalPart& part, const Notify& notify);
+
+  // Copies the steps from `step` on to a journal of their own, and returns its path within the run
+  // if there are any.
+  std::optional<Path> keep_replaced_steps(int64_t step, const Notify& notify);
+  // Ends the run's history at that state: the later snapshots and steps are removed.
+  void cut_history(int64_t step, const Notify& notify);
 
   Path set_aside(const Path& file);  // Gives a damaged file a name that nothing reads.
   void restore_run_file();

@@ -218,6 +218,11 @@ void StepMarker::begin(int64_t step, const JournalEntry& entry,
            .record_hash = hash64(Bytes(mapped_->records).first(used))});
 }
 
+void StepMarker::leave_at(int64_t step) {
+  publish({.step = step});
+  file_.keep_file();
+}
+
 void StepMarker::complete(int64_t step, const JournalEntry& entry) {
   Slot slot{step,
             entry.data,

@@ -40,8 +40,8 @@ class StepMarker {
   void begin(int64_t step, const JournalEntry& entry, std::span<const RecordOrigin> records);
   void complete(int64_t step, const JournalEntry& entry);
 
-  // Leaves the file behind, as a process that is killed does.
-  void keep_file() { file_.keep_file(); }
+  // Has the file stay behind, with no step under way.
+  void leave_at(int64_t step);
 
   struct Head;
   struct Layout;

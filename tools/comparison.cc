@@ -80,6 +80,8 @@ Result bisect_result(const Recording& a, const Recording& b, Stepper stepper, si
                         {"records", to_json(found.records)}});
     result.text = fmt::format("The runs part at state {}\n", found.step) +
                   labelled(name_of(*found.cause), found.message);
+    result.json["changed"] = found.program;
+    for (const std::string& line : found.program) result.text += labelled("changed", line);
     if (found.compared_step != found.step) {
       result.json["compared_step"] = found.compared_step;
       result.text += fmt::format("That state cannot be had from both. At state {}, these differ:\n",

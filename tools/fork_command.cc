@@ -75,13 +75,15 @@ class ForkCommand : public Command {
   }
 
   Result run() override {
+    refuse_url(out_);
     if (RunFolder::holds_run(out_))
       throw Error("{} already holds a run; give --out a new folder", out_);
     const Recording parent = open_run(folder_);
     const bool of_engine = engine_recorded(parent);
     if (!of_engine && !fork_.changes.empty()) {
-      throw Error("--set is for a run file. Change the program, and give it {} as its folder",
-                  out_);
+      throw Error(
+          "--set is for a run file. Fork without it, and give the program its new settings: {}",
+          command_line("resume", out_, "", {"COMMAND"}));
     }
     const bool skips = !fork_.skip_records.empty() || !fork_.skip_steps.empty();
     if (!of_engine && skips && parent.info().environment.contains("processes")) {
@@ -97,9 +99,8 @@ class ForkCommand : public Command {
     Result result{0,
                   to_json(Outcome{.step = at_, .digest = digest, .metrics = fork_.start.metrics})};
     result.text = fmt::format("Forked at state {}\n", at_) + labelled("digest", digest.hex());
-    result.text += of_engine ? fmt::format("To train it: {}\n", command_line("resume", out_))
-                             : fmt::format("To train it, give the program {} as its folder\n",
-                                           shell_word(out_));
+    result.text += fmt::format("To train it: {}\n",
+                               command_line("resume", out_, "", stepper_.program_to_show(parent)));
     return result;
   }
 

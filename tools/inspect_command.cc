@@ -29,6 +29,27 @@ void list_snapshots(const RunFolder& run, Result& result) {
   }
 }
 
+void list_history(const RunFolder& run, Result& result) {
+  for (const PastFailure& past : run.past_failures()) {
+    if (!result.json.contains("past_failures"))
+      result.text += "Past failures, which replay takes\n";
+    const Failure& failure = past.recorded.failure;
+    result.json["past_failures"].push_back(
+        {{"path", past.path.string()}, {"failure", to_json(failure)}});
+    result.text +=
+        fmt::format("  {:>9}  {}  {}\n", failure.step, printable((run.path() / past.path).string()),
+                    printable(failure.message));
+  }
+  for (const Launch& launch : run.info().launches) {
+    for (const std::string& change : launch.changes) {
+      if (!result.json.contains("changes"))
+        result.text += "Changes, across which no replay is judged\n";
+      result.json["changes"].push_back({{"step", launch.step}, {"message", change}});
+      result.text += fmt::format("  {:>9}  {}\n", launch.step, printable(change));
+    }
+  }
+}
+
 // The newest saved state, from the run's own files alone.
 Outcome newest_state(const Recording& run) {
   for (auto step = run.saved_steps().rbegin(); step != run.saved_steps().rend(); ++step) {
@@ -92,6 +113,7 @@ class InspectCommand : public Command {
                           : inspect_run(run);
     if (run.folder() != nullptr) {
       list_snapshots(*run.folder(), result);
+      list_history(*run.folder(), result);
     } else {
       list_bundle(*run.bundle(), path_, nullptr, result);
     }

@@ -6,6 +6,7 @@ namespace trainback {
 namespace {
 
 void refuse_likely_mistakes(const Path& path) {
+  refuse_url(path);
   if (!path_exists(path)) throw Error("{}: there is no such folder or file", path.string());
   if (path.extension() == ".toml" && !is_folder(path)) {
     throw Error("{} is a run file, and this command takes the folder that `{}` records",

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "replay/launches.h"
 #include "tools/backtrace.h"
 
 namespace trainback {
@@ -9,8 +10,8 @@ namespace {
 
 // Python fixes the order of its sets as it starts, so the script cannot see to this itself. It is
 // the one variable that a run may set, and only to a number.
-std::map<std::string, std::string> hash_seed_of(const Recording& run) {
-  const auto& facts = run.info().environment;
+std::map<std::string, std::string> hash_seed_of(const Launch& launch) {
+  const Facts& facts = launch.environment;
   const auto seed = facts.find("PYTHONHASHSEED");
   if (seed == facts.end() || seed->second.find_first_not_of("0123456789") != std::string::npos) {
     return {};
@@ -38,6 +39,19 @@ void confirm_crash(Outcome& outcome, const Recording& run, const ProgramRunner::
 
 }  // namespace
 
+Outcome record_in_program(const RunFolder& run, const Program& program,
+                          std::optional<int64_t> until) {
+  ProgramRunner runner(program);
+  const ProgramRunner::Result result = runner.run({.task = Assignment::Task::kRecord,
+                                                   .run = std::filesystem::absolute(run.path()),
+                                                   .to = until},
+                                                  hash_seed_of(launch_at(run.info(), kEndless)));
+  if (result.answer) return result.answer->outcome;
+  const Recording left(RunFolder(run.path()));
+  if (!left.crashed() || !left.failure()) return runner.interrupted_or_throw(result);
+  return {.status = Status::kFailed, .step = left.end(), .failure = left.failure()->failure};
+}
+
 Rerun rerun_in_program(const Recording& run, const Program& program, const ReplayOptions& options,
                        Assignment base) {
   ProgramRunner runner(program);
@@ -54,7 +68,8 @@ Rerun rerun_in_program(const Recording& run, const Program& program, const Repla
   assignment.seconds = options.seconds;
   assignment.inquiry = options.inquiry;
 
-  const ProgramRunner::Result result = runner.run(assignment, hash_seed_of(run));
+  const ProgramRunner::Result result =
+      runner.run(assignment, hash_seed_of(launch_at(run.info(), replayed_step(assignment, run))));
   if (!result.answer) {
     // Whoever leaves the debugger early has seen what they came for.
     return {options.inquiry.trap ? Outcome{.status = Status::kInterrupted, .signal = SIGTRAP}

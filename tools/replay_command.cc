@@ -1,4 +1,5 @@
 #include "replay/condition.h"
+#include "replay/launches.h"
 #include "tools/opening.h"
 #include "tools/processes.h"
 #include "tools/stepper.h"
@@ -15,7 +16,7 @@ Outcome with_restore_tried(const Recording& run, const Rerunner& rerun, const Ou
     // Two steps if there are as many: a wrong update may show only in the next loss.
     if (saved + (from == 0 ? 0 : 1) < whole.step) from = saved;
   }
-  if (from == 0) return whole;
+  if (from == 0 || !changed_steps(run.info()).empty()) return whole;  // It has restored one.
   note(fmt::format("starting it again from snapshot {}, to see that this holds all its state",
                    from));
   Outcome part = rerun({.from = from, .to = std::min(whole.step, from + kStepsTried)}).outcome;
@@ -26,6 +27,25 @@ Outcome with_restore_tried(const Recording& run, const Rerunner& rerun, const Ou
         from);
   }
   return part.divergence || part.status == Status::kInterrupted ? part : whole;
+}
+
+// A replay ends where the run departed from its recording. Each stretch beyond is judged by itself.
+Outcome replay_in_stretches(const Recording& run, const Rerunner& rerun, ReplayOptions options) {
+  const std::vector<int64_t> changed = changed_steps(run.info());
+  const int64_t to = options.to.value_or(run.end() + (run.failure() || run.crashed() ? 1 : 0));
+  Outcome whole = rerun(options).outcome;
+  while (options.verify && whole.status == Status::kOk && !whole.findings.stop && whole.step < to &&
+         whole.step > options.from && std::ranges::binary_search(changed, whole.step)) {
+    const auto next = std::ranges::lower_bound(run.saved_steps(), whole.step);
+    if (next == run.saved_steps().end() || *next >= to) break;
+    options.from = *next;
+    Outcome part = rerun(options).outcome;
+    part.verified_steps = part.verified_steps.value_or(0) + whole.verified_steps.value_or(0);
+    part.findings.watched.insert(part.findings.watched.begin(), whole.findings.watched.begin(),
+                                 whole.findings.watched.end());
+    whole = std::move(part);
+  }
+  return whole;
 }
 
 class ReplayCommand : public Command {
@@ -64,15 +84,16 @@ class ReplayCommand : public Command {
       return {};
     }
     for (const std::string& text : inquiry_.break_when) std::ignore = Condition(text);
-    const Recording run = open_recording(path_);
+    Recording run = open_recording(path_);
+    if (to_ && *to_ <= run.end()) run = run.at_past_failure(*to_ - 1).value_or(run);
     if (stepper_.gdb) prepare_gdb(run);
     const bool verify = stepper_.changes.empty();
     if (!verify) {
       note("with --set this is another run, so replay cannot verify it against the journal");
     }
     const Rerunner rerun = stepper_.rerunner(run);
-    Outcome outcome =
-        rerun({.from = from_, .to = to_, .verify = verify, .inquiry = inquiry_}).outcome;
+    Outcome outcome = replay_in_stretches(
+        run, rerun, {.from = from_, .to = to_, .verify = verify, .inquiry = inquiry_});
     const bool program_began_at_zero =
         !stepper_.program.words.empty() && from_ && run.saved_before(*from_) == 0;
     if (program_began_at_zero && !stepper_.pdb && !stepper_.gdb &&
@@ -81,7 +102,7 @@ class ReplayCommand : public Command {
     }
     Result result = replay_result(outcome);
     if (outcome.failure && verify && !outcome.divergence && run.folder() != nullptr) {
-      result.text += how_to_bundle(path_, stepper_.program.words);
+      result.text += how_to_bundle(run.path(), stepper_.program.words);
     }
     return result;
   }

@@ -33,13 +33,14 @@ std::string describe_verdict(const Outcome& outcome) {
 }
 
 // Only for one record of the training data: a fork leaves nothing out of validation.
-std::string how_to_skip(const Outcome& outcome, const Path& run) {
+std::string how_to_skip(const Outcome& outcome, const Path& run,
+                        const std::vector<std::string>& program) {
   const Failure& failure = *outcome.failure;
   if (failure.records.size() != 1 || failure.where.starts_with("validation")) return "";
   const std::string options =
       fmt::format("--at {} --out DIR --skip-record {}", outcome.onset.value_or(outcome.step),
                   shell_word(record_text(failure.records.front())));
-  return fmt::format("To go past it:   {}\n", command_line("fork", run, options));
+  return fmt::format("To go past it:   {}\n", command_line("fork", run, options, program));
 }
 
 }  // namespace
@@ -148,16 +149,17 @@ std::string describe_state(const Outcome& outcome) {
   return text;
 }
 
-Result recording_result(const Outcome& outcome, const Path& run) {
+Result recording_result(const Outcome& outcome, const Path& run,
+                        const std::vector<std::string>& program) {
   std::string text;
   if (outcome.failure) {
     text = describe(*outcome.failure) + describe_cause(outcome) +
-           fmt::format("To see it again: {}\n", command_line("replay", run)) + how_to_bundle(run) +
-           how_to_skip(outcome, run);
+           fmt::format("To see it again: {}\n", command_line("replay", run, "", program)) +
+           how_to_bundle(run, program) + how_to_skip(outcome, run, program);
   } else if (outcome.status == Status::kInterrupted) {
     text = fmt::format("Stopped by signal {} at state {}, which is saved\n{}To go on: {}\n",
                        outcome.signal, outcome.step, describe_state(outcome),
-                       command_line("resume", run));
+                       command_line("resume", run, "", program));
   } else {
     text = fmt::format("Reached state {}\n{}", outcome.step, describe_state(outcome));
     if (outcome.ms_per_step)

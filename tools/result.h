@@ -33,7 +33,8 @@ std::string count_in_words(int64_t count, std::string_view thing);    // "2 reco
 std::string labelled(std::string_view label, std::string_view text);  // An indented line.
 
 // Of `train` or `resume`, with the command to use next.
-Result recording_result(const Outcome& outcome, const Path& run);
+Result recording_result(const Outcome& outcome, const Path& run,
+                        const std::vector<std::string>& program = {});
 Result replay_result(const Outcome& outcome);
 
 // "trainback COMMAND PATH OPTIONS -- PROGRAM", for a shell.

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 
 #include "replay/cadence.h"
@@ -19,13 +20,21 @@
 
 namespace trainback {
 
+enum class OnChange : uint8_t { kStop, kAccept };
+
 struct RunOptions {
   std::string name = "c++";  // Of the program. A run opens only under the name that recorded it.
   Cadence cadence;
-  // Takes over SIGTERM and SIGINT, which then end running() at the end of the step, and SIGUSR1,
-  // which takes a snapshot there. SIGPIPE and SIGXFSZ are ignored.
+  // Takes over SIGTERM and SIGINT, which then save at the end of the step and end running() a step
+  // or two later, and SIGUSR1, which only saves. SIGPIPE and SIGXFSZ are ignored.
   bool handle_signals = false;
   Notify notify;  // By default, to standard error.
+  // Values that the program is given and does not capture, such as a learning rate, by name.
+  std::map<std::string, std::string> settings;
+  // What a restart does if a setting or a repeated step is not as recorded: throw Error with the
+  // run unchanged, or go on as the program now is. TRAINBACK_ON_CHANGE=accept chooses the latter
+  // too.
+  OnChange on_change = OnChange::kStop;
 };
 
 // Use it from one thread. Every call throws Error if the run cannot be read or written, and the

@@ -9,6 +9,7 @@
 
 #include "python/src/bindings.h"
 #include "python/src/examining.h"
+#include "replay/launches.h"
 #include "replay/program_session.h"
 
 namespace trainback::python {
@@ -16,17 +17,53 @@ namespace {
 
 constexpr const char* kClientName = "python";
 
+// What a process tells the run of itself, and how it is to restart.
+struct Startup {
+  Facts environment;
+  std::vector<std::string> command;
+  Facts settings;
+  Facts packages;
+  Facts sources;  // Their texts, by name.
+  std::optional<int64_t> snapshot;
+  bool accept = false;
+  bool deterministic = true;
+};
+
+std::string hash_of(const std::string& text) { return hash128(bytes_of(text)).hex(); }
+
+Facts hashes_of(Facts texts) {
+  for (auto& [name, text] : texts) text = hash_of(text);
+  return texts;
+}
+
+Facts by_hash(const Facts& texts) {
+  Facts found;
+  for (const auto& [name, text] : texts) found[hash_of(text)] = text;
+  return found;
+}
+
 class PythonSession : public Client {
  public:
   PythonSession(const Path& folder, nb::object client, const Cadence& cadence,
-                std::map<std::string, std::string> environment, std::optional<Exchange> exchange)
+                const Startup& startup, std::optional<Exchange> exchange)
       : client_(std::move(client)) {
+    const RestartOptions restart{
+        .accept = startup.accept,
+        .from = startup.snapshot,
+        .arithmetic = startup.deterministic ? Arithmetic::kOnTheSameMachine : Arithmetic::kNowhere,
+        .launch = Launch{.settings = startup.settings,
+                         .packages = startup.packages,
+                         .sources = hashes_of(startup.sources)},
+        .source_texts = by_hash(startup.sources)};
     const ProgramOptions options{
-        .info = {.client = kClientName, .environment = std::move(environment)},
+        .info = {.client = kClientName, .environment = startup.environment},
         .recording = {.cadence = cadence,
                       .requests = &requests_,
-                      .notify = [this](const std::string& note) { client_.attr("notify")(note); }},
-        .explains_itself = true};
+                      .notify = [this](const std::string& note) { client_.attr("notify")(note); },
+                      .restart = restart},
+        .explains_itself = true,
+        .has_epochs = true,
+        .command = startup.command};
     session_ = std::make_unique<ProgramSession>(folder, *this, options, std::move(exchange));
     captured_.reset();
   }
@@ -59,6 +96,11 @@ class PythonSession : public Client {
     session().report({entry, std::move(failure)});
     captured_.reset();
     return session().running();
+  }
+
+  void check_start(const std::vector<std::string>& objections, std::vector<std::string> suspects) {
+    session().check_start(objections, std::move(suspects));
+    captured_.reset();
   }
 
   void save_now() {
@@ -98,20 +140,45 @@ class PythonSession : public Client {
 void bind_exchange(nb::module_& module) {
   const auto restores = [](const Exchange& self) {
     const Assignment assignment = self.assignment();
-    return assignment.task == Assignment::Task::kReplay || assignment.resume;
+    return assignment.task == Assignment::Task::kReplay ||
+           (assignment.task == Assignment::Task::kTrace && assignment.from);
   };
   const auto recorded_environment = [](const Exchange& self) {
     const Assignment assignment = self.assignment();
-    return assignment.task == Assignment::Task::kReplay
-               ? std::optional(Recording::open(assignment.run).info().environment)
-               : std::nullopt;
+    if (assignment.task != Assignment::Task::kReplay) return std::optional<Facts>();
+    const Recording run = Recording::open(assignment.run);
+    return std::optional(launch_at(run.info(), replayed_step(assignment, run)).environment);
+  };
+  const auto task = [](const Exchange& self) {
+    constexpr std::array<std::string_view, 3> kNames{"replay", "trace", "record"};
+    return kNames.at(static_cast<size_t>(self.assignment().task));
   };
   nb::class_<Exchange>(module, "Exchange")
       .def_static("claim", ProgramSession::claim_exchange)
+      .def_static("recording_folder", ProgramSession::recording_folder, nb::arg(), nb::arg().none())
+      .def_prop_ro("task", task)
       .def_prop_ro("restores", restores)
       .def("recorded_environment", recorded_environment)
       .def_prop_ro("debug", [](const Exchange& self) { return self.assignment().debug; })
       .def("refuse", [](const Exchange& self, std::string why) { self.give({std::move(why)}); });
+}
+
+void bind_startup(nb::module_& module) {
+  module.def("environment_accepts_changes", environment_accepts_changes);
+  module.def("refuse_url", refuse_url);
+  nb::class_<Startup>(module, "Startup")
+      .def(nb::init<>())
+      .def_rw("environment", &Startup::environment)
+      .def_rw("command", &Startup::command)
+      .def_rw("settings", &Startup::settings)
+      .def_rw("packages", &Startup::packages)
+      .def_rw("sources", &Startup::sources)
+      .def_rw("snapshot", &Startup::snapshot, nb::arg().none())
+      .def_rw("accept", &Startup::accept)
+      .def_rw("deterministic", &Startup::deterministic);
+  nb::class_<Untracked>(module, "Untracked")
+      .def(nb::init<std::vector<std::string>, std::vector<std::string>, Facts,
+                    std::vector<std::string>>());
 }
 
 }  // namespace
@@ -121,6 +188,7 @@ void bind_session(nb::module_& module) {
   using Self = PythonSession;
   module.attr("client_name") = kClientName;
   bind_exchange(module);
+  bind_startup(module);
   module.def("parse_byte_count", parse_byte_count);
   nb::class_<Cadence>(module, "Cadence")
       .def(nb::init<>())
@@ -130,9 +198,9 @@ void bind_session(nb::module_& module) {
       .def_rw("budget", &Cadence::budget);
   nb::class_<Self> type(module, "Session");
   bind_examining(type);
-  type.def(nb::init<const Path&, nb::object, const Cadence&, std::map<std::string, std::string>,
+  type.def(nb::init<const Path&, nb::object, const Cadence&, const Startup&,
                     std::optional<Exchange>>(),
-           "folder"_a, "client"_a, "cadence"_a, "environment"_a, "exchange"_a.none())
+           "folder"_a, "client"_a, "cadence"_a, "startup"_a, "exchange"_a.none())
       .def_prop_ro("step", [](Self& self) { return self.session().step(); })
       .def("running", [](Self& self) { return self.session().running(); })
       .def("environment_changes", [](Self& self) { return self.session().environment_changes(); })
@@ -144,10 +212,31 @@ void bind_session(nb::module_& module) {
       .def("save_now", &Self::save_now)
       .def("keep_failing_batch", &Self::keep_failing_batch)
       .def("abandon_state", [](Self& self) { self.session().abandon_state(); })
-      .def("finish",
-           [](Self& self, std::vector<std::string> untracked, std::vector<std::string> generators) {
-             return exit_code(self.session().finish({std::move(untracked), std::move(generators)}));
+      .def("check_start", &Self::check_start)
+      .def("repeating",
+           [](Self& self) {
+             const Recorder* recorder = self.session().recorder();
+             return recorder != nullptr && recorder->repeating();
            })
+      .def("stop_requested", [](Self& self) { return self.requests().stop_signal != 0; })
+      .def("note_failure",
+           [](Self& self, const JournalEntry& entry, const Failure& failure) {
+             return self.session().note_failure({entry, failure});
+           })
+      .def("note_epoch",
+           [](Self& self) {
+             if (Tracer* tracer = self.session().tracer()) tracer->note_epoch();
+           })
+      .def("note_end",
+           [](Self& self, bool capturable) {
+             if (Tracer* tracer = self.session().tracer()) tracer->note_end(capturable);
+           })
+      .def(
+          "finish",
+          [](Self& self, std::optional<Untracked> untracked) {
+            return exit_code(self.session().finish(std::move(untracked).value_or(Untracked{})));
+          },
+          nb::arg().none())
       .def("release", &Self::release);
 }
 

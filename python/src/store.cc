@@ -8,7 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/src/bindings.h"
-#include "snapshot/run_writer.h"
+#include "replay/restart.h"
 
 namespace trainback::python {
 namespace {
@@ -68,6 +68,28 @@ void bind_failure(nb::module_& module) {
           nb::rv_policy::copy);
 }
 
+// Whoever goes on to open the run reports the damage.
+Recording quietly_opened(const RunFolder& run) {
+  return Recording::despite_damage(run, [](const std::string&) {});
+}
+
+std::vector<Failure> past_failures(const RunFolder& run) {
+  std::vector<Failure> failures;
+  for (const PastFailure& past : run.past_failures()) failures.push_back(past.recorded.failure);
+  return failures;
+}
+
+// The batch that was kept when that step last failed.
+NumberedState failing_batch(const RunFolder& run, int64_t step) {
+  if (auto kept = run.failing_batch(); kept && kept->step == step) return numbered(std::move(kept));
+  const std::vector<PastFailure> all = run.past_failures();
+  for (auto past = all.rbegin(); past != all.rend(); ++past) {
+    if (past->recorded.failure.step != step) continue;
+    return numbered(RunFolder::at_past_failure(run.path() / past->path).value().failing_batch());
+  }
+  return std::nullopt;
+}
+
 std::map<int64_t, JournalEntry> journal_steps(const RunFolder& run, int64_t first, int64_t end) {
   auto steps = run.journal().read(first, end).steps;
   if (const auto marker = run.marker()) {
@@ -96,9 +118,6 @@ void bind_store(nb::module_& module) {
       .def_rw("loss", &JournalEntry::loss)
       .def_rw("metrics", &JournalEntry::metrics);
 
-  module.def("remove_snapshot",
-             [](const Path& run, int64_t step) { RunWriter::open(run).remove_snapshot(step); });
-
   nb::class_<RunFolder>(module, "RunFolder")
       .def(nb::init<Path>())
       .def_static("holds_run", RunFolder::holds_run)
@@ -116,7 +135,14 @@ void bind_store(nb::module_& module) {
           [](const RunFolder& run, int64_t step, const nb::callable& notify) {
             return numbered(run.load_nearest(step, [&](const std::string& note) { notify(note); }));
           })
-      .def("failing_batch", [](const RunFolder& run) { return numbered(run.failing_batch()); })
+      .def("failing_batch", failing_batch)
+      .def("past_failures", past_failures)
+      .def("has_failure",
+           [](const RunFolder& run) { return quietly_opened(run).failure().has_value(); })
+      .def("is_unstarted_fork",
+           [](const RunFolder& run) { return is_unstarted_fork(quietly_opened(run)); })
+      .def("snapshot_with_steps_to_compare",
+           [](const RunFolder& run) { return snapshot_with_steps_to_compare(quietly_opened(run)); })
       .def("failure", [](const RunFolder& run) -> std::optional<std::pair<Failure, JournalEntry>> {
         const auto recorded = run.failure();
         if (!recorded) return std::nullopt;

@@ -25,11 +25,20 @@ def whole_number(name: str, value: Any, least: int = 0, below: int = _ANY_COUNT)
 def logged_number(name: str, value: Any) -> float:
     try:
         return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, RuntimeError) as error:
+        # Reading one number is where a device reports the error of an earlier kernel.
+        if isinstance(error, RuntimeError) and math.prod(getattr(value, "shape", ())) == 1:
+            raise
         raise Error(
             f"cannot log {name}: it is {a_type(value)}, and not one number; log its mean, or each "
             "part under a name of its own"
         ) from None
+
+
+def accepts_changes(on_change: Any) -> bool:
+    if on_change not in ("stop", "accept"):
+        raise Error(f'on_change must be "stop" or "accept", and is {on_change!r}')
+    return _core.environment_accepts_changes() or bool(on_change == "accept")
 
 
 def cadence_of(every: Any, seconds: Any, keep: Any, budget: Any) -> _core.Cadence:

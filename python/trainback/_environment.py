@@ -3,10 +3,10 @@
 import os
 import platform
 import re
-import shlex
 import sys
 from pathlib import Path
 
+from trainback import _core, _provenance
 from trainback._frameworks import loaded, rank_and_size
 
 # Runs get shipped, so nothing outside this list is read.
@@ -28,23 +28,39 @@ VARIABLES = (
     "XLA_FLAGS",
 )
 _LIBRARIES = ("numpy", "torch", "tensorflow", "keras", "lightning", "transformers")
-_SECRET = re.compile(r"(^|[-_.])(token|secret|password|passwd|api[-_]?key|credentials?)$", re.I)
 _TORCH_THREADS = "torch threads"
 _MOST_THREADS = 1024
 
 
-def describe_environment() -> dict[str, str]:
+def describe_process() -> _core.Startup:
+    startup = _core.Startup()
+    facts = startup.environment = _describe_environment()
+    startup.command = [it.encode(errors="backslashreplace").decode() for it in sys.orig_argv]
+    startup.packages = _provenance.installed_versions()
+    startup.sources = _provenance.source_texts("git commit" in facts)
+    startup.deterministic = _has_deterministic_kernels(facts)
+    return startup
+
+
+def _has_deterministic_kernels(facts: dict[str, str]) -> bool:
+    if "gpu" in facts:
+        return (facts["torch deterministic"], facts["cudnn benchmark"]) == ("True", "False")
+    if facts.get("tensorflow deterministic") == "False":
+        return not loaded("tensorflow").config.list_physical_devices("GPU")
+    return True
+
+
+def _describe_environment() -> dict[str, str]:
     facts = {name: os.environ[name] for name in VARIABLES if name in os.environ}
     facts |= {name: str(loaded(name).__version__) for name in _LIBRARIES if loaded(name)}
     facts |= {
         "python": platform.python_version(),
         "hash seed": os.environ.get("PYTHONHASHSEED") or "random",
         "cores": str(len(os.sched_getaffinity(0))),
-        "command": shlex.join(_without_secrets(sys.orig_argv)),
     }
     if (processes := rank_and_size()[1]) > 1:
         facts["processes"] = str(processes)
-    if commit := _git_commit(Path(sys.argv[0]).absolute().parent):
+    if commit := _git_commit(_provenance.script_folder()):
         facts["git commit"] = commit
     if torch := loaded("torch"):
         facts[_TORCH_THREADS] = str(torch.get_num_threads())
@@ -70,19 +86,8 @@ def match_thread_count(recorded: dict[str, str]) -> None:
         torch.set_num_threads(int(count))
 
 
-def _without_secrets(arguments: list[str]) -> list[str]:
-    shown = []
-    for before, argument in zip(["", *arguments], arguments, strict=False):
-        name, equals, _ = argument.partition("=")
-        if before.startswith("-") and "=" not in before and _SECRET.search(before):
-            shown.append("***")
-        else:
-            shown.append(f"{name}=***" if equals and _SECRET.search(name) else argument)
-    return shown
-
-
 def _git_commit(folder: Path) -> str | None:
-    """Read from the files, since trainback starts no program of its own accord."""
+    """Read from the files, since the machine may have no git."""
     try:
         git = next(up / ".git" for up in (folder, *folder.parents) if (up / ".git").exists())
         if git.is_file():  # A worktree or a submodule.

@@ -12,8 +12,8 @@ from trainback import _core
 from trainback._sources.contents import nonfinite_rows
 from trainback._sources.source import Batch
 
-_PACKAGE = str(Path(__file__).parent) + os.sep
-_LIBRARIES = (_PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+PACKAGE = str(Path(__file__).parent) + os.sep
+_LIBRARIES = (PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _LONGEST_MESSAGE = 4000
 
 
@@ -77,7 +77,12 @@ def headline(error: BaseException) -> str:
 
 
 def is_library(code: CodeType) -> bool:
-    return code.co_filename.startswith((*_LIBRARIES, "<frozen"))
+    return is_library_file(code.co_filename)
+
+
+def is_library_file(path: str) -> bool:
+    installed = f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
+    return installed or path.startswith((*_LIBRARIES, "<frozen"))
 
 
 def place_of(error: BaseException, otherwise: str | None = None) -> str:
@@ -127,7 +132,7 @@ def debug(error: BaseException) -> None:
     # An error that is still on its way up has only the frames below in its traceback.
     caller = inner[0][0].f_back
     frames = [*reversed(list(traceback.walk_stack(caller)) if caller else []), *inner]
-    while len(frames) > 1 and frames[-1][0].f_code.co_filename.startswith(_PACKAGE):
+    while len(frames) > 1 and frames[-1][0].f_code.co_filename.startswith(PACKAGE):
         frames.pop()
     entry = None
     for frame, line in reversed(frames):

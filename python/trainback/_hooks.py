@@ -1,4 +1,5 @@
-"""Hears of what ends a process: an uncaught exception, SIGTERM, or a plain exit.
+"""Hears of what ends a process: an uncaught exception, SIGTERM, or a plain exit. It
+also hears SIGUSR1, which asks for a snapshot.
 
 Whatever the script had installed for them still runs. In a forked child only that runs.
 """
@@ -12,62 +13,74 @@ from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any
 
+from trainback._core import Error
+
 
 class Hooks:
     def __init__(
-        self, on_end: Callable[[BaseException | None], None], on_sigterm: Callable[[], bool]
+        self,
+        on_end: Callable[[BaseException | None], None],
+        on_sigterm: Callable[[], bool],
+        on_sigusr1: Callable[[], None],
     ) -> None:
         """`on_sigterm` returns whether it will see to stopping, and to call pass_on_sigterm()."""
-        self._on_end, self._on_sigterm = on_end, on_sigterm
+        self._on_end, self._on_sigterm, self._on_sigusr1 = on_end, on_sigterm, on_sigusr1
         self._process: int | None = os.getpid()
-        self._earlier_handler: Any = signal.SIG_DFL
-        self._owed = self._calling = False
+        self._earlier: dict[int, Any] = {signal.SIGTERM: signal.SIG_DFL}  # The script's handlers.
+        self._calling: set[int] = set()
+        self._owed = False
         self._earlier_hook, sys.excepthook = sys.excepthook, self._on_exception
         atexit.register(self._on_exit)
-        self.catch_sigterm()
+        self.catch_signals()
 
     @property
     def active(self) -> bool:
         return self._process == os.getpid()
 
-    def catch_sigterm(self) -> None:
+    def catch_signals(self) -> None:
         """Call again to get in front of a handler that the script has installed since."""
-        present = signal.getsignal(signal.SIGTERM)
-        if present not in (self._on_signal, signal.SIG_IGN, None) and _on_main_thread():
-            self._earlier_handler = signal.signal(signal.SIGTERM, self._on_signal)
+        for number in (signal.SIGTERM, signal.SIGUSR1):
+            present = signal.getsignal(number)
+            if present not in (self._on_signal, signal.SIG_IGN, None) and _on_main_thread():
+                self._earlier[number] = signal.signal(number, self._on_signal)
 
     def pass_on_sigterm(self) -> None:
         owed, self._owed = self._owed, False
-        if owed and callable(self._earlier_handler):
-            self._call_earlier_handler(sys._getframe())
+        if owed:
+            self._call_earlier_handler(signal.SIGTERM, sys._getframe())
 
     def remove(self) -> None:
         self._process = None
         atexit.unregister(self._on_exit)
         if sys.excepthook == self._on_exception:
             sys.excepthook = self._earlier_hook
-        if signal.getsignal(signal.SIGTERM) == self._on_signal and _on_main_thread():
-            signal.signal(signal.SIGTERM, self._earlier_handler)
+        for number, handler in self._earlier.items():
+            if signal.getsignal(number) == self._on_signal and _on_main_thread():
+                signal.signal(number, handler)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self.active and self._on_sigterm():
+        if number == signal.SIGUSR1:
+            if self.active:
+                self._on_sigusr1()
+            self._call_earlier_handler(number, frame)
+        elif self.active and self._on_sigterm():
             self._owed = True
-        elif self._calling:
-            return  # The script's handler calls the one that it replaced, which is this one.
-        elif callable(self._earlier_handler):
-            self._call_earlier_handler(frame)
+        elif callable(self._earlier[number]):
+            self._call_earlier_handler(number, frame)
         elif self.active:
             raise SystemExit(128 + number)
         else:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
-    def _call_earlier_handler(self, frame: FrameType | None) -> None:
-        self._calling = True
-        try:
-            self._earlier_handler(signal.SIGTERM, frame)
-        finally:
-            self._calling = False
+    def _call_earlier_handler(self, number: int, frame: FrameType | None) -> None:
+        # The script's handler may call the one that it replaced, which is ours.
+        if callable(self._earlier[number]) and number not in self._calling:
+            self._calling.add(number)
+            try:
+                self._earlier[number](number, frame)
+            finally:
+                self._calling.remove(number)
 
     def _on_exception(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
@@ -75,6 +88,9 @@ class Hooks:
         try:
             if self.active:
                 self._on_end(error)
+        except Error as refusal:  # As when the failure shows that a restart has other data.
+            refusal.__context__ = error
+            kind, error, trace = Error, refusal.with_traceback(None), None
         finally:
             self._earlier_hook(kind, error, trace)
 

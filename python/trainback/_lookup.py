@@ -28,9 +28,9 @@ def batch_at(
     run: _core.RunFolder, step: int, source: Source | None, tracked: Tracked, keep_streams: bool
 ) -> Any:
     failure = run.failure()
+    if kept := run.failing_batch(step):
+        return SavedState(kept[1]).read("batch")
     if failure and failure[0].step == step:
-        if (kept := run.failing_batch()) and kept[0] == step:
-            return SavedState(kept[1]).read("batch")
         recorded = failure[1] if any(failure[1].data) else None
     elif (recorded := run.journal(step, step + 1).get(step)) is None:
         raise Error(f"the run has no step {step}; `trainback inspect` says how far it got")

@@ -17,8 +17,11 @@ from trainback._examiner import Examiner
 from trainback._frameworks import loaded, rank_and_size
 from trainback._notes import note
 from trainback._overflow import OverflowWatch
-from trainback._place import NEWEST, Place, kind_of_data, python_run, resume_source
+from trainback._place import Place, kind_of_data, other_kind_of_data, python_run, resume_source
 from trainback._recording import Recording
+from trainback._restart import notes
+from trainback._restart.guard import Guard
+from trainback._restart.start import starting_snapshot
 from trainback._sources.contents import hash_batch
 from trainback._sources.source import Batch, Source, Surroundings
 from trainback._state import shares, tree
@@ -48,11 +51,13 @@ class Loop:
         self.metrics: dict[str, float] = {}
         # To go on from, once the script reaches its pass.
         self.saved: tree.SavedState | None = None
-        self.superseded: int | None = None  # A later snapshot, which a `break` left.
+        self.earlier_start: int | None = None  # The step of `saved`, if later snapshots exist.
+        self.accepts = tracked.accepts  # Whether to go on although the run has changed.
+        self.guard = Guard(tracked)
         self.recorded = True
         self.make_watcher: Callable[[], _failures.Watcher | None] = self._watch_modules
         self.exchange: _core.Exchange | None = None  # On rank 0 only.
-        self.assigned = self.debugging = False  # By the `trainback` command.
+        self.debugging = False
         self.rank, self.processes = rank_and_size()
         self.team: Leader | Follower | None = None
         self._saved_processes = self.processes
@@ -63,6 +68,7 @@ class Loop:
         self._source: Source  # Once the loop has begun.
         self._in_pass = False
         self._skipped = False  # Whether a fork has passed over the last batches of the pass.
+        self._data_failed = False  # In this pass.
         self._batch: Batch | None = None  # Of the step under way.
         self._entry = _core.JournalEntry()
         self._logged: dict[str, float] = {}
@@ -71,6 +77,14 @@ class Loop:
         self._held: tuple[_core.State, _core.JournalEntry] | None = None  # Since a `break`.
         self._watcher: _failures.Watcher | None = None
         self._overflows = OverflowWatch(folder, self.processes)
+        self._left_out: set[str] = set()
+        self._steps_taken = 0  # By this process.
+        self._has_failed = False  # Whether the run had a failure when this process opened it.
+
+    @property
+    def assigned(self) -> bool:
+        """Whether the `trainback` command has it replay or trace, in place of recording."""
+        return self.guard.task != "record"
 
     @property
     def begun(self) -> bool:
@@ -80,6 +94,10 @@ class Loop:
     def in_step(self) -> bool:
         return self._batch is not None
 
+    @property
+    def in_pass(self) -> bool:
+        return self._in_pass
+
     def look_for_snapshot(self) -> None:
         """Finds the state to go on from, without taking the run's lock."""
         Recording.end_any_in(self.folder)
@@ -87,8 +105,9 @@ class Loop:
         if self.rank == 0:
             self._find_snapshot()
         if team:
-            state, facts = team.share(self._restored, [self.assigned, self.debugging])
-            self.assigned, self.debugging = facts
+            own = [self.guard.task, self.debugging, self.accepts, self.tracked.accepts]
+            state, facts = team.share(self._restored, own)
+            self.guard.task, self.debugging, self.accepts, self.tracked.accepts = facts
             if state and self.rank > 0:
                 self.restore(state)
 
@@ -101,20 +120,23 @@ class Loop:
 
     def _find_snapshot(self) -> None:
         self.exchange = _core.Exchange.claim(self.folder)
+        self.folder = _core.Exchange.recording_folder(self.folder, self.exchange)
         if self.exchange:
-            self.assigned, self.debugging = True, self.exchange.debug
+            self.guard.task, self.debugging = self.exchange.task, self.exchange.debug
+        if self.exchange and self.assigned:
+            self.accepts = self.tracked.accepts = False
             if self.exchange.restores:
-                _core.Session(self.folder, self, self.cadence, {}, self.exchange).release()
+                startup = _core.Startup()
+                _core.Session(self.folder, self, self.cadence, startup, self.exchange).release()
         elif _core.RunFolder.holds_run(self.folder):
-            self._load_newest(python_run(self.folder))
-
-    def _load_newest(self, run: _core.RunFolder) -> None:
-        if found := run.load_nearest(NEWEST, note):
-            self.restore(found[1])
-        # Only the script knows whether it would break there again, so it takes that step again.
-        if self.place.broke and (found := run.load_nearest(self.place.step - 1, note)):
-            self.superseded = self.place.step
-            self.restore(found[1])
+            run = python_run(self.folder)
+            state, self.earlier_start = starting_snapshot(run)
+            if state:
+                self.restore(state)
+            self._has_failed = run.has_failure()
+            if run.is_unstarted_fork():
+                self.accepts = True
+                self.tracked.accepts |= self.tracked.recorded_settings is not None
 
     def capture(self) -> _core.State:
         return self._held[0] if self._held else self._capture_at(self.place)
@@ -128,13 +150,19 @@ class Loop:
             "@random": self._around.ambient.capture(),
             "@data": tree.Incidental({"kind": kind, "position": position}),
             "@metrics": tree.Incidental(self.metrics),
+            notes.NAME: self.guard.capture(),
         }
         if self._replicas:
             own["@replicas"] = [it.capture() for it in self._replicas]
         captured = self.tracked.capture()
         if not self.assigned and self.rank == 0:
             self._overflows.look_at(self.tracked.objects, captured, place.step)
-        return tree.encode({**captured, **own})
+        return tree.encode({**captured, **own}, self._leave_out)
+
+    def _leave_out(self, path: str, error: Error) -> None:
+        if path not in self._left_out:
+            self._left_out.add(path)
+            note(f"{error}. Snapshots are saved without it, and a restart from one will stop")
 
     def _detached(self) -> Examiner | None:
         """What stands in for the data, if a bundle holds every batch."""
@@ -145,6 +173,7 @@ class Loop:
         self._restored, self._saved_processes = state, shares.process_count(state)
         self.saved = tree.SavedState(shares.share_of(state, self.rank))
         self.place, self.metrics = Place.of(self.saved), self.saved.read("@metrics")
+        self.guard.go_on_from(notes.ScriptNotes.of(self.saved))
 
     @contextlib.contextmanager
     def ending_on_errors(self) -> Iterator[None]:
@@ -154,16 +183,28 @@ class Loop:
             self.end(error)
             raise
 
-    def start_pass(self, source: Source, epoch: int) -> None:
+    def refuse_other_settings(self) -> None:
+        """For a script that passes over what the run has done, and may never get to its pass."""
+        checked = (
+            self.saved and self.recorded and not self.assigned and self.tracked.recorded_settings
+        )
+        if checked and not self.accepts and (changes := self.guard.other_settings()):
+            with self.ending_on_errors():
+                self._start_recording()
+                assert self._recording
+                self._recording.check_start(changes, [])
+
+    def start_pass(self, source: Source, epoch: int, site: object = None) -> None:
         """Begins a pass, or takes up the one that the snapshot is in. A step that the last pass
-        left under way, by `break`, is completed here."""
+        left under way, by `break`, is completed here. `site` tells the script's loops apart."""
         with self.ending_on_errors():
             drew_after = self._source if self.begun and self._generators_moved() else None
             if self._around is None:
                 self._around = self._survey()
             self._source, self._in_pass, self._held = source, True, None
+            self._data_failed = False
             if self.saved:
-                self._resume(self.saved, self._around)
+                self._resume(self.saved, self._around, site)
             else:
                 self.place.epoch, self.place.batch = epoch, 0
                 self.tracked.survey()
@@ -171,17 +212,20 @@ class Loop:
                     source.start(epoch, self._around)
                     if drew_after:
                         source.follow_draws(drew_after)
+                self.guard.begin_pass(source, site)
                 self._start_recording()
         self._generators = [*self._around.ambient.watched(), *self.tracked.watched_generators()]
         self._last_rng = _core.hash_fingerprints(self._generators)
         if recording := self._recording:
             recording.stepping, recording.epoch = True, self.place.epoch
             if not recording.ended:
-                recording.hooks.catch_sigterm()
+                recording.hooks.catch_signals()
         if self._batch is not None:
             self.complete_step()
         elif recording:
             recording.exit_if_stopped()
+        if recording:
+            recording.note_epoch()
 
     def _survey(self) -> Surroundings:
         if rank_and_size() != (self.rank, self.processes):
@@ -206,7 +250,7 @@ class Loop:
         if (self.saved is None, self.place.step) != expected:
             raise Error(f"{self.folder} has moved on since this script read it; start again")
 
-    def _resume(self, saved: tree.SavedState, around: Surroundings) -> None:
+    def _resume(self, saved: tree.SavedState, around: Surroundings, site: object) -> None:
         self._start_recording()
         self.saved = self._restored = None
         resized = self._saved_processes != self.processes
@@ -215,6 +259,10 @@ class Loop:
         self.tracked.survey()
         if examiner := self._detached():
             examiner.position = saved.read("@data")["position"]
+        elif self.accepts and (other_kind := other_kind_of_data(self._source, saved, around)):
+            around.changes.append(other_kind)
+            self.place.batch = 0
+            self._source.start(self.place.epoch, around)
         else:
             resume_source(self._source, saved, around, resized)
         replicas = saved.read("@replicas") if "@replicas" in saved.names() and not resized else []
@@ -226,6 +274,18 @@ class Loop:
         around.ambient.restore(saved.read("@random"))
         if self.rank >= self._saved_processes:  # It has rank 0's generators.
             around.ambient.branch(self.rank)
+        self.tracked.follow_new_schedules()
+
+        recording = self._recording
+        has_proof = self._has_failed or self.rank > 0 or bool(recording and recording.repeating())
+        changes = self.guard.data_changes(self._source, around.changes, has_proof)
+        objections, suspects = self.guard.compare([] if resized or self._detached() else changes)
+        self.guard.begin_pass(self._source, site)
+        if self.assigned or not recording:
+            for change in changes if self.rank == 0 and not resized else ():
+                note(change)
+        else:
+            recording.check_start(objections, suspects)
         if resized and self.rank == 0:
             note(
                 f"the number of processes was {self._saved_processes} and is now {self.processes}: "
@@ -252,7 +312,8 @@ class Loop:
                 return None
             self._entry = batch.entry or hash_batch(batch)
         except Exception as error:
-            self.end(error)
+            self._data_failed = True
+            self._note_failure(error)
             raise
         self._batch = batch
         self.place.batch += 1
@@ -285,8 +346,14 @@ class Loop:
         try:
             raise error
         except Exception:
-            self.end(error)
+            self._note_failure(error)
             raise
+
+    def _note_failure(self, error: Exception) -> None:
+        if self._recording and not isinstance(error, Error | _failures.RankEnded):
+            self._recording.note_failure(error, self.place.step)
+        else:
+            self.end(error)
 
     def complete_step(self) -> None:
         entry, self._batch = self._entry, None
@@ -295,8 +362,11 @@ class Loop:
         if self._logged:
             entry.metrics, self._logged = self._logged, {}
         self.place.step += 1
+        self._steps_taken = taken = self._steps_taken + 1
         if self._recording:
             try:
+                if taken & (taken - 1) == 0:  # Early, so that a script is not stopped only later.
+                    self.guard.look()
                 self._recording.complete(entry, self.place.step)
             except (Error, _failures.RankEnded) as error:
                 self.end(error)
@@ -304,7 +374,7 @@ class Loop:
 
     def hold_state(self) -> None:
         """Copies the state at a `break`. It is saved if no other pass follows."""
-        if self._batch is None or self._recording is None or self._recording.ended:
+        if self._batch is None or self._recording is None or not self._recording.may_save_break():
             return
         entry = _core.JournalEntry()
         entry.data, entry.cursor, entry.loss = (
@@ -347,7 +417,7 @@ class Loop:
         ended with `break` or with an exception."""
         if self._in_pass:
             self._source.leave()
-            self.place.epoch += self._batch is not None
+            self.place.epoch += self._batch is not None or self._data_failed
         self._in_pass = False
         if self._recording:
             self._recording.stepping = False

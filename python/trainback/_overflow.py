@@ -13,6 +13,7 @@ import numpy as np
 
 from trainback._frameworks import is_a
 from trainback._notes import command_line, note
+from trainback._state.objects import is_model
 
 _MOST_ELEMENTS = 1 << 14  # Statistics are small, and a spoiled weight soon shows in the loss.
 
@@ -27,7 +28,7 @@ class OverflowWatch:
         spoiled = [
             path
             for name, it in live.items()
-            if is_a(it, "torch.nn", "Module") or is_a(it, "keras", "Layer")
+            if is_model(it)
             for key, array in captured[name].value.items()
             if _is_spoiled(array) and (path := f"{name}/{key}") not in self._known
         ]

@@ -8,6 +8,7 @@ from trainback import _core
 from trainback._core import Error
 from trainback._sources.source import Source, Surroundings
 from trainback._state import tree
+from trainback._state.objects import WAYS_ON
 
 NEWEST = 2**63 - 1  # Beyond every step.
 
@@ -50,15 +51,16 @@ def kind_of_data(source: Source, keep_streams: bool) -> str:
     return source.kind + (" with keep_streams=True" if keep_streams else "")
 
 
+def other_kind_of_data(source: Source, saved: tree.SavedState, around: Surroundings) -> str | None:
+    was, now = saved.read("@data")["kind"], kind_of_data(source, around.keep_streams)
+    return None if was == now else f"the run reads its data as {was}, and this script as {now}"
+
+
 def resume_source(
     source: Source, saved: tree.SavedState, around: Surroundings, resized: bool = False
 ) -> None:
-    data = saved.read("@data")
-    if data["kind"] != (kind := kind_of_data(source, around.keep_streams)):
-        raise Error(
-            f"the run reads its data as {data['kind']}, and this script as {kind}; give it the "
-            "same kind of data, or choose another folder"
-        )
+    if change := other_kind_of_data(source, saved, around):
+        raise Error(f"{change}; give it the same kind of data, or {WAYS_ON}")
     around.ambient.restore(saved.read("@random"))
     resume = source.resume_resized if resized else source.resume
-    resume(Place.of(saved).epoch, data["position"], around)
+    resume(Place.of(saved).epoch, saved.read("@data")["position"], around)

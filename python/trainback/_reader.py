@@ -37,6 +37,10 @@ class Failure:
     message: str
     records: list[Record]
 
+    @staticmethod
+    def _of(it: _core.Failure) -> "Failure":
+        return Failure(it.kind, it.step, it.where, it.message, [*map(Record._of, it.records)])
+
 
 @dataclass(frozen=True)
 class JournalEntry:
@@ -67,10 +71,12 @@ class RunReader:
 
     @property
     def failure(self) -> Failure | None:
-        if (found := self._run.failure()) is None:
-            return None
-        it = found[0]
-        return Failure(it.kind, it.step, it.where, it.message, [*map(Record._of, it.records)])
+        return None if (found := self._run.failure()) is None else Failure._of(found[0])
+
+    @property
+    def past_failures(self) -> list[Failure]:
+        """Those that the run has got past, or that a later one has replaced, the oldest first."""
+        return [*map(Failure._of, self._run.past_failures())]
 
     def journal(self, start: int = 0, stop: int | None = None) -> list[JournalEntry]:
         """The steps from `start` up to but without `stop`."""
@@ -98,4 +104,5 @@ class RunReader:
 
 def open(folder: str | os.PathLike[str]) -> RunReader:
     """Opens a run for reading."""
+    _core.refuse_url(Path(folder))
     return RunReader(_core.RunFolder(Path(folder).absolute()))

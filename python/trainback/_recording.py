@@ -18,7 +18,6 @@ from trainback._hooks import Hooks
 from trainback._notes import command_line, note
 from trainback._sources.contents import storable
 from trainback._sources.source import NO_RECORDS, Batch
-from trainback._untracked import list_untracked
 
 if TYPE_CHECKING:
     from trainback._loop import Loop
@@ -27,13 +26,13 @@ if TYPE_CHECKING:
 # then goes through a restore too, and so shows state that is not tracked.
 _EARLY_SNAPSHOTS = frozenset({4, 16, 64, 256})
 _EARLY_SECONDS = 1.0
+_FAILURES_TOLD = 10
 _LARGEST_KEPT_BATCH = 256 << 20
 _UNREAD = _core.JournalEntry()
 
 
 class Recording:
-    """Records, or under the `trainback` command replays or traces. Once it has ended, a script
-    that goes on regardless does so unrecorded."""
+    """Records, or under the `trainback` command replays or traces."""
 
     _open: ClassVar[dict[Path, "Recording"]] = {}
 
@@ -50,7 +49,11 @@ class Recording:
         self._early_until = 0.0 if is_chosen else time.monotonic() + _EARLY_SECONDS
         self._exit_code = 0
         self._signalled_late = False
-        self.hooks = Hooks(self.end, self._on_sigterm)
+        self._resumed_at = loop.place.step if loop.saved else None
+        self._failure: Exception | None = None  # Raised to the script, which has not gone on yet.
+        self._failures_caught = 0
+        self._refusal: Error | None = None
+        self.hooks = Hooks(self.end, self._on_sigterm, self._on_sigusr1)
         self.cleanup = contextlib.ExitStack()  # Unwound when the recording ends.
         self._open[self._folder] = self
 
@@ -70,10 +73,10 @@ class Recording:
         loop, exchange = self._loop, self._exchange
         if exchange and (recorded := exchange.recorded_environment()):
             _environment.match_thread_count(recorded)
-        if loop.superseded is not None:
-            _core.remove_snapshot(loop.folder, loop.superseded)
-        facts = _environment.describe_environment()
-        return _core.Session(loop.folder, client, loop.cadence, facts, exchange)
+        startup = _environment.describe_process()
+        startup.settings, startup.snapshot = loop.tracked.settings(), loop.earlier_start
+        startup.accept = loop.accepts
+        return _core.Session(loop.folder, client, loop.cadence, startup, exchange)
 
     @classmethod
     def end_any_in(cls, folder: Path) -> None:
@@ -85,9 +88,27 @@ class Recording:
     def ended(self) -> bool:
         return self._session is None
 
+    def repeating(self) -> bool:
+        return bool(self._session and self._session.repeating())
+
+    def may_save_break(self) -> bool:
+        """A step that `break` has left half done must not be compared with a whole one."""
+        return not self.ended and not self._failure and not self.repeating()
+
+    def check_start(self, objections: list[str], suspects: list[str]) -> None:
+        """Raises Error if the run is to stop."""
+        assert self._session
+        self._session.check_start(objections, suspects)
+
+    def note_epoch(self) -> None:
+        if self._session and self._loop.assigned and self._loop.rank == 0:
+            self._session.note_epoch()
+
     def expect(self, records: _core.Records) -> None:
         """Says that a step begins by reading these records."""
         self._records = records
+        if self._failure:
+            self._go_past_failure()
         if self._session:
             self._session.begin_step(_UNREAD, records)
 
@@ -100,6 +121,8 @@ class Recording:
     def complete(self, entry: _core.JournalEntry, reached: int) -> None:
         """Raises SystemExit if the script is to go no further."""
         self._entry, self._records, self._batch = _UNREAD, NO_RECORDS, None
+        if self._failure:
+            self._go_past_failure()
         if self.examiner:
             self.examiner.end_step()
         if self._session:
@@ -116,6 +139,33 @@ class Recording:
             self.exit_if_signalled()
         if self._loop.assigned and not self._session:
             raise SystemExit(self._exit_code)  # The script caught the failure that was replayed.
+        if self._refusal:
+            raise self._refusal  # The script caught that, and would train on unrecorded.
+
+    def note_failure(self, error: Exception, step: int) -> None:
+        """Records an error that is on its way to the script, which may catch it and train on."""
+        self.at_boundary = False
+        if self.expected_failure and self.expected_failure.step == step:
+            self.end(error)
+        elif self._session:
+            self._failure = error
+            if self._loop.assigned or not (fault := self._fault_of(error)):
+                return
+            try:
+                if self._team:
+                    self._team.note_fault(fault)
+                elif self._session.note_failure(fault.entry, fault.failure):
+                    self._keep_batch(self._session, fault)
+            except Error as refusal:
+                self.end(refusal)
+                raise
+
+    def _go_past_failure(self) -> None:
+        self._failure, self._failures_caught = None, self._failures_caught + 1
+        if self._session and not self._loop.assigned and self._failures_caught <= _FAILURES_TOLD:
+            step = self._session.step
+            replay = command_line("replay", self._folder, self._loop.processes, f"--to={step + 1}")
+            note(f"step {step} failed, and the script trains on; to see it again: {replay}")
 
     def save(self, wanted: bool) -> None:
         if self._session and (self._team.all_say(wanted) if self._team else wanted):
@@ -123,8 +173,8 @@ class Recording:
             self.at_boundary = True
 
     def exit_if_signalled(self) -> None:
-        """Obeys a SIGTERM that came too late for the last boundary."""
-        if self._session and not self._session.running():
+        """Call where no step follows, and so none that a restart could compare."""
+        if self._session and (self._session.stop_requested() or not self._session.running()):
             self.end(None)
             self.hooks.pass_on_sigterm()
             raise SystemExit(self._exit_code)
@@ -138,11 +188,17 @@ class Recording:
         self._session.request_stop(signal.SIGTERM)
         return self.stepping
 
+    def _on_sigusr1(self) -> None:
+        if self._session:
+            self._session.request_snapshot()
+
     def end(self, error: BaseException | None) -> None:
         """Makes everything durable and unlocks the run. `error` is what ended the loop."""
         session, self._session, self.examiner = self._session, None, None
         if session is None:
             return
+        error, self._failure = error or self._failure, None
+        self._refusal = error if isinstance(error, Error) else None
         try:
             ended = self._end(session, error)
         finally:
@@ -172,19 +228,25 @@ class Recording:
             session.request_stop(signal.SIGINT)
         own = self._fault_of(error)
         fault = self._team.settle(error, own) if self._team else own
-        if self._exchange and not fault and (own or isinstance(error, Error)):
+        refused = not fault and bool(own or isinstance(error, Error))
+        if self._exchange and refused and self._loop.assigned:
             self._exchange.refuse(str(error))
             return error
+        has_finished = error is None and session.running() and not session.stop_requested()
+        if has_finished:
+            self._note_end(session)
         if fault:
             self._record(session, fault)
         elif error or not self.at_boundary:
             session.abandon_state()
         try:
-            untracked = list_untracked(self._loop.tracked) if self._exchange else ([], [])
-            self._exit_code = session.finish(*untracked)
+            is_traced = self._loop.guard.task == "trace" and error is None
+            self._exit_code = session.finish(self._loop.guard.untracked() if is_traced else None)
         except Error:
             if not isinstance(error, Error):  # Else it is the same one again, such as a full disk.
                 raise
+        if self._exchange and refused:
+            self._exchange.refuse(str(error))
         if self._loop.debugging and error and own:
             if self._team:
                 self._team.debug(functools.partial(_failures.debug, error))
@@ -192,27 +254,42 @@ class Recording:
                 _failures.debug(error)
         return error
 
+    def _note_end(self, session: _core.Session) -> None:
+        loop = self._loop
+        if loop.rank == 0 and loop.assigned:
+            session.note_end(not self._team)
+        elif loop.rank == 0 and loop.place.step == self._resumed_at and not loop.in_step:
+            note(
+                f"{loop.folder.name} is finished: it had taken its {loop.place.step} steps already"
+            )
+
     def _fault_of(self, error: BaseException | None) -> Fault | None:
         if not isinstance(error, Exception) or isinstance(error, Error):
             return None
         kept = None
         if not self._loop.assigned and (batch := self._batch):
             facts = facts_of(batch, self._entry, self.epoch)
-            kept = storable(batch.value, _LARGEST_KEPT_BATCH, facts=facts)
+            # After an error on a device, every read from it raises.
+            with contextlib.suppress(Exception):
+                kept = storable(batch.value, _LARGEST_KEPT_BATCH, facts=facts)
         return Fault(_failures.failure_of(error, self._records), self._entry, kept)
 
     def _record(self, session: _core.Session, fault: Fault) -> None:
         session.report(fault.entry, fault.failure)
-        if self._exchange:
+        if self._loop.assigned:
             return
         records, processes = fault.failure.records, self._loop.processes
         blamed = f" on {records[0]}" if len(records) == 1 else ""
         note(f"step {session.step} failed{blamed}, and the recording ends here")
-        if loaded("ipykernel"):  # A notebook is no script to run again.
-            note(f"to look into it: run.batch({session.step}), and run.restore(an earlier step)")
-        else:
+        if not loaded("ipykernel"):  # A notebook is no script to run again.
             bundle = command_line("bundle", self._folder, processes, "-o", "failure.tbk")
             note(f"to see it again: {command_line('replay', self._folder, processes)}")
             note(f"to report it: {bundle}")
+        self._keep_batch(session, fault)
+
+    @staticmethod
+    def _keep_batch(session: _core.Session, fault: Fault) -> None:
+        if loaded("ipykernel"):
+            note(f"to look into it: run.batch({session.step}), and run.restore(an earlier step)")
         if fault.batch:
             session.keep_failing_batch(fault.batch)

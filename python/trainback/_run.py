@@ -3,19 +3,23 @@
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from trainback import _script
-from trainback._arguments import cadence_of, logged_number, whole_number
+from trainback import _core, _script
+from trainback._arguments import accepts_changes, cadence_of, logged_number, whole_number
 from trainback._calls import Calls
 from trainback._core import Error
 from trainback._frameworks import a_type, is_a
 from trainback._lookup import batch_at, snapshot_at
 from trainback._loop import Loop
+from trainback._notes import note
 from trainback._place import python_run
+from trainback._restart.counter import Countable
+from trainback._restart.variables import script_frames
 from trainback._sources.choice import is_loader, source_for
 from trainback._sources.source import Source
 from trainback._state.ambient import Ambient
@@ -36,6 +40,9 @@ class Run:
     `keep_streams=True` leaves every draw as it is without trainback, and resumes by reading the
     epoch again up to the saved batch.
 
+    A restart compares its first steps and its objects' settings with the recording's, and raises
+    Error if they differ. `on_change="accept"` goes on as the script now is.
+
     Under `trainback replay DIR -- COMMAND` and `trainback check -- COMMAND`, the same script
     replays or is checked, and writes nothing to `folder`.
     """
@@ -51,13 +58,16 @@ class Run:
         keep: int | None = None,
         budget: int | str | None = None,
         keep_streams: bool = False,
+        on_change: Literal["stop", "accept"] = "stop",
     ) -> None:
         if not os.fspath(folder):
             raise Error('the folder has an empty name; give Run one such as "runs/a"')
         self._folder = Path(folder).absolute()
+        _core.refuse_url(self._folder)
         self._cadence = cadence_of(every, seconds, keep, budget)
         self._keep_streams = keep_streams
         self._tracked = Tracked()
+        self._tracked.accepts = accepts_changes(on_change)
         self._data: Any = None  # The last that steps() was given, for batch().
         self._sources: dict[int, Source] = {}  # By the data's id, which each keeps taken.
         self._loop_if_made: Loop | None = None
@@ -69,7 +79,7 @@ class Run:
         if self._loop_if_made is None:
             loop = self._new_loop()
             loop.look_for_snapshot()
-            self._loop_if_made = loop
+            self._loop_if_made, self._folder = loop, loop.folder
         return self._loop_if_made
 
     def _new_loop(self) -> Loop:
@@ -78,7 +88,10 @@ class Run:
     @property
     def step(self) -> int:
         """How many steps are complete, which is also the number of the one under way."""
-        return self._loop.place.step
+        loop = self._loop_if_made or self._loop
+        if not loop.in_pass and _script.is_used_by_script(sys._getframe(1)):
+            loop.guard.watch.reads_step = True
+        return loop.place.step
 
     @property
     def epoch(self) -> int:
@@ -108,6 +121,7 @@ class Run:
                 # The script may yet draw its data from a generator, so those wait for the loop.
                 with loop.ending_on_errors():
                     self._tracked.restore_one(name, loop.saved, with_generators=False)
+        loop.guard.watch.note_holders()
 
     def steps(
         self, data: Iterable[T], epochs: int | None = 1, *, until: int | None = None
@@ -129,11 +143,16 @@ class Run:
             )
         done = None if until is None else lambda: self.step >= until
         bar: Any = data if is_a(data, "tqdm", "tqdm") else None
-        if bar is None:
-            return self._steps(self._source_for(data), epochs, done)
-        return self._shown_on(bar, self._steps(self._source_for(bar.iterable), epochs, done))
+        source = self._source_for(data if bar is None else bar.iterable)
+        countable = Countable() if self._loop.saved else None
+        batches = self._steps(source, epochs, done, weakref.ref(countable) if countable else None)
+        batches = batches if bar is None else self._shown_on(bar, batches)
+        if countable is None:
+            return batches
+        countable.batches = batches
+        return countable
 
-    def _shown_on(self, bar: Any, batches: Iterator[T]) -> Iterator[T]:
+    def _shown_on(self, bar: Any, batches: Iterator[T]) -> Generator[T, None, None]:
         """Through tqdm's own iterator a loader could neither jump nor name its samples."""
         with bar:
             for batch in batches:
@@ -148,20 +167,30 @@ class Run:
         return source
 
     def _steps(
-        self, source: Source, epochs: int | None, done: Callable[[], bool] | None
-    ) -> Iterator[Any]:
+        self,
+        source: Source,
+        epochs: int | None,
+        done: Callable[[], bool] | None,
+        countable: Callable[[], Countable | None] | None = None,
+    ) -> Generator[Any, None, None]:
         loop = self._loop
         if epochs == 0 or not self._enter_call(loop, epochs):
+            loop.refuse_other_settings()
             return
         call, place = self._calls.count, loop.place
         end = None if epochs is None else place.first_epoch + epochs
         if end is not None and place.epoch >= end:  # The run has gone further than it is asked to.
+            loop.refuse_other_settings()
+            note(f"{self._folder.name} is finished, and has had {place.epoch + 1} epochs")
             return
+        if loop.saved and countable:
+            self._move_counter(loop, countable())
+        site = next(((it.f_code, it.f_lineno) for it in script_frames()), None)
         try:
             for epoch in itertools.count(place.epoch):
                 if epochs != 1:
                     source.set_epoch(epoch)
-                loop.start_pass(source, epoch)
+                loop.start_pass(source, epoch, site)
                 place, is_last = loop.place, epoch + 1 == end
                 length = source.length() if is_last else None
                 while not (cut_short := bool(done and done())) and (batch := loop.next_batch()):
@@ -184,13 +213,26 @@ class Run:
                     loop.hold_state()
                 loop.leave()
             raise
+        except Exception:
+            if self._calls.count == call:
+                loop.leave()
+            raise
         loop.rest()
+
+    @staticmethod
+    def _move_counter(loop: Loop, countable: Countable | None) -> None:
+        guard, place = loop.guard, loop.place
+        missed = place.step - guard.notes.first_step if guard.notes.first_step >= 0 else place.batch
+        # A script that has looked at run.step may well add that to its count.
+        if missed > 0 and countable and (guard.watch.reads_step or not countable.count_off(missed)):
+            guard.counter_is_lost = True
 
     def _enter_call(self, loop: Loop, epochs: int | None) -> bool:
         """Whether this call of steps() has anything left to do."""
         if loop.saved:
             return self._calls.catch_up(loop.place, sys._getframe(), self._tracked.objects, epochs)
         loop.leave()  # The script may still hold the last call's generator.
+        loop.guard.notes.first_step = loop.place.step + loop.in_step
         self._calls.enter(loop.place, sys._getframe(), self._tracked.objects)
         return True
 

@@ -67,6 +67,11 @@ def use_of_attribute(frame: FrameType) -> Use:
     return Use.SUBTRACTED if frame.f_lasti in _before_subtractions(frame.f_code) else Use.OTHER
 
 
+def is_used_by_script(frame: FrameType) -> bool:
+    """Whether the script reads the attribute for more than to show it."""
+    return not is_library(frame.f_code) and use_of_attribute(frame) is not Use.SHOWN
+
+
 def left_by_break(frame: FrameType | None) -> bool:
     """Whether the frame lets go of a loop's iterator by `break` or `return`, and not because an
     exception passes. Generators that are being closed, such as a progress bar's, lie in between."""

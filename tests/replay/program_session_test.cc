@@ -91,9 +91,9 @@ TEST_CASE("traces tell a loop that resumes from one that keeps untracked state")
   for (const uint64_t gain : {0, 1}) {
     OwnLoop loop;
     loop.untracked_gain = gain;
-    const Answer whole = answer_to({.task = kTrace, .to = 9, .save_at = 3}, exchange, loop);
-    const Answer resumed = answer_to({.task = kTrace, .to = 9, .resume = true}, exchange, loop);
-    const auto found = first_difference(whole.trace, resumed.trace);
+    const Answer whole = answer_to({.task = kTrace, .to = 9, .save_at = {3}}, exchange, loop);
+    const Answer resumed = answer_to({.task = kTrace, .from = 3, .to = 9}, exchange, loop);
+    const auto found = first_difference(whole.trace, resumed.trace, 3);
     CHECK(resumed.trace.steps.size() == 6);
     CHECK(found.has_value() == (gain == 1));
     if (!found) continue;

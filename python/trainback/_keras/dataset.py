@@ -13,8 +13,8 @@ import tensorflow as tf
 from trainback._keras import skipping
 from trainback._notes import note
 from trainback._sources.contents import hash_batch
-from trainback._sources.iterated import NOT_EXACT, ends_early
-from trainback._sources.source import Batch, Source, Surroundings
+from trainback._sources.iterated import ends_early
+from trainback._sources.source import OTHER_BATCHES, Batch, Source, Surroundings
 
 # Ops that are marked as stateful, and yet give the same results in every pass.
 _STEADY_OPS = ("Assert", "PrintV2", "ReadFile", "LookupTableFindV2", "ReadVariableOp")
@@ -69,7 +69,7 @@ class DatasetSource(Source):
             if self.fetch() is None:
                 raise ends_early(count)
         if self._last != position["last"]:
-            note(NOT_EXACT)
+            around.changes.append(OTHER_BATCHES)
 
     def fetch(self) -> Batch | None:
         value = next(self._iterator, None)

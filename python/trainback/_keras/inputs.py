@@ -68,6 +68,13 @@ class ArrayBatches(Indexed):
         self._rows, self._batch_size, self._shuffle = row_count(arrays), batch_size, shuffle
         self._order = np.arange(0)
 
+    def settings(self) -> dict[str, str]:
+        return {
+            "the batch size": str(self._batch_size),
+            "the dataset's length": str(self._rows),
+            "shuffle": str(bool(self._shuffle)),
+        }
+
     def length(self) -> int:
         return math.ceil(self._rows / self._batch_size)
 

@@ -10,6 +10,7 @@ from typing import Any
 from torch.distributed import DistError
 
 from trainback import _core
+from trainback._core import Error
 from trainback._failures import Fault, RankEnded, RankHung
 from trainback._ranks.channel import Channel, Message, packed, unpacked
 from trainback._ranks.deadline import WaitInterrupted
@@ -51,10 +52,12 @@ def farewell(error: BaseException | None) -> Message:
         return {"do": "end", "hung": error.rank, "why": str(error)}
     if isinstance(error, WaitInterrupted):
         return {"do": "end", "why": str(error)}
-    return {"do": "end"}
+    return {"do": "end", "refusal": str(error)} if isinstance(error, Error) else {"do": "end"}
 
 
-def error_from(farewell: Message) -> RankEnded:
+def error_from(farewell: Message) -> Exception:
+    if "refusal" in farewell:
+        return Error(farewell["refusal"])
     if "hung" in farewell:
         return RankHung(farewell["hung"], farewell["why"])
     if "why" in farewell:
@@ -76,13 +79,29 @@ def note_end(channel: Channel, error: BaseException | None, fault: Fault | None)
         notice["hung"] = error.rank, str(error)
     with contextlib.suppress(RuntimeError):  # The board may have gone with rank 0.
         if fault and by_itself:
-            notice |= {name: getattr(fault.failure, name) for name in _FAILURE_FIELDS}
-            notice["records"] = listed(fault.failure.records)
-            notice["hashes"] = fault.entry.data, fault.entry.cursor
-            if fault.batch:
-                notice["batch"], buffers = packed(fault.batch, fault.batch.paths())
-                channel.board.pin(f"batch/{channel.rank}", b"".join(buffers))
+            notice |= _pin_fault(channel, fault)
         channel.board.pin(f"end/{channel.rank}", json.dumps(notice).encode())
+
+
+def note_caught(channel: Channel, fault: Fault) -> None:
+    """For a fault that the script may catch. Rank 0 records it if this rank comes to a meeting."""
+    with contextlib.suppress(RuntimeError):
+        channel.board.pin(f"caught/{channel.rank}", json.dumps(_pin_fault(channel, fault)).encode())
+
+
+def caught_fault(channel: Channel, rank: int) -> Fault:
+    return _fault_from(channel, rank, json.loads(channel.board.read(f"caught/{rank}") or b""))
+
+
+def _pin_fault(channel: Channel, fault: Fault) -> dict[str, Any]:
+    """Puts its batch on the board, and returns the rest."""
+    notice = {name: getattr(fault.failure, name) for name in _FAILURE_FIELDS}
+    notice["records"] = listed(fault.failure.records)
+    notice["hashes"] = fault.entry.data, fault.entry.cursor
+    if fault.batch:
+        notice["batch"], buffers = packed(fault.batch, fault.batch.paths())
+        channel.board.pin(f"batch/{channel.rank}", b"".join(buffers))
+    return notice
 
 
 def find_fault(

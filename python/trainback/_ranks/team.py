@@ -41,10 +41,18 @@ class Team:
         self._client: Any = None
         self._signal = 0
         self._running = True  # As the last meeting decided.
+        self._stopping = self._repeating = False  # Likewise.
         self._debugs = False
 
     def running(self) -> bool:
         return self._running
+
+    def stop_requested(self) -> bool:
+        self._running &= not self._stopping  # All ranks ask at the same place, and end together.
+        return self._stopping
+
+    def repeating(self) -> bool:
+        return self._repeating
 
     def request_stop(self, signal: int) -> None:
         self._signal = signal
@@ -107,15 +115,28 @@ class Leader(Team):
         self.channel.meet(occasion)
         said = [self._hear(rank, occasion) for rank in self._others]
         verdict: Message = {"do": "go on"}
+        self._pass_on_requests(said)
         self._in_meeting = True
         try:
             yield said, verdict
         finally:
             self._in_meeting = False
+        session = self._session
+        self.step, self._running = session.step, session.running()
+        self._stopping, self._repeating = session.stop_requested(), session.repeating()
+        facts = self.step, self._running, self._stopping, self._repeating
+        self._tell(verdict | {"facts": facts})
+
+    def _pass_on_requests(self, said: list[Message]) -> None:
+        if not hasattr(self, "_session"):
+            return  # They are said again at the next meeting.
         if signal := self._signal or max(it["signal"] for it in said):
             self._session.request_stop(signal)
-        self.step, self._running = self._session.step, self._session.running()
-        self._tell(verdict | {"step": self.step, "running": self._running})
+        if any(it.get("wants_snapshot") for it in said):
+            self._session.request_snapshot()
+        for rank, it in enumerate(said, 1):
+            if it.get("caught"):
+                self._note(notices.caught_fault(self.channel, rank))
 
     def _hear(self, rank: int, occasion: str) -> Message:
         message = self.channel.take(rank)
@@ -158,6 +179,23 @@ class Leader(Team):
         return dict(self._client.metrics)
 
     # As the loop's session.
+
+    def check_start(self, objections: list[str], suspects: list[str]) -> None:
+        with self._meeting("the restart") as (said, _):
+            theirs = [
+                f"on rank {rank}, {it}"
+                for rank, message in enumerate(said, 1)
+                for it in message["objections"]
+                if it not in objections
+            ]
+            self._session.check_start([*objections, *theirs], suspects)
+
+    def note_fault(self, fault: Fault) -> None:
+        self._note(notices.on_rank(0, fault))
+
+    def _note(self, fault: Fault) -> None:
+        if self._session.note_failure(fault.entry, fault.failure) and fault.batch:
+            self._session.keep_failing_batch(fault.batch)
 
     def begin_step(self, entry: _core.JournalEntry, records: _core.Records) -> None:
         self._records = records
@@ -204,25 +242,25 @@ class Leader(Team):
             with contextlib.suppress(RankEnded):
                 self.channel.post(rank, notices.farewell(error))
 
-    def finish(self, untracked: list[str], generators: list[str]) -> int:
+    def finish(self, untracked: _core.Untracked | None) -> int:
         if not self._running:
-            return self._finish_together(untracked, generators)
+            return self._finish_together(untracked)
         if self._signal:
             self._session.request_stop(self._signal)
         if self._client.assigned:  # The others can no longer be asked for their state.
             self._session.abandon_state()
-        return self._session.finish(untracked, generators)
+        return self._session.finish(untracked)
 
-    def _finish_together(self, untracked: list[str], generators: list[str]) -> int:
+    def _finish_together(self, untracked: _core.Untracked | None) -> int:
         code = None
         try:
             with self._meeting("the end of the recording") as (_, verdict):
-                code = verdict["code"] = self._session.finish(untracked, generators)
+                code = verdict["code"] = self._session.finish(untracked)
         except RankEnded as error:
             self._leave(error)
             if code is None:  # The journal is still to be made durable.
                 self._session.abandon_state()
-                code = self._session.finish(untracked, generators)
+                code = self._session.finish(untracked)
             if not self.stops_for_sigterm(error):
                 raise
         return code
@@ -254,7 +292,8 @@ def _combined(parts: list[Message]) -> tuple[_core.JournalEntry, _core.Records]:
     for name in ("cursor", "rng", "update"):
         setattr(whole, name, _core.mix(*(part[name] for part in parts)))
     if losses := [part["loss"] for part in parts if part["loss"] is not None]:
-        whole.loss = math.fsum(loss / len(losses) for loss in losses)
+        add = math.fsum if all(map(math.isfinite, losses)) else sum  # fsum refuses inf - inf.
+        whole.loss = add(loss / len(losses) for loss in losses)
     return whole, notices.records_from([it for part in parts for it in part["records"]])
 
 
@@ -264,6 +303,7 @@ class Follower(Team):
         self._expected: _core.Failure | None = None
         self._noted = NO_RECORDS
         self._records: list[Any] = []
+        self._requests: Message = {}  # For the next meeting.
 
     def share(self, *_: object) -> tuple[_core.State | None, Any]:
         order = self._order(self.channel.take_answer(has_come=True))
@@ -284,12 +324,13 @@ class Follower(Team):
 
     def _meet(self, occasion: str, **said: Any) -> Message:
         self.channel.meet(occasion)
-        self.channel.post(0, {"at": occasion, "signal": self._signal, **said})
+        requests, self._requests = self._requests, {}
+        self.channel.post(0, {"at": occasion, "signal": self._signal, **requests, **said})
         order = self._order(self.channel.take_answer(has_come=False))
         while order["do"] == "capture":
             self._give_differences()
             order = self._order(self.channel.take_answer(has_come=True))
-        self.step, self._running = order["step"], order["running"]
+        self.step, self._running, self._stopping, self._repeating = order["facts"]
         return order
 
     def _order(self, order: Message) -> Message:
@@ -348,7 +389,14 @@ class Follower(Team):
         return 0 if self._client.assigned else code  # The command has rank 0's answer.
 
     def request_snapshot(self) -> None:
-        """Rank 0 decides."""
+        self._requests["wants_snapshot"] = True
+
+    def check_start(self, objections: list[str], _: list[str]) -> None:
+        self._meet("the restart", objections=objections)
+
+    def note_fault(self, fault: Fault) -> None:
+        notices.note_caught(self.channel, fault)
+        self._requests["caught"] = True
 
     def abandon_state(self) -> None:
         """Rank 0 knows, as it has not heard from this one."""

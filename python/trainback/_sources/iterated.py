@@ -10,15 +10,10 @@ from trainback._notes import note
 from trainback._sources.attributes import Attributes
 from trainback._sources.contents import hash_batch
 from trainback._sources.private_streams import PrivateStreams
-from trainback._sources.source import Batch, Source, Surroundings
+from trainback._sources.source import OTHER_BATCHES, Batch, Source, Surroundings
 
 _END = object()
 _OPENING = -1  # In place of a batch's number, for the draws that iter() makes.
-
-NOT_EXACT = (
-    "this is not an exact resume: the data has other batches than it had. Seed what shuffles it, "
-    "and find the cause with `trainback check`"
-)
 
 
 def ends_early(count: int) -> Error:
@@ -136,7 +131,7 @@ class FastForwarded(_Iterated):
             if each is not self._passes[-1]:
                 self.fetch()  # Finds the end, as the loop did.
         if self._last_hashes() != position["last"]:
-            note(NOT_EXACT)
+            around.changes.append(OTHER_BATCHES)
 
     def forward(self, count: int) -> None:
         while self.taken < count:

@@ -46,6 +46,9 @@ class Rationed(Source):
     def length(self) -> int:
         return self._ration
 
+    def settings(self) -> dict[str, str]:
+        return {**self._inner.settings(), "steps_per_epoch": str(self._ration)}
+
 
 class Grouped(Source):
     """Each batch is a list of `size` batches, or of those that are left."""
@@ -77,6 +80,9 @@ class Grouped(Source):
         inner = self._inner.length()
         return None if inner is None else -(-inner // self._size)
 
+    def settings(self) -> dict[str, str]:
+        return {**self._inner.settings(), "the batches in an update": str(self._size)}
+
     def set_epoch(self, epoch: int) -> None:
         self._inner.set_epoch(epoch)
 
@@ -104,6 +110,9 @@ class LookingAhead(Source):
 
     def position(self) -> Any:
         return self._position
+
+    def settings(self) -> dict[str, str]:
+        return self._inner.settings()
 
     def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
         self._inner.resume(epoch, position, around)

@@ -3,15 +3,17 @@
 import abc
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trainback import _core
 from trainback._core import Error
+from trainback._frameworks import is_a
 from trainback._state.ambient import Ambient
 from trainback._state.tracked import Tracked
 
 NO_RECORDS = _core.Records([])
+OTHER_BATCHES = "the data has other batches than it had; if something shuffles it, seed that"
 
 
 @dataclass(slots=True)
@@ -30,6 +32,7 @@ class Surroundings:
     keep_streams: bool  # Leave the script's draws exactly as they would be without trainback.
     debugging: bool = False
     rank: int = 0
+    changes: list[str] = field(default_factory=list)  # In the data, which resuming has met.
 
     def generator_states(self) -> dict[str, Any]:
         return {"global": self.ambient.get(), "tracked": self.tracked.generator_states()}
@@ -44,6 +47,7 @@ class Source(abc.ABC):
 
     kind: str  # Snapshots hold these words, so they never change.
     keeper: Any = None  # The script's object whose own state_dict holds the place, if one does.
+    restores_data = False  # Whether the batches of this pass come from the snapshot.
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -84,6 +88,14 @@ class Source(abc.ABC):
         """The batches in a pass, if that is known beforehand. It may be an estimate."""
         return length_of(self.data)
 
+    def is_used_up(self) -> bool:
+        """Whether the pass is known to have no batch left."""
+        return getattr(self, "taken", -1) == self.length()
+
+    def settings(self) -> dict[str, str]:
+        """What a restart has to find unchanged."""
+        return settings_of(self.data)
+
     def set_epoch(self, epoch: int) -> None:  # noqa: B027
         """Does what the script would do between passes, had it written the loop over them."""
 
@@ -95,6 +107,18 @@ class Source(abc.ABC):
 
     def close(self) -> None:  # noqa: B027
         """Lets go of workers that persist from pass to pass."""
+
+
+def settings_of(data: Any) -> dict[str, str]:
+    if not is_a(data, "torch.utils.data", "DataLoader"):
+        return {}
+    batches = data.batch_sampler
+    found = {
+        "the batch size": getattr(batches, "batch_size", data.batch_size),
+        "drop_last": getattr(batches, "drop_last", data.drop_last),
+        "the dataset's length": length_of(data.dataset),
+    }
+    return {name: str(value) for name, value in found.items() if value is not None}
 
 
 def length_of(data: Any) -> int | None:

@@ -11,10 +11,11 @@ import numpy as np
 from trainback._core import Error
 from trainback._frameworks import a_type, is_a, loaded
 from trainback._state import arrays, generators
-from trainback._state.tree import ObjectState
+from trainback._state.tree import MISSING, ObjectState
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
 AS_IT_WAS = "make it as the run did, or choose another folder"
+WAYS_ON = "choose another folder, or set TRAINBACK_ON_CHANGE=accept to go on as the script now is"
 
 
 class Adapter(NamedTuple):
@@ -23,6 +24,14 @@ class Adapter(NamedTuple):
 
 
 _STATE_DICT = Adapter(lambda it: it.state_dict(), lambda it, state: it.load_state_dict(state))
+
+
+def is_plain(value: object) -> bool:
+    return type(value) in _PLAIN
+
+
+def is_model(value: object) -> bool:
+    return is_a(value, "torch.nn", "Module") or is_a(value, "keras", "Layer")
 
 
 def has_state_dict(value: object) -> bool:
@@ -98,6 +107,8 @@ class Restorer:
 
     def restore(self, live: Any, saved: Any, path: str) -> Any:
         """Returns what the script should now hold: `live` itself, or a new value."""
+        if saved is MISSING:
+            return live
         if isinstance(saved, ObjectState):
             return self._restore_object(live, saved.value, path)
         if isinstance(saved, dict):

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from trainback import _core
 from trainback._core import Error
 from trainback._frameworks import a_type, is_a, loaded
-from trainback._state import arrays, generators, objects, tree
+from trainback._state import arrays, generators, objects, settings, tree
 
 _CHANGEABLE = (MutableMapping, list, set, collections.deque, bytearray, np.ndarray)
 
@@ -18,6 +18,13 @@ _CHANGEABLE = (MutableMapping, list, set, collections.deque, bytearray, np.ndarr
 class Tracked:
     def __init__(self) -> None:
         self.objects: dict[str, Any] = {}
+        self.accepts = False  # Whether the script's settings win over the saved ones.
+        # None for a snapshot of the first release, of which only the saved rates are known.
+        self.recorded_settings: Mapping[str, str] | None = None
+        self._built: dict[str, dict[str, settings.Setting]] = {}
+        self._changes: dict[str, list[settings.Change]] = {}
+        self._other_changes: dict[str, str] = {}
+        self._rewinds: list[Any] = []
         self._generators: list[tuple[Any, generators.Kind]] = []
         self._samplers: list[Callable[[int], list[Any]]] = []
 
@@ -34,28 +41,63 @@ class Tracked:
                 "could not be restored. Keep it in a dict, and track that"
             )
         self.objects[name] = value
+        self._built[name] = settings.as_built(name, value, captured)
+        if self.accepts and loaded("torch"):
+            from trainback._torch.settings import Rewind
+
+            # One that is built on a restored optimizer does not start from the script's rates.
+            restored = {id(part) for it in self._changes for part in objects.walk(self.objects[it])}
+            found = filter(None, map(Rewind.of, objects.walk(value)))
+            self._rewinds += [it for it in found if id(it.scheduler.optimizer) not in restored]
 
     def capture(self) -> dict[str, Any]:
         return {name: objects.capture(self.objects[name], name) for name in sorted(self.objects)}
 
+    def settings(self) -> dict[str, str]:
+        return {path: it.text for built in self._built.values() for path, it in built.items()}
+
+    def changes(self) -> list[str]:
+        """How the objects, as the script has built them, differ from the run's."""
+        found = {it.path: it for each in self._changes.values() for it in each}
+        # Each follows from the rate beside it.
+        own = [it for path, it in found.items() if not path.endswith(("/initial_lr", "/base_lrs"))]
+        return [*map(str, own or found.values()), *self._other_changes.values()]
+
     def restore(self, saved: tree.SavedState) -> None:
         theirs = {name for name in saved.names() if not name.startswith("@")}
         if theirs != set(self.objects):
-            raise Error(
+            change = (
                 f"the run tracks {_listed(theirs)}, and this script tracks {_listed(self.objects)}"
-                "; track the same things, or choose another folder"
             )
-        for name in self.objects:
+            if not self.accepts:
+                raise Error(f"{change}; track the same things, or {objects.WAYS_ON}")
+            self._other_changes[""] = change
+        for name in filter(theirs.__contains__, self.objects):
             self.restore_one(name, saved, with_generators=True)
 
     def restore_one(self, name: str, saved: tree.SavedState, with_generators: bool) -> None:
         live, value = self.objects[name], saved.read(name)
+        built, recorded = self._built[name], self.recorded_settings
+        recorded = settings.saved_rates(built, value) if recorded is None else recorded
+        self._changes[name] = settings.changes(built, recorded, value)
+        if self.accepts:
+            settings.apply(self._changes[name], value)
         restored = objects.Restorer(with_generators).restore(live, value, name)
+        for path in saved.missing:
+            self._other_changes[path] = f"the snapshot lacks {path}, which could not be stored"
         if restored is not live and not isinstance(live, tuple):
             raise Error(
                 f"cannot restore {name}: it is {_described(value)} in the snapshot, and "
                 f"{_described(live)} here; {objects.AS_IT_WAS}"
             )
+
+    def follow_new_schedules(self) -> None:
+        """Gives the optimizers the rates that the script's schedules have at the restored step."""
+        changed = [name for name, found in self._changes.items() if found]
+        parts = {id(part) for name in changed for part in objects.walk(self.objects[name])}
+        for rewind in self._rewinds:
+            if {id(rewind.scheduler), id(rewind.scheduler.optimizer)} & parts:
+                rewind()
 
     def survey(self) -> None:
         """Finds what each step's hashes will cover."""

@@ -19,6 +19,7 @@ from trainback._frameworks import a_type, is_a, loaded
 from trainback._state import arrays
 
 STRUCTURE = "@structure"
+MISSING = object()  # Reads in place of a value that could not be stored.
 
 Node = list[Any] | None
 
@@ -42,10 +43,15 @@ class ObjectState:
     value: Any
 
 
-def encode(values: Mapping[str, Any]) -> _core.State:
-    """The state borrows the arrays' memory. Raises Error for what cannot be stored, by its path."""
-    writer = _Writer()
-    structure = {name: writer.write(value, name) for name, value in values.items()}
+def encode(
+    values: Mapping[str, Any], leave_out: Callable[[str, Error], None] | None = None
+) -> _core.State:
+    """The state borrows the arrays' memory. Raises Error for what cannot be stored, by its path;
+    or gives both to `leave_out`, unless the name begins with @."""
+    writer, structure = _Writer(), {}
+    for name, value in values.items():
+        writer.leave_out = None if name.startswith("@") else leave_out
+        structure[name] = writer.write(value, name)
     writer.incidental = True  # The order of a dict's keys is not part of what a state is.
     writer.add_bytes(STRUCTURE, json.dumps(structure).encode())
     return writer.state
@@ -55,11 +61,21 @@ class _Writer:
     def __init__(self) -> None:
         self.state = _core.State()
         self.incidental = False
+        self.leave_out: Callable[[str, Error], None] | None = None
         self._paths: set[str] = set()
         self._arrays: dict[Hashable, tuple[Node, Any]] = {}  # The array keeps its address taken.
         self._enclosing: set[int] = set()
 
     def write(self, value: Any, path: str) -> Node:
+        try:
+            return self._write(value, path)
+        except Error as error:
+            if self.leave_out is None:
+                raise
+            self.leave_out(path, error)
+            return ["missing", path]
+
+    def _write(self, value: Any, path: str) -> Node:
         kind = type(value)
         if value is None:
             return None
@@ -168,6 +184,7 @@ class SavedState:
 
     def __init__(self, state: _core.State) -> None:
         self._state = state
+        self.missing: set[str] = set()  # The paths that read() has found no value for.
         self._structure: dict[str, Node] = _checked(
             STRUCTURE, lambda: dict(json.loads(state.entry(STRUCTURE)[2].tobytes()))
         )
@@ -176,7 +193,9 @@ class SavedState:
         return list(self._structure)
 
     def read(self, name: str) -> Any:
-        return _checked(name, lambda: _Reader(self._state).read(self._structure[name]))
+        return _checked(
+            name, lambda: _Reader(self._state, self.missing).read(self._structure[name])
+        )
 
 
 def _checked(name: str, read: Callable[[], Any]) -> Any:
@@ -187,9 +206,10 @@ def _checked(name: str, read: Callable[[], Any]) -> Any:
 
 
 class _Reader:
-    def __init__(self, state: _core.State) -> None:
-        self._state = state
+    def __init__(self, state: _core.State, missing: set[str]) -> None:
+        self._state, self._missing = state, missing
         self._arrays: dict[str, Any] = {}
+        self._objects_entered = 0
 
     def read(self, node: Node) -> Any:
         match node:
@@ -206,7 +226,13 @@ class _Reader:
             case ["bytearray", path]:
                 return bytearray(self._entry(path).tobytes())
             case ["object", inner]:
-                return ObjectState(self.read(inner))
+                self._objects_entered += 1
+                state = ObjectState(self.read(inner))
+                self._objects_entered -= 1
+                return state
+            case ["missing", str(path)]:
+                self._missing.add(path)
+                return None if self._objects_entered else MISSING  # An object loads what it gets.
             case ["scalar", inner]:
                 return self.read(inner)[()]
             case ["array", path, library, details]:

@@ -11,13 +11,20 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from trainback import _core
 from trainback._failures import Blame, blamed
-from trainback._notes import note
 from trainback._sources.attributes import Attributes
 from trainback._sources.contents import hash_batch
 from trainback._sources.indexed import Indexed
-from trainback._sources.iterated import NOT_EXACT, FastForwarded, SelfSaving
+from trainback._sources.iterated import FastForwarded, SelfSaving
 from trainback._sources.private_streams import PrivateStreams
-from trainback._sources.source import NO_RECORDS, Batch, Source, Surroundings, length_of
+from trainback._sources.source import (
+    NO_RECORDS,
+    OTHER_BATCHES,
+    Batch,
+    Source,
+    Surroundings,
+    length_of,
+    settings_of,
+)
 from trainback._state.objects import has_state_dict
 from trainback._torch.dealing import Deal, dealt_batches, samples_a_step
 from trainback._torch.loader_parts import (
@@ -144,7 +151,7 @@ class JumpingLoader(Indexed):
         self._deal = position["deal"] and Deal(*position["deal"])
         super().resume(epoch, position, around)
         if self._first != position["first"]:
-            note(NOT_EXACT)
+            around.changes.append(OTHER_BATCHES)
 
     def _plan_more(self, count: int) -> None:
         assert self._order is not None
@@ -228,6 +235,9 @@ class _ForwardedLoader(FastForwarded):
 
     def length(self) -> int | None:
         return length_of(self._loader)
+
+    def settings(self) -> dict[str, str]:
+        return settings_of(self._loader)
 
     def set_epoch(self, epoch: int) -> None:
         set_epoch_of(self._loader, epoch)

@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import signal
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -80,6 +81,8 @@ def start_worker(dataset: Any, scripts_own: Callable[[int], None] | None, number
         object.__setattr__(torch.utils.data.get_worker_info(), "dataset", dataset)
     if (parent := multiprocessing.parent_process()) and parent.pid:
         _core.obey_sigterm_only_from(parent.pid)
+    if signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:  # It is sent to the whole job.
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     if scripts_own:
         scripts_own(number)
 

@@ -1,0 +1,220 @@
+"""The variables of the script's own frames and modules, and fingerprints of their values."""
+
+import collections
+import functools
+import gc
+import itertools
+import operator
+import sys
+import traceback
+import types
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trainback import _core
+from trainback._failures import PACKAGE, is_library, is_library_file
+from trainback._frameworks import is_a
+from trainback._state import generators, objects
+
+_SCALARS = (type(None), bool, int, float, complex)
+_CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_SEQUENCES = (list, tuple, collections.deque)
+_SEQUENCE_ITERATORS = frozenset(
+    type(it) for it in (iter([]), iter(()), reversed([]), iter(np.zeros(1)), iter({}.values()))
+)
+# A look has to stay cheap, whatever the script holds.
+_DEEPEST, _WIDEST, _MOST_IN_A_SCOPE = 2, 32, 1000
+_ITEMS_SAMPLED, _VALUES_SAMPLED = 4, 64
+
+
+class Variable(NamedTuple):
+    scope: str  # A function's name, or a module's in angle brackets.
+    name: str  # With the attributes or keys that lead on from it, as in "self.best".
+    last_name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.scope}:{self.name}"
+
+
+def script_frames() -> list[types.FrameType]:
+    """The innermost first."""
+    return [it for it, _ in traceback.walk_stack(sys._getframe()) if not is_library(it.f_code)]
+
+
+def script_variables(opaque: Container[int] = ()) -> dict[Variable, Any]:
+    """It looks into small containers and the script's own objects, but for those in `opaque`."""
+    scopes: dict[str, Mapping[str, Any]] = {}
+    for frame in script_frames():
+        if frame.f_code.co_name != "<module>":
+            scopes.setdefault(frame.f_code.co_name, frame.f_locals)
+        scopes.setdefault(f"<{frame.f_globals.get('__name__')}>", frame.f_globals)
+    if not is_library_file((main := vars(sys.modules["__main__"])).get("__file__") or ""):
+        scopes.setdefault("<__main__>", main)
+
+    found: dict[Variable, Any] = {}
+    for scope, names in scopes.items():
+        # A notebook keeps its cells' results under names that begin with an underscore.
+        level = [(name, name, it) for name, it in names.items() if not _is_internal(name)]
+        entered: set[int] = set()
+        for depth in range(_DEEPEST + 1):
+            deeper: list[tuple[str, str, Any]] = []
+            for name, last_name, value in level[:_MOST_IN_A_SCOPE]:
+                if issubclass(type(value), _CODE):
+                    continue
+                found[Variable(scope, name, last_name)] = value
+                if depth < _DEEPEST and id(value) not in opaque and id(value) not in entered:
+                    entered.add(id(value))
+                    deeper += [(name + way, key, it) for way, key, it in _parts(value)]
+            level = deeper
+    return found
+
+
+def _is_internal(name: Any) -> bool:
+    return type(name) is not str or name.startswith(("_", "@", ".")) or name in ("In", "Out")
+
+
+@functools.lru_cache(maxsize=1024)
+def file_of(kind: type) -> str | None:
+    """The source of a class, if that is the script's own."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return file if file and not is_library_file(file) else None
+
+
+def _is_scripts_own(value: Any) -> bool:
+    kind: type = type(value)
+    return kind.__module__ == "__main__" or file_of(kind) is not None
+
+
+def _parts(value: Any) -> list[tuple[str, str, Any]]:
+    kind = type(value)
+    if kind is dict:
+        keyed = value.items() if len(value) <= _WIDEST else ()
+        return [(f"[{key!r}]", key, it) for key, it in keyed if type(key) is str]
+    if kind in (list, tuple):
+        listed = enumerate(value) if len(value) <= _WIDEST else ()
+        return [(f"[{at}]", "", it) for at, it in listed if not _is_data(it)]
+    if kind in _SCALARS or not (kind is types.SimpleNamespace or _is_scripts_own(value)):
+        return []
+    # The private attributes of a framework's base class are the framework's business.
+    is_derived = objects.is_model(value)
+    return [
+        (f".{name}", name, it)
+        for name, it in _attributes(value).items()
+        if not (is_derived and (name.startswith("_") or name == "training"))
+    ]
+
+
+def _is_data(value: Any) -> bool:
+    return type(value) in (*_SCALARS, str, *_SEQUENCES) or issubclass(type(value), np.generic)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    try:
+        found = object.__getattribute__(value, "__dict__")  # Past any __getattr__ of the script's.
+    except AttributeError:
+        return {}
+    return found if type(found) is dict else {}
+
+
+def fingerprint(value: Any, depth: int = 2) -> str:
+    """Equal in two processes for equal values. Of a large value it covers only a sample, and of an
+    object nothing, since its attributes are variables of their own. A number stays readable."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return repr(value) if kind is not int or value.bit_length() < 256 else hex(value)
+    if issubclass(kind, np.generic):
+        return fingerprint(value.item(), 0)
+    if generator := generators.kind_of(value):
+        return _hashed(generator.fingerprint(value))
+    if kind in (str, bytes):
+        return _hashed(value[:1024])
+    if issubclass(kind, np.ndarray) or is_a(value, "torch", "Tensor"):
+        return _array_fingerprint(value)
+    if kind is dict or issubclass(kind, _SEQUENCES):
+        items = value.values() if isinstance(value, dict) else value
+        ends = [*itertools.islice(items, _ITEMS_SAMPLED), *itertools.islice(reversed(items), 1)]
+        return _hashed(len(value), [fingerprint(it, depth - 1) for it in ends if depth > 0])
+    if kind in (set, frozenset):
+        return _hashed(len(value))
+    if is_a(value, "torch.nn", "Module"):
+        return fingerprint(next((it for it in value.parameters() if it.requires_grad), None))
+    return _hashed(positions) if (positions := positions_in(value)) else ""
+
+
+def _hashed(*parts: Any) -> str:
+    return f"#{_core.hash_bytes(repr(parts).encode()):x}"
+
+
+def _array_fingerprint(array: Any) -> str:
+    try:
+        sample = array
+        while sample.ndim > 1 and len(sample) > 0:
+            sample = sample[len(sample) // 2]
+        if sample.ndim == 0:
+            return fingerprint(sample.item(), 0)
+        values = sample[:: len(sample) // _VALUES_SAMPLED + 1].tolist()
+        return _hashed(tuple(array.shape), [fingerprint(it, 0) for it in values])
+    except (RuntimeError, TypeError, ValueError, IndexError):  # Sparse, lazy, or on a dead device.
+        return ""
+
+
+def contents_fingerprint(dataset: Any, depth: int = 3) -> str:
+    """Of the arrays and the lists of numbers that a dataset holds. Its texts may be paths."""
+    if issubclass(type(dataset), np.ndarray) or is_a(dataset, "torch", "Tensor"):
+        return _array_fingerprint(dataset)
+    if type(dataset) in (list, tuple):
+        parts: Iterable[Any] = dataset[:_ITEMS_SAMPLED]
+    elif is_a(dataset, "torch.utils.data", "Dataset") or _is_scripts_own(dataset):
+        parts = [it for it in _attributes(dataset).values() if type(it) not in _SCALARS]
+    else:
+        return fingerprint(dataset) if type(dataset) in _SCALARS else ""
+    found = [contents_fingerprint(it, depth - 1) for it in parts] if depth > 0 else []
+    return _hashed(*filter(None, found)) if any(found) else ""
+
+
+def iterators_in(value: Any, depth: int = 5) -> Iterator[Any]:
+    """An iterator, and those that it draws from. It stops at the ones that steps() returns."""
+    is_frame = type(value) is types.FrameType
+    if not is_frame and not hasattr(type(value), "__next__"):
+        return
+    if type(value) is types.GeneratorType and value.gi_code.co_filename.startswith(PACKAGE):
+        return
+    yield value
+    if depth > 0 and not is_a(value, "torch.utils.data", "dataloader._BaseDataLoaderIter"):
+        inner = gc.get_referents(value)
+        # A running generator's frame leads on to its callers.
+        if not (is_frame and value.f_back):
+            for part in (*inner, *(it for each in inner if type(each) is tuple for it in each)):
+                yield from iterators_in(part, depth - 1)
+
+
+def positions_in(value: Any, ignored: Container[int] = ()) -> list[int]:
+    """How far an iterator has got in the loaders and sequences that it draws from."""
+    found = []
+    for it in iterators_in(value):
+        if id(it) in ignored:
+            continue
+        if type(it) in _SEQUENCE_ITERATORS:
+            found.append(operator.length_hint(it))
+        elif is_a(it, "torch.utils.data", "dataloader._BaseDataLoaderIter"):
+            found.append(getattr(it, "_num_yielded", 0))
+        elif _is_scripts_own(it):
+            found += [number for number in _attributes(it).values() if type(number) is int]
+    return found
+
+
+def is_stepper(value: Any) -> bool:
+    """Whether it is like an optimizer, a scheduler or a loss scaler."""
+    kind = type(value)
+    if not (hasattr(kind, "step") or hasattr(kind, "apply_gradients")) or not _attributes(value):
+        return False
+    return not objects.is_model(value) and objects.adapter_for(value) is not None
+
+
+def stepper_fingerprint(stepper: Any) -> str:
+    adapter = objects.adapter_for(stepper)
+    state = adapter.capture(stepper) if adapter else None
+    parts = state.values() if type(state) is dict else [state]
+    return _hashed([fingerprint(it, 3) for it in parts])

@@ -1,0 +1,250 @@
+"""Watches the script's variables for state that its snapshots lack."""
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from trainback._frameworks import a_type, type_name
+from trainback._restart import variables
+from trainback._restart.usage import Usage, usage_in
+from trainback._restart.variables import Variable
+from trainback._sources.source import Source
+from trainback._state import generators, objects
+from trainback._state.clocks import is_clock_reading
+from trainback._state.tracked import Tracked
+
+
+class Watch:
+    def __init__(self, tracked: Tracked) -> None:
+        self._tracked = tracked
+        self.reads_step = False  # Whether the script sets things up by `run.step`.
+        self._holders: dict[Variable, tuple[str, Any]] = {}  # With the tracked name and its object.
+        self._first: dict[str, str] = {}  # The fingerprints with which the loop began.
+        self._changed: dict[str, str] = {}  # The latest of those that it has changed.
+        self._sites: set[Any] = set()
+        self._steppers: dict[Variable, tuple[Any, str]] = {}
+        self._saved_within: dict[int, Any] = {}  # Steppers that a tracked object saves.
+        self._iterators: dict[Variable, tuple[int, list[int]]] = {}
+        self._source: Source | None = None
+        self._usage: Usage | None = None
+
+    def _parts(self) -> dict[int, tuple[str, Any]]:
+        """Each tracked object, and what tracked containers hold, with the name it is under."""
+        return {
+            id(part): (name, part)
+            for name, value in self._tracked.objects.items()
+            for part in (value, *objects.walk(value))
+            if not objects.is_plain(part)
+        }
+
+    def _variables(self) -> dict[Variable, Any]:
+        """All but the data's, whose source sees to those."""
+        data = self._source.data if self._source else None
+        inner = [getattr(data, it, None) for it in ("dataset", "sampler", "batch_sampler")]
+        opaque = {id(it) for it in (data, *inner) if it is not None}
+        hidden = opaque - self._parts().keys()
+        found = variables.script_variables(opaque).items()
+        return {variable: value for variable, value in found if id(value) not in hidden}
+
+    def _untracked(self, found: dict[Variable, Any]) -> dict[Variable, Any]:
+        parts = self._parts()
+        # A module's plain attributes are not saved with it.
+        within = tuple(
+            f"{variable}{way}"
+            for variable, value in found.items()
+            if id(value) in parts and not objects.is_model(value)
+            for way in ".["
+        )
+        return {
+            variable: value
+            for variable, value in found.items()
+            if id(value) not in parts and not str(variable).startswith(within)
+        }
+
+    def note_holders(self, found: dict[Variable, Any] | None = None) -> None:
+        """Call when objects have been tracked."""
+        parts = self._parts()
+        for variable, value in (found or self._variables()).items():
+            if id(value) in parts and variable.name.isidentifier():
+                self._holders.setdefault(variable, parts[id(value)])
+
+    def begin_pass(self, source: Source, site: Any) -> list[str]:
+        """As look(). `site` tells the script's loops apart."""
+        self._source, self._iterators = source, {}
+        found = self._variables()
+        if site not in self._sites:
+            self._sites.add(site)
+            self.note_holders(found)
+            untracked = self._untracked(found).items()
+            self._first = {
+                str(name): variables.fingerprint(it) for name, it in untracked
+            } | self._first
+        return self._look_at(found)
+
+    def look(self) -> list[str]:
+        """Call between steps. Says why a snapshot from here on could not be resumed."""
+        return self._look_at(self._variables())
+
+    def _look_at(self, found: dict[Variable, Any]) -> list[str]:
+        untracked = self._untracked(found)
+        self._note_changes(untracked)
+        return [*self._rebound(found), *self._stepping(untracked), *self._drawn_from(untracked)]
+
+    def _note_changes(self, untracked: dict[Variable, Any]) -> None:
+        usage = self._usage = self._usage or self._usage_in(untracked)
+        for variable, value in untracked.items():
+            name = str(variable)
+            is_counter = variable.name in usage.counters and type(value) is int
+            carried = name in self._first and variable.name not in usage.loop_targets
+            if (carried or is_counter or name in self._changed) and not is_clock_reading(value):
+                now = variables.fingerprint(value)
+                if name in self._changed or now != self._first.get(name):
+                    self._changed[name] = now
+
+    @staticmethod
+    def _usage_in(found: dict[Variable, Any]) -> Usage:
+        classes: set[Any] = {type(it) for it in found.values()}
+        return usage_in(filter(None, map(variables.file_of, classes)), variables.script_frames())
+
+    def _rebound(self, found: dict[Variable, Any]) -> Iterator[str]:
+        parts = self._parts()
+        for variable, (name, old) in self._holders.items():
+            new = found.get(variable, old)
+            if type(new) is not type(old) or id(new) in parts or id(old) not in parts:
+                continue
+            # A function's parameter can be rebound while its caller still holds the old object.
+            scopes = {other.scope for other, it in found.items() if it is old}
+            if not scopes or (variable.name == name and variable.scope not in scopes):
+                yield (
+                    f"`{variable.name}` has been bound to a new object, and the run still saves "
+                    f"the one that it tracks as {name}. Change that in place, or keep the value in "
+                    "a tracked dict; make a later phase's object before the loop, and track it too"
+                )
+
+    def _stepping(self, untracked: dict[Variable, Any]) -> Iterator[str]:
+        for variable, value in untracked.items():
+            if not variables.is_stepper(value) or id(value) in self._saved_within:
+                continue
+            now = variables.stepper_fingerprint(value)
+            earlier, first = self._steppers.get(variable, (lambda: None, now))
+            if earlier() is not value:
+                self._steppers[variable] = weakref.ref(value), now
+            elif now != first and self._is_saved_within(value):
+                self._saved_within[id(value)] = value
+            elif now != first:
+                yield (
+                    f"`{variable.name}`, {a_type(value)}, steps and nobody tracks it. Give it to "
+                    "run.track before the loop"
+                )
+
+    def _is_saved_within(self, stepper: Any) -> bool:
+        """Whether a tracked object saves it, as a wrapper or a class of the script's own may."""
+        if not objects.has_state_dict(stepper):
+            known = {
+                id(it)
+                for _, part in self._parts().values()
+                for it in getattr(part, "variables", ())
+            }
+            return all(id(it) in known for it in stepper.variables)
+        read, calls = stepper.state_dict, []
+
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            calls.append(args)
+            return read(*args, **kwargs)
+
+        with _shadowed(stepper, "state_dict", noted):
+            self._tracked.capture()
+        return bool(calls)
+
+    def _drawn_from(self, untracked: dict[Variable, Any]) -> Iterator[str]:
+        if self.reads_step or self._source is None:
+            return  # The script may know how to put its iterators in their place.
+        given = (self._source.data, getattr(self._source, "iterator", None))
+        seen = {id(it) for data in given for it in variables.iterators_in(data)}
+        for variable, value in untracked.items():
+            if not hasattr(type(value), "__next__") or id(value) in seen:
+                continue
+            now = variables.positions_in(value, seen)
+            earlier, first = self._iterators.setdefault(variable, (id(value), now))
+            if earlier == id(value) and now != first:
+                yield (
+                    f"the loop draws from `{variable.name}`, {a_type(value)}, whose place no "
+                    "snapshot holds. Give the data to run.steps itself, as in "
+                    "run.steps(loader, epochs=None, until=STEPS)"
+                )
+
+    def changed(self) -> dict[str, str]:
+        """The last fingerprint of each untracked variable that the loop has changed."""
+        return self._changed
+
+    def changed_by_name(self) -> dict[str, str]:
+        return {name.partition(":")[2]: it for name, it in self._changed.items()}
+
+    def compare(self, saved: dict[str, str], counter_is_lost: bool) -> tuple[list[str], list[str]]:
+        """Call when all is restored. Gives the reasons to stop, and the names that differ."""
+        untracked = self._untracked(self._variables())
+        usage = self._usage_in(untracked)
+        objections, suspects = [], []
+        for variable, value in untracked.items():
+            now = variables.fingerprint(value)
+            if saved.get(str(variable), now) == now or variable.name in usage.loop_targets:
+                continue
+            suspects.append(f"`{variable.name}`")
+            was = saved[str(variable)]
+            if (
+                variable.last_name in usage.deciding
+                and _is_number(was)
+                and not is_clock_reading(value)
+            ):
+                objections.append(
+                    f"`{variable.name}` was {was} and is now {now}; the script decides by it, and "
+                    "nobody tracks it, so keep it in a tracked dict"
+                )
+        names = {it.partition(":")[2] for it in saved}
+        for counter in sorted(usage.counters & names) if counter_is_lost else ():
+            suspects.append(f"`{counter}`")
+            if counter in usage.deciding:
+                objections.append(
+                    f"`{counter}` counts from the start again, and the script decides by it; use "
+                    "run.step in place of enumerate"
+                )
+        self._changed = {
+            **saved,
+            **{str(k): variables.fingerprint(v) for k, v in untracked.items() if str(k) in saved},
+        }
+        return objections, suspects
+
+    def stateful(self) -> tuple[list[str], list[str]]:
+        """The untracked objects with state, as "scheduler (torch.StepLR)", and the generators."""
+        found = {
+            f"{variable.name} ({type_name(value)})": value
+            for variable, value in self._untracked(self._variables()).items()
+            if variable.name.isidentifier() and _has_state(value)
+        }
+        return sorted(found), sorted(name for name, it in found.items() if generators.kind_of(it))
+
+
+def _is_number(fingerprint: str) -> bool:
+    return fingerprint[:1].isdigit() or fingerprint.startswith(("-", "inf"))
+
+
+def _has_state(value: Any) -> bool:
+    if objects.is_plain(value) or objects.adapter_for(value) is None:
+        return False
+    # A loss function is a module too.
+    return (
+        not objects.is_model(value) or not objects.has_state_dict(value) or bool(value.state_dict())
+    )
+
+
+@contextlib.contextmanager
+def _shadowed(owner: Any, name: str, value: Any) -> Iterator[None]:
+    own = vars(owner)
+    earlier = {name: own[name]} if name in own else {}
+    own[name] = value
+    try:
+        yield
+    finally:
+        del own[name]
+        own.update(earlier)

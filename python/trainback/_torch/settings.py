@@ -1,0 +1,98 @@
+"""The settings of optimizers, schedulers, loss scalers and modules."""
+
+import copy
+import functools
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.optim import lr_scheduler
+
+from trainback._frameworks import is_a
+from trainback._state.settings import Setting, listed, of_value, plain_values
+
+# What follows from the optimizer's rate, says how far a schedule has got, or changes no bit.
+_NO_SETTINGS = re.compile(
+    r"(^|/)(_last_lr|last_epoch|_step_count|verbose|_get_lr_\w+|_is_initial)$"
+)
+
+
+def as_built(live: Any, state: Any) -> dict[str, Setting] | None:
+    if isinstance(live, torch.optim.Optimizer):
+        return _of_optimizer(live, state)
+    if isinstance(live, torch.nn.Module):
+        frozen = of_value(state["@frozen"], ("@frozen",))
+        return {"modules": Setting(listed(_layers_of(live))), "frozen parameters": frozen}
+    if _is_scheduler(live) or is_a(live, "torch", "amp.GradScaler", "cuda.amp.GradScaler"):
+        found = plain_values(state) | {"class": Setting(_library_class(live))}
+        if arguments := listed(_schedule_arguments(live)):
+            found["schedule"] = Setting(arguments)
+        return {path: it for path, it in found.items() if not _NO_SETTINGS.search(path)}
+    return None
+
+
+def _is_scheduler(value: Any) -> bool:
+    return isinstance(value, lr_scheduler.LRScheduler | lr_scheduler.ReduceLROnPlateau)
+
+
+def _library_class(value: Any) -> str:
+    """Renaming a class of the script's own changes nothing."""
+    return next(it for it in type(value).__mro__ if it.__module__.startswith("torch.")).__name__
+
+
+def _of_optimizer(optimizer: Any, state: Any) -> dict[str, Setting]:
+    found = {"class": Setting(_library_class(getattr(optimizer, "optimizer", optimizer)))}
+    for number, group in enumerate(state.get("param_groups", ())):
+        keys = "param_groups", number
+        values = {key: it for key, it in group.items() if key not in ("params", "param_names")}
+        found |= plain_values(values, keys)
+        if "lr" in group:
+            # A scheduler has set "lr" already, perhaps to the 0 with which a warm-up begins.
+            rate = group.get("initial_lr", group["lr"])
+            found[f"param_groups/{number}/lr"] = of_value(rate, (*keys, "lr"), is_rate=True)
+            found[f"param_groups/{number}/initial_lr"] = of_value(rate, (*keys, "initial_lr"))
+    return found
+
+
+def _layers_of(module: Any) -> Iterator[str]:
+    for part in module.modules():
+        if type(part).__module__.startswith("torch.nn.modules") and not any(part.children()):
+            yield f"{type(part).__name__}({part.extra_repr()})"
+
+
+def _schedule_arguments(scheduler: Any) -> Iterator[str]:
+    """The numbers that a LambdaLR's functions were made with, which its state lacks."""
+    for function in getattr(scheduler, "lr_lambdas", ()):
+        if isinstance(function, functools.partial):
+            yield from (f"{k}={v}" for k, v in function.keywords.items() if type(v) in (int, float))
+
+
+class Rewind:
+    """Takes a scheduler from its start to where the run is, under the settings that it now has."""
+
+    def __init__(self, scheduler: Any) -> None:
+        self.scheduler = scheduler
+        self._state = copy.deepcopy(scheduler.state_dict())
+        groups = scheduler.optimizer.param_groups
+        self._groups = [{k: copy.copy(v) for k, v in it.items() if k != "params"} for it in groups]
+
+    @staticmethod
+    def of(value: Any) -> "Rewind | None":
+        """Nothing for a schedule that follows a score, or for anything else."""
+        follows_steps = isinstance(value, lr_scheduler.LRScheduler) and not isinstance(
+            value, lr_scheduler.ReduceLROnPlateau
+        )
+        return Rewind(value) if follows_steps and hasattr(value, "last_epoch") else None
+
+    def __call__(self) -> None:
+        scheduler = self.scheduler
+        steps = scheduler.last_epoch - self._state["last_epoch"]
+        scheduler.load_state_dict(copy.deepcopy(self._state))
+        for group, built in zip(scheduler.optimizer.param_groups, self._groups, strict=False):
+            group.update(copy.deepcopy(built))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That no optimizer has stepped in between.
+            for _ in range(int(steps)):
+                scheduler.step()
