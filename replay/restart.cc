@@ -97,14 +97,15 @@ bool Restart::is_rounding(const JournalEntry& recorded, const JournalEntry& repe
          kRoundingOfLoss * std::max(1.0, std::abs(*recorded.loss));
 }
 
-Departure Restart::accept_or_stop(const std::vector<std::string>& changes) const {
+Departure Restart::accept_or_stop(const std::vector<std::string>& changes,
+                                  bool is_explained) const {
   if (options_.accept) return {changes, true};
   std::vector<std::string> different;
   if (options_.launch) different = describe_differences(recorded_, *options_.launch, kWasAndIs);
   if (!suspects_.empty()) {
     different.push_back(
         fmt::format("the loop changes {}, which nobody tracks", fmt::join(suspects_, ", ")));
-  } else if (different.empty() && options_.arithmetic != Arithmetic::kEverywhere) {
+  } else if (different.empty() && !is_explained && options_.arithmetic != Arithmetic::kEverywhere) {
     different.emplace_back(
         "nothing that was recorded, so the program may keep state that is not tracked, which "
         "`trainback check` looks for");
@@ -120,7 +121,7 @@ Departure Restart::accept_or_stop(const std::vector<std::string>& changes) const
 std::optional<Departure> Restart::check_start(const std::vector<std::string>& objections,
                                               std::vector<std::string> suspects) {
   suspects_ = std::move(suspects);
-  if (!objections.empty()) return accept_or_stop(objections);
+  if (!objections.empty()) return accept_or_stop(objections, true);
   if (options_.arithmetic == Arithmetic::kEverywhere || !options_.launch) return std::nullopt;
   // Another number of processes reads other batches, so no step can be compared.
   const auto processes = [](Launch launch) { return launch.environment[kProcessesFact]; };

@@ -64,7 +64,8 @@ class Restart {
   const JournalEntry* recorded_step(int64_t step);
   std::vector<std::string> other_arithmetic() const;
   bool is_rounding(const JournalEntry& recorded, const JournalEntry& repeated) const;
-  Departure accept_or_stop(const std::vector<std::string>& changes) const;
+  Departure accept_or_stop(const std::vector<std::string>& changes,
+                           bool is_explained = false) const;
 
   Recording run_;
   int64_t from_;

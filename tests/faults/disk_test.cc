@@ -126,13 +126,39 @@ TEST_CASE_FIXTURE(ShortRun,
   }
 }
 
-TEST_CASE_FIXTURE(ShortRun, "a disk that fills up says so, and costs no earlier snapshot") {
+TEST_CASE_FIXTURE(ShortRun, "a disk that stays full says so, and costs no state that was saved") {
   const auto errors = fail_each([](DiskCall call, bool first) {
     if (first && call == DiskCall::kWrite) return DiskFault{.short_write = true};
     return DiskFault{call == DiskCall::kRemove ? 0 : ENOSPC};
   });
   CHECK(errors.size() > 80);
   for (const std::string& error : errors) CHECK_HAS(error, "the disk is full");
+}
+
+TEST_CASE_FIXTURE(ShortRun,
+                  "a run thins out its snapshots as the disk fills, and so does a restart") {
+  const auto record_with_room_for = [&](size_t snapshots, int64_t until) {
+    std::string notes;
+    const Disk small(disk, [&](DiskCall call, Disk&) {
+      const bool full = list_folder(run / "snapshots").size() > snapshots;
+      return DiskFault{full && call == DiskCall::kWrite ? ENOSPC : 0};
+    });
+    trainer.restore(start);
+    Recorder recorder(
+        RunFolder::holds_run(run) ? RunWriter::open(run) : RunWriter::create(run, {}, ""), trainer,
+        {.cadence = {.every = 1}, .until = until, .notify = [&](const auto& note) {
+           notes += note;
+         }});
+    const Outcome outcome = drive(recorder, trainer);
+    CHECK_HAS(notes, "is nearly full, so old snapshots are thinned out");
+    return outcome;
+  };
+  replace_folder(disk, {});
+  CHECK(record_with_room_for(5, 6).step == 6);
+  CHECK(RunFolder(run).snapshots().size() == 5);
+  CHECK(record_with_room_for(3, kSteps).digest == unbroken);
+  CHECK(RunFolder(run).snapshots().size() == 3);
+  CHECK(check_run(run).damage.empty());
 }
 
 TEST_CASE_FIXTURE(ShortRun, "a short write, or a rename whose answer was lost, is no error") {

@@ -8,8 +8,8 @@ import operator
 import sys
 import traceback
 import types
-from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from trainback import _core
 from trainback._failures import PACKAGE, is_library, is_library_file
 from trainback._frameworks import is_a
 from trainback._state import generators, objects
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _SCALARS = (type(None), bool, int, float, complex)
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
@@ -27,6 +29,22 @@ _SEQUENCE_ITERATORS = frozenset(
 # A look has to stay cheap, whatever the script holds.
 _DEEPEST, _WIDEST, _MOST_IN_A_SCOPE = 2, 32, 1000
 _ITEMS_SAMPLED, _VALUES_SAMPLED = 4, 64
+
+
+def _unless_it_raises(default: Any) -> Callable[[F], F]:
+    """A script may hold anything, and looking at it must never end the training."""
+
+    def wrap(look: F) -> F:
+        @functools.wraps(look)
+        def guarded(*args: Any) -> Any:
+            try:
+                return look(*args)
+            except Exception:
+                return default
+
+        return cast(F, guarded)
+
+    return wrap
 
 
 class Variable(NamedTuple):
@@ -50,20 +68,19 @@ def script_variables(opaque: Container[int] = ()) -> dict[Variable, Any]:
         if frame.f_code.co_name != "<module>":
             scopes.setdefault(frame.f_code.co_name, frame.f_locals)
         scopes.setdefault(f"<{frame.f_globals.get('__name__')}>", frame.f_globals)
-    if not is_library_file((main := vars(sys.modules["__main__"])).get("__file__") or ""):
+    if not is_library_file(str((main := vars(sys.modules["__main__"])).get("__file__"))):
         scopes.setdefault("<__main__>", main)
 
     found: dict[Variable, Any] = {}
     for scope, names in scopes.items():
         # A notebook keeps its cells' results under names that begin with an underscore.
-        level = [(name, name, it) for name, it in names.items() if not _is_internal(name)]
+        level = [(name, name, it) for name, it in list(names.items()) if not _is_internal(name)]
         entered: set[int] = set()
         for depth in range(_DEEPEST + 1):
             deeper: list[tuple[str, str, Any]] = []
             for name, last_name, value in level[:_MOST_IN_A_SCOPE]:
-                if issubclass(type(value), _CODE):
-                    continue
-                found[Variable(scope, name, last_name)] = value
+                if not issubclass(type(value), _CODE):
+                    found[Variable(scope, name, last_name)] = value
                 if depth < _DEEPEST and id(value) not in opaque and id(value) not in entered:
                     entered.add(id(value))
                     deeper += [(name + way, key, it) for way, key, it in _parts(value)]
@@ -79,7 +96,7 @@ def _is_internal(name: Any) -> bool:
 def file_of(kind: type) -> str | None:
     """The source of a class, if that is the script's own."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return file if file and not is_library_file(file) else None
+    return str(file) if file and not is_library_file(str(file)) else None
 
 
 def _is_scripts_own(value: Any) -> bool:
@@ -87,6 +104,7 @@ def _is_scripts_own(value: Any) -> bool:
     return kind.__module__ == "__main__" or file_of(kind) is not None
 
 
+@_unless_it_raises(())
 def _parts(value: Any) -> list[tuple[str, str, Any]]:
     kind = type(value)
     if kind is dict:
@@ -95,6 +113,8 @@ def _parts(value: Any) -> list[tuple[str, str, Any]]:
     if kind in (list, tuple):
         listed = enumerate(value) if len(value) <= _WIDEST else ()
         return [(f"[{at}]", "", it) for at, it in listed if not _is_data(it)]
+    if issubclass(kind, _CODE):
+        return [(f".{name}", name, it) for name, it in _kept_in_code(value).items()]
     if kind in _SCALARS or not (kind is types.SimpleNamespace or _is_scripts_own(value)):
         return []
     # The private attributes of a framework's base class are the framework's business.
@@ -104,6 +124,19 @@ def _parts(value: Any) -> list[tuple[str, str, Any]]:
         for name, it in _attributes(value).items()
         if not (is_derived and (name.startswith("_") or name == "training"))
     ]
+
+
+def _kept_in_code(code: Any) -> dict[str, Any]:
+    """What a function, a class or a module of the script's own holds."""
+    kept: Mapping[str, Any] = {}
+    if type(code) is types.FunctionType and not is_library(code.__code__):
+        cells = zip(code.__code__.co_freevars, code.__closure__ or (), strict=True)
+        kept = {name: it for name, cell in cells for it in gc.get_referents(cell)} | vars(code)
+    elif issubclass(type(code), type):
+        kept = vars(code) if code.__module__ == "__main__" or file_of(code) else {}
+    elif type(code) is types.ModuleType:
+        kept = {} if is_library_file(str(vars(code).get("__file__") or PACKAGE)) else vars(code)
+    return {name: it for name, it in kept.items() if not _is_internal(name)}
 
 
 def _is_data(value: Any) -> bool:
@@ -118,6 +151,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     return found if type(found) is dict else {}
 
 
+@_unless_it_raises("")
 def fingerprint(value: Any, depth: int = 2) -> str:
     """Equal in two processes for equal values. Of a large value it covers only a sample, and of an
     object nothing, since its attributes are variables of their own. A number stays readable."""
@@ -140,6 +174,11 @@ def fingerprint(value: Any, depth: int = 2) -> str:
         return _hashed(len(value))
     if is_a(value, "torch.nn", "Module"):
         return fingerprint(next((it for it in value.parameters() if it.requires_grad), None))
+    if kind is itertools.count:
+        return _hashed(value)
+    if kind is types.GeneratorType and not is_library(value.gi_code) and value.gi_frame:
+        numbers = [it for it in value.gi_frame.f_locals.values() if type(it) in _SCALARS]
+        return _hashed(value.gi_frame.f_lineno, numbers, positions_in(value))
     return _hashed(positions) if (positions := positions_in(value)) else ""
 
 
@@ -148,18 +187,16 @@ def _hashed(*parts: Any) -> str:
 
 
 def _array_fingerprint(array: Any) -> str:
-    try:
-        sample = array
-        while sample.ndim > 1 and len(sample) > 0:
-            sample = sample[len(sample) // 2]
-        if sample.ndim == 0:
-            return fingerprint(sample.item(), 0)
-        values = sample[:: len(sample) // _VALUES_SAMPLED + 1].tolist()
-        return _hashed(tuple(array.shape), [fingerprint(it, 0) for it in values])
-    except (RuntimeError, TypeError, ValueError, IndexError):  # Sparse, lazy, or on a dead device.
-        return ""
+    sample = array
+    while sample.ndim > 1 and len(sample) > 0:
+        sample = sample[len(sample) // 2]
+    if sample.ndim == 0:
+        return fingerprint(sample.item(), 0)
+    values = sample[:: len(sample) // _VALUES_SAMPLED + 1].tolist()
+    return _hashed(tuple(array.shape), values if values and type(values[0]) in _SCALARS else None)
 
 
+@_unless_it_raises("")
 def contents_fingerprint(dataset: Any, depth: int = 3) -> str:
     """Of the arrays and the lists of numbers that a dataset holds. Its texts may be paths."""
     if issubclass(type(dataset), np.ndarray) or is_a(dataset, "torch", "Tensor"):
@@ -190,6 +227,7 @@ def iterators_in(value: Any, depth: int = 5) -> Iterator[Any]:
                 yield from iterators_in(part, depth - 1)
 
 
+@_unless_it_raises(())
 def positions_in(value: Any, ignored: Container[int] = ()) -> list[int]:
     """How far an iterator has got in the loaders and sequences that it draws from."""
     found = []
@@ -205,6 +243,7 @@ def positions_in(value: Any, ignored: Container[int] = ()) -> list[int]:
     return found
 
 
+@_unless_it_raises(False)
 def is_stepper(value: Any) -> bool:
     """Whether it is like an optimizer, a scheduler or a loss scaler."""
     kind = type(value)
@@ -213,6 +252,7 @@ def is_stepper(value: Any) -> bool:
     return not objects.is_model(value) and objects.adapter_for(value) is not None
 
 
+@_unless_it_raises("")
 def stepper_fingerprint(stepper: Any) -> str:
     adapter = objects.adapter_for(stepper)
     state = adapter.capture(stepper) if adapter else None

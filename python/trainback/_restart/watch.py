@@ -7,7 +7,7 @@ from typing import Any
 
 from trainback._frameworks import a_type, type_name
 from trainback._restart import variables
-from trainback._restart.usage import Usage, usage_in
+from trainback._restart.usage import Usage
 from trainback._restart.variables import Variable
 from trainback._sources.source import Source
 from trainback._state import generators, objects
@@ -105,7 +105,7 @@ class Watch:
     @staticmethod
     def _usage_in(found: dict[Variable, Any]) -> Usage:
         classes: set[Any] = {type(it) for it in found.values()}
-        return usage_in(filter(None, map(variables.file_of, classes)), variables.script_frames())
+        return Usage(filter(None, map(variables.file_of, classes)), variables.script_frames())
 
     def _rebound(self, found: dict[Variable, Any]) -> Iterator[str]:
         parts = self._parts()
@@ -188,27 +188,26 @@ class Watch:
         objections, suspects = [], []
         for variable, value in untracked.items():
             now = variables.fingerprint(value)
-            if saved.get(str(variable), now) == now or variable.name in usage.loop_targets:
+            was = saved.get(str(variable), now)
+            if was == now or variable.name in usage.loop_targets or is_clock_reading(value):
                 continue
             suspects.append(f"`{variable.name}`")
-            was = saved[str(variable)]
-            if (
-                variable.last_name in usage.deciding
-                and _is_number(was)
-                and not is_clock_reading(value)
-            ):
+            is_carried = generators.kind_of(value) or usage.is_carried(variable)
+            if is_carried and type(value) is not bool and usage.decides(variable, self._holders):
+                how = "has lost its value" if "#" in was + now else f"was {was} and is now {now}"
                 objections.append(
-                    f"`{variable.name}` was {was} and is now {now}; the script decides by it, and "
-                    "nobody tracks it, so keep it in a tracked dict"
+                    f"`{variable.name}` {how}; the script goes by it, and nobody tracks it"
                 )
-        names = {it.partition(":")[2] for it in saved}
-        for counter in sorted(usage.counters & names) if counter_is_lost else ():
-            suspects.append(f"`{counter}`")
-            if counter in usage.deciding:
-                objections.append(
-                    f"`{counter}` counts from the start again, and the script decides by it; use "
-                    "run.step in place of enumerate"
-                )
+        for scope, _, name in (it.partition(":") for it in saved if counter_is_lost):
+            # A script that has read run.step may add that to the count.
+            is_bare = not self.reads_step or name in usage.periodic
+            if name in usage.counters:
+                suspects.append(f"`{name}`")
+                if is_bare and usage.decides(Variable(scope, name), self._holders):
+                    objections.append(
+                        f"`{name}` counts from the start again, and the script goes by it; use "
+                        "run.step in place of enumerate"
+                    )
         self._changed = {
             **saved,
             **{str(k): variables.fingerprint(v) for k, v in untracked.items() if str(k) in saved},
@@ -223,10 +222,6 @@ class Watch:
             if variable.name.isidentifier() and _has_state(value)
         }
         return sorted(found), sorted(name for name, it in found.items() if generators.kind_of(it))
-
-
-def _is_number(fingerprint: str) -> bool:
-    return fingerprint[:1].isdigit() or fingerprint.startswith(("-", "inf"))
 
 
 def _has_state(value: Any) -> bool:

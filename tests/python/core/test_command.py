@@ -22,6 +22,7 @@ SCRIPT = """
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if setting("HANDLER"):
         signal.signal(signal.SIGTERM, lambda *_: print("handler ran") or sys.exit(7))
+        signal.signal(signal.SIGUSR1, lambda *_: print("handler ran"))
     weights, velocity, own = np.zeros(4), np.zeros(4), np.random.default_rng(1)
     data = np.arange(200.0).reshape(50, 4) + float(setting("SHIFT", 0))
 
@@ -112,14 +113,39 @@ def test_an_exception_is_recorded_and_reproduced(folder, train):
     assert (code, result["reproduced"]) == (0, "no")
 
 
-def test_the_snapshot_before_a_nan_is_kept_although_the_script_runs_on(folder, train):
+def test_a_failure_that_the_script_catches_is_kept_and_replayed(folder, train):
     insisting = "with contextlib.suppress(FloatingPointError): run.log(loss=np.nan)"
     fault = {"AT": 25, "DO": insisting, "KEEP": 2}
-    assert succeed(train, fault).startswith("weights")
-    assert trainback.open(folder).snapshots[-2:] == [10, 20]
-    code, result = command("replay", folder, "--", *train, variables=fault)
-    assert (code, result["reproduced"], result["verified_steps"]) == (1, "identical", 5)
-    assert (result["failure"]["kind"], result["failure"]["step"]) == ("nonfinite", 25)
+    done = execute(train, fault)
+    assert f"trainback replay {folder} --to=26 --" in done.stderr
+    assert trainback.open(folder).snapshots == [0, 90, 100]
+    [past] = command("inspect", folder)[1]["past_failures"]
+    for which in ([folder, "--to", 26], [folder / past["path"]]):
+        code, result = command("replay", *which, "--", *train, variables=fault)
+        assert (code, result["reproduced"], result["verified_steps"]) == (1, "identical", 25)
+        assert (result["failure"]["kind"], result["failure"]["step"]) == ("nonfinite", 25)
+    code, result = command("replay", folder, "--from", 0, "--", *train, variables=fault)
+    assert (code, result["reproduced"], result["verified_steps"]) == (0, "identical", 100)
+
+
+def test_a_failure_that_a_restart_got_past_is_kept_with_its_batch(folder, train, unbroken):
+    fault = {"DO": "weights[9]"}
+    execute(train, fault)
+    assert succeed(train) == unbroken
+    recorded = trainback.open(folder)
+    assert (recorded.failure, [it.step for it in recorded.past_failures]) == (None, [37])
+    assert trainback.Run(folder).batch(37).tolist() == [148, 149, 150, 151]
+    code, result = command("replay", folder, "--from", 30, "--", *train, variables=fault)
+    assert (code, result["reproduced"], result["failure"]["step"]) == (1, "identical", 37)
+    assert command("verify", folder)[0] == 0
+
+
+def test_a_failure_is_replayed_after_a_change_has_replaced_its_steps(folder, train):
+    fault = {"DO": "weights[9]"}
+    execute(train, fault)
+    succeed(train, {"SHIFT": 1, "TRAINBACK_ON_CHANGE": "accept"})
+    code, result = command("replay", folder, "--to", 38, "--", *train, variables=fault)
+    assert (code, result["reproduced"], result["verified_steps"]) == (1, "identical", 7)
 
 
 def test_the_hint_runs_a_module_as_it_was_run(tmp_path, folder, train):
@@ -154,7 +180,7 @@ def test_a_crash_is_recorded_and_reproduced(folder, train, unbroken, crash, name
 
 def test_a_crash_after_the_script_was_changed_replays_the_new_history(folder, train):
     execute(train, {"DO": "raise KeyboardInterrupt"})
-    changed = {"SHIFT": 1, "AT": 35, "DO": "os.abort()"}
+    changed = {"SHIFT": 1, "AT": 35, "DO": "os.abort()", "TRAINBACK_ON_CHANGE": "accept"}
     execute(train, changed)
     code, result = command("replay", folder, "--", *train, variables=changed)
     assert (code, result["reproduced"], result["verified_steps"]) == (1, "identical", 5)
@@ -197,7 +223,12 @@ def test_replay_says_what_moved_first(folder, train, change, step, cause):
 
 def test_check_passes_an_exact_script_and_writes_no_run(folder, train):
     code, result = command("check", "--", *train)
-    assert (code, result["status"], result["step"]) == (0, "ok", 20)
+    assert (code, result["status"], result["step"]) == (0, "ok", 100)
+    assert "the whole program, of 100 steps" in result["message"]
+    assert "at state 7, 50, 51." in result["message"]
+    code, result = command("check", "--steps", 20, "--", *train)
+    assert (code, result["step"]) == (0, 20)
+    assert "Later steps, and any code between epochs, were not run" in result["message"]
     assert not folder.exists()
 
 
@@ -242,8 +273,18 @@ def test_wrong_calls_exit_with_2(tmp_path, folder, train):
 def test_sigterm_finishes_the_step_and_saves(folder, train, unbroken, handler, code):
     done = execute(train, {"DO": "os.kill(os.getpid(), signal.SIGTERM)", "HANDLER": handler})
     assert (done.returncode, done.stdout) == (code, "handler ran\n" if handler else "")
-    assert trainback.open(folder).snapshots[-1] == 38
-    assert succeed(train) == unbroken
+    assert (trainback.open(folder).snapshots[-1], steps_done(folder)) == (38, 40)
+    done = execute(train)
+    assert done.stdout == unbroken
+    assert "verified 2 repeated steps" in done.stderr
+
+
+@pytest.mark.parametrize("has_handler", [False, True])
+def test_sigusr1_saves_and_the_run_goes_on(folder, train, unbroken, has_handler):
+    variables = {"DO": "os.kill(os.getpid(), signal.SIGUSR1)", "HANDLER": "yes" * has_handler}
+    printed = succeed(train, variables)
+    assert printed == "handler ran\n" * has_handler + unbroken
+    assert 38 in trainback.open(folder).snapshots
 
 
 def test_ctrl_c_raises_and_leaves_a_run_that_resumes(folder, train, unbroken):

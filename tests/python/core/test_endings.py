@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from support import bits
+from support import bits, expect_exact_resumes
 from toy_training import learn, result, seeded_state
 
 import trainback
@@ -72,20 +72,55 @@ def test_an_exception_that_the_script_catches_saves_no_half_step(tmp_path, wrap)
     assert (recorded.failure, recorded.snapshots, len(recorded.journal())) == (None, [0, 4], 6)
 
 
-def test_a_loss_that_is_not_finite_ends_the_recording_but_not_a_script_that_insists(tmp_path):
+def test_a_loss_that_is_not_finite_does_not_end_the_recording_of_a_script_that_trains_on(tmp_path):
     with trainback.Run(tmp_path, every=10) as run:
         for step in run.steps(range(100)):
             try:
-                run.log(loss=np.nan if step >= 25 else 1.0)
+                run.log(loss=np.nan if step in (25, 26, 70) else 1.0)
             except trainback.NonFiniteError:
-                assert step >= 25
+                continue
     recorded = trainback.open(tmp_path)
     assert run.step == 100
-    assert (recorded.failure.kind, recorded.failure.step) == ("nonfinite", 25)
-    assert recorded.snapshots == [0, 10, 20]
+    assert recorded.failure is None
+    assert [(it.kind, it.step) for it in recorded.past_failures] == [
+        ("nonfinite", it) for it in (25, 26, 70)
+    ]
+    assert (recorded.snapshots, run.batch(26)) == (list(range(0, 101, 10)), 26)
 
 
-def test_a_failure_is_forgotten_once_the_run_gets_past_it(tmp_path):
+def test_a_script_that_catches_a_failure_and_stops_leaves_it_as_the_runs_failure(tmp_path):
+    with trainback.Run(tmp_path, every=10) as run:
+        for step in run.steps(range(100)):
+            try:
+                run.log(loss=np.nan if step == 25 else 1.0)
+            except trainback.NonFiniteError:
+                break
+    recorded = trainback.open(tmp_path)
+    assert (recorded.failure.step, recorded.past_failures, recorded.snapshots) == (
+        25,
+        [],
+        [0, 10, 20],
+    )
+
+
+def test_a_script_that_catches_an_error_of_its_data_is_recorded_on(tmp_path):
+    def batches(epoch):
+        return (1 // (epoch * 10 + it != 12) for it in range(4))
+
+    def train(run):
+        state = seeded_state(run)
+        for epoch in range(run.epoch, 3):
+            with contextlib.suppress(ZeroDivisionError):
+                for x in run.steps(batches(epoch)):
+                    learn(run, state, x)
+        return result(state)
+
+    assert len(expect_exact_resumes(tmp_path, train)[2]) == 10
+    for folder in ("unbroken", "at5"):
+        assert [it.step for it in trainback.open(tmp_path / folder).past_failures] == [6]
+
+
+def test_a_failure_becomes_a_past_one_once_the_run_gets_past_it(tmp_path):
     def train(fails_at):
         with trainback.Run(tmp_path) as run:
             for step in run.steps(range(5)):
@@ -98,3 +133,4 @@ def test_a_failure_is_forgotten_once_the_run_gets_past_it(tmp_path):
         assert trainback.open(tmp_path).failure.step == step
         train(None)
         assert trainback.open(tmp_path).failure is None
+    assert [it.step for it in trainback.open(tmp_path).past_failures] == [3, 5]

@@ -227,7 +227,7 @@ def test_a_generator_function_that_shuffles_with_a_tracked_generator(tmp_path):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_batches_that_the_script_draws_before_each_epoch(tmp_path, in_place, capsys):
+def test_batches_that_the_script_draws_before_each_epoch(tmp_path, in_place):
     def train(run):
         state, order = seeded_state(run), list(range(4))
         for _ in range(run.epoch, 4):
@@ -238,7 +238,6 @@ def test_batches_that_the_script_draws_before_each_epoch(tmp_path, in_place, cap
         return result(state)
 
     expect_exact_resumes(tmp_path, train)
-    assert "not an exact resume" not in capsys.readouterr().err
 
 
 def test_keep_streams_gives_the_bits_of_the_unrecorded_script(tmp_path):
@@ -272,13 +271,15 @@ def test_says_how_an_iterable_is_resumed(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("container", [iter, list])
-def test_says_so_when_a_resume_meets_other_data(tmp_path, capsys, container):
-    for until in (3, None):
+def test_a_resume_that_meets_other_data_stops(tmp_path, container):
+    def train(until):
         with trainback.Run(tmp_path) as run:
-            list(
-                run.steps(container(random.SystemRandom().random() for _ in range(5)), until=until)
-            )
-    assert "not an exact resume" in capsys.readouterr().err
+            data = container(random.SystemRandom().random() for _ in range(5))
+            list(run.steps(data, until=until))
+
+    train(3)
+    with pytest.raises(trainback.Error, match="from step 3: the data has other batches"):
+        train(None)
 
 
 def test_says_so_when_it_cannot_see_the_data_or_the_kind_has_changed(tmp_path, capsys):
@@ -378,6 +379,9 @@ def test_restore_and_batch_change_nothing_on_disk(tmp_path):
         (lambda run: trainback.Run("a", seconds=np.nan), "seconds must be"),
         (lambda run: trainback.Run("a", budget="lots"), "budget: expected a size"),
         (lambda run: trainback.Run(""), "empty name"),
+        (lambda run: trainback.Run("s3://bucket/run"), "s3:// begins a URL"),
+        (lambda run: trainback.open("gs://bucket/run"), "gs:// begins a URL"),
+        (lambda run: trainback.Run("a", on_change="ignore"), "on_change must be"),
         (lambda run: run.steps(5), r"range\(5\)"),
         (lambda run: run.steps([1], epochs=1.5), "epochs must be"),
         (lambda run: run.steps(iter([1]), epochs=2), "only once"),

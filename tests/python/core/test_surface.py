@@ -24,10 +24,12 @@ def test_trainback():
             "NonFiniteError",
             "RankEnded",
             "Record: file index offset",
-            "Run(folder, every=None, *, seconds=None, keep=None, budget=None, keep_streams=False): "
+            "Run(folder, every=None, *, seconds=None, keep=None, budget=None, keep_streams=False, "
+            "on_change='stop'): "
             "batch(step, data=None) close() epoch fit(model, *args, **kwargs) log(**values) "
             "restore(step) step steps(data, epochs=1, *, until=None) track(**objects)",
             "RunReader: digest(step=None) environment failure journal(start=0, stop=None) "
+            "past_failures "
             "snapshots tensors(step=None)",
             "data",
             "open(folder)",

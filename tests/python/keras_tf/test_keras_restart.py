@@ -1,0 +1,44 @@
+"""What a restart checks of Keras's objects, and what it does when a change is accepted."""
+
+import keras
+import numpy as np
+import pytest
+
+import trainback
+
+
+def fit(folder, epochs, on_change="stop", rate=0.1, momentum=0.5, drop=0.1, batch=4):
+    trainback.seed(1)
+    layers = [keras.Input([3]), keras.layers.Dropout(drop), keras.layers.Dense(1)]
+    model = keras.Sequential(layers)
+    model.compile(keras.optimizers.SGD(rate, momentum), "mse", run_eagerly=True)
+    x = np.linspace(0, 1, 24, dtype="float32").reshape(8, 3)
+    trainback.Run(folder, on_change=on_change).fit(model, x, x[:, :1], batch, epochs, verbose=0)
+    return model.optimizer
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"rate": 0.01}, "learning_rate was 0.1 and is now 0.01"),
+        ({"momentum": 0.9}, "momentum was 0.5 and is now 0.9"),
+        ({"drop": 0.2}, r"rate=0\.1.* and is now Dropout\(.*rate=0\.2"),
+        ({"batch": 2}, "the batch size was 4 and is now 2"),
+    ],
+)
+def test_another_setting_stops_a_restart_and_applies_once_accepted(tmp_path, change, words):
+    fit(tmp_path, 1)
+    with pytest.raises(trainback.Error, match=words):
+        fit(tmp_path, 2, **change)
+    optimizer = fit(tmp_path, 2, "accept", **change)
+    assert optimizer.learning_rate.numpy() == np.float32(change.get("rate", 0.1))
+    assert optimizer.iterations.numpy() >= 4
+
+
+def test_an_optimizer_that_nobody_tracks_stops_a_loop_of_the_scripts_own(tmp_path):
+    weight, optimizer = keras.Variable([1.0]), keras.optimizers.Adam()
+    run = trainback.Run(tmp_path)
+    run.track(weight=weight)
+    with pytest.raises(trainback.Error, match="`optimizer`, a keras.Adam, steps"), run:
+        for _ in run.steps(range(9)):
+            optimizer.apply([keras.ops.ones(1)], [weight])
