@@ -30,8 +30,16 @@ class Arguments {
   virtual void count(const char* name, const char* value, std::optional<int64_t>& target,
                      const char* help) = 0;
   virtual void flag(const char* name, bool& target, const char* help) = 0;
-  // The words after `--`, which name the user's own program.
-  virtual void program(Program& target) = 0;
+
+  // The words after `--`, which name the user's own program. Set `target.trains` before this.
+  void program(Program& target) {
+    words_after_dashes(target);
+    if (target.trains) return;
+    flag("--allow-writes", target.allows_writes, "Let COMMAND really write, move and delete files");
+  }
+
+ private:
+  virtual void words_after_dashes(Program& target) = 0;
 };
 
 class Command {

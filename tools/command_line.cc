@@ -93,7 +93,7 @@ class Parser : public Arguments {
   void flag(const char* name, bool& target, const char* help) override {
     app_.add_flag(name, target, help)->disable_flag_override();
   }
-  void program(Program& target) override {
+  void words_after_dashes(Program& target) override {
     program_ = &target;
     app_.formatter(std::make_shared<HelpPage>(" [-- COMMAND...]"));
   }
@@ -176,7 +176,10 @@ Result run_command_line(const std::vector<std::string>& words) {
   } catch (const CLI::ParseError& error) {
     throw Error("{}; see {}", error.what(), help_command);
   }
-  if (program != nullptr && own_end != words.end()) *program = {{own_end + 1, words.end()}, !json};
+  if (program != nullptr && own_end != words.end()) {
+    program->words.assign(own_end + 1, words.end());
+    program->may_use_stdout = !json;
+  }
   if (chosen != nullptr) return chosen->run();
   return {.exit_code = kWrongCall, .json = error_json("no command was given"), .text = app.help()};
 }

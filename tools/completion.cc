@@ -53,7 +53,7 @@ struct Outline : Arguments {
     add(name, value, text);
   }
   void flag(const char* name, bool&, const char* text) override { add(name, "", text); }
-  void program(Program&) override { takes_program = true; }
+  void words_after_dashes(Program&) override { takes_program = true; }
 
   void add(const std::string& name, const std::string& value, const char* text,
            bool repeats = false) {

@@ -13,6 +13,10 @@ namespace trainback {
 struct Program {
   std::vector<std::string> words;
   bool may_use_stdout = true;  // Else its output goes to standard error.
+  // It is started exactly as it is: what it writes is real, and its trackers stay on.
+  bool trains = false;
+  bool allows_writes = false;  // What it writes is real, but its trackers are switched off.
+  bool is_debugger = false;    // The first word is gdb.
 };
 
 class ProgramRunner {
@@ -28,7 +32,8 @@ class ProgramRunner {
   const Exchange& exchange() const { return exchange_; }
 
   // Waits for the program to end, and passes SIGTERM and SIGINT on to it. `variables` are set for
-  // it unless they are set already. Throws if it answers with an error.
+  // it unless they are set already. Each start has a new private view of the files, of which only
+  // the exchange folder is real. Throws if no such view can be had, or it answers with an error.
   Result run(const Assignment& assignment,
              const std::map<std::string, std::string>& variables = {});
 

@@ -10,6 +10,7 @@ namespace {
 
 Program under_gdb(Program program) {
   program.words.insert(program.words.begin(), {"gdb", "-quiet", "-ex", "run", "--args"});
+  program.is_debugger = true;
   return program;
 }
 
@@ -43,6 +44,7 @@ Rerun rerun_users_program(const Stepper& stepper, const Recording& run,
 Rerun rerun_in_child(const Stepper& stepper, const Recording& run, const ReplayOptions& options) {
   Program self{{std::filesystem::read_symlink("/proc/self/exe").string(), "replay", kServedPath},
                stepper.program.may_use_stdout && stepper.gdb};
+  self.allows_writes = true;  // The engine writes only to the exchange folder.
   for (const std::string& word : stepper.flags.words()) self.words.push_back(word);
   for (const std::string& change : stepper.changes) self.words.push_back("--set=" + change);
   return rerun_in_program(run, stepper.gdb ? under_gdb(self) : self, options);

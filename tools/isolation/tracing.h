@@ -1,0 +1,13 @@
+// Isolation that needs no privilege: ptrace stops the program at each system call on a file.
+#pragma once
+
+#include "tools/isolation/child.h"
+#include "tools/isolation/scratch.h"
+
+namespace trainback::isolation {
+
+// Returns the status from waitpid, or throws Unavailable. Processes that the program leaves behind
+// cannot go on without their tracer, and are killed after a second.
+int run_traced(Launch launch, const Path& shared);
+
+}  // namespace trainback::isolation
