@@ -27,10 +27,11 @@ int start_and_wait(const Program& program, const Path& exchange, isolation::Vari
   variables[kAssignmentVariable] = exchange.string();
   if (!program.trains) isolation::switch_off_trackers(variables, exchange);
 
-  const isolation::Launch launch{program.words, std::move(variables), program.may_use_stdout};
+  const isolation::Invocation invocation{program.words, std::move(variables),
+                                         program.may_use_stdout};
   isolation::pass_signals_on();
-  if (program.trains || program.allows_writes) return isolation::run_child(launch);
-  return isolation::run_isolated(launch, exchange, program.is_debugger);
+  if (program.trains || program.allows_writes) return isolation::run_child(invocation);
+  return isolation::run_isolated(invocation, exchange, program.is_debugger);
 }
 
 }  // namespace

@@ -39,12 +39,12 @@ std::vector<const char*> pointers_to(const std::vector<std::string>& words) {
 }
 
 // Returns errno. Unlike execvp, it does not hand a script without "#!" to the shell.
-int execute(const Launch& launch) {
+int execute(const Invocation& invocation) {
   std::vector<std::string> lines;
-  for (const auto& [name, value] : launch.environment) lines.push_back(name + '=' + value);
-  const std::string& name = launch.words.front();
+  for (const auto& [name, value] : invocation.environment) lines.push_back(name + '=' + value);
+  const std::string& name = invocation.words.front();
   const auto attempt = [&](const Path& file) {
-    ::execve(file.c_str(), const_cast<char**>(pointers_to(launch.words).data()),
+    ::execve(file.c_str(), const_cast<char**>(pointers_to(invocation.words).data()),
              const_cast<char**>(pointers_to(lines).data()));
     return errno;
   };
@@ -61,14 +61,14 @@ int execute(const Launch& launch) {
   return cause;
 }
 
-[[noreturn]] void become(const Launch& launch, const Hooks& hooks, int parent) {
+[[noreturn]] void become(const Invocation& invocation, const Hooks& hooks, int parent) {
   for (const int number : {SIGTERM, SIGINT}) std::signal(number, SIG_DFL);
   if (char go = 0; ::read(parent, &go, 1) != 1) ::_exit(EXIT_FAILURE);
   Report report;
   try {
     if (hooks.prepare) hooks.prepare();
-    if (!launch.may_use_stdout) ::dup2(STDERR_FILENO, STDOUT_FILENO);
-    report.exec_error = execute(launch);
+    if (!invocation.may_use_stdout) ::dup2(STDERR_FILENO, STDOUT_FILENO);
+    report.exec_error = execute(invocation);
   } catch (const std::exception& error) {
     std::string_view(error.what()).copy(report.obstacle.data(), report.obstacle.size() - 1);
   }
@@ -97,18 +97,18 @@ void pass_signals_on() {
 
 int stop_signal() { return last_signal; }
 
-int run_child(const Launch& launch, const Hooks& hooks) {
+int run_child(const Invocation& invocation, const Hooks& hooks) {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw_file_error("start", launch.words.front(), errno);
+    throw_file_error("start", invocation.words.front(), errno);
   }
   const Descriptor channel(ends[0]);
   const Descriptor childs_end(ends[1]);
   const pid_t child = ::fork();
-  if (child < 0) throw_file_error("start", launch.words.front(), errno);
+  if (child < 0) throw_file_error("start", invocation.words.front(), errno);
   if (child == 0) {
     ::close(channel.get());
-    become(launch, hooks, childs_end.get());
+    become(invocation, hooks, childs_end.get());
   }
   try {
     if (hooks.attach) hooks.attach(child);
@@ -124,7 +124,8 @@ int run_child(const Launch& launch, const Hooks& hooks) {
   running = 0;
   Report report;
   if (::recv(channel.get(), &report, sizeof report, MSG_DONTWAIT) <= 0) return status;
-  if (report.exec_error != 0) throw_file_error("start", launch.words.front(), report.exec_error);
+  if (report.exec_error != 0)
+    throw_file_error("start", invocation.words.front(), report.exec_error);
   throw Unavailable("{}", report.obstacle.data());
 }
 

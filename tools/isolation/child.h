@@ -14,7 +14,7 @@ namespace trainback::isolation {
 
 using Variables = std::map<std::string, std::string>;
 
-struct Launch {
+struct Invocation {
   std::vector<std::string> words;
   Variables environment;
   bool may_use_stdout = true;  // Else its output goes to standard error.
@@ -40,6 +40,6 @@ struct Hooks {
 };
 
 // Returns the status from waitpid. Throws Error if the program cannot be executed.
-int run_child(const Launch& launch, const Hooks& hooks = {});
+int run_child(const Invocation& invocation, const Hooks& hooks = {});
 
 }  // namespace trainback::isolation

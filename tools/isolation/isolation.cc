@@ -7,7 +7,7 @@
 
 namespace trainback::isolation {
 
-int run_isolated(const Launch& launch, const Path& shared, bool is_debugger) {
+int run_isolated(const Invocation& invocation, const Path& shared, bool is_debugger) {
   const char* variable = std::getenv(kIsolationVariable);
   const std::string only = variable != nullptr ? variable : "";
   if (!only.empty() && only != "overlay" && only != "ptrace") {
@@ -19,17 +19,17 @@ int run_isolated(const Launch& launch, const Path& shared, bool is_debugger) {
   std::string no_ptrace = only == "overlay" ? ruled_out : is_debugger ? "gdb needs it itself" : "";
 
   try {
-    if (no_overlay.empty()) return run_in_overlay(launch, folder, Coverage::kComplete);
+    if (no_overlay.empty()) return run_in_overlay(invocation, folder, Coverage::kComplete);
   } catch (const Unavailable&) {
     // The last attempt names the cause, should it come to that.
   }
   try {
-    if (no_ptrace.empty()) return run_traced(launch, folder);
+    if (no_ptrace.empty()) return run_traced(invocation, folder);
   } catch (const Unavailable& obstacle) {
     no_ptrace = obstacle.what();
   }
   try {
-    if (no_overlay.empty()) return run_in_overlay(launch, folder, Coverage::kPartial);
+    if (no_overlay.empty()) return run_in_overlay(invocation, folder, Coverage::kPartial);
   } catch (const Unavailable& obstacle) {
     no_overlay = obstacle.what();
   }
@@ -37,7 +37,7 @@ int run_isolated(const Launch& launch, const Path& shared, bool is_debugger) {
       "{} was not started, since its checkpoints and logs cannot be kept from your files here. "
       "There is no overlay ({}) and no ptrace ({}). Give --allow-writes to let it write, move and "
       "delete files as it does in training",
-      launch.words.front(), no_overlay, no_ptrace);
+      invocation.words.front(), no_overlay, no_ptrace);
 }
 
 }  // namespace trainback::isolation

@@ -13,6 +13,6 @@ inline constexpr const char* kIsolationVariable = "TRAINBACK_ISOLATION";
 // Takes the first way that this system allows, and returns the status from waitpid. If there is
 // none, it throws without having started the program. Writes to the `shared` folder are real.
 // A debugger traces the program itself, which rules out a second tracer.
-int run_isolated(const Launch& launch, const Path& shared, bool is_debugger);
+int run_isolated(const Invocation& invocation, const Path& shared, bool is_debugger);
 
 }  // namespace trainback::isolation

@@ -238,14 +238,14 @@ class NewRoot {
 
 }  // namespace
 
-int run_in_overlay(const Launch& launch, const Path& shared, Coverage coverage) {
+int run_in_overlay(const Invocation& invocation, const Path& shared, Coverage coverage) {
   const Scratch scratch;
   const auto prepare = [&] {
     NewRoot root(scratch, coverage);
     root.build(shared);
     root.enter();
   };
-  return run_child(launch, {.prepare = prepare});
+  return run_child(invocation, {.prepare = prepare});
 }
 
 }  // namespace trainback::isolation

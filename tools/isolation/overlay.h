@@ -12,6 +12,6 @@ enum class Coverage : uint8_t {
 };
 
 // Returns the status from waitpid, or throws Unavailable.
-int run_in_overlay(const Launch& launch, const Path& shared, Coverage coverage);
+int run_in_overlay(const Invocation& invocation, const Path& shared, Coverage coverage);
 
 }  // namespace trainback::isolation

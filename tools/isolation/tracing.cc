@@ -122,19 +122,19 @@ void install_and_try_filter(const Path& folder) {
 
 }  // namespace
 
-int run_traced(Launch launch, const Path& shared) {
+int run_traced(Invocation invocation, const Path& shared) {
   const Scratch scratch;
   const Path trial = scratch.on_disk() / "trial";
   std::filesystem::create_directory(trial);
   Supervisor supervisor(scratch, shared);
   // LeakSanitizer traces its own process as that exits, and fails if another tracer is there.
-  launch.environment["LSAN_OPTIONS"] += ":detect_leaks=0";
+  invocation.environment["LSAN_OPTIONS"] += ":detect_leaks=0";
   const auto attach = [](pid_t child) {
     require(::ptrace(PTRACE_SEIZE, child, nullptr, kOptions), "trace a child process");
   };
-  return run_child(launch, {.attach = attach,
-                            .prepare = [&] { install_and_try_filter(trial); },
-                            .wait = [&](pid_t child) { return supervisor.wait_for(child); }});
+  return run_child(invocation, {.attach = attach,
+                                .prepare = [&] { install_and_try_filter(trial); },
+                                .wait = [&](pid_t child) { return supervisor.wait_for(child); }});
 }
 
 }  // namespace trainback::isolation

@@ -8,6 +8,6 @@ namespace trainback::isolation {
 
 // Returns the status from waitpid, or throws Unavailable. Processes that the program leaves behind
 // cannot go on without their tracer, and are killed after a second.
-int run_traced(Launch launch, const Path& shared);
+int run_traced(Invocation invocation, const Path& shared);
 
 }  // namespace trainback::isolation
