@@ -68,7 +68,7 @@ class ResumeCommand : public Command {
     return recording_result(record_in_program(run, program_, until_), folder_, given);
   }
 
-  Program program_;
+  Program program_{.trains = true};
   std::string folder_;
   std::optional<int64_t> until_;
   EngineFlags flags_;

@@ -106,7 +106,7 @@ class Run:
         random generators, arrays, and dicts, lists and dataclasses of those or of plain values.
         Raises Error, with its path, for what cannot be stored.
         """
-        loop = self._loop
+        loop, added = self._loop, []
         for name, value in objects.items():
             if is_loader(value):
                 self._data = value
@@ -117,6 +117,10 @@ class Run:
             if loop.begun:
                 raise Error(f"cannot track {name} once the loop has begun; track it before")
             self._tracked.add(name, value)
+            added.append(name)
+        for (
+            name
+        ) in added:  # Only now, since restoring an optimizer changes what its scheduler shows.
             if loop.saved and name in loop.saved.names():
                 # The script may yet draw its data from a generator, so those wait for the loop.
                 with loop.ending_on_errors():

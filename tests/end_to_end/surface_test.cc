@@ -197,6 +197,10 @@ struct EveryResult : PlantedRun {
     Program(program).wait();
     for (const char* command : {"replay", "explain"})
       expect(1, "failed", {command, crashed}, program);
+    const Words mended{
+        "env", "TRAINBACK_ON_CHANGE=accept", program[0], crashed, "--fixed", "--rate", "0.2"};
+    expect(0, "ok", {"resume", crashed}, mended);
+    expect(0, "ok", {"inspect", crashed});
     expect(0, "ok", {"check"}, program);
     // Its rate follows its process's number.
     expect(3, "diverged", {"check"},
