@@ -5,6 +5,8 @@
 
 #include <fstream>
 
+#include "replay/masking.h"
+
 namespace trainback {
 namespace {
 
@@ -46,6 +48,10 @@ std::vector<std::string> differing_facts(const std::map<std::string, std::string
   std::vector<std::string> lines;
   for (const auto& [fact, both] : values) {
     if (both.first == both.second || is_circumstance(fact)) continue;
+    // A bundle knows only that such a variable was set.
+    if (both.first == kMasked ? !both.second.empty()
+                              : both.second == kMasked && !both.first.empty())
+      continue;
     lines.push_back(
         fmt::format(fmt::runtime(wording), fact, shown(both.first), shown(both.second)));
   }

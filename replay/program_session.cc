@@ -9,6 +9,7 @@
 #include "replay/fork.h"
 #include "replay/launches.h"
 #include "replay/masking.h"
+#include "replay/redaction.h"
 
 namespace trainback {
 namespace {
@@ -21,7 +22,7 @@ bool is_for_another_run(const Assignment& assignment, const Path& folder) {
       !RunFolder::holds_run(folder)) {
     return false;
   }
-  const auto name_of_run = [](RunInfo info) { return info.environment[kFolderFact]; };
+  const auto name_of_run = [](RunInfo info) { return hashed_name(info.environment[kFolderFact]); };
   return name_of_run(RunFolder(folder).info()) !=
          name_of_run(Recording::open(assignment.run).info());
 }
