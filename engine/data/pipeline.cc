@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/data/blank_rows.h"
 #include "snapshot/error.h"
 #include "snapshot/hash.h"
 #include "snapshot/subtree.h"
@@ -22,6 +23,13 @@ void set_up(Batch& batch, std::span<const FieldSpec> columns, int64_t rows) {
     require_memory(bytes, "a batch");
     batch.columns.push_back({spec, allocate_untouched<std::byte>(bytes)});
   }
+}
+
+std::vector<RecordRef*> addresses_of(std::vector<RecordRef>& records) {
+  std::vector<RecordRef*> addresses;
+  addresses.reserve(records.size());
+  for (RecordRef& record : records) addresses.push_back(&record);
+  return addresses;
 }
 
 Skips read_skips(const Settings& data) {
@@ -263,9 +271,7 @@ std::vector<Failure> Pipeline::load_failures() {
 
 void Pipeline::fetch_after_restore() {
   if (!std::exchange(restored_, false)) return;
-  std::vector<RecordRef*> held;
-  held.reserve(next_.size());
-  for (RecordRef& record : next_) held.push_back(&record);
+  std::vector<RecordRef*> held = addresses_of(next_);
   order_->list_held(held);
   dataset_.fetch_slow(std::move(held), compute_.pool());
 }
@@ -316,6 +322,9 @@ void Pipeline::restore(const State& state) {
     throw Error("the snapshot's next batch has {} records, and a batch here has up to {}",
                 next_.size(), batch_size());
   }
+  std::vector<RecordRef*> held = addresses_of(next_);
+  order_->list_held(held);
+  refill_rows(held, dataset_, decoder_, plan_.decoding.packed_stages, compute_.pool());
   skipped_for_next_.clear();
   if (has_skipped) {
     skipped_for_next_ = restore_places(state, "data/skipped/for_next_batch", dataset_);
