@@ -145,10 +145,11 @@ class Loop:
         assert self._around
         kind = kind_of_data(self._source, self.keep_streams)
         position = examiner.position if (examiner := self._detached()) else self._source.position()
+        names = self.tracked.collections(self._source.data)
         own: dict[str, Any] = {
             "@loop": place.capture(),
             "@random": self._around.ambient.capture(),
-            "@data": tree.Incidental({"kind": kind, "position": position}),
+            "@data": tree.Incidental({"kind": kind, "position": position, "collections": names}),
             "@metrics": tree.Incidental(self.metrics),
             notes.NAME: self.guard.capture(),
         }

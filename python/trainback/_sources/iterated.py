@@ -11,6 +11,7 @@ from trainback._sources.attributes import Attributes
 from trainback._sources.contents import hash_batch
 from trainback._sources.private_streams import PrivateStreams
 from trainback._sources.source import OTHER_BATCHES, Batch, Source, Surroundings
+from trainback._state.objects import load_own_state
 
 _END = object()
 _OPENING = -1  # In place of a batch's number, for the draws that iter() makes.
@@ -82,7 +83,7 @@ class SelfSaving(_Iterated):
 
     def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
         note(f"the {type_name(self.keeper)} goes on from its own state_dict")
-        self.keeper.load_state_dict(position["own"])
+        load_own_state(self.keeper, position["own"])
         self._ended = position["ended"]
         if not self._ended:  # Else its state is already that of the next pass.
             self.open(epoch, around)

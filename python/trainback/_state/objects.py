@@ -11,7 +11,7 @@ import numpy as np
 from trainback._core import Error
 from trainback._frameworks import a_type, is_a, loaded
 from trainback._state import arrays, generators
-from trainback._state.tree import MISSING, ObjectState
+from trainback._state.tree import MISSING, ObjectState, Withheld
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
 AS_IT_WAS = "make it as the run did, or choose another folder"
@@ -36,6 +36,17 @@ def is_model(value: object) -> bool:
 
 def has_state_dict(value: object) -> bool:
     return all(callable(getattr(value, name, None)) for name in ("state_dict", "load_state_dict"))
+
+
+def load_own_state(owner: Any, saved: Any) -> None:
+    if saved is not Withheld.VALUE:
+        owner.load_state_dict(saved)
+
+
+def is_collection(value: object) -> bool:
+    """Whether it keeps its own state and has items, as a stream or a replay buffer does."""
+    has_items = any(hasattr(value, it) for it in ("__iter__", "__next__", "__getitem__", "__len__"))
+    return has_items and adapter_for(value) is _STATE_DICT
 
 
 def adapter_for(value: object) -> Adapter | None:
@@ -107,7 +118,7 @@ class Restorer:
 
     def restore(self, live: Any, saved: Any, path: str) -> Any:
         """Returns what the script should now hold: `live` itself, or a new value."""
-        if saved is MISSING:
+        if saved is MISSING or saved is Withheld.VALUE:
             return live
         if isinstance(saved, ObjectState):
             return self._restore_object(live, saved.value, path)

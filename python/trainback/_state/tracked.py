@@ -63,6 +63,14 @@ class Tracked:
         own = [it for path, it in found.items() if not path.endswith(("/initial_lr", "/base_lrs"))]
         return [*map(str, own or found.values()), *self._other_changes.values()]
 
+    def collections(self, data: object) -> dict[str, None]:
+        """The names under which a bundle without data has to look out for records."""
+        return {
+            name: None
+            for name, value in self.objects.items()
+            if value is data or any(map(objects.is_collection, objects.walk(value)))
+        }
+
     def restore(self, saved: tree.SavedState) -> None:
         theirs = {name for name in saved.names() if not name.startswith("@")}
         if theirs != set(self.objects):

@@ -6,6 +6,7 @@ builds only the types listed here, whatever a snapshot says.
 """
 
 import collections
+import enum
 import json
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -41,6 +42,12 @@ class ObjectState:
     """The state of an object that only the script can make, such as a model."""
 
     value: Any
+
+
+class Withheld(enum.Enum):
+    """Stands in a bundle without data for a part of state 0, which stays as the script made it."""
+
+    VALUE = enum.auto()
 
 
 def encode(
@@ -88,6 +95,8 @@ class _Writer:
             return ["str", self.add_bytes(path, value.encode(errors="surrogatepass"))]
         if kind in (bytes, bytearray):
             return [kind.__name__, self.add_bytes(path, value)]
+        if kind is Withheld:  # A source keeps what it had at the start of its pass.
+            return ["withheld"]
         if kind is ObjectState:
             return ["object", self.write(value.value, path)]
         if kind is Incidental:
@@ -215,6 +224,8 @@ class _Reader:
         match node:
             case None:
                 return None
+            case ["withheld"]:
+                return Withheld.VALUE
             case ["number", path]:
                 return self._entry(path).item()
             case ["bigint", path]:

@@ -25,7 +25,7 @@ from trainback._sources.source import (
     length_of,
     settings_of,
 )
-from trainback._state.objects import has_state_dict
+from trainback._state.objects import has_state_dict, load_own_state
 from trainback._torch.dealing import Deal, dealt_batches, samples_a_step
 from trainback._torch.loader_parts import (
     generator_holder,
@@ -103,7 +103,7 @@ class JumpingLoader(Indexed):
         for sampler, state in zip(
             filter(has_state_dict, self._samplers), mark["own"], strict=False
         ):
-            sampler.load_state_dict(copy.deepcopy(state))
+            load_own_state(sampler, copy.deepcopy(state))
 
     def start(self, epoch: int, around: Surroundings) -> None:
         self._deal = None

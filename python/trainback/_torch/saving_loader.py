@@ -17,6 +17,7 @@ from trainback._frameworks import type_name
 from trainback._notes import note
 from trainback._sources.private_streams import PrivateStreams
 from trainback._sources.source import Batch, Source, Surroundings
+from trainback._state.objects import load_own_state
 from trainback._torch import loader_parts
 
 _FRESH: dict[str, Any] = {"own": None, "taken": 0, "ended": False}
@@ -103,7 +104,7 @@ class SavingLoader(Source):
             )
         note(f"the {type_name(self.keeper)} goes on from its own state_dict")
         if workers == 0:
-            self.keeper.load_state_dict(position["own"])
+            load_own_state(self.keeper, position["own"])
         self._open(epoch, position["workers"], position["turn"], around)
 
     def _open(self, epoch: int, places: list[Any], turn: int, around: Surroundings) -> None:
