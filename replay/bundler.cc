@@ -1,10 +1,18 @@
 #include "replay/bundler.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <numeric>
 
+#include "replay/redaction.h"
+#include "replay/script_state.h"
+
 namespace trainback {
 namespace {
+
+// A replay from state 0 may take as long as the run did, so only its beginning is tried.
+constexpr double kSecondsTried = 10;
 
 // The run's failure, or else a step that was cut short, unless `to` leaves it out.
 std::optional<RecordedFailure> failure_to_bundle(const Recording& recording,
@@ -62,6 +70,61 @@ void take_as_stored(Bundle& bundle, int64_t from, const Recording& recording,
              kept && bundle.failure && kept->step == bundle.end) {
     bundle.batches[kept->step] = kept->state;
   }
+}
+
+[[noreturn]] void refuse_without_data(const Recording& recording,
+                                      const std::vector<std::string>& held, std::string_view why) {
+  throw Error("cannot bundle without data: the state may hold records in {}, and {}. {}",
+              fmt::join(held, ", "), why,
+              recording.bundle() != nullptr ? "Make the bundle from the run's folder"
+                                            : "Leave out --no-data if the records may be shared");
+}
+
+// Only a script can make its data's state, and only from the beginning. Returns the parts that
+// stood in the way of the state that the bundle had.
+std::vector<std::string> start_without_records(Bundle& bundle, const Recording& recording,
+                                               const Notify& notify) {
+  std::vector<std::string> held = parts_with_records(bundle.start.state);
+  if (held.empty()) return held;
+  const int64_t first = recording.first();
+  for (const Launch& launch : recording.info().launches) {
+    if (launch.changes.empty() || launch.step <= first || launch.step > bundle.start.step) continue;
+    refuse_without_data(
+        recording, held,
+        fmt::format("no replay leads there from state {}, since the run was changed at step {}",
+                    first, launch.step));
+  }
+  std::optional<Snapshot> start = recording.load_nearest(first, notify);
+  if (!start) refuse_without_data(recording, held, "the first snapshot is damaged");
+  const std::vector<std::string> held_at_first = parts_with_records(start->state);
+  if (first > 0 && !held_at_first.empty()) {
+    refuse_without_data(recording, held,
+                        fmt::format("the script can make that only from state 0, while {} starts "
+                                    "at state {}",
+                                    recording.path().string(), first));
+  }
+  if (first < bundle.start.step) {
+    notify(fmt::format("state {} may hold records in {}, so the bundle starts at state {}",
+                       bundle.start.step, fmt::join(held, ", "), first));
+  }
+  bundle.start = std::move(*start);
+  bundle.start.state = left_to_script(bundle.start.state, held_at_first);
+  bundle.withheld = held_at_first;
+  return held;
+}
+
+// What was withheld from a bundle is still missing in another that starts at the same state.
+void list_withheld(Bundle& bundle, const Recording& recording, const BundleOptions& options) {
+  std::vector<std::string>& paths = bundle.withheld;
+  const auto add = [&](const std::vector<std::string>& more) {
+    paths.insert(paths.end(), more.begin(), more.end());
+  };
+  if (!options.with_data) add(options.blank_rows(bundle.start.state));
+  if (recording.bundle() != nullptr && recording.first() == bundle.start.step) {
+    add(recording.bundle()->withheld);
+  }
+  std::ranges::sort(paths);
+  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
 }
 
 // Returns whether the batch has shrunk.
@@ -129,6 +192,7 @@ Bundled make_bundle(const Recording& recording, const MakeRerunner& make_rerunne
   bundle.failure = failure_to_bundle(recording, options.to);
   bundle.end = std::min(options.to.value_or(kEndless), recording.end());
   bundle.minimized = recording.bundle() != nullptr && recording.bundle()->minimized;
+  bundle.contents = options.with_data ? Contents::kIncluded : Contents::kWithheld;
   const int64_t from = std::max(options.from.value_or(last_good_state(bundle)), recording.first());
   if (from > bundle.end) {
     throw Error("cannot bundle from state {}: the stretch ends at state {}", from, bundle.end);
@@ -138,10 +202,25 @@ Bundled make_bundle(const Recording& recording, const MakeRerunner& make_rerunne
   } else {
     take_as_stored(bundle, from, recording, options);
   }
+  std::vector<std::string> held;
+  if (!options.with_data) {
+    held = start_without_records(bundle, recording, options.notify);
+    if (bundle.failure) withhold_message(bundle.failure->failure);
+  }
+  list_withheld(bundle, recording, options);
+  bundle.start.state = without_script_facts(bundle.start.state);
   bundle.journal = recording.journal(bundle.start.step - 1, bundle.end + 1, options.notify);
   bundle.journal.steps.erase(bundle.end);
-  bundle.info = recording.info();
-  bundle.info.data_folder.clear();
+  bundle.info = redacted_info(recording.info(), bundle.start.step, options.with_source);
+  if (!held.empty() && options.can_replay) {
+    const Outcome tried = make_rerunner(Recording(bundle))({.seconds = kSecondsTried}).outcome;
+    if (tried.status == Status::kInterrupted) throw Error("the bundle's replay was interrupted");
+    if (tried.divergence) {
+      refuse_without_data(recording, held,
+                          fmt::format("the script does not make the same again from state {}: {}",
+                                      bundle.start.step, tried.divergence->message));
+    }
+  }
   if (options.with_data && !bundle.batches.contains(bundle.start.step)) {
     options.notify(
         fmt::format("replaying it takes the dataset, since not every batch could be kept{}",

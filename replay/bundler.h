@@ -9,19 +9,24 @@ struct BundleOptions {
   std::optional<int64_t> from;  // By default, the last good state.
   std::optional<int64_t> to;    // By default, through the failure, or to the end.
   bool with_data = true;
+  bool with_source = false;
   bool minimize = false;
   // Without that it starts at a snapshot, and holds no batch but the one kept with the failure.
   bool can_replay = true;
   Notify notify;
+  // Needed without data. Blanks the records that the engine's cursors hold by value, and returns
+  // the paths of those entries.
+  std::function<std::vector<std::string>(State& state)> blank_rows;
 };
 
 struct Bundled {
   Bundle bundle;
   std::vector<RecordOrigin> records;  // Those that it holds, as far as the client names them.
-  std::optional<Outcome> outcome;     // Of replaying it. Without data, of replaying the run.
+  std::optional<Outcome> outcome;     // Of replaying it. Without batches, of replaying the run.
 };
 
-// Throws if the run's replay leaves the journal on the way.
+// Throws if the run's replay leaves the journal on the way, or if a bundle without data has no
+// state to start from.
 Bundled make_bundle(const Recording& recording, const MakeRerunner& make_rerunner,
                     const BundleOptions& options);
 

@@ -16,6 +16,16 @@ struct Bundle {
   steps @3 :List(Step);
   digests @4 :List(Digest);
   minimized @5 :Bool;       # The failing step's batch is a part of the recorded one.
+  contents @6 :Contents;
+  withheld @7 :List(Text);  # The parts of the first state that were left out, or blanked.
+  wholeDigest @8 :Hash128;  # Of that state with them. Absent if there are none.
+
+  enum Contents {
+    # Of records.
+    unstated @0;            # The first release did not say whether it was asked to leave them out.
+    included @1;
+    withheld @2;
+  }
 
   struct Step {
     step @0 :Int64;

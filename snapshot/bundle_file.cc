@@ -26,6 +26,12 @@ Buffer describe(const Bundle& bundle) {
   if (bundle.failure) to_message(*bundle.failure, out.initFailure());
   out.setEnd(bundle.end);
   out.setMinimized(bundle.minimized);
+  out.setContents(static_cast<schema::Bundle::Contents>(bundle.contents));
+  auto withheld = out.initWithheld(bundle.withheld.size());
+  for (unsigned i = 0; i < withheld.size(); ++i) {
+    withheld.set(i, internal::as_text(bundle.withheld[i]));
+  }
+  if (!bundle.withheld.empty()) to_message(bundle.start.digest, out.initWholeDigest());
   auto steps = out.initSteps(bundle.journal.steps.size());
   unsigned position = 0;
   for (const auto& [step, entry] : bundle.journal.steps) {
@@ -47,6 +53,11 @@ void read_description(schema::Bundle::Reader in, Bundle& bundle) {
   if (in.hasFailure()) bundle.failure = from_message(in.getFailure());
   bundle.end = in.getEnd();
   bundle.minimized = in.getMinimized();
+  if (in.getContents() <= schema::Bundle::Contents::WITHHELD) {
+    bundle.contents = static_cast<Contents>(in.getContents());
+  }
+  for (const auto path : in.getWithheld()) bundle.withheld.push_back(from_message(path));
+  if (!bundle.withheld.empty()) bundle.start.digest = from_message(in.getWholeDigest());
   if (bundle.end < bundle.start.step || bundle.end > kMaxStep ||
       (bundle.failure && bundle.failure->failure.step != bundle.end)) {
     throw Damage("its steps do not fit together");

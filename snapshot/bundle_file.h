@@ -6,6 +6,9 @@
 
 namespace trainback {
 
+// Of records, in the order of schema/bundle.capnp. The first release left it unstated.
+enum class Contents : uint8_t { kUnstated, kIncluded, kWithheld };
+
 struct Bundle {
   RunInfo info;
   Snapshot start;
@@ -14,6 +17,10 @@ struct Bundle {
   JournalPart journal;
   std::map<int64_t, State> batches;  // By step, in the form of the client that kept them.
   bool minimized = false;
+  Contents contents = Contents::kUnstated;
+  // The parts of `start` that the client has to make again from the data. The digest of `start` is
+  // still that of the whole state.
+  std::vector<std::string> withheld;
 };
 
 void write_bundle(const Path& path, const Bundle& bundle);

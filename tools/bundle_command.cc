@@ -1,7 +1,8 @@
+#include "engine/data/blank_rows.h"
 #include "replay/bundler.h"
 #include "tools/bundle_listing.h"
 #include "tools/opening.h"
-#include "tools/stepper.h"
+#include "tools/sharing.h"
 #include "tools/terminal.h"
 
 namespace trainback {
@@ -23,6 +24,8 @@ class BundleCommand : public Command {
     arguments.flag("--minimize", options_.minimize,
                    "Keep only the fewest records of the batch that still fail the same way");
     arguments.flag("--no-data", no_data_, "Leave the records out; replay then takes the dataset");
+    arguments.flag("--with-source", options_.with_source,
+                   "Add the program's source files and its uncommitted diff");
     arguments.count("--from", "T", options_.from, "Start at state T (default: the last good one)");
     arguments.count("--to", "T", options_.to, "End at state T (default: the failure, or the end)");
     stepper_.declare(arguments);
@@ -34,9 +37,14 @@ class BundleCommand : public Command {
     options_.with_data = !no_data_;
     options_.notify = note;
     options_.can_replay = engine_recorded(run) || !stepper_.program.words.empty();
-    const Bundled made = make_bundle(
+    options_.blank_rows = blank_rows;
+    Bundled made = make_bundle(
         run, [this](const Recording& recording) { return stepper_.rerunner(recording); }, options_);
-    const Bundle& bundle = made.bundle;
+    Bundle& bundle = made.bundle;
+    bundle.info.run_file = run_file_to_bundle(bundle.info.run_file);
+    if (options_.with_source && bundle.info.source_texts.empty()) {
+      note(fmt::format("{} holds no source, so the bundle has none", path_));
+    }
     if (bundle.failure && made.outcome && made.outcome->reproduced == Reproduced::kNo) {
       note("the recorded failure does not come back when the bundle is replayed here");
     }
@@ -56,8 +64,8 @@ class BundleCommand : public Command {
     return (bundle.failure ? describe(bundle.failure->failure) : "") +
            printable(fmt::format("Recorded by trainback {} ({}) on {}", facts["trainback"],
                                  bundle.info.client, facts["system"])) +
-           fmt::format("\nTo reproduce: {}\n",
-                       stepper_.how_to_replay(Recording(bundle, out_), Path(out_).filename()));
+           fmt::format("\nTo reproduce: {}\n", with_masked_program(stepper_).how_to_replay(
+                                                   Recording(bundle, out_), Path(out_).filename()));
   }
 
   std::string path_;

@@ -138,6 +138,8 @@ EngineRun::EngineRun(Recording run, const EngineFlags& flags, std::span<const st
       data_folder_(data_folder_of(run_, run_file_, flags)),
       trainer_(run_file_, data_folder_, with_batches_of(run_, flags.trainer_options())) {
   if (run_.has_batches()) return;
+  // A bundle that was made from one with batches lists no files, and has only its journal's hashes.
+  if (run_.bundle() != nullptr && run_.info().data_files.empty()) return;
   data_changes_ = find_data_changes(run_.info(), data_folder_, trainer_.file_names());
   if (run_.folder() != nullptr) trainer_.use_index_in(run_.path(), false);
 }

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "replay/environment.h"
+#include "replay/masking.h"
 #include "tools/chart.h"
 #include "tools/findings.h"
 #include "tools/page_style.h"
+#include "tools/sharing.h"
 #include "tools/terminal.h"
 
 namespace trainback {
@@ -175,9 +178,11 @@ std::string exhibit(const Exhibit& shown) {
 
 std::string circumstances(const Recording& run) {
   std::string html = "<dl>" + fact("recorded by", run.info().client);
-  for (const auto& [name, value] : run.info().environment) html += fact(name, value);
+  for (const auto& [name, value] : masked_facts(run.info().environment)) {
+    if (name != kFolderFact) html += fact(name, value);
+  }
   html += "</dl>";
-  const std::string& run_file = run.info().run_file;
+  const std::string run_file = run_file_to_show(run.info().run_file);
   if (run_file.empty()) return html;
   return html + "<details><summary>The run file</summary>" + element("pre", run_file) +
          "</details>";
@@ -186,9 +191,12 @@ std::string circumstances(const Recording& run) {
 }  // namespace
 
 std::string write_page(const Recording& run, const PageContents& contents) {
-  const Failure* failure = run.failure() ? &run.failure()->failure : nullptr;
+  const std::optional<Failure> recorded = failure_to_show(run);
+  const Failure* failure = recorded ? &*recorded : nullptr;
   const auto& replayed = contents.replayed;
-  const bool came_back = replayed && replayed->failure && replayed->reproduced != Reproduced::kNo;
+  // A replay that was given the data has the message again, and the ranges of the batch's values.
+  const bool came_back = replayed && replayed->failure && replayed->reproduced != Reproduced::kNo &&
+                         !withholds_records(run);
   if (came_back) failure = &*replayed->failure;
 
   std::string body = header(run, failure, contents);

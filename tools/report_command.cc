@@ -1,5 +1,6 @@
 #include "tools/opening.h"
 #include "tools/page.h"
+#include "tools/sharing.h"
 #include "tools/tensorboard.h"
 #include "tools/terminal.h"
 
@@ -41,7 +42,7 @@ class ReportCommand : public Command {
     look_by_replay(run);
 
     Result result{0, to_json(Outcome{.step = run.end()})};
-    if (run.failure()) result.json["failure"] = to_json(run.failure()->failure);
+    if (run.failure()) result.json["failure"] = to_json(*failure_to_show(run));
     const auto wrote = [&](const Path& file) {
       result.json["written"].push_back(file.string());
       result.text += fmt::format("Wrote {}\n", printable(file.string()));
@@ -63,18 +64,23 @@ class ReportCommand : public Command {
   // The journal alone makes a report too, where the data or the program is not at hand.
   void look_by_replay(const Recording& run) {
     const bool of_engine = engine_recorded(run);
+    const bool exhibits = page_ && !withholds_records(run);
     try {
-      if (page_ && !of_engine) contents_.exhibit = find_exhibit(run, stepper_);
+      if (exhibits && !of_engine) contents_.exhibit = find_exhibit(run, stepper_);
       const Rerunner rerun = stepper_.rerunner(run);
       if (page_ && run.failure()) contents_.replayed = rerun({}).outcome;
       if (contents_.replayed && contents_.replayed->divergence) {
         throw Error("{}", contents_.replayed->divergence->message);
       }
-      if (page_ && of_engine) contents_.exhibit = find_exhibit(run, stepper_);
+      if (exhibits && of_engine) contents_.exhibit = find_exhibit(run, stepper_);
       add_gradient_norms(run, rerun);
     } catch (const Error& error) {
-      note(contents_.remarks.emplace_back(
-          fmt::format("What takes a replay is left out: {}", error.what())));
+      // The error may quote a record, a path or a variable, so it stays off the page.
+      note(fmt::format("What takes a replay is left out: {}", error.what()));
+      contents_.remarks.emplace_back(
+          contents_.replayed && contents_.replayed->divergence
+              ? "What takes a replay is left out, since the replay left the journal."
+              : "What takes a replay is left out, since the steps could not be run.");
     }
   }
 
@@ -92,10 +98,11 @@ class ReportCommand : public Command {
   }
 
   void list_commands(const Recording& run) {
-    contents_.commands = {stepper_.how_to_replay(run, path_)};
+    const Stepper shown = with_masked_program(stepper_);
+    contents_.commands = {shown.how_to_replay(run, path_)};
     if (run.failure() && run.folder() != nullptr) {
       contents_.commands.push_back(
-          command_line("bundle", path_, "-o failure.tbk", stepper_.program_to_show(run)));
+          command_line("bundle", path_, "-o failure.tbk", shown.program_to_show(run)));
     }
   }
 

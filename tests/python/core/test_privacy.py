@@ -1,0 +1,171 @@
+"""Markers in the data, the arguments and the environment reach nothing that is handed on."""
+
+import numpy as np
+import pytest
+from golden import GOLDEN, copy_of, program
+from privacy import MARKER, decompressed, expect_private_and_exact, make_bundle
+from support import command, execute, script
+
+SCRIPT = """
+    import collections, os, random, sys
+    import numpy as np
+    import trainback
+
+    trainback.seed(1)
+    documents = [f"patient {i} HUSH" for i in range(12)]
+
+    class Counting:
+        at = 0
+        def __iter__(self):
+            while self.at < 12:
+                self.at += 1
+                yield documents[self.at - 1]
+            self.at = 0
+        def state_dict(self):
+            return dict(vars(self))
+        def load_state_dict(self, saved):
+            vars(self).update(saved)
+
+    class Buffering(Counting):
+        def __init__(self):
+            self.buffer = documents[:3]
+        def __iter__(self):
+            for document in Counting.__iter__(self):
+                self.buffer = [*self.buffer[1:], document]
+                yield self.buffer[0]
+
+    class Remembering:
+        last = ""
+        def __iter__(self):
+            yield self.last
+            for self.last in documents[1:]:
+                yield self.last
+
+    def drawn():
+        return random.sample(documents, 12)
+
+    state, more, fixed = {"sum": np.zeros(2)}, {}, None
+    exec(os.environ["SETUP"])
+    run = trainback.Run(sys.argv[1], every=5)
+    run.track(state=state, **more)
+    for epoch in range(run.epoch, 3):
+        for batch in run.steps(drawn() if fixed is None else fixed):
+            if run.step == 20:
+                raise ValueError(f"cannot read {batch!r} HUSH")
+            exec(os.environ.get("STEP", ""))
+            state["sum"] += sum(repr(batch).encode()) + random.random()
+            run.log(loss=state["sum"][0])
+"""
+SECRETS = ["wandb.key=HUSH", "--data", "https://me:HUSH@host.invalid", "-pHUSH", "--lr", "0.5"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "HUSH-run"
+
+
+@pytest.fixture
+def train(tmp_path, run):
+    return [*script(tmp_path, SCRIPT), run, *SECRETS]
+
+
+def fail(train, setup="", step=""):
+    variables = {"SETUP": setup, "STEP": step, "XLA_FLAGS": "--xla_dump_to=/HUSH"}
+    assert "step 20 failed" in execute(train, variables).stderr
+    return variables
+
+
+@pytest.mark.parametrize(
+    ("setup", "step", "part"),
+    [
+        ("", "", "@data/position/batches"),
+        ("fixed = Buffering()", "", "@data/position/own"),
+        ("fixed = Remembering()", "", "@data/position/passes/0/attributes/0/last"),
+        ("fixed = more['stream'] = Buffering()", "", "stream"),
+        ("fixed = range(12); state['s'] = Buffering()", "next(iter(state['s']), 0)", "state/s"),
+        ("fixed = documents; more['documents'] = documents", "", "documents"),
+        ("fixed = more['rows'] = np.frombuffer(bytearray(b'patient' * 12), 'u1')", "", "rows"),
+        ("fixed = documents; state['seen'] = {}", "state['seen'][batch] = 1", "state/seen"),
+        (
+            "fixed = documents; more['queue'] = queue = collections.deque(maxlen=3)",
+            "queue.append(np.frombuffer(batch.encode(), np.uint8))",
+            "queue",
+        ),
+    ],
+)
+def test_a_state_with_records_gives_way_to_state_0(run, train, setup, step, part):
+    variables = fail(train, setup, step)
+    expect_private_and_exact(run, train, 0, b"patient", variables)
+    listing = make_bundle(run, run.with_name("whole.tbk"))
+    assert part in next(line for line in listing.splitlines() if "records the state has" in line)
+
+
+@pytest.mark.parametrize("setup", ["fixed = documents", "fixed = more['stream'] = Counting()"])
+def test_a_place_that_only_counts_is_kept(run, train, setup):
+    listing = expect_private_and_exact(run, train, 20, b"patient", fail(train, setup))
+    assert "state (0.0 kB)" in listing
+
+
+@pytest.mark.parametrize("setup", ["fixed = pipeline", "fixed = more['pipeline'] = pipeline"])
+def test_the_pipelines_packed_rows_are_cut_again(tmp_path, run, train, setup):
+    (tmp_path / "ids").write_bytes(b"".join(b"PRIV%03d" % i for i in range(49)))
+    (tmp_path / "run.toml").write_text("""
+        model = { input = "tokens", target = "next" }
+        [data]
+        format = "tokens"
+        dtype = "uint8"
+        window = 10
+        files = "ids"
+        pipeline = [{ op = "pack", field = "tokens", length = 9 }, { op = "shuffle", buffer = 9 },
+                    { op = "batch", size = 3 }]""")
+    setup = f"pipeline = trainback.data.from_run_file('{tmp_path}/run.toml'); {setup}"
+    marker = np.array(list(b"PRIV"), np.int64).tobytes()
+    expect_private_and_exact(run, train, 20, marker, fail(train, setup))
+
+
+def test_reports_and_the_text_for_pasting_mask_arguments_and_variables(tmp_path, run, train):
+    variables, bundle, page = fail(train), tmp_path / "b.tbk", tmp_path / "report.html"
+    assert "/HUSH" in command("inspect", run)[1]["environment"]["XLA_FLAGS"]
+    listing = make_bundle(run, bundle, "--no-data", "--", *train, variables=variables)
+    assert "ValueError: the message is left out" in listing
+    assert listing.endswith(" train.py '***' 'wandb.key=***' --data '***' '-p***' --lr 0.5\n")
+    replayed = execute(["trainback", "replay", bundle, "--", *train], variables)
+    assert "XLA_FLAGS" not in replayed.stderr
+
+    diverging = variables | {"STEP": "state['sum'] += 1", "XLA_FLAGS": "", "MKL_CBWR": "HUSH"}
+    for each, said in ((variables, "reproduced bit for bit"), (diverging, "left the journal")):
+        assert command("report", bundle, "-o", page, "--", *train, variables=each)[0] == 0
+        assert said in page.read_text()
+        assert MARKER not in page.read_bytes()
+
+    assert command("report", run, "-o", page, "--", *train, variables=variables)[0] == 0
+    assert "patient" in page.read_text()
+    for secret in ("key=HUSH", "me:HUSH", "-pHUSH", "dump_to"):
+        assert secret not in page.read_text()
+
+
+def test_it_is_refused_where_no_state_without_records_leads_to_the_failure(tmp_path, run, train):
+    variables, bundle = fail(train), tmp_path / "b.tbk"
+    make_bundle(run, tmp_path / "whole.tbk")
+    code, result = command("bundle", tmp_path / "whole.tbk", "-o", bundle, "--no-data")
+    assert (code, "only from state 0" in result["message"]) == (2, True)
+
+    unseeded = variables | {"SETUP": "random.seed()"}
+    words = ["bundle", run, "-o", bundle, "--no-data", "--", *train]
+    code, result = command(*words, variables=unseeded)
+    assert (code, "does not make the same again" in result["message"]) == (2, True)
+    assert not bundle.exists()
+
+
+def test_the_first_releases_runs_and_bundles_are_treated_alike(tmp_path):
+    run, bundle = copy_of("loop", tmp_path), tmp_path / "b.tbk"
+    row = np.arange(44.0, 48.0).tobytes()
+    make_bundle(run, bundle)
+    assert row in decompressed(bundle, run)
+    make_bundle(run, bundle, "--no-data")
+    assert row not in decompressed(bundle, run)
+    assert command("inspect", run)[1]["environment"]["command"].endswith("loop kill 10")
+    assert command("inspect", bundle)[1]["environment"]["command"].endswith("'***' '***' 10")
+    _, result = command("replay", bundle, "--to", 10, "--", *program("numpy_loop.py", run))
+    assert (result["reproduced"], result["verified_steps"]) == ("identical", 10)
+    assert command("bundle", GOLDEN / "loop.tbk", "-o", bundle, "--no-data")[0] == 2
