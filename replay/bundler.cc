@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "replay/launches.h"
 #include "replay/redaction.h"
 #include "replay/script_state.h"
 
@@ -87,12 +88,12 @@ std::vector<std::string> start_without_records(Bundle& bundle, const Recording& 
   std::vector<std::string> held = parts_with_records(bundle.start.state);
   if (held.empty()) return held;
   const int64_t first = recording.first();
-  for (const Launch& launch : recording.info().launches) {
-    if (launch.changes.empty() || launch.step <= first || launch.step > bundle.start.step) continue;
+  for (const int64_t changed : changed_steps(recording.info())) {
+    if (changed <= first || changed > bundle.start.step) continue;
     refuse_without_data(
         recording, held,
         fmt::format("no replay leads there from state {}, since the run was changed at step {}",
-                    first, launch.step));
+                    first, changed));
   }
   std::optional<Snapshot> start = recording.load_nearest(first, notify);
   if (!start) refuse_without_data(recording, held, "the first snapshot is damaged");
@@ -111,6 +112,17 @@ std::vector<std::string> start_without_records(Bundle& bundle, const Recording& 
   bundle.start.state = left_to_script(bundle.start.state, held_at_first);
   bundle.withheld = held_at_first;
   return held;
+}
+
+// A setting is named by its path in the state, and so by the keys of a dict that holds records.
+void drop_settings_under(const std::vector<std::string>& parts, RunInfo& info) {
+  for (Launch& launch : info.launches) {
+    std::erase_if(launch.settings, [&](const auto& setting) {
+      return std::ranges::any_of(parts, [&](const std::string& part) {
+        return (setting.first + "/").starts_with(part + "/");
+      });
+    });
+  }
 }
 
 // What was withheld from a bundle is still missing in another that starts at the same state.
@@ -212,6 +224,8 @@ Bundled make_bundle(const Recording& recording, const MakeRerunner& make_rerunne
   bundle.journal = recording.journal(bundle.start.step - 1, bundle.end + 1, options.notify);
   bundle.journal.steps.erase(bundle.end);
   bundle.info = redacted_info(recording.info(), bundle.start.step, options.with_source);
+  drop_settings_under(held, bundle.info);
+  drop_settings_under(bundle.withheld, bundle.info);
   if (!held.empty() && options.can_replay) {
     const Outcome tried = make_rerunner(Recording(bundle))({.seconds = kSecondsTried}).outcome;
     if (tried.status == Status::kInterrupted) throw Error("the bundle's replay was interrupted");

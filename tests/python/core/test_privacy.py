@@ -6,6 +6,8 @@ from golden import GOLDEN, copy_of, program
 from privacy import MARKER, decompressed, expect_private_and_exact, make_bundle
 from support import command, execute, script
 
+import trainback
+
 SCRIPT = """
     import collections, os, random, sys
     import numpy as np
@@ -86,6 +88,7 @@ def fail(train, setup="", step=""):
         ("fixed = documents; more['documents'] = documents", "", "documents"),
         ("fixed = more['rows'] = np.frombuffer(bytearray(b'patient' * 12), 'u1')", "", "rows"),
         ("fixed = documents; state['seen'] = {}", "state['seen'][batch] = 1", "state/seen"),
+        ("fixed = documents; more['labels'] = dict.fromkeys(documents, 1)", "", "labels"),
         (
             "fixed = documents; more['queue'] = queue = collections.deque(maxlen=3)",
             "queue.append(np.frombuffer(batch.encode(), np.uint8))",
@@ -142,6 +145,17 @@ def test_reports_and_the_text_for_pasting_mask_arguments_and_variables(tmp_path,
     assert "patient" in page.read_text()
     for secret in ("key=HUSH", "me:HUSH", "-pHUSH", "dump_to"):
         assert secret not in page.read_text()
+
+
+def test_source_goes_into_a_bundle_only_on_request(tmp_path, run, train):
+    fail(train)
+    bundle = tmp_path / "b.tbk"
+    assert "the names and hashes of 1 source file" in make_bundle(run, bundle)
+    assert b"class Remembering" not in decompressed(bundle, run)
+    assert b"@script" not in decompressed(bundle, run)
+    assert "@script" in "".join(trainback.open(run).tensors(20))
+    assert "1 text in full: train.py" in make_bundle(run, bundle, "--with-source")
+    assert b"class Remembering" in decompressed(bundle, run)
 
 
 def test_it_is_refused_where_no_state_without_records_leads_to_the_failure(tmp_path, run, train):
