@@ -87,7 +87,7 @@ uint64_t sum_of(Bytes values) {
 // The sum itself could be solved for small values.
 uint64_t hash_of(uint64_t sum) { return hash64(std::as_bytes(std::span(&sum, 1))); }
 
-Buffer blanked(Row row) {
+Buffer blanked(const Row& row) {
   if (row.blank) return packed(row);
   const Buffer zeros(row.values.size());
   Buffer hash;
