@@ -33,12 +33,11 @@ Retention& SnapshotKeeper::retention() {
   return retention_.emplace(std::move(listing));
 }
 
-// The files go before the index says so, since a full disk has no room for that.
 bool SnapshotKeeper::make_room() {
   const Retention::Removals removals = retention().thin_one(
       needed_, [this](int64_t step) { return writer_.folder().is_pinned(step); });
   for (const auto& [step, held] : removals) {
-    writer_.remove_snapshot(step);
+    writer_.thin_out_snapshot(step);
     note_thinned(step, held);
     if (std::exchange(told_of_disk_, true)) continue;
     notify_(fmt::format("the disk of {} is nearly full, so old snapshots are thinned out",

@@ -71,6 +71,7 @@ class Checker {
                                (run_ / name).string())});
         result_.whole.erase(whole);
       } else if (!index.thinned.contains(step) && !path_exists(run_ / name) &&
+                 !path_exists(run_ / internal::thinned_path(step)) &&
                  !Journal(run_ / internal::kJournalName)
                       .read(step, step + 1)
                       .thinned.contains(step)) {

@@ -193,6 +193,16 @@ uint64_t RunWriter::size_of_snapshot(int64_t step) const {
 
 void RunWriter::remove_snapshot(int64_t step) {
   claim();
+  remove_files_of(step);
+}
+
+// Without claim(), which has to write. The lock is held, and the next write claims.
+void RunWriter::thin_out_snapshot(int64_t step) {
+  write_file(folder_.path() / internal::thinned_path(step), {});
+  remove_files_of(step);
+}
+
+void RunWriter::remove_files_of(int64_t step) {
   remove_file(folder_.snapshot_file(step));
   sync_parent(folder_.snapshot_file(step));  // No crash may bring it back once its bases are gone.
   remove_parts(step, 1);
@@ -215,6 +225,10 @@ void RunWriter::write_journal(const JournalPart& part, const Notify& notify) {
     notify(fmt::format("{}; it is now {}, and a new one has the {} steps that could be read",
                        damage.what(), aside.filename().string(), steps));
     journal_.write(part);
+  }
+  for (const int64_t step : part.thinned) {
+    const Path note = folder_.path() / internal::thinned_path(step);
+    if (path_exists(note)) remove_file(note);
   }
 }
 

@@ -36,6 +36,9 @@ class RunWriter {
                         const AwaitParts& await_parts);
   uint64_t size_of_snapshot(int64_t step) const;  // With all its parts.
   void remove_snapshot(int64_t step);
+  // For a disk too full to take the index: an empty file says that it was thinned out, until
+  // write_journal() does.
+  void thin_out_snapshot(int64_t step);
 
   // Rebuilds a damaged journal first.
   void write_journal(const JournalPart& part, const Notify& notify);
@@ -52,6 +55,7 @@ class RunWriter {
  private:
   RunWriter(const Path& path, FileLock lock);
   void claim();
+  void remove_files_of(int64_t step);
   void remove_parts(int64_t step, unsigned first);
 
   RunFolder folder_;

@@ -25,6 +25,8 @@ Path snapshot_path(int64_t step) { return Path(kSnapshotsName) / snapshot_name(s
 
 Path pin_path(int64_t step) { return snapshot_path(step) += ".pin"; }
 
+Path thinned_path(int64_t step) { return snapshot_path(step) += ".thinned"; }
+
 std::optional<int64_t> step_of_part(std::string_view file_name) {
   const auto name = split_name(file_name);
   if (!name || name->second.size() < 2 || name->second[0] != '.' ||

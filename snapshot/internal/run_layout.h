@@ -22,6 +22,7 @@ inline constexpr std::string_view kReplacedName = "replaced";
 // These paths are relative to the run.
 Path snapshot_path(int64_t step);
 Path pin_path(int64_t step);
+Path thinned_path(int64_t step);
 
 std::vector<Path> list_past_failures(const Path& run);         // Their folders, the oldest first.
 std::vector<SnapshotListing> list_snapshots(const Path& run);  // Ascending.

@@ -178,8 +178,8 @@ TEST_CASE_FIXTURE(
   CHECK_HAS(error, snapshots.string());
   CHECK(last_step < 25);
   CHECK(!is_writing_state_20());
-  CHECK(saved_steps() == "0 10 15");
-  CHECK(run({"verify", folder}).number("/count") == 3);
+  CHECK(saved_steps() == "0 15");  // State 10 has gone, to make room.
+  CHECK(run({"verify", folder}).number("/count") == 2);
   CHECK(run({"resume", folder}).digest() == unbroken_digest());
 }
 

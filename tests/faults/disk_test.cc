@@ -1,6 +1,7 @@
 // A fault at every single file operation of a short run.
 #include "tests/support/disk.h"
 
+#include <algorithm>
 #include <atomic>
 #include <set>
 
@@ -137,10 +138,12 @@ TEST_CASE_FIXTURE(ShortRun, "a disk that stays full says so, and costs no state 
 
 TEST_CASE_FIXTURE(ShortRun,
                   "a run thins out its snapshots as the disk fills, and so does a restart") {
-  const auto record_with_room_for = [&](size_t snapshots, int64_t until) {
+  const auto record_with_room_for = [&](int64_t snapshots, int64_t until) {
     std::string notes;
     const Disk small(disk, [&](DiskCall call, Disk&) {
-      const bool full = list_folder(run / "snapshots").size() > snapshots;
+      const bool full = std::ranges::count_if(list_folder(run / "snapshots"), [](const auto& name) {
+                          return name.find("thinned") == std::string::npos;
+                        }) > snapshots;
       return DiskFault{full && call == DiskCall::kWrite ? ENOSPC : 0};
     });
     trainer.restore(start);
