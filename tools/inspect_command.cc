@@ -1,3 +1,8 @@
+#include <fmt/ranges.h>
+
+#include <sstream>
+
+#include "replay/launches.h"
 #include "tools/bundle_listing.h"
 #include "tools/opening.h"
 #include "tools/state_listing.h"
@@ -78,6 +83,29 @@ Result inspect_run(const Recording& run) {
   return result;
 }
 
+std::vector<std::string> sources_with_text(const RunInfo& info, const Launch& launch) {
+  std::vector<std::string> names;
+  for (const auto& [name, hash] : launch.sources) {
+    if (info.source_texts.contains(hash)) names.push_back(name);
+  }
+  return names;
+}
+
+Result source_result(const RunInfo& info, int64_t step, const std::string& name) {
+  const Launch launch = launch_at(info, step);
+  const std::vector<std::string> names = sources_with_text(info, launch);
+  if (std::ranges::count(names, name) == 0) {
+    throw Error("there is no recorded text of {}; {}", name,
+                names.empty() ? "a bundle has its sources only if it was made with --with-source"
+                              : fmt::format("there are: {}", fmt::join(names, ", ")));
+  }
+  const std::string& text = info.source_texts.at(launch.sources.at(name));
+  Result result{0, {{"status", name_of(Status::kOk)}, {"step", launch.step}, {"source", text}}};
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) result.text += printable(line) + "\n";
+  return result;
+}
+
 class InspectCommand : public Command {
  public:
   Help help() const override {
@@ -92,10 +120,14 @@ class InspectCommand : public Command {
   void declare(Arguments& arguments) override {
     arguments.required("PATH", "", path_, "A run, a bundle, or a snapshot file");
     arguments.count("--step", "T", step_, "Show state T");
+    arguments.option("--source", "NAME", source_,
+                     "Print this source file as it ran, last or in step T");
     stepper_.declare(arguments);
   }
 
   Result run() override {
+    if (source_)
+      return source_result(open_recording(path_).info(), step_.value_or(kEndless), *source_);
     const SnapshotOrRecording opened = open_any(path_);
     if (const auto* run = std::get_if<Recording>(&opened)) return inspect(*run);
     const auto& snapshot = std::get<Snapshot>(opened);
@@ -120,6 +152,9 @@ class InspectCommand : public Command {
     result.json["environment"] = run.info().environment;
     result.text += "Recorded with\n";
     for (const auto& [name, value] : run.info().environment) result.text += labelled(name, value);
+    const auto sources = sources_with_text(run.info(), launch_at(run.info(), kEndless));
+    if (!sources.empty())
+      result.text += labelled("sources", fmt::format("{}", fmt::join(sources, ", ")));
     return result;
   }
 
@@ -143,6 +178,7 @@ class InspectCommand : public Command {
 
   std::string path_;
   std::optional<int64_t> step_;
+  std::optional<std::string> source_;
   Stepper stepper_;
 };
 

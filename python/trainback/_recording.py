@@ -232,7 +232,8 @@ class Recording:
         if self._exchange and refused and self._loop.assigned:
             self._exchange.refuse(str(error))
             return error
-        has_finished = error is None and session.running() and not session.stop_requested()
+        ends_well = error is None or (isinstance(error, SystemExit) and not error.code)
+        has_finished = ends_well and session.running() and not session.stop_requested()
         if has_finished:
             self._note_end(session)
         if fault:
@@ -240,7 +241,7 @@ class Recording:
         elif error or not self.at_boundary:
             session.abandon_state()
         try:
-            is_traced = self._loop.guard.task == "trace" and error is None
+            is_traced = self._loop.guard.task == "trace" and ends_well
             self._exit_code = session.finish(self._loop.guard.untracked() if is_traced else None)
         except Error:
             if not isinstance(error, Error):  # Else it is the same one again, such as a full disk.

@@ -207,6 +207,11 @@ struct EveryResult : PlantedRun {
            {"sh", "-c", R"("$0" "$1" --rate 0.0$$)", program[0], crashed});
 
     RunWriter writer = RunWriter::open(folder);
+    RunInfo info = writer.folder().info();
+    info.launches = {{.sources = {{"train.py", "hash"}}}};
+    info.source_texts["hash"] = "pass\n";
+    writer.set_info(info);
+    expect(0, "ok", {"inspect", folder, "--source", "train.py"});
     const auto marker = writer.start_marker(kStepsInRun);
     marker->begin(kStepsInRun, {}, {});
     expect(0, "ok", {"inspect", folder});

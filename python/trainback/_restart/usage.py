@@ -133,6 +133,7 @@ class _File:
         self.periodic: set[str] = set()  # As the i of (i + 1) % 4.
         self._resets: dict[tuple[str, str], list[int]] = defaultdict(list)  # Their lines.
         self._scopes: list[tuple[str, set[str]]] = []  # With the names that are their own.
+        self._functions = {it.name: it for it in ast.walk(tree) if isinstance(it, ast.FunctionDef)}
         self._read_scope(_MODULE, tree)
 
     def place_at(self, scope: str, name: str, line: int) -> _Place:
@@ -179,6 +180,8 @@ class _File:
 
     def _read(self, node: ast.AST, tests: set[_Place]) -> None:
         """`tests` are what decides whether the node runs at all."""
+        if isinstance(node, ast.Call):
+            self._read_arguments(node)
         match node:
             case ast.FunctionDef():
                 return
@@ -207,6 +210,20 @@ class _File:
                 self.periodic.add(_name_of(counter) or "")
         for part in ast.iter_child_nodes(node):
             self._read(part, tests)
+
+    def _read_arguments(self, call: ast.Call) -> None:
+        """Those of a function of the same file flow into its parameters."""
+        name = _name_of(call.func) or ""
+        is_variable = isinstance(call.func, ast.Name) and name in self._scopes[-1][1]
+        if is_variable or _HARMLESS.fullmatch(name) or not (function := self._functions.get(name)):
+            return
+        parameters = [it.arg for it in function.args.args if it.arg not in ("self", "cls")]
+        given = [(it.arg, it.value) for it in call.keywords if it.arg]
+        for at, argument in enumerate(call.args):
+            end = None if isinstance(argument, ast.Starred) else at + 1
+            given += [(parameter, argument) for parameter in parameters[at:end]]
+        for parameter, argument in given:
+            self.flows[_Place(name, parameter)] |= self._places(argument)
 
     def _read_loop(self, loop: ast.For | ast.While) -> None:
         if isinstance(loop, ast.While):

@@ -1,6 +1,7 @@
 """Watches the script's variables for state that its snapshots lack."""
 
 import contextlib
+import itertools
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -167,12 +168,17 @@ class Watch:
                 continue
             now = variables.positions_in(value, seen)
             earlier, first = self._iterators.setdefault(variable, (id(value), now))
-            if earlier == id(value) and now != first:
+            if earlier == id(value) and now != first and self._is_trained_on(variable):
                 yield (
                     f"the loop draws from `{variable.name}`, {a_type(value)}, whose place no "
                     "snapshot holds. Give the data to run.steps itself, as in "
                     "run.steps(loader, epochs=None, until=STEPS)"
                 )
+
+    def _is_trained_on(self, iterator: Variable) -> bool:
+        assert self._source and self._usage
+        only_counts = type(self._source.data) in (range, itertools.count)
+        return only_counts or self._usage.decides(iterator, self._holders)
 
     def changed(self) -> dict[str, str]:
         """The last fingerprint of each untracked variable that the loop has changed."""

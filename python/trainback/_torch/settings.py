@@ -58,7 +58,9 @@ def _of_optimizer(optimizer: Any, state: Any) -> dict[str, Setting]:
 
 def _layers_of(module: Any) -> Iterator[str]:
     for part in module.modules():
-        if type(part).__module__.startswith("torch.nn.modules") and not any(part.children()):
+        package, _, file = type(part).__module__.rpartition(".")
+        # A container's description names its device.
+        if package == "torch.nn.modules" and file != "container" and not list(part.children()):
             yield f"{type(part).__name__}({part.extra_repr()})"
 
 

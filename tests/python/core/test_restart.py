@@ -157,8 +157,9 @@ def test_a_stop_a_divergence_and_bisect_say_what_ran_otherwise(tmp_path, folder,
     git("init", "-q"), git("add", "notes.txt"), git("commit", "-qm", "first")
     (tmp_path / "notes.txt").write_text("not committed\n")
     execute(words, {"AT": 25})
-    stored = (folder / "run.info").read_bytes()
-    assert b"FACTOR = 1\n" in stored and b"+not committed" in stored
+    assert command("inspect", folder, "--source", "helper.py")[1]["source"] == "FACTOR = 1\n"
+    diff = command("inspect", folder, "--source", "the uncommitted diff")[1]["source"]
+    assert diff.endswith("-committed\n+not committed\n")
 
     (tmp_path / "helper.py").write_text("FACTOR = 1.5\n")
     (tmp_path / "notes.txt").write_text("committed\n")
@@ -249,6 +250,16 @@ def test_state_that_no_snapshot_holds_stops_the_first_run(tmp_path, train, words
     assert trainback.open(tmp_path).failure is None
 
 
+def test_an_iterator_that_is_only_shown_stops_nothing(tmp_path):
+    with trainback.Run(tmp_path, every=1) as run:
+        state, spinner = seeded_state(run), itertools.cycle("|/-")
+        marks = iter(list(range(9)))
+        for x in run.steps([1, 2, 3]):
+            print(next(spinner), next(marks))
+            learn(run, state, x)
+    assert trainback.open(tmp_path).snapshots == [0, 1, 2, 3]
+
+
 def test_what_only_looks_like_such_state_is_not_stopped(tmp_path):
     def train(run):
         state, schedule = seeded_state(run), Schedule()
@@ -312,6 +323,10 @@ FLOWS = """
             total += it
         return total
 
+    def report(shown, score):
+        print(shown)
+        plateau.step(score)
+
     class Plateau:
         def step(self, score): state["scores"] = [score]
 
@@ -334,6 +349,8 @@ FLOWS = """
     [
         ("if count >= 99: break", "", "count"),
         ("state['w'] *= count % 4 == 3", "", "count"),
+        ("report(1, count)", "", "count"),
+        ("report(count, 1)", "", None),
         ("", "mean = total / 9; plateau.step(mean)", "total"),
         ("if len(history) > 99 and history[-1] > history[-99]: break", "", "history"),
         ("if count % 2: print(total / count); total = 0.0", "print(json.dumps(history))", None),
