@@ -111,7 +111,7 @@ Departure Restart::accept_or_stop(const std::vector<std::string>& changes,
         "`trainback check` looks for");
   }
   throw Error(
-      "{} cannot go on from step {}: {}.{} The run is unchanged. Put back what changed, choose "
+      "{} cannot go on from step {}: {}.{} The run is unchanged. Mend the cause, choose "
       "another folder, or set {}=accept to go on from step {} as the program now is",
       run_.path().string(), from_, fmt::join(changes, "; "),
       different.empty() ? "" : fmt::format(" What is different: {}.", fmt::join(different, "; ")),

@@ -1,6 +1,7 @@
 #include "replay/script_state.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "replay/state_tree.h"
@@ -45,6 +46,27 @@ size_t count_texts(const Node& node) {
 bool has_buffer_of_texts(const Node& node) {
   if (node.is_sequence()) return count_texts(node) > kMostNames;
   return count_texts(node) > kMostNames && std::ranges::any_of(node.children, has_buffer_of_texts);
+}
+
+// Under these keys, schedulers and generators name their own variants.
+bool names_a_variant(std::string_view key) {
+  constexpr std::array<std::string_view, 6> kEndings{"mode", "strategy",  "_func_type",
+                                                     "_lr",  "_momentum", "bit_generator"};
+  return std::ranges::any_of(kEndings, [&](std::string_view end) { return key.ends_with(end); });
+}
+
+bool has_free_text(const Node& node) {
+  if (node.key.starts_with('@') || node.key == "param_groups") return false;
+  if (is_text(node)) return !names_a_variant(node.key);
+  return node.is("set") || node.is("frozenset") || (node.is_mapping() && !has_plain_keys(node)) ||
+         std::ranges::any_of(node.children, has_free_text);
+}
+
+// Our integrations save a trainer's progress, whose few texts name its callbacks and checkpoints.
+bool may_hold_records(const Node& object_state) {
+  const bool is_progress =
+      object_state.child("global_step") != nullptr && object_state.child("progress") != nullptr;
+  return is_progress ? has_buffer_of_texts(object_state) : has_free_text(object_state);
 }
 
 // Tells the states of different classes apart.
@@ -146,7 +168,7 @@ class Finder {
       const Node& state = node.children.front();
       // The first release did not name the collections, but the data's own has the data's keys.
       const bool is_data = in_collection || own_keys_.contains(keys_of(state));
-      if (is_data ? !only_counts(state) : has_buffer_of_texts(state)) found.insert(node.path);
+      if (is_data ? !only_counts(state) : may_hold_records(state)) found.insert(node.path);
     } else if (node.is_mapping() && has_plain_keys(node) && !node.is("Counter")) {
       for (const Node& child : node.children) in_tracked(child, in_collection, found);
     } else if (node.is("list") || node.is("tuple")) {

@@ -12,7 +12,7 @@ namespace trainback {
 namespace {
 
 constexpr size_t kEpochEnds = 2;
-constexpr int64_t kStepsAfterEpochEnd = 2;
+constexpr int64_t kStepsAfterEpochEnd = 4;
 // A short program is followed to its end, and a long epoch is left.
 constexpr double kFewestSeconds = 2;
 constexpr double kMostSeconds = 30;

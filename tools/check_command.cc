@@ -39,12 +39,13 @@ std::vector<std::string> differing_variables(const Answer& first, const Answer& 
   return names;
 }
 
-// In the middle of an accumulation, at an epoch's last step, and after the code that follows that.
+// In the middle of an accumulation, at the first epoch's last step, and in the last epoch that was
+// run.
 std::vector<int64_t> states_to_resume_at(const Answer& first) {
   const int64_t steps = first.outcome.step;
   std::set<int64_t> states{std::min(steps, Tracer::kFewestSteps) / 3 | 1};
   if (const std::vector<int64_t>& ends = first.trace.epoch_ends; !ends.empty()) {
-    states.insert({ends.front(), ends.front() + 1});
+    states.insert({ends.front(), ends.back() + 1});
   }
   return {states.begin(), states.lower_bound(steps)};
 }

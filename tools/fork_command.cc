@@ -101,6 +101,10 @@ class ForkCommand : public Command {
     result.text = fmt::format("Forked at state {}\n", at_) + labelled("digest", digest.hex());
     result.text += fmt::format("To train it: {}\n",
                                command_line("resume", out_, "", stepper_.program_to_show(parent)));
+    if (!of_engine) {
+      result.text +=
+          "Give it other names for its own checkpoints and logs, or it writes over the parent's\n";
+    }
     return result;
   }
 

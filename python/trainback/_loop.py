@@ -184,12 +184,14 @@ class Loop:
             self.end(error)
             raise
 
-    def refuse_other_settings(self) -> None:
-        """For a script that passes over what the run has done, and may never get to its pass."""
-        checked = (
-            self.saved and self.recorded and not self.assigned and self.tracked.recorded_settings
-        )
-        if checked and not self.accepts and (changes := self.guard.other_settings()):
+    def check_passing_over(self, is_repeat: bool) -> None:
+        """For a call of steps() that the run has had. The script may never get to its own pass, and
+        with `is_repeat` it runs the code around a finished one again."""
+        if not self.saved or not self.recorded or self.accepts or self.guard.task == "replay":
+            return
+        changes = self.guard.harm_in_finished_epochs() if is_repeat else []
+        changes += self.guard.other_settings() if self.tracked.recorded_settings else []
+        if changes and not self.assigned:
             with self.ending_on_errors():
                 self._start_recording()
                 assert self._recording

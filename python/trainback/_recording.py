@@ -16,6 +16,8 @@ from trainback._failures import Fault, RankEnded, RankHung
 from trainback._frameworks import loaded
 from trainback._hooks import Hooks
 from trainback._notes import command_line, note
+from trainback._place import NEWEST
+from trainback._restart.start import NO_TURNS
 from trainback._sources.contents import storable
 from trainback._sources.source import NO_RECORDS, Batch
 
@@ -48,7 +50,7 @@ class Recording:
         is_chosen = loop.cadence.every or loop.cadence.seconds
         self._early_until = 0.0 if is_chosen else time.monotonic() + _EARLY_SECONDS
         self._exit_code = 0
-        self._signalled_late = False
+        self._signalled_at, self._signalled_late = NEWEST, False
         self._resumed_at = loop.place.step if loop.saved else None
         self._failure: Exception | None = None  # Raised to the script, which has not gone on yet.
         self._failures_caught = 0
@@ -145,7 +147,9 @@ class Recording:
     def note_failure(self, error: Exception, step: int) -> None:
         """Records an error that is on its way to the script, which may catch it and train on."""
         self.at_boundary = False
-        if self.expected_failure and self.expected_failure.step == step:
+        if self._is_winding_down() or (
+            self.expected_failure and self.expected_failure.step == step
+        ):
             self.end(error)
         elif self._session:
             self._failure = error
@@ -159,6 +163,11 @@ class Recording:
             except Error as refusal:
                 self.end(refusal)
                 raise
+
+    def _is_winding_down(self) -> bool:
+        """Whether SIGTERM has had its snapshot. It may have killed the script's helpers too, so a
+        failure now is not the run's: a restart meets a real one again."""
+        return not self._team and self._loop.place.step > self._signalled_at
 
     def _go_past_failure(self) -> None:
         self._failure, self._failures_caught = None, self._failures_caught + 1
@@ -186,6 +195,7 @@ class Recording:
                 self._team.channel.deadline.note_sigterm()
             return True
         self._session.request_stop(signal.SIGTERM)
+        self._signalled_at = min(self._signalled_at, self._loop.place.step)
         return self.stepping
 
     def _on_sigusr1(self) -> None:
@@ -198,6 +208,13 @@ class Recording:
         if session is None:
             return
         error, self._failure = error or self._failure, None
+        is_cut_off = (
+            self._is_winding_down()
+            and isinstance(error, Exception)
+            and not isinstance(error, Error)
+        )
+        if is_cut_off:
+            error, self.at_boundary = None, False
         self._refusal = error if isinstance(error, Error) else None
         try:
             ended = self._end(session, error)
@@ -209,7 +226,7 @@ class Recording:
             self._batch = None
         if self._signalled_late and error is None and self._exit_code == 0:
             signal.raise_signal(signal.SIGTERM)
-        if self._team and self._team.stops_for_sigterm(ended):
+        if is_cut_off or (self._team and self._team.stops_for_sigterm(ended)):
             self.hooks.pass_on_sigterm()
             raise SystemExit(128 + signal.SIGTERM)
         if ended is not error and isinstance(ended, RankHung):
@@ -282,7 +299,9 @@ class Recording:
         records, processes = fault.failure.records, self._loop.processes
         blamed = f" on {records[0]}" if len(records) == 1 else ""
         note(f"step {session.step} failed{blamed}, and the recording ends here")
-        if not loaded("ipykernel"):  # A notebook is no script to run again.
+        if session.step == self._resumed_at and fault.failure.message.startswith(NO_TURNS):
+            note("this epoch had no steps left to take; the next start goes back a snapshot")
+        elif not loaded("ipykernel"):  # A notebook is no script to run again.
             bundle = command_line("bundle", self._folder, processes, "-o", "failure.tbk")
             note(f"to see it again: {command_line('replay', self._folder, processes)}")
             note(f"to report it: {bundle}")

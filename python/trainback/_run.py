@@ -179,12 +179,12 @@ class Run:
     ) -> Generator[Any, None, None]:
         loop = self._loop
         if epochs == 0 or not self._enter_call(loop, epochs):
-            loop.refuse_other_settings()
+            loop.check_passing_over(is_repeat=epochs != 0 and self._calls.count == 1)
             return
         call, place = self._calls.count, loop.place
         end = None if epochs is None else place.first_epoch + epochs
         if end is not None and place.epoch >= end:  # The run has gone further than it is asked to.
-            loop.refuse_other_settings()
+            loop.check_passing_over(is_repeat=False)
             note(f"{self._folder.name} is finished, and has had {place.epoch + 1} epochs")
             return
         if loop.saved and countable:

@@ -7,6 +7,7 @@ from trainback import _core
 from trainback._core import Error
 from trainback._notes import note
 from trainback._restart import variables
+from trainback._restart.finished_epochs import harm_in_finished_epochs
 from trainback._restart.notes import ScriptNotes
 from trainback._restart.watch import Watch
 from trainback._sources.source import Source
@@ -56,7 +57,16 @@ class Guard:
         if self.task != "replay":
             self._object(self.watch.look())
 
+    def harm_in_finished_epochs(self) -> list[str]:
+        frames = variables.script_frames()
+        harm = harm_in_finished_epochs(frames, variables.source_files({}))
+        if harm and self.task == "trace":
+            self._object([harm])
+        return [harm] if harm else []
+
     def _object(self, objections: list[str]) -> None:
+        for name in self.watch.forewarnings() if self.task == "record" and not objections else ():
+            note(f"the script goes by `{name}`, and nobody tracks it, so a restart will stop")
         if objections and self.task == "record":
             raise Error(f"a restart could not go on exactly from here: {'; '.join(objections)}")
         self._objections += [it for it in objections if it not in self._objections]

@@ -1,5 +1,6 @@
 """The variables of the script's own frames and modules, and fingerprints of their values."""
 
+import argparse
 import collections
 import functools
 import gc
@@ -20,6 +21,8 @@ from trainback._state import generators, objects
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+OF_ARRAYS = "array"  # Begins the fingerprint of an array, and of a container of them.
+
 _SCALARS = (type(None), bool, int, float, complex)
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _SEQUENCES = (list, tuple, collections.deque)
@@ -27,7 +30,7 @@ _SEQUENCE_ITERATORS = frozenset(
     type(it) for it in (iter([]), iter(()), reversed([]), iter(np.zeros(1)), iter({}.values()))
 )
 # A look has to stay cheap, whatever the script holds.
-_DEEPEST, _WIDEST, _MOST_IN_A_SCOPE = 2, 32, 1000
+_DEEPEST, _WIDEST, _MOST_IN_A_SCOPE = 3, 32, 1000
 _ITEMS_SAMPLED, _VALUES_SAMPLED = 4, 64
 
 
@@ -61,6 +64,18 @@ def script_frames() -> list[types.FrameType]:
     return [it for it, _ in traceback.walk_stack(sys._getframe()) if not is_library(it.f_code)]
 
 
+def source_files(found: Mapping[Variable, Any]) -> list[str]:
+    """Those of the script's own classes and functions that it has at hand."""
+    scopes = [it.f_globals for it in script_frames()]
+    code = [it for scope in scopes for it in list(scope.values()) if issubclass(type(it), _CODE)]
+    modules = [
+        getattr(it, "__name__" if type(it) is types.ModuleType else "__module__", None)
+        for it in code
+    ]
+    modules += [type(it).__module__ for it in found.values()]
+    return sorted(filter(None, map(_own_file, {it for it in modules if type(it) is str})))
+
+
 def script_variables(opaque: Container[int] = ()) -> dict[Variable, Any]:
     """It looks into small containers and the script's own objects, but for those in `opaque`."""
     scopes: dict[str, Mapping[str, Any]] = {}
@@ -81,8 +96,11 @@ def script_variables(opaque: Container[int] = ()) -> dict[Variable, Any]:
             for name, last_name, value in level[:_MOST_IN_A_SCOPE]:
                 if not issubclass(type(value), _CODE):
                     found[Variable(scope, name, last_name)] = value
-                if depth < _DEEPEST and id(value) not in opaque and id(value) not in entered:
-                    entered.add(id(value))
+                elif id(value) in entered:
+                    continue
+                entered.add(id(value))
+                # An object is entered under each of its names, since a restart may know only one.
+                if depth < _DEEPEST and id(value) not in opaque:
                     deeper += [(name + way, key, it) for way, key, it in _parts(value)]
             level = deeper
     return found
@@ -93,15 +111,17 @@ def _is_internal(name: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def file_of(kind: type) -> str | None:
-    """The source of a class, if that is the script's own."""
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+def _own_file(module: str) -> str | None:
+    file = getattr(sys.modules.get(module), "__file__", None)
     return str(file) if file and not is_library_file(str(file)) else None
 
 
+def _is_own_class(kind: type) -> bool:
+    return kind.__module__ == "__main__" or _own_file(kind.__module__) is not None
+
+
 def _is_scripts_own(value: Any) -> bool:
-    kind: type = type(value)
-    return kind.__module__ == "__main__" or file_of(kind) is not None
+    return _is_own_class(type(value))
 
 
 @_unless_it_raises(())
@@ -115,7 +135,9 @@ def _parts(value: Any) -> list[tuple[str, str, Any]]:
         return [(f"[{at}]", "", it) for at, it in listed if not _is_data(it)]
     if issubclass(kind, _CODE):
         return [(f".{name}", name, it) for name, it in _kept_in_code(value).items()]
-    if kind in _SCALARS or not (kind is types.SimpleNamespace or _is_scripts_own(value)):
+    if kind in _SCALARS or not (
+        kind in (types.SimpleNamespace, argparse.Namespace) or _is_scripts_own(value)
+    ):
         return []
     # The private attributes of a framework's base class are the framework's business.
     is_derived = objects.is_model(value)
@@ -133,7 +155,7 @@ def _kept_in_code(code: Any) -> dict[str, Any]:
         cells = zip(code.__code__.co_freevars, code.__closure__ or (), strict=True)
         kept = {name: it for name, cell in cells for it in gc.get_referents(cell)} | vars(code)
     elif issubclass(type(code), type):
-        kept = vars(code) if code.__module__ == "__main__" or file_of(code) else {}
+        kept = vars(code) if _is_own_class(code) else {}
     elif type(code) is types.ModuleType:
         kept = {} if is_library_file(str(vars(code).get("__file__") or PACKAGE)) else vars(code)
     return {name: it for name, it in kept.items() if not _is_internal(name)}
@@ -166,14 +188,17 @@ def fingerprint(value: Any, depth: int = 2) -> str:
         return _hashed(value[:1024])
     if issubclass(kind, np.ndarray) or is_a(value, "torch", "Tensor"):
         return _array_fingerprint(value)
-    if kind is dict or issubclass(kind, _SEQUENCES):
+    if issubclass(kind, (dict, *_SEQUENCES)):
         items = value.values() if isinstance(value, dict) else value
         ends = [*itertools.islice(items, _ITEMS_SAMPLED), *itertools.islice(reversed(items), 1)]
-        return _hashed(len(value), [fingerprint(it, depth - 1) for it in ends if depth > 0])
+        inner = [fingerprint(it, depth - 1) for it in ends if depth > 0]
+        return OF_ARRAYS * any(it.startswith(OF_ARRAYS) for it in inner) + _hashed(
+            len(value), inner
+        )
     if kind in (set, frozenset):
         return _hashed(len(value))
     if is_a(value, "torch.nn", "Module"):
-        return fingerprint(next((it for it in value.parameters() if it.requires_grad), None))
+        return fingerprint([*value.parameters()])
     if kind is itertools.count:
         return _hashed(value)
     if kind is types.GeneratorType and not is_library(value.gi_code) and value.gi_frame:
@@ -193,7 +218,9 @@ def _array_fingerprint(array: Any) -> str:
     if sample.ndim == 0:
         return fingerprint(sample.item(), 0)
     values = sample[:: len(sample) // _VALUES_SAMPLED + 1].tolist()
-    return _hashed(tuple(array.shape), values if values and type(values[0]) in _SCALARS else None)
+    return OF_ARRAYS + _hashed(
+        tuple(array.shape), values if values and type(values[0]) in _SCALARS else None
+    )
 
 
 @_unless_it_raises("")
@@ -247,7 +274,7 @@ def positions_in(value: Any, ignored: Container[int] = ()) -> list[int]:
 def is_stepper(value: Any) -> bool:
     """Whether it is like an optimizer, a scheduler or a loss scaler."""
     kind = type(value)
-    if not (hasattr(kind, "step") or hasattr(kind, "apply_gradients")) or not _attributes(value):
+    if not any(hasattr(kind, it) for it in ("step", "apply_gradients")) or not _attributes(value):
         return False
     return not objects.is_model(value) and objects.adapter_for(value) is not None
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from trainback._frameworks import a_type, type_name
+from trainback._frameworks import a_type, is_a, type_name
 from trainback._restart import variables
 from trainback._restart.usage import Usage
 from trainback._restart.variables import Variable
@@ -23,6 +23,7 @@ class Watch:
         self._holders: dict[Variable, tuple[str, Any]] = {}  # With the tracked name and its object.
         self._first: dict[str, str] = {}  # The fingerprints with which the loop began.
         self._changed: dict[str, str] = {}  # The latest of those that it has changed.
+        self._newly_changed: list[tuple[Variable, Any]] = []
         self._sites: set[Any] = set()
         self._steppers: dict[Variable, tuple[Any, str]] = {}
         self._saved_within: dict[int, Any] = {}  # Steppers that a tracked object saves.
@@ -100,13 +101,37 @@ class Watch:
             carried = name in self._first and variable.name not in usage.loop_targets
             if (carried or is_counter or name in self._changed) and not is_clock_reading(value):
                 now = variables.fingerprint(value)
+                if name not in self._changed and now != self._first.get(name):
+                    self._newly_changed.append((variable, value))
                 if name in self._changed or now != self._first.get(name):
                     self._changed[name] = now
 
+    def _matters(self, variable: Variable, value: Any, was: str, usage: Usage) -> bool:
+        """Whether the script goes by the value that the loop gave it. `was` is its fingerprint."""
+        if is_a(value, "torch.nn", "Module"):  # Such as an average of the weights.
+            known = {id(it) for _, part in self._parts().values() for it in _weights_of(part)}
+            return any(id(it) not in known for it in _weights_of(value))
+        is_carried = generators.kind_of(value) or usage.is_carried(variable)
+        if not is_carried or type(value) is bool:
+            return False
+        is_weights = was.startswith(variables.OF_ARRAYS)
+        return usage.decides(variable, self._holders) or (is_weights and usage.is_saved(variable))
+
+    def forewarnings(self) -> list[str]:
+        """The variables that would stop a restart, each once."""
+        found, self._newly_changed = self._newly_changed, []
+        usage = self._usage
+        return [
+            variable.name
+            for variable, value in found
+            if usage
+            and variable.name not in usage.counters
+            and self._matters(variable, value, self._changed[str(variable)], usage)
+        ]
+
     @staticmethod
     def _usage_in(found: dict[Variable, Any]) -> Usage:
-        classes: set[Any] = {type(it) for it in found.values()}
-        return Usage(filter(None, map(variables.file_of, classes)), variables.script_frames())
+        return Usage(variables.source_files(found), variables.script_frames())
 
     def _rebound(self, found: dict[Variable, Any]) -> Iterator[str]:
         parts = self._parts()
@@ -198,12 +223,8 @@ class Watch:
             if was == now or variable.name in usage.loop_targets or is_clock_reading(value):
                 continue
             suspects.append(f"`{variable.name}`")
-            is_carried = generators.kind_of(value) or usage.is_carried(variable)
-            if is_carried and type(value) is not bool and usage.decides(variable, self._holders):
-                how = "has lost its value" if "#" in was + now else f"was {was} and is now {now}"
-                objections.append(
-                    f"`{variable.name}` {how}; the script goes by it, and nobody tracks it"
-                )
+            if self._matters(variable, value, was, usage):
+                objections.append(_describe_loss(variable.name, was, now))
         for scope, _, name in (it.partition(":") for it in saved if counter_is_lost):
             # A script that has read run.step may add that to the count.
             is_bare = not self.reads_step or name in usage.periodic
@@ -228,6 +249,22 @@ class Watch:
             if variable.name.isidentifier() and _has_state(value)
         }
         return sorted(found), sorted(name for name, it in found.items() if generators.kind_of(it))
+
+
+def _describe_loss(name: str, was: str, now: str) -> str:
+    why = "the script goes by it, and nobody tracks it"
+    if "#" in was:
+        return f"`{name}` has lost its value; {why}. Track it, and accept that it starts anew"
+    return (
+        f"`{name}` was {was} and is now {now}; {why}. Keep it in a tracked dict with {was} as its "
+        "first value, and accept that change"
+    )
+
+
+def _weights_of(value: Any) -> list[Any]:
+    if is_a(value, "torch.nn", "Module"):
+        return list(value.parameters())
+    return [value]
 
 
 def _has_state(value: Any) -> bool:

@@ -75,7 +75,8 @@ def _settings_in(live: Any, captured: Any, keys: Keys) -> Iterator[tuple[Keys, S
         elif not generators.kind_of(live):
             yield from _settings_in(objects.fields_of(live), captured.value, keys)
     elif type(captured) in (bool, int, float) and not is_clock_reading(captured):
-        yield keys, of_value(captured, keys)._replace(is_certain=False)
+        is_rate = type(captured) is float and keys[-1:] in (("lr",), ("learning_rate",))
+        yield keys, of_value(captured, keys, is_rate)._replace(is_certain=False)
     elif isinstance(captured, Mapping | list | tuple) and len(keys) < _DEEPEST:
         inner = captured if isinstance(captured, Mapping) else range(len(captured))
         for key in inner if len(captured) <= _WIDEST else ():

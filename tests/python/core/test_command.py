@@ -279,6 +279,14 @@ def test_sigterm_finishes_the_step_and_saves(folder, train, unbroken, handler, c
     assert "verified 2 repeated steps" in done.stderr
 
 
+def test_a_failure_after_sigterms_snapshot_is_left_to_the_restart(folder, train, unbroken):
+    dying = {"DO": "os.kill(os.getpid(), signal.SIGTERM); os.environ['AT'] = 'no number'"}
+    assert execute(train, dying).returncode == 128 + signal.SIGTERM
+    recorded = trainback.open(folder)
+    assert (recorded.snapshots[-1], recorded.failure) == (38, None)
+    assert succeed(train) == unbroken
+
+
 @pytest.mark.parametrize("has_handler", [False, True])
 def test_sigusr1_saves_and_the_run_goes_on(folder, train, unbroken, has_handler):
     variables = {"DO": "os.kill(os.getpid(), signal.SIGUSR1)", "HANDLER": "yes" * has_handler}

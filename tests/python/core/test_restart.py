@@ -327,12 +327,20 @@ FLOWS = """
         print(shown)
         plateau.step(score)
 
+    class Judge:
+        best = -1
+        def __call__(self, score):
+            self.best = max(self.best, score)
+            return self.best > 99
+
     class Plateau:
         def step(self, score): state["scores"] = [score]
 
     run, state, until = trainback.Run(sys.argv[1]), {{"w": np.zeros(1)}}, int(sys.argv[2])
     run.track(state=state)
     count, history, spent, plateau = 0, [], 0.0, Plateau()
+    judge, kept, cache = Judge(), np.zeros(1), {{}}
+    judge.best = 0
     total = 0.0
     for x in run.steps(range(9), until=until):
         start = time.time()
@@ -349,6 +357,15 @@ FLOWS = """
     [
         ("if count >= 99: break", "", "count"),
         ("state['w'] *= count % 4 == 3", "", "count"),
+        ("if judge(x): break", "", "judge.best"),
+        ("if x == 1: kept = state['w'].copy()", "state['w'][:] = kept", "kept"),
+        ("kept = kept / 2 + state['w']", "np.save(sys.argv[1] + '.npy', kept)", "kept"),
+        (
+            "if x not in cache: cache[x] = 0 * x",
+            "state['w'] += cache[8 if until == 9 else 3]",
+            None,
+        ),
+        ("kept[:] = 0; kept += x; state['w'] += 0 * kept", "", None),
         ("report(1, count)", "", "count"),
         ("report(count, 1)", "", None),
         ("", "mean = total / 9; plateau.step(mean)", "total"),
@@ -389,19 +406,19 @@ BEST = """
 
 def test_an_untracked_best_score_stops_the_restart_before_its_file_is_overwritten(tmp_path, folder):
     words = [*script(tmp_path, BEST), folder]
-    execute(words, {"AT": 13})
+    assert "goes by `best`, and nobody tracks it" in execute(words, {"AT": 13}).stderr
     assert "`best` was 1.0 and is now inf; the script goes by it" in expect_stop(words, folder)
     assert (tmp_path / "run.best").read_text() == "1.0"
 
     code, checked = command("check", "--", *words)
     assert (code, checked["cause"], checked["variables"]) == (3, "untracked state", ["shown"])
-    assert "`best` was 3.0 and is now inf" in checked["message"]
+    assert "`best` was 1.0 and is now inf" in checked["message"]
 
 
 @pytest.mark.parametrize(
     ("after_epoch", "at_end", "step", "variables", "words"),
     [
-        ("rate /= 2", "", 32, ["rate"], "resumed at state 31 first differ at state 32"),
+        ("rate /= 2", "", 62, ["rate"], "resumed at state 61 first differ at state 62"),
         ("1 / turns", "", 31, [], "ZeroDivisionError"),
         ("", "w += total", 90, ["total"], "differ in the code after state 90"),
     ],
@@ -426,6 +443,56 @@ def test_check_finds_what_first_matters_after_an_epoch_or_at_the_end(
     assert (code, checked["step"], checked["cause"]) == (3, step, "untracked state")
     assert set(variables) <= set(checked["variables"])
     assert words in checked["message"]
+
+
+FROM_ZERO = """
+    import os, sys
+    import numpy as np, trainback
+
+    def keep(epoch): np.save(f"{{sys.argv[1]}}.{{epoch}}.npy", w)
+
+    run, w = trainback.Run(sys.argv[1], every=2), np.zeros(1)
+    run.track(w=w)
+    for epoch in range({start}, 3):
+        for x in run.steps(range(5)):
+            if run.step == int(os.environ.get("AT", -1)):
+                raise KeyboardInterrupt
+            w += x
+        {after_epoch}
+"""
+
+
+@pytest.mark.parametrize(
+    ("after_epoch", "words"),
+    [
+        ("keep(epoch)", "`save` in line 5 could write over its files"),
+        ("if w[0] > 99: break", "line 14 could end the training early"),
+        ("if run.step > 99: break", None),
+        ("print(epoch, w)", None),
+    ],
+)
+def test_finished_epochs_are_not_run_again_if_that_could_do_harm(
+    tmp_path, folder, after_epoch, words
+):
+    def train(start):
+        return [*script(tmp_path, FROM_ZERO.format(start=start, after_epoch=after_epoch)), folder]
+
+    execute(train(0), {"AT": 13})
+    saved = {it: it.read_bytes() for it in tmp_path.glob("*.npy")}
+    if words:
+        message = expect_stop(train(0), folder)
+        assert words in message and "range(run.epoch, epochs)" in message
+    succeed(train("run.epoch" if words else 0))
+    assert {it: it.read_bytes() for it in saved} == saved
+    assert trainback.open(folder).tensors()["w"].tolist() == [30]
+
+
+def test_code_that_needs_an_epochs_steps_gets_them_at_the_next_start(tmp_path, folder):
+    text = FROM_ZERO.format(start="run.epoch", after_epoch="print(x)")
+    words = [*script(tmp_path, text), folder]
+    execute(words, {"AT": 5})
+    assert "the next start goes back a snapshot" in execute(words).stderr
+    assert succeed(words).split() == ["4"] * 3
 
 
 def test_a_value_that_cannot_be_stored_costs_no_snapshot(tmp_path, capsys):

@@ -50,11 +50,11 @@ SCRIPT = """
             at(f"write {run.step}")
             return super().report(*arguments)
 
-    def load_newest(*arguments, load=trainback._loop.Loop._load_newest):
+    def load_newest(*arguments, load=trainback._loop.starting_snapshot):
         at("load")
-        load(*arguments)
+        return load(*arguments)
 
-    _core.Session, trainback._loop.Loop._load_newest = Session, load_newest
+    _core.Session, trainback._loop.starting_snapshot = Session, load_newest
     PLAN = eval(os.environ["PLAN"])
     dist.init_process_group("gloo")
     dist.barrier()

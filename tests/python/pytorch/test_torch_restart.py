@@ -99,6 +99,21 @@ def test_what_steps_untracked_stops_the_first_run_with_its_name(tmp_path, kind):
     assert trainback.open(tmp_path).snapshots == [0]
 
 
+def test_an_average_of_the_weights_that_nobody_tracks_stops_the_restart(tmp_path):
+    def train(until):
+        loader, model, optimizer, _ = parts()
+        head, average = model[1], torch.optim.swa_utils.AveragedModel(model)
+        with trainback.Run(tmp_path) as run:
+            run.track(model=model, optimizer=optimizer)
+            for (x,) in run.steps(loader, until=until):
+                learn(run, head, optimizer, x)
+                average.update_parameters(model)
+
+    train(3)
+    with pytest.raises(trainback.Error, match=r"step 3: `average` has lost its value"):
+        train(6)
+
+
 class Meter:
     def __init__(self):
         self.sum = self.count = 0
