@@ -4,17 +4,20 @@ Their calls of steps() have no turns, but the code around those runs, on the res
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 from trainback._restart.flows import OVERWRITING, name_of, names_in, read_file
 
 _LOOPS = (ast.For, ast.While)
 
 
-def harm_in_finished_epochs(frames: list[FrameType], files: list[str]) -> str | None:
-    """`frames` are the script's at a call of steps(), the innermost first."""
+def harm_in_finished_epochs(
+    frames: list[FrameType], files: list[str], made_at: Mapping[CodeType, int]
+) -> str | None:
+    """`frames` are the script's at a call of steps(), the innermost first. `made_at` has the lines
+    at which they stood when the Run was made."""
     trees = [read_file(it).tree for it in {*files, *(it.f_code.co_filename for it in frames)}]
     functions = {
         it.name: it for tree in trees for it in ast.walk(tree) if isinstance(it, ast.FunctionDef)
@@ -22,6 +25,8 @@ def harm_in_finished_epochs(frames: list[FrameType], files: list[str]) -> str | 
     steps_loop: ast.AST | None = None
     for frame in frames:
         for loop in _loops_around(frame):
+            if loop.lineno <= made_at.get(frame.f_code, 0) <= (loop.end_lineno or 0):
+                return None  # It goes over runs, as a sweep does.
             if steps_loop is None and frame is frames[0] and _is_in_header(loop, frame.f_lineno):
                 steps_loop = loop
             elif harm := next(_harms(loop, steps_loop, functions), None):

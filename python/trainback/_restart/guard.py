@@ -23,6 +23,7 @@ class Guard:
         self.task = "record"  # A trace only collects the objections, and a replay has none.
         self.notes = ScriptNotes()
         self.counter_is_lost = False  # Whether an enumerate of the steps may start anew.
+        self._made_at = {it.f_code: it.f_lineno for it in variables.script_frames()}
         self._objections: list[str] = []
         self._dataset: tuple[Any, str] = None, ""  # With its fingerprint from before it was read.
 
@@ -59,7 +60,7 @@ class Guard:
 
     def harm_in_finished_epochs(self) -> list[str]:
         frames = variables.script_frames()
-        harm = harm_in_finished_epochs(frames, variables.source_files({}))
+        harm = harm_in_finished_epochs(frames, variables.source_files({}), self._made_at)
         if harm and self.task == "trace":
             self._object([harm])
         return [harm] if harm else []

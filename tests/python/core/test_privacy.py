@@ -9,7 +9,7 @@ from support import command, execute, script
 import trainback
 
 SCRIPT = """
-    import collections, os, random, sys
+    import collections, dataclasses, os, random, sys
     import numpy as np
     import trainback
 
@@ -42,6 +42,11 @@ SCRIPT = """
             yield self.last
             for self.last in documents[1:]:
                 yield self.last
+
+    @dataclasses.dataclass
+    class Worst:
+        text: object = None
+        table: dict = dataclasses.field(default_factory=dict)
 
     def drawn():
         return random.sample(documents, 12)
@@ -88,6 +93,8 @@ def fail(train, setup="", step=""):
         ("fixed = documents; more['documents'] = documents", "", "documents"),
         ("fixed = more['rows'] = np.frombuffer(bytearray(b'patient' * 12), 'u1')", "", "rows"),
         ("fixed = documents; state['seen'] = {}", "state['seen'][batch] = 1", "state/seen"),
+        ("fixed = documents; more['worst'] = worst = Worst()", "worst.text = batch", "worst"),
+        ("fixed = documents; more['worst'] = worst = Worst()", "worst.table[batch] = 1", "worst"),
         ("fixed = documents; more['labels'] = dict.fromkeys(documents, 1)", "", "labels"),
         (
             "fixed = documents; more['queue'] = queue = collections.deque(maxlen=3)",

@@ -411,7 +411,11 @@ def test_an_untracked_best_score_stops_the_restart_before_its_file_is_overwritte
     assert (tmp_path / "run.best").read_text() == "1.0"
 
     code, checked = command("check", "--", *words)
-    assert (code, checked["cause"], checked["variables"]) == (3, "untracked state", ["shown"])
+    assert (code, checked["cause"], checked["variables"]) == (
+        3,
+        "untracked state",
+        ["best", "shown"],
+    )
     assert "`best` was 1.0 and is now inf" in checked["message"]
 
 
