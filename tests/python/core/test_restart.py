@@ -416,7 +416,7 @@ def test_an_untracked_best_score_stops_the_restart_before_its_file_is_overwritte
         "untracked state",
         ["best", "shown"],
     )
-    assert "`best` was 1.0 and is now inf" in checked["message"]
+    assert "`best` was 3.0 and is now inf" in checked["message"]
 
 
 @pytest.mark.parametrize(
