@@ -118,9 +118,8 @@ class Run:
                 raise Error(f"cannot track {name} once the loop has begun; track it before")
             self._tracked.add(name, value)
             added.append(name)
-        for (
-            name
-        ) in added:  # Only now, since restoring an optimizer changes what its scheduler shows.
+        # Only now, since restoring an optimizer changes what its scheduler shows.
+        for name in added:
             if loop.saved and name in loop.saved.names():
                 # The script may yet draw its data from a generator, so those wait for the loop.
                 with loop.ending_on_errors():
