@@ -15,9 +15,11 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(schema)
+add_subdirectory(base)
 add_subdirectory(snapshot)
 add_subdirectory(replay)
 add_subdirectory(engine)
+add_subdirectory(debug)
 add_subdirectory(tools)
 
 if(TRAINBACK_PYTHON)

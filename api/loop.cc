@@ -1,15 +1,16 @@
 #include "api/trainback/loop.h"
 
-#include "api/program_options.h"
-#include "replay/launches.h"
-#include "replay/signals.h"
+#include "api/notices.h"
+#include "replay/program/program_session.h"
+#include "replay/verify/launches.h"
+#include "replay/verify/session.h"
 
 namespace trainback {
 
 namespace {
 
-// Nothing tells whether the loop keeps state that it does not capture, so after a kill there have
-// to be steps to compare.
+// A C++ loop may keep state that it does not capture. After a kill, start early enough to have
+// steps to compare.
 std::optional<int64_t> snapshot_to_start_from(const Path& folder) {
   if (!RunFolder::holds_run(folder)) return std::nullopt;
   const Recording run = Recording::despite_damage(RunFolder(folder), [](const std::string&) {});
@@ -20,22 +21,22 @@ std::optional<int64_t> snapshot_to_start_from(const Path& folder) {
 
 Run::Run(const std::filesystem::path& folder, Client& client, const RunOptions& options) {
   const Notify notify = or_standard_error(options.notify);
-  std::optional<Exchange> exchange = ProgramSession::claim_exchange(folder);
+  std::optional<Channel> channel = ProgramSession::claim_channel(folder);
   const RestartOptions restart{
       .accept = options.on_change == OnChange::kAccept,
-      .from = snapshot_to_start_from(ProgramSession::recording_folder(folder, exchange)),
+      .from = snapshot_to_start_from(ProgramSession::recording_folder(folder, channel)),
       .arithmetic = Arithmetic::kOnTheSameMachine,
       .launch = Launch{.settings = options.settings}};
   session_ = std::make_unique<ProgramSession>(
       folder, client,
       with_this_process(
           {.info = {.client = options.name},
-           .recording = {.cadence = options.cadence,
-                         .requests = options.handle_signals ? &signal_requests() : nullptr,
-                         .notify = notify,
-                         .restart = restart}}),
-      std::move(exchange));
-  tell_environment_changes(*session_, notify);
+           .recorder = {.cadence = options.cadence,
+                        .requests = options.handle_signals ? &signal_requests() : nullptr,
+                        .notify = notify,
+                        .restart = restart}}),
+      std::move(channel));
+  session_->report_environment_changes(notify);
   if (const Recorder* recorder = session_->recorder()) {
     const Facts recorded = launch_at(recorder->folder().info(), kEndless).settings;
     session_->check_start(differing_settings(recorded, options.settings, kWasAndIs), {});

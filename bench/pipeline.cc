@@ -4,10 +4,10 @@
 #include <cstdio>
 #include <fstream>
 
+#include "base/error.h"
+#include "base/stopwatch.h"
 #include "engine/config/run_file.h"
 #include "engine/data/pipeline.h"
-#include "replay/stopwatch.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 namespace {

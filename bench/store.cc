@@ -11,8 +11,8 @@
 
 #include "engine/rng/stream.h"
 #include "engine/train/trainer.h"
-#include "replay/recorder.h"
-#include "snapshot/digest.h"
+#include "replay/record/recorder.h"
+#include "snapshot/state/digest.h"
 
 namespace trainback {
 namespace {

@@ -1,7 +1,8 @@
 # A sanitized build is made from nothing each time that CI runs, and most of that time would go into
 # reading the same headers again. So its files are compiled several at once, which asks that two
 # files of one library do not give the same name to things in their unnamed namespaces.
-set_target_properties(trainback_snapshot trainback_replay trainback_engine trainback_tools
+set_target_properties(
+  trainback_base trainback_snapshot trainback_replay trainback_engine trainback_debug trainback_tools
   PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 20)
 # These two compile the same kernels, each with helpers of its own.
 set_source_files_properties(engine/kernels/simd.cc engine/kernels/reference.cc

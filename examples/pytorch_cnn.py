@@ -61,7 +61,7 @@ def main() -> None:
 
     run = trainback.Run(options.run, every=options.every)
     run.track(model=model, averaged=averaged, optimizer=optimizer, scheduler=scheduler)
-    for epoch in range(run.epoch, options.epochs):
+    for epoch in run.epochs(options.epochs):
         model.train()
         for x, y in run.steps(loader):
             with torch.autocast("cpu", torch.bfloat16):

@@ -7,8 +7,8 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   src/data.cc
   src/hashing.cc
   src/module.cc
-  src/overlay.cc
   src/random.cc
+  src/reseeder.cc
   src/session.cc
   src/state.cc
   src/store.cc

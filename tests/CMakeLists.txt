@@ -8,8 +8,8 @@ file(GLOB tests CONFIGURE_DEPENDS */*_test.cc)
 add_executable(trainback_tests ${support} ${tests})
 target_include_directories(trainback_tests SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(trainback_tests PRIVATE
-  trainback_emulated_cuda doctest::doctest nlohmann_json::nlohmann_json PkgConfig::lmdb ZLIB::ZLIB
-  ${CMAKE_DL_LIBS})
+  trainback_debug trainback_emulated_cuda doctest::doctest nlohmann_json::nlohmann_json
+  PkgConfig::lmdb ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_compile_definitions(trainback_tests PRIVATE
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   TRAINBACK_PROGRAM="$<TARGET_FILE:trainback>"
@@ -17,7 +17,7 @@ target_compile_definitions(trainback_tests PRIVATE
   CHECK_PTX_PROGRAM="${PROJECT_SOURCE_DIR}/scripts/check-ptx"
   CUSTOM_STAGE_PROGRAM="$<TARGET_FILE:custom_stage>"
   CUSTOM_LAYER_PROGRAM="$<TARGET_FILE:custom_layer>")
-set_source_files_properties(end_to_end/docs_test.cc end_to_end/own_loop_test.cc
+set_source_files_properties(debug/verbs_test.cc end_to_end/docs_test.cc end_to_end/own_loop_test.cc
   end_to_end/surface_test.cc PROPERTIES COMPILE_DEFINITIONS OWN_LOOP_PROGRAM="$<TARGET_FILE:own_loop>")
 set_source_files_properties(support/text.cc PROPERTIES
   COMPILE_DEFINITIONS SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
@@ -36,6 +36,9 @@ endforeach()
 
 add_test(NAME project/dependencies COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
          -P ${CMAKE_CURRENT_SOURCE_DIR}/project/dependencies.cmake)
+add_test(NAME project/dependencies_can_fail COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+         -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/planted_sources
+         -P ${CMAKE_CURRENT_SOURCE_DIR}/project/dependencies_can_fail.cmake)
 if(NOT TRAINBACK_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME project/installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/installed
            ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})

@@ -6,11 +6,11 @@
 #include <array>
 #include <charconv>
 
+#include "base/error.h"
 #include "engine/kernels/kernels.h"
-#include "replay/environment.h"
-#include "snapshot/error.h"
-#include "snapshot/format.h"
-#include "tools/command.h"
+#include "replay/verify/launches.h"
+#include "snapshot/file/snapshot_file.h"
+#include "tools/commands/command.h"
 
 namespace trainback {
 namespace {
@@ -72,12 +72,19 @@ class Parser : public Arguments {
                 const char* help) override {
     single(name, value, help, [&target](const std::string& text) { target = text; })->required();
   }
+  void required(const char* name, const char* value, Path& target, const char* help) override {
+    single(name, value, help, [&target](const std::string& text) { target = text; })->required();
+  }
   void required(const char* name, const char* value, int64_t& target, const char* help) override {
     single(name, value, help, [&target, name](const std::string& text) {
       target = parse_count(name, text);
     })->required();
   }
   void option(const char* name, const char* value, std::optional<std::string>& target,
+              const char* help) override {
+    single(name, value, help, [&target](const std::string& text) { target = text; });
+  }
+  void option(const char* name, const char* value, std::optional<Path>& target,
               const char* help) override {
     single(name, value, help, [&target](const std::string& text) { target = text; });
   }
@@ -93,12 +100,12 @@ class Parser : public Arguments {
   void flag(const char* name, bool& target, const char* help) override {
     app_.add_flag(name, target, help)->disable_flag_override();
   }
-  void words_after_dashes(Program& target) override {
+  void words_after_dashes(debug::ProgramCommand& target) override {
     program_ = &target;
     app_.formatter(std::make_shared<HelpPage>(" [-- COMMAND...]"));
   }
 
-  Program* declared_program() const { return program_; }
+  debug::ProgramCommand* declared_program() const { return program_; }
 
  private:
   CLI::Option* single(const char* name, const char* value, const char* help,
@@ -114,7 +121,7 @@ class Parser : public Arguments {
   }
 
   CLI::App& app_;
-  Program* program_ = nullptr;
+  debug::ProgramCommand* program_ = nullptr;
 };
 
 }  // namespace
@@ -139,7 +146,7 @@ Result run_command_line(const std::vector<std::string>& words) {
   app.set_version_flag("--version", fmt::format("trainback {} (format {}, numerics {})", version(),
                                                 kFormatVersion, kNumericsVersion));
   bool json = false;
-  Program* program = nullptr;
+  debug::ProgramCommand* program = nullptr;
   const auto commands = make_commands();
   std::vector<std::string_view> names;
   Command* chosen = nullptr;

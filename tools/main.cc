@@ -2,10 +2,10 @@
 #include <cstdio>
 #include <new>
 
-#include "snapshot/error.h"
-#include "tools/command.h"
-#include "tools/processes.h"
-#include "tools/terminal.h"
+#include "base/error.h"
+#include "tools/commands/command.h"
+#include "tools/commands/processes.h"
+#include "tools/text/terminal.h"
 
 namespace trainback {
 namespace {

@@ -5,10 +5,10 @@
 
 #include <filesystem>
 
+#include "base/error.h"
 #include "engine/data/stage.h"
 #include "engine/layers/layer.h"
-#include "replay/outcome.h"
-#include "snapshot/error.h"
+#include "replay/verify/outcome.h"
 
 namespace trainback {
 

@@ -11,12 +11,12 @@
 #include <map>
 #include <memory>
 
-#include "replay/cadence.h"
-#include "replay/client.h"
-#include "replay/outcome.h"
-#include "replay/skips.h"
-#include "snapshot/digest.h"
-#include "snapshot/error.h"
+#include "base/error.h"
+#include "replay/client/cadence.h"
+#include "replay/client/client.h"
+#include "replay/client/skips.h"
+#include "replay/verify/outcome.h"
+#include "snapshot/state/digest.h"
 
 namespace trainback {
 

@@ -7,8 +7,8 @@
 #include <sstream>
 #include <utility>
 
+#include "base/error.h"
 #include "engine/kernels/float_mode.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
+#include "base/files.h"
 #include "engine/config/settings.h"
-#include "snapshot/files.h"
 
 namespace trainback {
 

@@ -7,7 +7,7 @@
 #include <cctype>
 #include <numeric>
 
-#include "snapshot/error.h"
+#include "base/error.h"
 
 namespace trainback {
 namespace {

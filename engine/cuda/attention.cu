@@ -2,7 +2,7 @@
 #include "engine/cuda/lanes.h"
 #include "engine/cuda/tiled_product.h"
 #include "engine/graph/operation.h"
-#include "snapshot/dtype.h"
+#include "snapshot/state/dtype.h"
 
 namespace trainback::cuda {
 namespace {

@@ -6,8 +6,8 @@
 #include <limits>
 #include <utility>
 
+#include "base/error.h"
 #include "engine/cuda/cuda.h"
-#include "snapshot/error.h"
 
 namespace trainback::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "snapshot/error.h"
+#include "base/error.h"
 
 namespace trainback::cuda {
 

@@ -1,5 +1,5 @@
+#include "base/error.h"
 #include "engine/cuda/cuda.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 

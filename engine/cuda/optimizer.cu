@@ -1,7 +1,7 @@
 // The optimizer's passes over the weights. Only a few bytes for each piece go to the host.
+#include "base/hash.h"
 #include "engine/cuda/lanes.h"
 #include "engine/cuda/piece_hash.h"
-#include "snapshot/hash.h"
 
 namespace trainback::cuda {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "base/memory.h"
 #include "engine/data/record.h"
-#include "snapshot/journal_entry.h"
-#include "snapshot/memory.h"
+#include "snapshot/state/journal_entry.h"
 
 namespace trainback {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
 #include "engine/data/order/by_content.h"
 #include "engine/data/packed_fields.h"
 #include "engine/kernels/float_mode.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "snapshot/error.h"
+#include "base/error.h"
 
 namespace trainback {
 namespace {

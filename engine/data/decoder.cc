@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
+#include "base/hash.h"
 #include "engine/data/order/by_content.h"
-#include "snapshot/error.h"
-#include "snapshot/hash.h"
 
 namespace trainback {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
 #include "engine/data/dataset.h"
 #include "engine/data/io/file_list.h"
 #include "engine/data/sources/array_headers.h"
 #include "engine/data/sources/tar.h"
 #include "engine/data/sources/tfrecord.h"
 #include "engine/data/sources/zip.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 namespace {

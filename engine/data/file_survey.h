@@ -1,9 +1,9 @@
 // What a data file holds, with no run file to say what it is.
 #pragma once
 
-#include "snapshot/dtype.h"
-#include "snapshot/failure.h"
-#include "snapshot/files.h"
+#include "base/files.h"
+#include "snapshot/state/dtype.h"
+#include "snapshot/state/failure.h"
 
 namespace trainback {
 

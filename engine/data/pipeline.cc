@@ -4,10 +4,10 @@
 #include <cmath>
 #include <utility>
 
+#include "base/error.h"
+#include "base/hash.h"
 #include "engine/data/blank_rows.h"
-#include "snapshot/error.h"
-#include "snapshot/hash.h"
-#include "snapshot/subtree.h"
+#include "snapshot/state/state.h"
 
 namespace trainback {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "engine/data/decoder.h"
 #include "engine/data/plan.h"
-#include "replay/skips.h"
+#include "replay/client/skips.h"
 
 namespace trainback {
 

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
+#include "base/packer.h"
 #include "engine/data/packed_fields.h"
 #include "engine/data/pipeline.h"
-#include "replay/packer.h"
-#include "snapshot/error.h"
-#include "snapshot/subtree.h"
+#include "snapshot/state/state.h"
 
 namespace trainback {
 namespace {

@@ -6,12 +6,12 @@
 #include <array>
 #include <map>
 
+#include "base/error.h"
 #include "engine/data/order/by_content.h"
 #include "engine/data/order/counted.h"
 #include "engine/data/order/file_order.h"
 #include "engine/data/order/mix.h"
 #include "engine/data/order/shuffle.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 namespace {

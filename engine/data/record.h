@@ -8,10 +8,10 @@
 #include <string>
 #include <string_view>
 
-#include "snapshot/bytes.h"
-#include "snapshot/dtype.h"
-#include "snapshot/failure.h"
-#include "snapshot/hash.h"
+#include "base/bytes.h"
+#include "base/hash.h"
+#include "snapshot/state/dtype.h"
+#include "snapshot/state/failure.h"
 
 namespace trainback {
 

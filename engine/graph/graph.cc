@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "engine/graph/memory_plan.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 
@@ -186,7 +186,7 @@ void Graph::initialize() {
   }
 }
 
-void Graph::save(State& state, Arrivals* late) const {
+void Graph::save(State& state, PendingCopies* late) const {
   const auto room = std::make_shared<std::vector<float>>();
   const std::span<const float> running = compute_.read(running_values(), *room);
   for (const Parameter& parameter : parameters_) {

@@ -11,8 +11,8 @@
 #include "engine/graph/initializer.h"
 #include "engine/graph/lendable_array.h"
 #include "engine/graph/operation.h"
-#include "replay/probe.h"
-#include "snapshot/state.h"
+#include "replay/client/probe.h"
+#include "snapshot/state/state.h"
 
 namespace trainback {
 
@@ -92,7 +92,7 @@ class Graph {
   void make_writable();
 
   void initialize();
-  void save(State& state, Arrivals* late = nullptr) const;
+  void save(State& state, PendingCopies* late = nullptr) const;
   void restore(const State& state);
   uint64_t mix_streams_into(uint64_t hash) const;
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/error.h"
 #include "engine/graph/graph.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 namespace {

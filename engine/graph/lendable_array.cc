@@ -10,7 +10,7 @@ LendableArray::LendableArray(Compute& compute, size_t count)
 }
 
 void LendableArray::lend(State& state, const std::string& path, std::span<const float> part,
-                         Shape shape, Arrivals* late) const {
+                         Shape shape, PendingCopies* late) const {
   if (Device* device = compute_->device()) {
     if (!export_) export_ = device->start_export(values());
     const std::span copy(export_->values() + (part.data() - values().data()), part.size());

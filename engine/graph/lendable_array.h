@@ -9,7 +9,7 @@
 #include <string>
 
 #include "engine/kernels/compute.h"
-#include "snapshot/state.h"
+#include "snapshot/state/state.h"
 
 namespace trainback {
 
@@ -24,7 +24,7 @@ class LendableArray {
   // Adds some of the values, which then stay as they are for as long as the entry lives.
   // Waits for those of a device to arrive, unless it can leave that to `late`.
   void lend(State& state, const std::string& path, std::span<const float> part, Shape shape,
-            Arrivals* late) const;
+            PendingCopies* late) const;
 
   // Prepares for writing. If that takes another buffer, it returns the values, and the caller must
   // bring all of them over to values(): best piece by piece, as it works on them. Otherwise null.

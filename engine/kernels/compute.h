@@ -7,10 +7,10 @@
 #include <span>
 #include <vector>
 
+#include "base/memory.h"
 #include "engine/kernels/device.h"
 #include "engine/kernels/kernels.h"
 #include "engine/kernels/thread_pool.h"
-#include "snapshot/memory.h"
 
 namespace trainback {
 

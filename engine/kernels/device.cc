@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <limits>
 
-#include "snapshot/error.h"
+#include "base/error.h"
 
 namespace trainback {
 

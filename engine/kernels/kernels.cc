@@ -3,8 +3,8 @@
 #include <array>
 #include <string>
 
+#include "base/error.h"
 #include "engine/kernels/backends.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 namespace {

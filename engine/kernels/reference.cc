@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "engine/kernels/backends.h"
+#include "engine/kernels/philox.h"
 #include "engine/kernels/software_fma.h"
-#include "engine/rng/philox.h"
 
 #define TRAINBACK_INLINE inline __attribute__((always_inline))
 

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "engine/kernels/backends.h"
-#include "engine/rng/philox.h"
+#include "engine/kernels/philox.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/kernels/simd.cc"

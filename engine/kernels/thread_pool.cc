@@ -5,11 +5,11 @@
 #include <optional>
 #include <utility>
 
+#include "base/error.h"
+#include "base/parallel.h"
+#include "base/stopwatch.h"
 #include "engine/kernels/float_mode.h"
-#include "engine/rng/philox.h"
-#include "replay/stopwatch.h"
-#include "snapshot/error.h"
-#include "snapshot/parallel.h"
+#include "engine/kernels/philox.h"
 
 namespace trainback {
 namespace {

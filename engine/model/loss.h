@@ -4,7 +4,7 @@
 
 #include "engine/config/settings.h"
 #include "engine/kernels/compute.h"
-#include "snapshot/dtype.h"
+#include "snapshot/state/dtype.h"
 
 namespace trainback {
 

@@ -1,9 +1,9 @@
 // Parameters to and from the shapes that PyTorch gives them.
 #pragma once
 
+#include "base/error.h"
+#include "base/files.h"
 #include "engine/graph/graph.h"
-#include "snapshot/error.h"
-#include "snapshot/files.h"
 
 namespace trainback {
 

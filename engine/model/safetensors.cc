@@ -4,8 +4,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "snapshot/error.h"
-#include "snapshot/memory.h"
+#include "base/error.h"
+#include "base/memory.h"
 
 namespace trainback {
 namespace {

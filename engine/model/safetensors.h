@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "snapshot/files.h"
-#include "snapshot/state.h"
+#include "base/files.h"
+#include "snapshot/state/state.h"
 
 namespace trainback {
 

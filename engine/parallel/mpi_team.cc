@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "snapshot/error.h"
+#include "base/error.h"
 
 #ifdef TRAINBACK_HAS_MPI
 #include <mpi.h>
@@ -13,7 +13,7 @@
 #include <thread>
 #include <utility>
 
-#include "replay/stopwatch.h"
+#include "base/stopwatch.h"
 #endif
 
 namespace trainback {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "replay/team.h"
+#include "replay/client/team.h"
 
 namespace trainback {
 

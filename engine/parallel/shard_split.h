@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "replay/team.h"
+#include "replay/client/team.h"
 
 namespace trainback {
 

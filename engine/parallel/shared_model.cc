@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "snapshot/error.h"
-#include "snapshot/hash.h"
+#include "base/error.h"
+#include "base/hash.h"
 
 namespace trainback {
 
@@ -18,7 +18,7 @@ uint64_t SharedModel::hash_of_running() const {
 void SharedModel::sum_gradients(const std::function<void(Stretch)>& sum_shards) {
   const uint64_t before = hash_of_running();
   compute_.defer_blends(&blends_);
-  exchange_.sum(sum_shards);
+  channel_.sum(sum_shards);
   compute_.defer_blends(nullptr);
   if (hash_of_running() != before) {
     throw Error("a layer writes to its buffer; with several processes it must use blend_running()");

@@ -9,7 +9,7 @@ namespace trainback {
 class SharedModel {
  public:
   SharedModel(const ShardSplit& split, Compute& compute, Graph& graph, std::span<float> gradients)
-      : split_(split), compute_(compute), graph_(graph), exchange_(split, compute, gradients) {}
+      : split_(split), compute_(compute), graph_(graph), channel_(split, compute, gradients) {}
 
   Stretch own_shards() const { return split_.shards_of(split_.team.rank()); }
 
@@ -26,7 +26,7 @@ class SharedModel {
   ShardSplit split_;
   Compute& compute_;
   Graph& graph_;
-  GradientExchange exchange_;
+  GradientExchange channel_;
   std::vector<Compute::Blend> blends_;
 };
 

@@ -4,9 +4,9 @@
 #include <bit>
 #include <numeric>
 
+#include "base/error.h"
+#include "base/hash.h"
 #include "engine/kernels/double_math.h"
-#include "snapshot/error.h"
-#include "snapshot/hash.h"
 
 namespace trainback {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/rng/philox.h"
-#include "snapshot/state.h"
+#include "engine/kernels/philox.h"
+#include "snapshot/state/state.h"
 
 namespace trainback {
 

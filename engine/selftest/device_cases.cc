@@ -9,7 +9,7 @@
 #include "engine/model/loss.h"
 #include "engine/selftest/selftest.h"
 #include "engine/train/optimizer.h"
-#include "snapshot/digest.h"
+#include "snapshot/state/digest.h"
 
 namespace trainback {
 namespace {

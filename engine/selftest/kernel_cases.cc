@@ -8,7 +8,7 @@
 #include "engine/kernels/float_mode.h"
 #include "engine/rng/stream.h"
 #include "engine/selftest/selftest.h"
-#include "snapshot/digest.h"
+#include "snapshot/state/digest.h"
 
 namespace trainback {
 namespace {

@@ -4,7 +4,7 @@
 #include "engine/data/sources/tfrecord.h"
 #include "engine/selftest/selftest.h"
 #include "engine/train/trainer.h"
-#include "snapshot/digest.h"
+#include "snapshot/state/digest.h"
 
 namespace trainback {
 namespace {

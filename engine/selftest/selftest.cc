@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/temporary_folder.h"
 #include "engine/kernels/float_mode.h"
-#include "engine/selftest/temporary_folder.h"
 
 namespace trainback {
 namespace {

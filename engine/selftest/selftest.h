@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "base/files.h"
+#include "base/hash.h"
 #include "engine/kernels/compute.h"
-#include "snapshot/files.h"
-#include "snapshot/hash.h"
 
 namespace trainback {
 

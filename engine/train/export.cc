@@ -85,7 +85,7 @@ void put_gradients(State& tensors, Trainer& trainer) {
 }  // namespace
 
 State export_tensors(Trainer& trainer, const RunFile& run_file, const Path& folder,
-                     const ExportOptions& options) {
+                     const ExportSelection& options) {
   const StandardFloatMode mode;
   State tensors;
   put_weights(tensors, trainer, options.average);

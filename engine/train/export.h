@@ -5,7 +5,7 @@
 
 namespace trainback {
 
-struct ExportOptions {
+struct ExportSelection {
   bool average = false;    // The average of the weights, in their place.
   bool optimizer = false;  // NAME.SLOT, and optimizer.step.
   bool batch = false;      // batch.FIELD of the next step, as the pipeline gives it.
@@ -14,6 +14,6 @@ struct ExportOptions {
 
 // `run_file` and `folder` are those that the trainer was made from. Leaves it as it was.
 State export_tensors(Trainer& trainer, const RunFile& run_file, const Path& folder,
-                     const ExportOptions& options);
+                     const ExportSelection& options);
 
 }  // namespace trainback

@@ -6,8 +6,8 @@
 #include <array>
 #include <cmath>
 
+#include "base/hash.h"
 #include "engine/kernels/double_math.h"
-#include "snapshot/hash.h"
 
 namespace trainback {
 namespace {
@@ -196,7 +196,7 @@ void Optimizer::for_each_entry(const Visit& visit) const {
   }
 }
 
-void Optimizer::save(State& state, Arrivals* late) const {
+void Optimizer::save(State& state, PendingCopies* late) const {
   state.put_scalar("optimizer/step", steps_);
   for_each_entry([&](const Slot& slot, const std::string& path, std::span<float> values,
                      const Shape& shape) { slot.array.lend(state, path, values, shape, late); });

@@ -6,7 +6,7 @@
 
 #include "engine/graph/graph.h"
 #include "engine/train/schedule.h"
-#include "snapshot/failure.h"
+#include "snapshot/state/failure.h"
 
 namespace trainback {
 
@@ -32,7 +32,7 @@ class Optimizer {
   int64_t steps() const { return steps_; }
   const std::vector<Slot>& slots() const { return slots_; }
 
-  void save(State& state, Arrivals* late = nullptr) const;
+  void save(State& state, PendingCopies* late = nullptr) const;
   void restore(const State& state);
 
  private:

@@ -1,6 +1,6 @@
 #include "engine/train/step_probe.h"
 
-#include "snapshot/error.h"
+#include "base/error.h"
 
 namespace trainback {
 namespace {

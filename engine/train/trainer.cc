@@ -4,10 +4,10 @@
 #include <cmath>
 #include <set>
 
+#include "base/stopwatch.h"
 #include "engine/model/pytorch_layout.h"
 #include "engine/train/step_probe.h"
-#include "replay/stopwatch.h"
-#include "snapshot/subtree.h"
+#include "snapshot/state/state.h"
 
 namespace trainback {
 namespace {
@@ -329,7 +329,7 @@ std::vector<RecordOrigin> Trainer::last_batch() const {
   return records;
 }
 
-State Trainer::save(Arrivals* late) {
+State Trainer::save(PendingCopies* late) {
   State state;
   training_.save(state);
   model_.graph().save(state, late);

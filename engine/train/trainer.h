@@ -4,13 +4,13 @@
 
 #include <optional>
 
+#include "base/error.h"
 #include "engine/config/run_file.h"
 #include "engine/kernels/float_mode.h"
 #include "engine/model/model.h"
 #include "engine/train/optimizer.h"
-#include "replay/cadence.h"
-#include "replay/client.h"
-#include "snapshot/error.h"
+#include "replay/client/cadence.h"
+#include "replay/client/client.h"
 
 namespace trainback {
 
@@ -41,7 +41,7 @@ class Trainer : public Steppable {
   void share_with(Team* team);
 
   State capture() override { return save(nullptr); }
-  State capture_early(Arrivals& late) override { return save(&late); }
+  State capture_early(PendingCopies& late) override { return save(&late); }
   void restore(const State& state) override;
   Metrics metrics() const override;
   std::vector<RecordOrigin> last_batch() const override;
@@ -71,7 +71,7 @@ class Trainer : public Steppable {
   Trainer(const Settings& settings, const Path& folder, const TrainerOptions& options,
           const StandardFloatMode& mode);
 
-  State save(Arrivals* late);
+  State save(PendingCopies* late);
   int64_t count_total_steps() const;
   void check_skips(const Settings& data) const;
   void finish_step(StepReport& report);

@@ -7,8 +7,8 @@
 #include <deque>
 #include <vector>
 
-#include "snapshot/failure.h"
-#include "snapshot/state.h"
+#include "snapshot/state/failure.h"
+#include "snapshot/state/state.h"
 
 namespace trainback::python {
 
@@ -44,7 +44,7 @@ struct PythonState {
   std::deque<BorrowedBytes> lent;
 };
 
-// A batch's records. They stay on this side, since most are never looked at.
+// A batch's records. They stay in C++, since Python looks at few of them.
 struct Records {
   std::vector<RecordOrigin> origins;
 };
@@ -55,7 +55,7 @@ nb::object bytes_array(const Entry& entry);
 void bind_state(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_hashing(nb::module_& module);
-void bind_overlay(nb::module_& module);
+void bind_reseeder(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_data(nb::module_& module);

@@ -16,7 +16,8 @@ class RunFilePipeline {
  public:
   RunFilePipeline(const Path& path, bool validation)
       : run_file_(RunFile::load(path)),
-        // The framework wants the cores, and a process without threads of ours is safe to fork.
+        // One thread, since the framework needs the cores, and a process without our threads is
+        // safe to fork.
         compute_({.threads = 1}),
         pipeline_(run_file_.settings().table("data"),
                   run_file_.settings().table(validation ? "validation" : "data"),

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <array>
 
+#include "base/hash.h"
 #include "python/src/bindings.h"
 #include "python/src/tensor_view.h"
-#include "snapshot/hash.h"
-#include "snapshot/journal_entry.h"
+#include "snapshot/state/journal_entry.h"
 
 namespace trainback::python {
 namespace {
@@ -118,7 +118,7 @@ uint64_t low_bits(nb::handle number) {
   return bits;
 }
 
-// Each is a pair of a function and the value of it that counts as none.
+// Each item pairs a function with the result that means "no value".
 uint64_t hash_fingerprints(const nb::list& watched) {
   uint64_t hash = 0;
   for (const nb::handle each : watched) {

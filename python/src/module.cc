@@ -4,9 +4,9 @@
 #include <atomic>
 #include <csignal>
 
+#include "base/error.h"
 #include "python/src/bindings.h"
-#include "replay/environment.h"
-#include "snapshot/error.h"
+#include "replay/verify/launches.h"
 
 namespace trainback::python {
 namespace {
@@ -41,7 +41,7 @@ NB_MODULE(_core, module) {
   bind_state(module);
   bind_store(module);
   bind_hashing(module);
-  bind_overlay(module);
+  bind_reseeder(module);
   bind_session(module);
   bind_random(module);
   bind_data(module);

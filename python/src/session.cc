@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "python/src/bindings.h"
-#include "python/src/examining.h"
-#include "replay/launches.h"
-#include "replay/program_session.h"
+#include "python/src/replay_methods.h"
+#include "replay/program/program_session.h"
+#include "replay/verify/launches.h"
 
 namespace trainback::python {
 namespace {
@@ -45,7 +45,7 @@ Facts by_hash(const Facts& texts) {
 class PythonSession : public Client {
  public:
   PythonSession(const Path& folder, nb::object client, const Cadence& cadence,
-                const Startup& startup, std::optional<Exchange> exchange)
+                const Startup& startup, std::optional<Channel> channel)
       : client_(std::move(client)) {
     const RestartOptions restart{
         .accept = startup.accept,
@@ -56,15 +56,15 @@ class PythonSession : public Client {
                          .sources = hashes_of(startup.sources)},
         .source_texts = by_hash(startup.sources)};
     const ProgramOptions options{
-        .info = {.client = kClientName, .environment = startup.environment},
-        .recording = {.cadence = cadence,
-                      .requests = &requests_,
-                      .notify = [this](const std::string& note) { client_.attr("notify")(note); },
-                      .restart = restart},
+        .info = {.client = kClientName, .environment = environment_from(startup.environment)},
+        .recorder = {.cadence = cadence,
+                     .requests = &requests_,
+                     .notify = [this](const std::string& note) { client_.attr("notify")(note); },
+                     .restart = restart},
         .explains_itself = true,
         .has_epochs = true,
         .command = startup.command};
-    session_ = std::make_unique<ProgramSession>(folder, *this, options, std::move(exchange));
+    session_ = std::make_unique<ProgramSession>(folder, *this, options, std::move(channel));
     captured_.reset();
   }
   ~PythonSession() override { release(); }
@@ -108,6 +108,11 @@ class PythonSession : public Client {
     captured_.reset();
   }
 
+  void save_bookmark() {
+    if (Recorder* recorder = session().recorder()) recorder->save_bookmark();
+    captured_.reset();
+  }
+
   void keep_failing_batch(const PythonState& batch) {
     if (Recorder* recorder = session().recorder()) {
       recorder->keep_failing_batch(with_indices(batch.state, last_batch()));
@@ -137,30 +142,31 @@ class PythonSession : public Client {
   std::unique_ptr<ProgramSession> session_;
 };
 
-void bind_exchange(nb::module_& module) {
-  const auto restores = [](const Exchange& self) {
-    const Assignment assignment = self.assignment();
-    return assignment.task == Assignment::Task::kReplay ||
-           (assignment.task == Assignment::Task::kTrace && assignment.from);
+void bind_channel(nb::module_& module) {
+  const auto restores = [](const Channel& self) {
+    const ProgramRequest request = self.request();
+    return request.task == ProgramRequest::Task::kReplay ||
+           (request.task == ProgramRequest::Task::kTrace && request.from);
   };
-  const auto recorded_environment = [](const Exchange& self) {
-    const Assignment assignment = self.assignment();
-    if (assignment.task != Assignment::Task::kReplay) return std::optional<Facts>();
-    const Recording run = Recording::open(assignment.run);
-    return std::optional(launch_at(run.info(), replayed_step(assignment, run)).environment);
+  const auto recorded_environment = [](const Channel& self) {
+    const ProgramRequest request = self.request();
+    if (request.task != ProgramRequest::Task::kReplay) return std::optional<Facts>();
+    const Recording run = Recording::open(request.run);
+    return std::optional(to_facts(launch_at(run.info(), replayed_step(request, run)).environment));
   };
-  const auto task = [](const Exchange& self) {
+  const auto task = [](const Channel& self) {
     constexpr std::array<std::string_view, 3> kNames{"replay", "trace", "record"};
-    return kNames.at(static_cast<size_t>(self.assignment().task));
+    return kNames.at(static_cast<size_t>(self.request().task));
   };
-  nb::class_<Exchange>(module, "Exchange")
-      .def_static("claim", ProgramSession::claim_exchange)
+  nb::class_<Channel>(module, "Channel")
+      .def_static("claim", ProgramSession::claim_channel)
       .def_static("recording_folder", ProgramSession::recording_folder, nb::arg(), nb::arg().none())
       .def_prop_ro("task", task)
       .def_prop_ro("restores", restores)
       .def("recorded_environment", recorded_environment)
-      .def_prop_ro("debug", [](const Exchange& self) { return self.assignment().debug; })
-      .def("refuse", [](const Exchange& self, std::string why) { self.give({std::move(why)}); });
+      .def_prop_ro("debug", [](const Channel& self) { return self.request().debug; })
+      .def("refuse",
+           [](const Channel& self, std::string why) { self.send_reply({std::move(why)}); });
 }
 
 void bind_startup(nb::module_& module) {
@@ -187,7 +193,7 @@ void bind_session(nb::module_& module) {
   using namespace nb::literals;
   using Self = PythonSession;
   module.attr("client_name") = kClientName;
-  bind_exchange(module);
+  bind_channel(module);
   bind_startup(module);
   module.def("parse_byte_count", parse_byte_count);
   nb::class_<Cadence>(module, "Cadence")
@@ -197,10 +203,10 @@ void bind_session(nb::module_& module) {
       .def_rw("keep", &Cadence::keep)
       .def_rw("budget", &Cadence::budget);
   nb::class_<Self> type(module, "Session");
-  bind_examining(type);
+  bind_replay_methods(type);
   type.def(nb::init<const Path&, nb::object, const Cadence&, const Startup&,
-                    std::optional<Exchange>>(),
-           "folder"_a, "client"_a, "cadence"_a, "startup"_a, "exchange"_a.none())
+                    std::optional<Channel>>(),
+           "folder"_a, "client"_a, "cadence"_a, "startup"_a, "channel"_a.none())
       .def_prop_ro("step", [](Self& self) { return self.session().step(); })
       .def("running", [](Self& self) { return self.session().running(); })
       .def("environment_changes", [](Self& self) { return self.session().environment_changes(); })
@@ -210,6 +216,7 @@ void bind_session(nb::module_& module) {
       .def("request_snapshot", [](Self& self) { self.requests().snapshot = true; })
       .def("request_stop", [](Self& self, int signal) { self.requests().stop_signal = signal; })
       .def("save_now", &Self::save_now)
+      .def("save_bookmark", &Self::save_bookmark)
       .def("keep_failing_batch", &Self::keep_failing_batch)
       .def("abandon_state", [](Self& self) { self.session().abandon_state(); })
       .def("check_start", &Self::check_start)

@@ -4,9 +4,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/error.h"
 #include "python/src/bindings.h"
-#include "snapshot/digest.h"
-#include "snapshot/error.h"
+#include "snapshot/state/digest.h"
 
 namespace trainback::python {
 namespace {

@@ -8,7 +8,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/src/bindings.h"
-#include "replay/restart.h"
+#include "replay/record/restart.h"
+#include "snapshot/run/bookmark.h"
 
 namespace trainback::python {
 namespace {
@@ -68,7 +69,7 @@ void bind_failure(nb::module_& module) {
           nb::rv_policy::copy);
 }
 
-// Whoever goes on to open the run reports the damage.
+// Ignores damage, which is reported when the run is opened for recording.
 Recording quietly_opened(const RunFolder& run) {
   return Recording::despite_damage(run, [](const std::string&) {});
 }
@@ -77,6 +78,12 @@ std::vector<Failure> past_failures(const RunFolder& run) {
   std::vector<Failure> failures;
   for (const PastFailure& past : run.past_failures()) failures.push_back(past.recorded.failure);
   return failures;
+}
+
+std::optional<PythonState> bookmark(const RunFolder& run, int64_t step, const PythonState& snapshot,
+                                    const nb::callable& notify) {
+  auto whole = read_bookmark(run, step, snapshot.state, [&](const auto& note) { notify(note); });
+  return whole ? std::optional<PythonState>(std::move(*whole)) : std::nullopt;
 }
 
 // The batch that was kept when that step last failed.
@@ -91,12 +98,9 @@ NumberedState failing_batch(const RunFolder& run, int64_t step) {
 }
 
 std::map<int64_t, JournalEntry> journal_steps(const RunFolder& run, int64_t first, int64_t end) {
-  auto steps = run.journal().read(first, end).steps;
-  if (const auto marker = run.marker()) {
-    const auto& recent = marker->recent.steps;
-    if (first < end) steps.insert(recent.lower_bound(first), recent.lower_bound(end));
-  }
-  return steps;
+  JournalPart part = run.journal().read(first, end);
+  if (const auto marker = run.marker()) merge_marker(*marker, first, end, part);
+  return std::move(part.steps);
 }
 
 }  // namespace
@@ -122,7 +126,8 @@ void bind_store(nb::module_& module) {
       .def(nb::init<Path>())
       .def_static("holds_run", RunFolder::holds_run)
       .def("client", [](const RunFolder& run) { return run.info().client; })
-      .def("environment", [](const RunFolder& run) { return run.info().environment; })
+      .def("environment",
+           [](const RunFolder& run) { return to_facts(run.info().environment, run.info().fork); })
       .def("journal", journal_steps)
       .def("snapshots",
            [](const RunFolder& run) {
@@ -135,6 +140,7 @@ void bind_store(nb::module_& module) {
           [](const RunFolder& run, int64_t step, const nb::callable& notify) {
             return numbered(run.load_nearest(step, [&](const std::string& note) { notify(note); }));
           })
+      .def("bookmark", bookmark)
       .def("failing_batch", failing_batch)
       .def("past_failures", past_failures)
       .def("has_failure",

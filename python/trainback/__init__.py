@@ -2,9 +2,10 @@
 
     run = trainback.Run("runs/a")
     run.track(model=model, optimizer=optimizer)
-    for x, y in run.steps(loader, epochs=3):
-        ...
-        run.log(loss=loss)
+    for epoch in run.epochs(3):
+        for x, y in run.steps(loader):
+            ...
+            run.log(loss=loss)
 
 Importing this package imports no framework.
 """
@@ -12,12 +13,15 @@ Importing this package imports no framework.
 import importlib as _importlib
 import typing as _typing
 
-from trainback import _core, data, random
+from trainback import _adapters, _core, data, random
+from trainback._base.errors import NonFiniteError, RankEnded
+from trainback._base.records import Record
 from trainback._core import Error
-from trainback._failures import NonFiniteError, RankEnded
-from trainback._reader import Failure, JournalEntry, Record, RunReader, open
+from trainback._reader import Failure, JournalEntry, RunReader, open
 from trainback._run import Run
 from trainback._seed import seed
+
+_adapters.register_all()
 
 __version__: str = _core.version
 __all__ = [

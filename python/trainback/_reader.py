@@ -8,23 +8,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from trainback import _core
-from trainback._arguments import whole_number
-from trainback._lookup import snapshot_at
-from trainback._place import NEWEST
+from trainback._base.arguments import whole_number
+from trainback._base.records import Record, public_record
+from trainback._loop.lookup import snapshot_at
+from trainback._loop.progress import NEWEST
 from trainback._state import arrays, tree
-
-
-@dataclass(frozen=True)
-class Record:
-    """Where a row of a batch came from."""
-
-    file: str  # Empty for a sample that has only an index.
-    index: int
-    offset: int  # In bytes, or -1 if unknown.
-
-    @staticmethod
-    def _of(origin: _core.RecordOrigin) -> "Record":
-        return Record(os.fsdecode(origin.file), origin.index, origin.offset)
 
 
 @dataclass(frozen=True)
@@ -39,7 +27,7 @@ class Failure:
 
     @staticmethod
     def _of(it: _core.Failure) -> "Failure":
-        return Failure(it.kind, it.step, it.where, it.message, [*map(Record._of, it.records)])
+        return Failure(it.kind, it.step, it.where, it.message, [*map(public_record, it.records)])
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,13 @@ import importlib.machinery
 import os
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
-from trainback._arguments import whole_number
-from trainback._frameworks import loaded
+from trainback._base.arguments import whole_number
+from trainback._interface import registry
 
 
 def seed(value: int) -> None:
@@ -23,48 +22,12 @@ def seed(value: int) -> None:
     value = whole_number("the seed", value, 0, 2**32)
     random.seed(value)
     np.random.seed(value)
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only so.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # For a deterministic cuBLAS.
     sys.meta_path[:] = [it for it in sys.meta_path if not isinstance(it, _SeedOnImport)]
-    for name, apply in _FRAMEWORKS.items():
-        if module := loaded(name):
-            apply(module, value)
-    if waiting := {name for name in _FRAMEWORKS if not loaded(name)}:
+    for adapter in registry.adapters():
+        adapter.seed(value)
+    if waiting := {it.name for it in registry.frameworks()} - set(registry.imported()):
         sys.meta_path.insert(0, _SeedOnImport(waiting, value))
-
-
-def _seed_torch(torch: Any, value: int) -> None:
-    torch.manual_seed(value)
-    # torch.use_deterministic_algorithms imports the compiler as well, which takes seconds.
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
-    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
-
-
-def _seed_tensorflow(tf: Any, value: int) -> None:
-    tf.random.set_seed(value)
-    tf.config.experimental.enable_op_determinism()
-    # Making a generator starts TensorFlow, whose threads and devices can then no longer be chosen.
-    ops = importlib.import_module("tensorflow.python.ops.stateful_random_ops")
-    if ops.global_generator is not None:
-        ops.global_generator.reset_from_seed(value)
-
-    def get_global_generator() -> Any:
-        if ops.global_generator is None:
-            with tf.init_scope():
-                tf.random.set_global_generator(tf.random.Generator.from_seed(value))
-        return ops.global_generator
-
-    tf.random.get_global_generator = get_global_generator
-
-
-def _seed_keras(keras: Any, value: int) -> None:
-    keras.utils.set_random_seed(value)
-
-
-_FRAMEWORKS: dict[str, Callable[[Any, int], None]] = {
-    "torch": _seed_torch,
-    "keras": _seed_keras,
-    "tensorflow": _seed_tensorflow,
-}
 
 
 class _SeedOnImport(importlib.abc.MetaPathFinder):
@@ -82,11 +45,11 @@ class _SeedOnImport(importlib.abc.MetaPathFinder):
         execute = spec.loader.exec_module
 
         def execute_and_seed(module: ModuleType) -> None:
-            # The import may come in the middle of the loop, and Keras seeds these two as well.
+            # The import may come in the middle of the loop, and a framework may seed these two.
             pythons, numpys = random.getstate(), np.random.get_state(legacy=False)
             execute(module)
             self._names.discard(name)
-            _FRAMEWORKS[name](sys.modules[name], self._value)
+            registry.adapter_named(name).seed(self._value)
             random.setstate(pythons)
             np.random.set_state(numpys)
 

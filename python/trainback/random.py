@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainback import _core
-from trainback._arguments import whole_number
+from trainback._base.arguments import whole_number
 from trainback._core import Error
 
 __all__ = ["Stream", "stateless_uniform"]

@@ -5,7 +5,7 @@
 #include "engine/cuda/cuda.h"
 #include "engine/selftest/selftest.h"
 #include "engine/train/trainer.h"
-#include "snapshot/digest.h"
+#include "snapshot/state/digest.h"
 #include "tests/emulator/emulator.h"
 #include "tests/support/check.h"
 #include "tests/support/images.h"
@@ -164,7 +164,7 @@ TEST_CASE_FIXTURE(Emulated, "a snapshot leaves beside training, and sees none of
   for (const bool restoring : {false, true}) {
     cpu->step();
     gpu->step();
-    Arrivals late;
+    PendingCopies late;
     State early = gpu->capture_early(late);
     early.own_all();
     CHECK(digest_of(early) != digest_of(cpu->capture()));  // Nothing has waited for it.

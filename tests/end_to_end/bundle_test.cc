@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "snapshot/bundle_file.h"
+#include "snapshot/run/bundle_file.h"
 #include "tests/support/planted.h"
 
 namespace trainback::testing {
@@ -130,8 +130,8 @@ TEST_CASE_FIXTURE(Bundling, "a stranger's bundle leads to no file, starts nothin
     std::string& text = bundle.info.run_file;
     text.insert(text.find("train-*"), "/no/such/folder/");
     text.insert(text.find("input ="), "init = '/no/such/weights'\n");
-    bundle.info.environment["command"] = "touch " + mark;
-    bundle.info.environment["\x1b[2J"] = "\x1b]0;title\x07";
+    bundle.info.environment.command = "touch " + mark;
+    bundle.info.environment.facts["\x1b[2J"] = "\x1b]0;title\x07";
   });
   const Hash128 before = hash_of_folder(path());
   CHECK(run({"replay", file}).json["failure"] == failed.json["failure"]);

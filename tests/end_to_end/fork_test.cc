@@ -1,6 +1,7 @@
 // fork, and diff and bisect on what it and other changes make.
 #include "engine/train/trainer.h"
-#include "replay/drive.h"
+#include "replay/record/recorder.h"
+#include "replay/verify/replayer.h"
 #include "tests/support/planted.h"
 
 namespace trainback::testing {

@@ -1,7 +1,7 @@
 // Hard crashes, and the debugging commands on a program's own C++ loop.
 #include <csignal>
 
-#include "snapshot/run_writer.h"
+#include "snapshot/run/run_writer.h"
 #include "tests/support/installed.h"
 #include "tests/support/planted.h"
 

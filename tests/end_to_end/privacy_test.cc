@@ -1,6 +1,6 @@
 // Markers in the data and the arguments reach no bundle without data, no report of one, and no text
 // for pasting.
-#include "snapshot/bundle_file.h"
+#include "snapshot/run/bundle_file.h"
 #include "tests/support/formats.h"
 #include "tests/support/program.h"
 

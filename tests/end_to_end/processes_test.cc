@@ -4,7 +4,7 @@
 #include <fstream>
 #include <thread>
 
-#include "snapshot/run_check.h"
+#include "snapshot/run/run_check.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"
 

@@ -1,4 +1,4 @@
-#include "snapshot/run_folder.h"
+#include "snapshot/run/run_folder.h"
 #include "tests/support/formats.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"

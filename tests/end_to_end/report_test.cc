@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "snapshot/bundle_file.h"
+#include "snapshot/run/bundle_file.h"
 #include "tests/support/installed.h"
 #include "tests/support/planted.h"
 
@@ -21,7 +21,7 @@ struct Reporting : PlantedRun {
     const std::string file = path() / "$(failure).tbk";
     run({"bundle", folder, "-o", file, "--from", "0"});
     Bundle bundle = read_bundle(file);
-    bundle.info.environment[kHostile] = kHostile;
+    bundle.info.environment.facts[kHostile] = kHostile;
     bundle.info.run_file += "# </pre><script>document.title='run'</script>\n";
     bundle.journal.steps.at(0).metrics = {{"=1+1", 1}, {kHostile, 2}};
     write_bundle(file, bundle);

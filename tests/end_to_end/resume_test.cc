@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "engine/kernels/kernels.h"
-#include "snapshot/run_folder.h"
+#include "snapshot/run/run_folder.h"
 #include "tests/support/formats.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"

@@ -9,9 +9,10 @@
 #include <future>
 
 #include "engine/train/trainer.h"
-#include "replay/dataset_record.h"
-#include "replay/drive.h"
-#include "snapshot/digest.h"
+#include "replay/record/recorder.h"
+#include "replay/verify/data_files.h"
+#include "replay/verify/replayer.h"
+#include "snapshot/state/digest.h"
 #include "tests/support/disk.h"
 #include "tests/support/planted.h"
 
@@ -24,7 +25,7 @@ struct Interrupted : Trainer {
   std::function<void(int64_t step, const StepReport&)> interfere;
   std::function<void(int64_t state)> before_writing;  // Runs on the writer's thread.
 
-  State capture_early(Arrivals& late) override {
+  State capture_early(PendingCopies& late) override {
     if (before_writing)
       late.emplace_back([this, state = optimizer().steps()] { before_writing(state); });
     return Trainer::capture_early(late);

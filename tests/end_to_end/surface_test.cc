@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "engine/train/trainer.h"
-#include "snapshot/run_writer.h"
+#include "snapshot/run/run_writer.h"
 #include "tests/support/planted.h"
 #include "tests/support/text.h"
 

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "engine/data/sources/example.h"
-#include "snapshot/digest.h"
+#include "snapshot/state/digest.h"
 #include "tests/support/formats.h"
 
 namespace trainback::testing {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "engine/config/run_file.h"
-#include "snapshot/digest.h"
+#include "snapshot/state/digest.h"
 #include "tests/support/check.h"
 #include "tests/support/images.h"
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "replay/divergence.h"
-#include "snapshot/digest.h"
+#include "replay/verify/divergence.h"
+#include "snapshot/state/digest.h"
 #include "tests/support/allocations.h"
 #include "tests/support/check.h"
 #include "tests/support/images.h"

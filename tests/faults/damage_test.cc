@@ -2,8 +2,9 @@
 #include <cstdlib>
 #include <random>
 
-#include "replay/drive.h"
-#include "snapshot/run_check.h"
+#include "replay/record/recorder.h"
+#include "replay/verify/replayer.h"
+#include "snapshot/run/run_check.h"
 #include "tests/support/disk.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"

@@ -6,8 +6,9 @@
 #include <set>
 
 #include "engine/train/trainer.h"
-#include "replay/drive.h"
-#include "snapshot/run_check.h"
+#include "replay/record/recorder.h"
+#include "replay/verify/replayer.h"
+#include "snapshot/run/run_check.h"
 #include "tests/support/check.h"
 #include "tests/support/images.h"
 
@@ -60,7 +61,7 @@ struct ShortRun : Scratch {
     const Disk quick(disk);
     if (saved >= 0 || RunFolder::holds_run(run)) {
       const RunCheck found = check_run(run);
-      for (const Finding& finding : found.damage) FAIL_CHECK(finding.message);
+      for (const DamagedFile& damaged : found.damage) FAIL_CHECK(damaged.message);
       CHECK((found.whole.empty() ? -1 : found.whole.rbegin()->first) >= saved);
     }
     CHECK(record() == unbroken);

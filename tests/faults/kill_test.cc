@@ -3,7 +3,7 @@
 #include <random>
 #include <thread>
 
-#include "snapshot/run_check.h"
+#include "snapshot/run/run_check.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"
 
@@ -38,7 +38,7 @@ TEST_CASE("after 200 kills at random moments, a run ends on its uninterrupted di
     program.send(SIGKILL);
     REQUIRE(program.wait().exit_code == -SIGKILL);
     const RunCheck found = check_run(folder);
-    for (const Finding& finding : found.damage) FAIL_CHECK(finding.message);
+    for (const DamagedFile& damaged : found.damage) FAIL_CHECK(damaged.message);
     REQUIRE(found.whole.rbegin()->first >= newest);
     newest = found.whole.rbegin()->first;
   }

@@ -17,7 +17,7 @@ foreach(format IN ITEMS tfrecord payload idx npy csv lmdb webdataset)
 endforeach()
 
 add_executable(fuzz_bundle fuzz_bundle.cc)
-target_link_libraries(fuzz_bundle PRIVATE trainback_engine -fsanitize=fuzzer)
+target_link_libraries(fuzz_bundle PRIVATE trainback_debug -fsanitize=fuzzer)
 
 foreach(format IN ITEMS snapshot journal)
   add_executable(fuzz_${format} fuzz_store.cc)

@@ -2,11 +2,10 @@
 // a stranger can compute them, so the input says how to alter the entries of a sound one.
 #include <cstdlib>
 
-#include "engine/selftest/temporary_folder.h"
-#include "engine/train/trainer.h"
-#include "replay/bundler.h"
-#include "replay/curves.h"
-#include "replay/drive.h"
+#include "base/temporary_folder.h"
+#include "debug/bundle.h"
+#include "debug/report/curves.h"
+#include "debug/train.h"
 
 namespace trainback {
 namespace {
@@ -25,16 +24,7 @@ layers = [{ type = "dense", units = 2 }]
 type = "adam"
 )";
 
-Rerunner engine_for(const Recording& run) {
-  const State* kept = run.has_batches() ? &run.bundle()->batches.rbegin()->second : nullptr;
-  if (kept == nullptr && run.bundle() != nullptr) throw Error("it would take --data");
-  const auto trainer = std::make_shared<Trainer>(
-      RunFile::parse(run.info().run_file, "run.toml"), run.info().data_folder,
-      TrainerOptions{.compute = {.threads = 1}, .kept = kept});
-  return [trainer, rerun = rerunner_of(run, *trainer)](const ReplayOptions& options) {
-    return rerun(options);
-  };
-}
+const debug::RunnerOptions kRunner{.engine = {.threads = 1}};
 
 struct Sound {
   TemporaryFolder folder{"trainback-fuzz"};
@@ -43,13 +33,11 @@ struct Sound {
 
   Sound() {
     write_file(folder.path() / "data.csv", bytes_of("x,y\n1,0\n2,1\n3,0\n4,1\n5,1\n6,7\n7,0\n"));
-    Trainer trainer(RunFile::parse(kRunFile, "run.toml"), folder.path());
-    trainer.initialize();
+    const Path run_file = folder.path() / "fuzz.toml";
     const Path run = folder.path() / "run";
-    Recorder recorder(RunWriter::create(run, {.data_folder = folder.path()}, kRunFile), trainer,
-                      {});
-    drive(recorder, trainer);
-    write_bundle(file, make_bundle(RunFolder(run), engine_for, {.from = 0}).bundle);
+    write_file(run_file, bytes_of(kRunFile));
+    debug::train({.run_file = run_file, .out = run, .runner = kRunner});
+    debug::bundle({.path = run, .out = file, .from = 0, .runner = kRunner});
     whole = read_snapshot(file);
   }
 };
@@ -81,8 +69,11 @@ Snapshot altered(Snapshot whole, Bytes edits) {
 
 void open_and_replay(const Path& file) {
   const Recording run = Recording::open(file);
-  std::ignore = curves_as_csv(journal_curves(run, {}));
-  engine_for(run)({.inquiry = {.watch = {"*"}, .keep_batches = true}});
+  std::ignore = debug::curves_as_csv(debug::journal_curves(run, {}));
+  // Not through a Runner, which would leave a crash to a child process.
+  ReplayOutput output;
+  debug::RecordedEngine(run, kRunner)
+      .replay(keeping_in(output, {.probes = {.watch = {"*"}, .keep_batches = true}}));
 }
 
 }  // namespace

@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/error.h"
 #include "engine/data/packed_fields.h"
 #include "engine/data/source.h"
 #include "engine/data/sources/payload.h"
-#include "snapshot/error.h"
 
 #ifndef FUZZED_FORMAT  // The linter has no command line for this file.
 #define FUZZED_FORMAT "payload"

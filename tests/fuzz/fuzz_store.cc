@@ -5,13 +5,13 @@
 
 #include <cstdlib>
 
-#include "engine/selftest/temporary_folder.h"
-#include "snapshot/codec.h"
-#include "snapshot/digest.h"
-#include "snapshot/internal/lmdb_reader.h"
-#include "snapshot/internal/lmdb_writer.h"
-#include "snapshot/internal/manifest.h"
-#include "snapshot/internal/run_layout.h"
+#include "base/temporary_folder.h"
+#include "snapshot/file/codec.h"
+#include "snapshot/file/internal/manifest.h"
+#include "snapshot/journal/internal/lmdb_reader.h"
+#include "snapshot/journal/internal/lmdb_writer.h"
+#include "snapshot/run/internal/run_layout.h"
+#include "snapshot/state/digest.h"
 
 #ifndef FUZZED_FORMAT  // The linter has no command line for this file.
 #define FUZZED_FORMAT "snapshot"

@@ -61,6 +61,16 @@ def files_in(folder):
     return {path: path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
+def expect_stop(words, folder, variables=None):
+    before = files_in(folder)
+    done = execute(words, variables)
+    assert done.returncode == 1
+    assert files_in(folder) == before
+    message = done.stderr.splitlines()[-1]
+    assert message.startswith("trainback.Error: ") and "TRAINBACK_ON_CHANGE=accept" in message
+    return message
+
+
 def cut_back(folder, step, to):
     """A copy of a run, as if it had been killed just after its snapshot of that step."""
     shutil.copytree(folder, to)

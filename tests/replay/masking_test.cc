@@ -1,9 +1,9 @@
-#include "replay/masking.h"
+#include "replay/privacy/masking.h"
 
 #include <sstream>
 
-#include "replay/environment.h"
-#include "replay/redaction.h"
+#include "replay/privacy/redaction.h"
+#include "replay/verify/launches.h"
 #include "tests/support/check.h"
 
 namespace trainback::testing {
@@ -88,21 +88,30 @@ TEST_CASE("the program is named without its folder, under any launcher") {
 }
 
 TEST_CASE("stored facts are masked too") {
-  const Facts masked = masked_facts({{"command", R"(python t.py 'a --HUSH '"'"' --HUSH' --n 3 'x)"},
-                                     {"XLA_FLAGS", "--xla_dump_to=/HUSH"},
-                                     {"OMP_NUM_THREADS", "4"},
-                                     {"KERAS_BACKEND", "tensorflow"},
-                                     {"torch", "2.13.0+cpu"},
-                                     {"fork.parent", "/HUSH"},
-                                     {"fork.changes", "optimizer.lr=0.1\ndata.files=HUSH"}});
-  CHECK(masked == Facts{{"command", "python t.py '***' --n 3 '***'"},
-                        {"XLA_FLAGS", "***"},
-                        {"OMP_NUM_THREADS", "4"},
-                        {"KERAS_BACKEND", "tensorflow"},
-                        {"torch", "2.13.0+cpu"},
-                        {"fork.parent", "***"},
-                        {"fork.changes", "optimizer.lr=0.1\ndata.files=***"}});
-  CHECK(masked_facts(masked) == masked);
+  const auto masked_facts = [](const Facts& facts) {
+    return to_facts(masked(environment_from(facts)), masked(fork_from(facts)));
+  };
+  const Facts shown = masked_facts({{"command", R"(python t.py 'a --HUSH '"'"' --HUSH' --n 3 'x)"},
+                                    {"XLA_FLAGS", "--xla_dump_to=/HUSH"},
+                                    {"OMP_NUM_THREADS", "4"},
+                                    {"KERAS_BACKEND", "tensorflow"},
+                                    {"torch", "2.13.0+cpu"},
+                                    {"hash seed", "HUSH"},
+                                    {"fork.step", "3"},
+                                    {"fork.digest", "ab"},
+                                    {"fork.parent", "/HUSH"},
+                                    {"fork.changes", "optimizer.lr=0.1\ndata.files=HUSH"}});
+  CHECK(shown == Facts{{"command", "python t.py '***' --n 3 '***'"},
+                       {"XLA_FLAGS", "***"},
+                       {"OMP_NUM_THREADS", "4"},
+                       {"KERAS_BACKEND", "tensorflow"},
+                       {"torch", "2.13.0+cpu"},
+                       {"hash seed", "***"},
+                       {"fork.step", "3"},
+                       {"fork.digest", "ab"},
+                       {"fork.parent", "***"},
+                       {"fork.changes", "optimizer.lr=0.1\ndata.files=***"}});
+  CHECK(masked_facts(shown) == shown);
   CHECK(differing_facts({{"XLA_FLAGS", "***"}}, {{"XLA_FLAGS", "x"}}, "{}{}{}").empty());
   CHECK(differing_facts({{"XLA_FLAGS", "***"}}, {}, "{}{}{}").size() == 1);
 }
@@ -110,7 +119,7 @@ TEST_CASE("stored facts are masked too") {
 TEST_CASE("a bundle keeps one launch, and its source only on request") {
   const auto launch = [](int64_t step, const std::string& hash) {
     return Launch{.step = step,
-                  .environment = {{"XLA_FLAGS", "HUSH"}},
+                  .environment = {.facts = {{"XLA_FLAGS", "HUSH"}}},
                   .argument_hashes = {1, 2},
                   .settings = {{"lr", "0.1"}, {"nesterov", "True"}, {"name", "HUSH"}},
                   .packages = {{"numpy", "2.0"}},
@@ -122,7 +131,7 @@ TEST_CASE("a bundle keeps one launch, and its source only on request") {
                      .source_texts = {{"a", "first"}, {"b", "second"}, {"c", "third"}}};
   const RunInfo kept = redacted_info(info, 5, false);
   CHECK(kept.launches == std::vector{Launch{.step = 5,
-                                            .environment = {{"XLA_FLAGS", "***"}},
+                                            .environment = {.facts = {{"XLA_FLAGS", "***"}}},
                                             .settings = {{"lr", "0.1"}, {"nesterov", "True"}},
                                             .packages = {{"numpy", "2.0"}},
                                             .sources = {{"train.py", "b"}}}});

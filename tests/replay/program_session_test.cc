@@ -1,5 +1,5 @@
 // A C++ loop that runs itself. tests/python covers the same through the command.
-#include "replay/program_session.h"
+#include "replay/program/program_session.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,9 +28,9 @@ struct OwnLoop : Client {
   }
   void restore(const State& state) override { sum = state.scalar<uint64_t>("sum"); }
 
-  Outcome train(const Path& folder, std::optional<Exchange> exchange = {}) {
-    ProgramSession session(folder, *this, {.recording = {.cadence = {.every = 10}}},
-                           std::move(exchange));
+  Outcome train(const Path& folder, std::optional<Channel> channel = {}) {
+    ProgramSession session(folder, *this, {.recorder = {.cadence = {.every = 10}}},
+                           std::move(channel));
     while (session.running() && session.step() < 25) {
       const std::vector<RecordOrigin> batch{{"shard", session.step(), 8 * session.step()}};
       session.begin_step({.cursor = 1}, batch);
@@ -43,10 +43,10 @@ struct OwnLoop : Client {
   }
 };
 
-Answer answer_to(const Assignment& assignment, const Exchange& exchange, OwnLoop loop = {}) {
-  exchange.assign(assignment);
-  loop.train(exchange.folder() / "unused", exchange);
-  return exchange.answer().value_or(Answer{.error = "no answer"});
+ProgramReply reply_to(const ProgramRequest& request, const Channel& channel, OwnLoop loop = {}) {
+  channel.send_request(request);
+  loop.train(channel.folder() / "unused", channel);
+  return channel.reply().value_or(ProgramReply{.error = "no answer"});
 }
 
 TEST_CASE("a killed loop leaves its step, its batch and every journal entry before it") {
@@ -64,7 +64,7 @@ TEST_CASE("a killed loop leaves its step, its batch and every journal entry befo
   CHECK(marker.records == std::vector<RecordOrigin>{{"shard", 17, 136}});
   CHECK_FALSE(run.failure());
 
-  const Answer replayed = answer_to({.run = run.path(), .from = 0}, Exchange(scratch.path()));
+  const ProgramReply replayed = reply_to({.run = run.path(), .from = 0}, Channel(scratch.path()));
   CHECK(replayed.outcome.verified_steps == 17);
   CHECK(replayed.outcome.reproduced == Reproduced::kIdentical);
 
@@ -86,13 +86,13 @@ TEST_CASE("a marker that is cut short or makes no sense is passed over") {
 
 TEST_CASE("traces tell a loop that resumes from one that keeps untracked state") {
   const Scratch scratch;
-  const Exchange exchange(scratch.path());
-  constexpr auto kTrace = Assignment::Task::kTrace;
+  const Channel channel(scratch.path());
+  constexpr auto kTrace = ProgramRequest::Task::kTrace;
   for (const uint64_t gain : {0, 1}) {
     OwnLoop loop;
     loop.untracked_gain = gain;
-    const Answer whole = answer_to({.task = kTrace, .to = 9, .save_at = {3}}, exchange, loop);
-    const Answer resumed = answer_to({.task = kTrace, .from = 3, .to = 9}, exchange, loop);
+    const ProgramReply whole = reply_to({.task = kTrace, .to = 9, .save_at = {3}}, channel, loop);
+    const ProgramReply resumed = reply_to({.task = kTrace, .from = 3, .to = 9}, channel, loop);
     const auto found = first_difference(whole.trace, resumed.trace, 3);
     CHECK(resumed.trace.steps.size() == 6);
     CHECK(found.has_value() == (gain == 1));

@@ -6,10 +6,11 @@
 #include <csignal>
 #include <utility>
 
-#include "replay/dataset_record.h"
-#include "replay/drive.h"
-#include "replay/fork.h"
-#include "snapshot/digest.h"
+#include "debug/fork.h"
+#include "replay/record/recorder.h"
+#include "replay/verify/data_files.h"
+#include "replay/verify/replayer.h"
+#include "snapshot/state/digest.h"
 #include "tests/support/check.h"
 
 namespace trainback::testing {
@@ -50,7 +51,7 @@ struct Toy : Steppable {
   }
 };
 
-struct Recording {
+struct RecordedLoop {
   Scratch scratch;
   Path path = scratch / "run";
   std::string notes;
@@ -62,7 +63,7 @@ struct Recording {
         {.cadence = {.every = 10}, .until = until, .notify = notify});
     return drive(recorder, toy);
   }
-  Outcome replay(Toy toy, ReplayOptions options = {.from = 0}) {
+  Outcome replay(Toy toy, ReplayerOptions options = {.from = 0}) {
     options.notify = notify;
     Replayer replayer(RunFolder(path), toy, options);
     return drive(replayer, toy);
@@ -74,14 +75,14 @@ Toy with(int64_t Toy::*member, int64_t value, Toy toy = {}) {
   return toy;
 }
 
-TEST_CASE_FIXTURE(Recording, "a snapshot holds the state of its step, though training went on") {
+TEST_CASE_FIXTURE(RecordedLoop, "a snapshot holds the state of its step, though training went on") {
   record({});
   Toy toy;
   while (toy.values[0] < 20) toy.step();
   CHECK(RunFolder(path).load_nearest(29, {}).value().digest == digest_of(toy.capture()));
 }
 
-TEST_CASE_FIXTURE(Recording, "any stretch replays, verified, and the run is not changed") {
+TEST_CASE_FIXTURE(RecordedLoop, "any stretch replays, verified, and the run is not changed") {
   const Outcome recorded = record({});
   const Hash128 before = hash_of_folder(path);
   CHECK(replay({}).verified_steps == 35);
@@ -96,12 +97,12 @@ TEST_CASE_FIXTURE(Recording, "any stretch replays, verified, and the run is not 
   CHECK(hash_of_folder(path) == before);
 }
 
-TEST_CASE_FIXTURE(Recording,
+TEST_CASE_FIXTURE(RecordedLoop,
                   "a step that spoils the state is undone by replay before it is saved") {
   const Toy failing = with(&Toy::fail_at, 17);
   const Outcome recorded = record(failing);
   CHECK(recorded.step == 17);
-  CHECK(recorded.digest == Recording().record({}, 17).digest);
+  CHECK(recorded.digest == RecordedLoop().record({}, 17).digest);
   const Outcome again = replay(failing, {});
   CHECK(again.reproduced == Reproduced::kIdentical);
   CHECK(again.verified_steps == 0);
@@ -114,7 +115,7 @@ TEST_CASE_FIXTURE(Recording,
   CHECK(!RunFolder(path).failure());
 }
 
-TEST_CASE_FIXTURE(Recording, "a replay says at which step it left the journal, and what moved") {
+TEST_CASE_FIXTURE(RecordedLoop, "a replay says at which step it left the journal, and what moved") {
   record({});
   const auto divergence = [&](const Toy& toy) {
     const Outcome outcome = replay(toy);
@@ -131,32 +132,33 @@ TEST_CASE_FIXTURE(Recording, "a replay says at which step it left the journal, a
   CHECK_HAS(replay(with(&Toy::unjournaled, 1)).divergence->message, "first in unjournaled");
 }
 
-TEST_CASE_FIXTURE(Recording, "a failure that comes back with other bits is not called identical") {
+TEST_CASE_FIXTURE(RecordedLoop,
+                  "a failure that comes back with other bits is not called identical") {
   record(with(&Toy::fail_at, 17));
   const Outcome outcome = replay(with(&Toy::other_sum_at, 4, with(&Toy::fail_at, 17)));
   CHECK(outcome.reproduced == Reproduced::kSameFailure);
   CHECK(outcome.status == Status::kDiverged);
 }
 
-TEST_CASE_FIXTURE(Recording, "a damaged snapshot is named and passed over") {
+TEST_CASE_FIXTURE(RecordedLoop, "a damaged snapshot is named and passed over") {
   record({}, 25);
   flip_byte(path / "snapshots/000000000025.tbs", 22);
-  CHECK(record({}).digest == Recording().record({}).digest);
+  CHECK(record({}).digest == RecordedLoop().record({}).digest);
   CHECK_HAS(notes, "000000000025.tbs is damaged");
 }
 
-TEST_CASE_FIXTURE(Recording, "a lost journal costs verification and nothing else") {
+TEST_CASE_FIXTURE(RecordedLoop, "a lost journal costs verification and nothing else") {
   record({}, 25);
   overwrite(path / "journal.mdb", std::string(20000, 'x'));
   const Outcome unverified = replay({}, {.to = 15});
   CHECK(unverified.status == Status::kOk);
   CHECK(!unverified.reproduced);
   CHECK_HAS(notes, "could not be verified");
-  CHECK(record({}).digest == Recording().record({}).digest);
+  CHECK(record({}).digest == RecordedLoop().record({}).digest);
   CHECK(replay({}).verified_steps == 10);
 }
 
-TEST_CASE_FIXTURE(Recording,
+TEST_CASE_FIXTURE(RecordedLoop,
                   "a write that fails beside training is reported, and costs no snapshot") {
   record({}, 15);
   const auto previous_handler = std::signal(SIGXFSZ, SIG_IGN);
@@ -169,10 +171,10 @@ TEST_CASE_FIXTURE(Recording,
   std::signal(SIGXFSZ, previous_handler);
   CHECK_HAS(message, "cannot write");
   CHECK(list_folder(path / "snapshots").back() == "000000000015.tbs");
-  CHECK(record({}).digest == Recording().record({}).digest);
+  CHECK(record({}).digest == RecordedLoop().record({}).digest);
 }
 
-TEST_CASE_FIXTURE(Recording, "the snapshot before a loss ran away outlasts the limit") {
+TEST_CASE_FIXTURE(RecordedLoop, "the snapshot before a loss ran away outlasts the limit") {
   Toy toy;
   Recorder recorder(RunWriter::create(path, {}, ""), toy, {.cadence = {.every = 5, .keep = 3}});
   while (recorder.running()) {
@@ -183,34 +185,34 @@ TEST_CASE_FIXTURE(Recording, "the snapshot before a loss ran away outlasts the l
     recorder.report(report);
   }
   recorder.finish();
-  CHECK(trainback::Recording(RunFolder(path)).saved_steps() ==
-        std::vector<int64_t>{0, 20, 25, 30, 33});
+  CHECK(Recording(RunFolder(path)).saved_steps() == std::vector<int64_t>{0, 20, 25, 30, 33});
 }
 
-TEST_CASE_FIXTURE(Recording, "a failure that the run is already past is forgotten") {
+TEST_CASE_FIXTURE(RecordedLoop, "a failure that the run is already past is forgotten") {
   record({}, 15);
   RunWriter::open(path).set_failure({{.step = 3}});
   record({}, 16);
   CHECK(!RunFolder(path).failure());
 }
 
-TEST_CASE_FIXTURE(Recording, "a fork that has lost its first state does not start from nothing") {
+TEST_CASE_FIXTURE(RecordedLoop,
+                  "a fork that has lost its first state does not start from nothing") {
   record({}, 10);
-  const RunFolder parent(path);
-  path = scratch / "fork";
-  write_fork(parent, {.start = parent.load_nearest(10, {}).value()}, path, notify);
+  const Path parent = std::exchange(path, scratch / "fork");
+  debug::fork({.parent = parent, .out = path, .at = 10});
   remove_file(RunFolder(path).snapshot_file(10));
   CHECK_HAS(error_of([&] { record({}); }), "fork again");
 }
 
-TEST_CASE_FIXTURE(Recording, "a run that is under way shows the records that its steps skipped") {
+TEST_CASE_FIXTURE(RecordedLoop,
+                  "a run that is under way shows the records that its steps skipped") {
   Toy toy;
   Recorder recorder(RunWriter::create(path, {}, ""), toy, {});
   const std::vector<RecordOrigin> skipped{{"a", 7, 70}};
   recorder.begin_step({}, {});
   recorder.report({.entry = {.skipped = skipped}});
   recorder.save_now();
-  CHECK(trainback::Recording(RunFolder(path)).journal(0, 1).steps.at(0).skipped == skipped);
+  CHECK(Recording(RunFolder(path)).journal(0, 1).steps.at(0).skipped == skipped);
 }
 
 TEST_CASE("data files that were added, removed or changed are named") {

@@ -1,5 +1,5 @@
 // A restart of a C++ loop and of the engine: what it verifies, and what it does on a difference.
-#include "replay/restart.h"
+#include "replay/record/restart.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -7,8 +7,8 @@
 #include <csignal>
 
 #include "api/trainback/loop.h"
-#include "replay/launches.h"
-#include "snapshot/run_check.h"
+#include "replay/verify/launches.h"
+#include "snapshot/run/run_check.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"
 

@@ -1,15 +1,15 @@
-#include "replay/retention.h"
+#include "replay/record/retention.h"
 
 #include <cmath>
 
-#include "replay/pacer.h"
+#include "replay/record/snapshot_timer.h"
 
 #include <set>
 
 #include "engine/train/trainer.h"
-#include "replay/state_copier.h"
-#include "snapshot/digest.h"
-#include "snapshot/run_folder.h"
+#include "replay/record/state_copier.h"
+#include "snapshot/run/run_folder.h"
+#include "snapshot/state/digest.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"
 
@@ -87,9 +87,9 @@ TEST_CASE("a run thins to its budget, keeps a pin, and replays in the gaps") {
 }
 
 double interval_after(const Cadence& cadence, const std::vector<double>& costs) {
-  Pacer pacer(cadence);
-  for (const double cost : costs) pacer.note_cost(cost);
-  return pacer.interval();
+  SnapshotTimer timer(cadence);
+  for (const double cost : costs) timer.note_cost(cost);
+  return timer.interval();
 }
 
 TEST_CASE(

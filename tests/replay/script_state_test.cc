@@ -1,4 +1,4 @@
-#include "replay/script_state.h"
+#include "replay/privacy/script_state.h"
 
 #include "tests/support/check.h"
 

@@ -2,9 +2,9 @@
 #include <bit>
 
 #include "engine/rng/stream.h"
-#include "snapshot/codec.h"
-#include "snapshot/digest.h"
-#include "snapshot/run_check.h"
+#include "snapshot/file/codec.h"
+#include "snapshot/run/run_check.h"
+#include "snapshot/state/digest.h"
 #include "tests/support/check.h"
 #include "tests/support/disk.h"
 

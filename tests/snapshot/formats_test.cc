@@ -3,11 +3,12 @@
 #include <cstdlib>
 
 #include "engine/train/trainer.h"
-#include "replay/dataset_record.h"
-#include "replay/drive.h"
-#include "snapshot/digest.h"
-#include "snapshot/format.h"
-#include "snapshot/run_check.h"
+#include "replay/record/recorder.h"
+#include "replay/verify/data_files.h"
+#include "replay/verify/replayer.h"
+#include "snapshot/file/snapshot_file.h"
+#include "snapshot/run/run_check.h"
+#include "snapshot/state/digest.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"
 

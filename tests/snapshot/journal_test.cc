@@ -1,10 +1,10 @@
-#include "snapshot/journal.h"
+#include "snapshot/journal/journal.h"
 
 #include <atomic>
 #include <random>
 #include <thread>
 
-#include "snapshot/run_writer.h"
+#include "snapshot/run/run_writer.h"
 #include "tests/support/check.h"
 #include "tests/support/disk.h"
 

@@ -3,9 +3,9 @@
 #include <bit>
 
 #include "engine/rng/stream.h"
-#include "snapshot/codec.h"
-#include "snapshot/digest.h"
-#include "snapshot/snapshot_file.h"
+#include "snapshot/file/codec.h"
+#include "snapshot/file/snapshot_file.h"
+#include "snapshot/state/digest.h"
 #include "tests/support/check.h"
 
 namespace trainback::testing {

@@ -7,9 +7,9 @@
 #include <ostream>
 #include <string>
 
-#include "engine/selftest/temporary_folder.h"
-#include "snapshot/error.h"
-#include "snapshot/hash.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/temporary_folder.h"
 
 namespace trainback {
 

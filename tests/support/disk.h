@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include "snapshot/files.h"
+#include "base/files.h"
 
 namespace trainback::testing {
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <map>
 
+#include "base/files.h"
 #include "engine/data/sources/example.h"
-#include "snapshot/files.h"
 
 namespace trainback::testing {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "snapshot/files.h"
+#include "base/files.h"
 
 namespace trainback::testing {
 

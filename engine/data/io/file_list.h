@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/files.h"
 #include "engine/config/settings.h"
-#include "snapshot/files.h"
 
 namespace trainback {
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "snapshot/hash.h"
+#include "base/hash.h"
 
 namespace trainback {
 namespace {

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <optional>
 
-#include "snapshot/files.h"
+#include "base/files.h"
 
 namespace trainback {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "engine/data/packed_fields.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 namespace {

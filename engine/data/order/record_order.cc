@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "snapshot/error.h"
+#include "base/error.h"
 
 namespace trainback {
 

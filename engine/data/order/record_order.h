@@ -5,7 +5,7 @@
 #include <span>
 
 #include "engine/data/dataset.h"
-#include "snapshot/state.h"
+#include "snapshot/state/state.h"
 
 namespace trainback {
 

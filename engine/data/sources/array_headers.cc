@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "engine/data/record.h"
-#include "snapshot/state.h"
+#include "snapshot/state/state.h"
 
 namespace trainback {
 namespace {

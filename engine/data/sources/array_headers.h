@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/data/io/byte_stream.h"
-#include "snapshot/dtype.h"
+#include "snapshot/state/dtype.h"
 
 namespace trainback {
 

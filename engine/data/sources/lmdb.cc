@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/lmdb_layout.h"
 #include "engine/data/io/file_list.h"
 #include "engine/data/sources/payload.h"
-#include "snapshot/lmdb_layout.h"
 
 namespace trainback {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "engine/data/stage.h"
-#include "snapshot/error.h"
 
 namespace trainback {
 

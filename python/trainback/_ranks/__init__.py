@@ -1,1 +1,1 @@
-"""One loop in several processes of torch.distributed. Rank 0 alone holds the run."""
+"""One loop in several processes. Rank 0 alone holds the run."""

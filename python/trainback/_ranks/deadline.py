@@ -4,13 +4,11 @@ A hung rank looks like a slow one. So after SIGTERM a wait goes on for as long a
 waits and steps make plausible, and a healthy job still finishes its step and saves.
 """
 
-import contextlib
 import time
 from collections.abc import Sequence
 
-import torch.distributed as dist
-
-from trainback._failures import RankEnded, RankHung
+from trainback._base.errors import RankEnded, RankHung
+from trainback._interface.group import ProcessGroup
 
 TICK_SECONDS = 0.1  # How often a wait looks at its deadline.
 _PLAUSIBLE_SECONDS = 8  # Any job may have a wait this long.
@@ -22,17 +20,15 @@ class WaitInterrupted(RankEnded):
 
 
 class Deadline:
-    def __init__(self) -> None:
+    def __init__(self, group: ProcessGroup) -> None:
         self.occasion = "the first use of this Run, which every rank has to make"
         self.sigterm_at: float | None = None
-        self._timeout = _default_group_timeout() or dist.default_pg_timeout.total_seconds()
+        self._group = group
         self._longest_wait = self._step_seconds = 0.0
 
     @property
     def timeout(self) -> float:
-        """The script may change it, or destroy the group before the Run is closed."""
-        self._timeout = _default_group_timeout() or self._timeout
-        return self._timeout
+        return self._group.timeout()
 
     def note_sigterm(self) -> None:
         self.sigterm_at = self.sigterm_at or time.monotonic()
@@ -71,19 +67,10 @@ class Deadline:
         return RankHung(
             ranks[0],
             f"{absence} within the process group's timeout of {self.timeout:g} s; if it is slow "
-            "and not hung, give init_process_group a longer timeout",
+            "and not hung, give the group a longer timeout",
         )
 
 
 def named(ranks: Sequence[int]) -> str:
     more = f" and {len(ranks) - 8} more" if len(ranks) > 8 else ""
     return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:8]))}{more}"
-
-
-def _default_group_timeout() -> float | None:
-    """gloo and NCCL both keep it in their options. MPI has none."""
-    group, seconds = dist.group.WORLD, []
-    for device in group._device_types if group else []:
-        with contextlib.suppress(AttributeError, RuntimeError):
-            seconds.append(group._get_backend(device).options._timeout.total_seconds())
-    return max(seconds, default=None)

@@ -5,6 +5,7 @@ Between two meetings each rank runs by itself, so a signal takes effect at the n
 """
 
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -12,37 +13,42 @@ from signal import SIGTERM
 from typing import Any
 
 import numpy as np
-import torch
 
 from trainback import _core
+from trainback._base.errors import FailureReport, RankEnded
+from trainback._base.messages import note
+from trainback._base.records import NO_RECORDS
 from trainback._core import Error
-from trainback._failures import Fault, RankEnded
-from trainback._notes import note
-from trainback._ranks import notices
-from trainback._ranks.channel import Channel, Message, packed, unpacked
+from trainback._interface import registry
+from trainback._interface.group import ProcessGroup
+from trainback._ranks import endings
 from trainback._ranks.deadline import WaitInterrupted
-from trainback._sources.source import NO_RECORDS
-from trainback._state import shares
+from trainback._ranks.messenger import Message, Messenger, packed, unpacked
+from trainback._state import rank_states
 
 _WORD = 2**64
 
 
-def join() -> "Leader | Follower":
-    channel = Channel()
-    return Leader(channel) if channel.rank == 0 else Follower(channel)
+def join(group: ProcessGroup) -> "Leader | Follower":
+    messenger = Messenger(group)
+    return Leader(messenger) if messenger.rank == 0 else Follower(messenger)
 
 
 class Team:
     """Stands in for the loop's _core.Session, and has the calls of one."""
 
-    def __init__(self, channel: Channel) -> None:
-        self.channel = channel
+    def __init__(self, messenger: Messenger) -> None:
+        self.messenger = messenger
         self.step = 0
         self._client: Any = None
         self._signal = 0
         self._running = True  # As the last meeting decided.
         self._stopping = self._repeating = False  # Likewise.
-        self._debugs = False
+        self._serves_command = self._debugging = False  # As in the loop's Launch.
+        self._has_debugger = False
+
+    def _attach(self, client: Any, serves_command: bool, debugging: bool) -> None:
+        self._client, self._serves_command, self._debugging = client, serves_command, debugging
 
     def running(self) -> bool:
         return self._running
@@ -57,7 +63,7 @@ class Team:
     def request_stop(self, signal: int) -> None:
         self._signal = signal
         if signal == SIGTERM:
-            self.channel.deadline.note_sigterm()
+            self.messenger.deadline.note_sigterm()
 
     def stops_for_sigterm(self, error: BaseException | None) -> bool:
         """Whether `error` only says that not every rank was there to obey SIGTERM with this one."""
@@ -66,26 +72,26 @@ class Team:
             return True
         return isinstance(error, RankEnded) and self._signal == SIGTERM
 
-    def _claim_debugger(self, error: BaseException | None, fault: Fault | None) -> None:
-        if fault and self._client.debugging and not notices.is_consequence(error):
-            self._debugs = self.channel.board.add("debuggers", 1) == 1
+    def _claim_debugger(self, error: BaseException | None, report: FailureReport | None) -> None:
+        if report and self._debugging and not endings.is_consequence(self.messenger, error):
+            self._has_debugger = self.messenger.store.add("debuggers", 1) == 1
 
     def debug(self, open_debugger: Callable[[], None]) -> None:
-        """One rank that failed gets the terminal. The others wait, since torchrun ends all of them
-        when one has ended."""
-        board = self.channel.board
-        if self._debugs:
+        """One rank that failed gets the terminal. The others wait, since a launcher ends all of
+        them when one has ended."""
+        store = self.messenger.store
+        if self._has_debugger:
             open_debugger()
-            board.add("debugged", 1)
+            store.add("debugged", 1)
         with contextlib.suppress(RuntimeError):
-            while board.add("debuggers", 0) > 0 and board.add("debugged", 0) == 0:
+            while store.add("debuggers", 0) > 0 and store.add("debugged", 0) == 0:
                 time.sleep(0.05)
 
 
 class Leader(Team):
-    def __init__(self, channel: Channel) -> None:
-        super().__init__(channel)
-        self._others = range(1, channel.size)
+    def __init__(self, messenger: Messenger) -> None:
+        super().__init__(messenger)
+        self._others = range(1, messenger.size)
         self._session: _core.Session
         self._records = NO_RECORDS
         self._in_meeting = False
@@ -96,23 +102,29 @@ class Leader(Team):
         listing, buffers = packed(state, paths) if state else (None, [])
         self._tell({"do": "begin", "listing": listing, "facts": facts})
         for data in buffers:
-            self.channel.spread(data)
+            self.messenger.spread(data)
         return state, facts
 
-    def open(self, client: Any, make_session: Callable[[Any], _core.Session]) -> None:
-        self._client = client
+    def open(
+        self,
+        client: Any,
+        make_session: Callable[[Any], _core.Session],
+        serves_command: bool,
+        debugging: bool,
+    ) -> None:
+        self._attach(client, serves_command, debugging)
         with self._meeting("the start of the loop") as (_, verdict):
             self._session = make_session(self)
             self._session.save_now()  # Else the first step waits for the disk, outside a meeting.
             expected = self._session.expected_failure()
             verdict["expected"] = expected and [expected.kind, expected.step]
-            verdict["threads"] = torch.get_num_threads()
-        self.channel.deadline.forget_waits()
+            verdict["processes"] = [it.describe() for it in registry.adapters() if serves_command]
+        self.messenger.deadline.forget_waits()
 
     @contextlib.contextmanager
     def _meeting(self, occasion: str) -> Iterator[tuple[list[Message], Message]]:
         """Gives what the others have said, and a message for them that is sent at its end."""
-        self.channel.meet(occasion)
+        self.messenger.meet(occasion)
         said = [self._hear(rank, occasion) for rank in self._others]
         verdict: Message = {"do": "go on"}
         self._pass_on_requests(said)
@@ -136,37 +148,37 @@ class Leader(Team):
             self._session.request_snapshot()
         for rank, it in enumerate(said, 1):
             if it.get("caught"):
-                self._note(notices.caught_fault(self.channel, rank))
+                self._note(endings.caught_failure(self.messenger, rank))
 
     def _hear(self, rank: int, occasion: str) -> Message:
-        message = self.channel.take(rank)
+        message = self.messenger.take(rank)
         if message["at"] is None:
             raise RankEnded(f"rank {rank} has left the loop")
         if message["at"] != occasion:
             raise Error(
                 f"after {self.step} steps, rank 0 is at {occasion} and rank {rank} at "
-                f"{message['at']}; give every rank as many batches, as DistributedSampler does"
+                f"{message['at']}; give every rank as many batches, as a distributed sampler does"
             )
         return message
 
     def _tell(self, message: Message) -> None:
         for rank in self._others:
-            self.channel.post(rank, message)
-        self.channel.flush()
+            self.messenger.post(rank, message)
+        self.messenger.flush()
 
     # As the session's client.
 
     def capture(self) -> _core.State:
         assert self._in_meeting
-        self.channel.deadline.occasion = "a snapshot"
+        self.messenger.deadline.occasion = "a snapshot"
         self._tell({"do": "capture"})
         own: _core.State = self._client.capture()
         self._tell({"fingerprints": {path: own.fingerprint(path) for path in own.paths()}})
-        return shares.joined(own, [self._differences_of(rank) for rank in self._others])
+        return rank_states.joined(own, [self._differences_of(rank) for rank in self._others])
 
     def _differences_of(self, rank: int) -> _core.State:
         listing = self._hear(rank, "a snapshot")["listing"]
-        return unpacked(listing, lambda size: self.channel.take_bytes(rank, size))
+        return unpacked(listing, lambda size: self.messenger.take_bytes(rank, size))
 
     def restore(self, state: _core.State) -> None:
         self._client.restore(state)
@@ -190,12 +202,12 @@ class Leader(Team):
             ]
             self._session.check_start([*objections, *theirs], suspects)
 
-    def note_fault(self, fault: Fault) -> None:
-        self._note(notices.on_rank(0, fault))
+    def note_caught(self, report: FailureReport) -> None:
+        self._note(endings.on_rank(0, report))
 
-    def _note(self, fault: Fault) -> None:
-        if self._session.note_failure(fault.entry, fault.failure) and fault.batch:
-            self._session.keep_failing_batch(fault.batch)
+    def _note(self, report: FailureReport) -> None:
+        if self._session.note_failure(report.entry, report.failure) and report.batch:
+            self._session.keep_failing_batch(report.batch)
 
     def begin_step(self, entry: _core.JournalEntry, records: _core.Records) -> None:
         self._records = records
@@ -205,7 +217,7 @@ class Leader(Team):
         if failure:
             return self._session.report(entry, failure)
         with self._meeting("the end of a step") as (said, _):
-            own = _described(entry, notices.listed(self._records.origins()))
+            own = _described(entry, endings.listed(self._records.origins()))
             whole, records = _combined([own, *said])
             whole.metrics = entry.metrics
             self._session.begin_step(whole, records)  # A replay names a changed record from these.
@@ -214,7 +226,7 @@ class Leader(Team):
                 self._session.save_now()
         return self._running
 
-    def all_say(self, yes: bool) -> bool:
+    def all_agree(self, yes: bool) -> bool:
         with self._meeting("the end of its data") as (said, verdict):
             verdict["all"] = yes = yes and all(it["yes"] for it in said)
         return yes
@@ -223,31 +235,37 @@ class Leader(Team):
         with self._meeting("a save"):
             self._session.save_now()
 
-    def settle(self, error: BaseException | None, fault: Fault | None) -> Fault | None:
-        """What to record, now that this rank ends with `error`, which is described by `fault`."""
-        if not self._running and not fault:
+    def save_bookmark(self) -> None:
+        with self._meeting("the end of an epoch"):
+            self._session.save_bookmark()
+
+    def settle(
+        self, error: BaseException | None, report: FailureReport | None
+    ) -> FailureReport | None:
+        """What to record, now that this rank ends with `error`, which is described by `report`."""
+        if not self._running and not report:
             return None
         self._running = True  # No meeting can follow.
-        self._claim_debugger(error, fault)
+        self._claim_debugger(error, report)
         self._leave(error)
-        if fault and not notices.is_consequence(error):
-            return notices.on_rank(0, fault)
+        if report and not endings.is_consequence(self.messenger, error):
+            return endings.on_rank(0, report)
         try:
-            return notices.find_fault(self.channel, self._session.step, error, fault)
-        except RuntimeError:  # The board has gone with the launcher.
+            return endings.find_failure(self.messenger, self._session.step, error, report)
+        except RuntimeError:  # The store has gone with the launcher.
             return None
 
     def _leave(self, error: BaseException | None) -> None:
         for rank in self._others:
             with contextlib.suppress(RankEnded):
-                self.channel.post(rank, notices.farewell(error))
+                self.messenger.post(rank, endings.last_message(error))
 
     def finish(self, untracked: _core.Untracked | None) -> int:
         if not self._running:
             return self._finish_together(untracked)
         if self._signal:
             self._session.request_stop(self._signal)
-        if self._client.assigned:  # The others can no longer be asked for their state.
+        if self._serves_command:  # The others can no longer be asked for their state.
             self._session.abandon_state()
         return self._session.finish(untracked)
 
@@ -270,7 +288,7 @@ class Leader(Team):
         self._client = None
 
     def __getattr__(self, name: str) -> Any:
-        """What concerns rank 0 alone."""
+        """The session's other calls concern rank 0 alone."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._session, name)
@@ -294,58 +312,58 @@ def _combined(parts: list[Message]) -> tuple[_core.JournalEntry, _core.Records]:
     if losses := [part["loss"] for part in parts if part["loss"] is not None]:
         add = math.fsum if all(map(math.isfinite, losses)) else sum  # fsum refuses inf - inf.
         whole.loss = add(loss / len(losses) for loss in losses)
-    return whole, notices.records_from([it for part in parts for it in part["records"]])
+    return whole, endings.records_from([it for part in parts for it in part["records"]])
 
 
 class Follower(Team):
-    def __init__(self, channel: Channel) -> None:
-        super().__init__(channel)
+    def __init__(self, messenger: Messenger) -> None:
+        super().__init__(messenger)
         self._expected: _core.Failure | None = None
         self._noted = NO_RECORDS
         self._records: list[Any] = []
         self._requests: Message = {}  # For the next meeting.
 
     def share(self, *_: object) -> tuple[_core.State | None, Any]:
-        order = self._order(self.channel.take_answer(has_come=True))
+        order = self._order(self.messenger.take_answer(has_come=True))
         if order["listing"] is None:
             return None, order["facts"]
-        state = unpacked(order["listing"], lambda size: self.channel.spread(np.empty(size, "u1")))
+        state = unpacked(order["listing"], lambda size: self.messenger.spread(np.empty(size, "u1")))
         return state, order["facts"]
 
-    def open(self, client: Any, _: object) -> None:
-        self._client = client
+    def open(self, client: Any, _: object, serves_command: bool, debugging: bool) -> None:
+        self._attach(client, serves_command, debugging)
         verdict = self._meet("the start of the loop")
-        self.channel.deadline.forget_waits()
+        self.messenger.deadline.forget_waits()
         if verdict["expected"]:
             self._expected = _core.Failure()
             self._expected.kind, self._expected.step = verdict["expected"]
-        if client.assigned and verdict["threads"] != torch.get_num_threads():
-            torch.set_num_threads(verdict["threads"])
+        for facts, adapter in itertools.product(verdict["processes"], registry.adapters()):
+            adapter.imitate(facts)
 
     def _meet(self, occasion: str, **said: Any) -> Message:
-        self.channel.meet(occasion)
+        self.messenger.meet(occasion)
         requests, self._requests = self._requests, {}
-        self.channel.post(0, {"at": occasion, "signal": self._signal, **requests, **said})
-        order = self._order(self.channel.take_answer(has_come=False))
+        self.messenger.post(0, {"at": occasion, "signal": self._signal, **requests, **said})
+        order = self._order(self.messenger.take_answer(has_come=False))
         while order["do"] == "capture":
             self._give_differences()
-            order = self._order(self.channel.take_answer(has_come=True))
+            order = self._order(self.messenger.take_answer(has_come=True))
         self.step, self._running, self._stopping, self._repeating = order["facts"]
         return order
 
     def _order(self, order: Message) -> Message:
         if order.get("do") == "end":
-            raise notices.error_from(order)
+            raise endings.error_from(order)
         return order
 
     def _give_differences(self) -> None:
-        self.channel.deadline.occasion = "a snapshot"
+        self.messenger.deadline.occasion = "a snapshot"
         own: _core.State = self._client.capture()
         ours = {path: own.fingerprint(path) for path in own.paths()}  # While rank 0 does its own.
-        theirs = self._order(self.channel.take(0))["fingerprints"]
+        theirs = self._order(self.messenger.take(0))["fingerprints"]
         differing = [path for path in ours if ours[path] != theirs.get(path)]
         listing, buffers = packed(own, differing)
-        self.channel.post(0, {"at": "a snapshot", "listing": listing}, buffers)
+        self.messenger.post(0, {"at": "a snapshot", "listing": listing}, buffers)
 
     def expected_failure(self) -> _core.Failure | None:
         return self._expected
@@ -355,27 +373,30 @@ class Follower(Team):
 
     def begin_step(self, _: _core.JournalEntry, records: _core.Records) -> None:
         if records is not self._noted:
-            self._noted, self._records = records, notices.listed(records.origins())
-            notices.note_step(self.channel, self.step, self._records)
+            self._noted, self._records = records, endings.listed(records.origins())
+            endings.note_step(self.messenger, self.step, self._records)
 
     def report(self, entry: _core.JournalEntry) -> bool:
         self._meet("the end of a step", **_described(entry, self._records))
         return self._running
 
-    def all_say(self, yes: bool) -> bool:
+    def all_agree(self, yes: bool) -> bool:
         return bool(self._meet("the end of its data", yes=yes)["all"])
 
     def save_now(self) -> None:
         self._meet("a save")
 
-    def settle(self, error: BaseException | None, fault: Fault | None) -> None:
-        if not self._running and not fault:
+    def save_bookmark(self) -> None:
+        self._meet("the end of an epoch")
+
+    def settle(self, error: BaseException | None, report: FailureReport | None) -> None:
+        if not self._running and not report:
             return
         self._running = True  # No meeting can follow.
-        self._claim_debugger(error, fault)
-        notices.note_end(self.channel, error, fault)
+        self._claim_debugger(error, report)
+        endings.note_end(self.messenger, error, report)
         with contextlib.suppress(RankEnded):
-            self.channel.post(0, {"at": None})
+            self.messenger.post(0, {"at": None})
 
     def finish(self, *_: object) -> int:
         if self._running:
@@ -386,7 +407,7 @@ class Follower(Team):
             if not self.stops_for_sigterm(error):
                 raise
             code = 128 + SIGTERM
-        return 0 if self._client.assigned else code  # The command has rank 0's answer.
+        return 0 if self._serves_command else code  # The command has rank 0's answer.
 
     def request_snapshot(self) -> None:
         self._requests["wants_snapshot"] = True
@@ -394,12 +415,12 @@ class Follower(Team):
     def check_start(self, objections: list[str], _: list[str]) -> None:
         self._meet("the restart", objections=objections)
 
-    def note_fault(self, fault: Fault) -> None:
-        notices.note_caught(self.channel, fault)
+    def note_caught(self, report: FailureReport) -> None:
+        endings.note_caught(self.messenger, report)
         self._requests["caught"] = True
 
     def abandon_state(self) -> None:
-        """Rank 0 knows, as it has not heard from this one."""
+        """Rank 0 knows already, since this rank has not come to the meeting."""
 
     def release(self) -> None:
         self._client = None

@@ -1,7 +1,7 @@
 """What a snapshot notes of the script beside its state, for the restart that goes on from it."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from trainback._core import Error
 from trainback._state import tree
@@ -15,11 +15,11 @@ class ScriptNotes:
     data: dict[str, str] = field(default_factory=dict)  # The settings of the pass's data.
     contents: str = ""  # A fingerprint of that data,
     is_new_data: bool = False  # and whether the pass before had another.
-    variables: dict[str, str] = field(default_factory=dict)  # As from Watch.changed().
+    variables: dict[str, str] = field(default_factory=dict)  # As from VariableMonitor.changed().
     first_step: int = -1  # Of the call of steps(), if that is known.
 
     def capture(self) -> tree.Incidental:
-        return tree.Incidental({"notes": json.dumps(asdict(self))})
+        return tree.Incidental({"notes": json.dumps(vars(self))})
 
     @staticmethod
     def of(saved: tree.SavedState) -> "ScriptNotes | None":

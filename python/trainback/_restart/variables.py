@@ -7,7 +7,6 @@ import gc
 import itertools
 import operator
 import sys
-import traceback
 import types
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
@@ -15,9 +14,11 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from trainback import _core
-from trainback._failures import PACKAGE, is_library, is_library_file
-from trainback._frameworks import is_a
-from trainback._state import generators, objects
+from trainback._base.script import PACKAGE, is_library, is_library_file, script_frames
+from trainback._interface import registry
+from trainback._interface.private_names import VersionMismatch
+from trainback._sources.choice import batches_taken
+from trainback._state import arrays, generators, objects
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,6 +43,8 @@ def _unless_it_raises(default: Any) -> Callable[[F], F]:
         def guarded(*args: Any) -> Any:
             try:
                 return look(*args)
+            except VersionMismatch:
+                raise
             except Exception:
                 return default
 
@@ -59,13 +62,8 @@ class Variable(NamedTuple):
         return f"{self.scope}:{self.name}"
 
 
-def script_frames() -> list[types.FrameType]:
-    """The innermost first."""
-    return [it for it, _ in traceback.walk_stack(sys._getframe()) if not is_library(it.f_code)]
-
-
 def source_files(found: Mapping[Variable, Any]) -> list[str]:
-    """Those of the script's own classes and functions that it has at hand."""
+    """The files that define the script's own classes and functions."""
     scopes = [it.f_globals for it in script_frames()]
     code = [it for scope in scopes for it in list(scope.values()) if issubclass(type(it), _CODE)]
     modules = [
@@ -186,7 +184,7 @@ def fingerprint(value: Any, depth: int = 2) -> str:
         return _hashed(generator.fingerprint(value))
     if kind in (str, bytes):
         return _hashed(value[:1024])
-    if issubclass(kind, np.ndarray) or is_a(value, "torch", "Tensor"):
+    if arrays.mutable_library_of(value):
         return _array_fingerprint(value)
     if issubclass(kind, (dict, *_SEQUENCES)):
         items = value.values() if isinstance(value, dict) else value
@@ -197,8 +195,8 @@ def fingerprint(value: Any, depth: int = 2) -> str:
         )
     if kind in (set, frozenset):
         return _hashed(len(value))
-    if is_a(value, "torch.nn", "Module"):
-        return fingerprint([*value.parameters()])
+    if (parameters := objects.parameters_of(value)) is not None:
+        return fingerprint(parameters)
     if kind is itertools.count:
         return _hashed(value)
     if kind is types.GeneratorType and not is_library(value.gi_code) and value.gi_frame:
@@ -226,11 +224,11 @@ def _array_fingerprint(array: Any) -> str:
 @_unless_it_raises("")
 def contents_fingerprint(dataset: Any, depth: int = 3) -> str:
     """Of the arrays and the lists of numbers that a dataset holds. Its texts may be paths."""
-    if issubclass(type(dataset), np.ndarray) or is_a(dataset, "torch", "Tensor"):
+    if arrays.mutable_library_of(dataset):
         return _array_fingerprint(dataset)
     if type(dataset) in (list, tuple):
         parts: Iterable[Any] = dataset[:_ITEMS_SAMPLED]
-    elif is_a(dataset, "torch.utils.data", "Dataset") or _is_scripts_own(dataset):
+    elif any(it.is_dataset(dataset) for it in registry.adapters()) or _is_scripts_own(dataset):
         parts = [it for it in _attributes(dataset).values() if type(it) not in _SCALARS]
     else:
         return fingerprint(dataset) if type(dataset) in _SCALARS else ""
@@ -246,7 +244,7 @@ def iterators_in(value: Any, depth: int = 5) -> Iterator[Any]:
     if type(value) is types.GeneratorType and value.gi_code.co_filename.startswith(PACKAGE):
         return
     yield value
-    if depth > 0 and not is_a(value, "torch.utils.data", "dataloader._BaseDataLoaderIter"):
+    if depth > 0 and batches_taken(value) is None:
         inner = gc.get_referents(value)
         # A running generator's frame leads on to its callers.
         if not (is_frame and value.f_back):
@@ -263,8 +261,8 @@ def positions_in(value: Any, ignored: Container[int] = ()) -> list[int]:
             continue
         if type(it) in _SEQUENCE_ITERATORS:
             found.append(operator.length_hint(it))
-        elif is_a(it, "torch.utils.data", "dataloader._BaseDataLoaderIter"):
-            found.append(getattr(it, "_num_yielded", 0))
+        elif (taken := batches_taken(it)) is not None:
+            found.append(taken)
         elif _is_scripts_own(it):
             found += [number for number in _attributes(it).values() if type(number) is int]
     return found
@@ -276,12 +274,12 @@ def is_stepper(value: Any) -> bool:
     kind = type(value)
     if not any(hasattr(kind, it) for it in ("step", "apply_gradients")) or not _attributes(value):
         return False
-    return not objects.is_model(value) and objects.adapter_for(value) is not None
+    return not objects.is_model(value) and objects.accessor_for(value) is not None
 
 
 @_unless_it_raises("")
 def stepper_fingerprint(stepper: Any) -> str:
-    adapter = objects.adapter_for(stepper)
-    state = adapter.capture(stepper) if adapter else None
+    accessor = objects.accessor_for(stepper)
+    state = accessor.capture(stepper) if accessor else None
     parts = state.values() if type(state) is dict else [state]
     return _hashed([fingerprint(it, 3) for it in parts])

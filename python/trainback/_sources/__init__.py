@@ -1,1 +1,1 @@
-"""Where batches come from, and how each kind of source gets back to a place in its data."""
+"""Where batches come from, and how each kind of source gets back to a position in its data."""

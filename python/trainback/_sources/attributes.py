@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from trainback._frameworks import is_a
-from trainback._state import generators, objects
+from trainback._interface.state import GeneratorKind
+from trainback._state import arrays, generators, objects
 
 _SCALARS = (bool, int, float, str)
 _LONGEST = 1 << 24
@@ -41,7 +41,7 @@ class Attributes:
             fields = _fields(owner)
             for name, value in values.items():
                 live = fields.get(name)
-                # A generator that the owner has yet to make is not ours to make.
+                # A saved generator is skipped if the owner has not made its own yet.
                 if generators.kind_of(live) or (_is_simple(value) and not callable(live)):
                     path = f"{type(owner).__name__}.{name}"
                     fields[name] = objects.Restorer(True).restore(live, _copied(value), path)
@@ -59,24 +59,25 @@ def _is_simple(value: Any) -> bool:
         )
     if type(value) is np.ndarray:
         return value.ndim == 1 and value.size <= _LONGEST and not value.dtype.hasobject
-    if is_a(value, "torch", "Tensor"):
-        return bool(value.dim() == 1 and value.numel() <= _LONGEST and not value.is_sparse)
+    if arrays.mutable_library_of(value) and not isinstance(value, np.ndarray):
+        is_sparse = getattr(value, "is_sparse", False)
+        return bool(value.ndim == 1 and len(value) <= _LONGEST and not is_sparse)
     return type(value) in _SCALARS
 
 
 def _copied(value: Any) -> Any:
-    return value.detach().clone() if is_a(value, "torch", "Tensor") else copy.copy(value)
+    library = arrays.library_of(value)
+    return library.copy(value) if library else copy.copy(value)
 
 
 def _same(a: Any, b: Any) -> bool:
     if type(a) is not type(b):
         return False
-    if isinstance(a, np.ndarray):
-        return bool(np.array_equal(a, b))
-    return bool(a.equal(b) if is_a(a, "torch", "Tensor") else a == b)
+    library = arrays.library_of(a)
+    return library.equal(a, b) if library else bool(a == b)
 
 
-def generators_within(value: Any, depth: int = 5) -> Iterator[tuple[Any, generators.Kind]]:
+def generators_within(value: Any, depth: int = 5) -> Iterator[tuple[Any, GeneratorKind]]:
     """The generators that a dataset holds, itself or through its transforms and inner datasets."""
     if kind := generators.kind_of(value):
         yield value, kind

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trainback._sources.source import Batch, Source, Surroundings
+from trainback._interface.source import Batch, DataContext, Source
 
 
 class Indexed(Source):
@@ -12,15 +12,15 @@ class Indexed(Source):
         super().__init__(data)
         self.epoch = 0
         self.taken = 0
-        self._mark: Any = None
+        self._start: Any = None
 
-    def mark(self, around: Surroundings) -> Any:
-        """What the next plan depends on, beside the epoch."""
+    def carried_state(self, context: DataContext) -> Any:
+        """What the order of the next pass depends on, beside the epoch."""
 
-    def rewind(self, mark: Any, around: Surroundings) -> None:
-        """Puts that back."""
+    def set_carried_state(self, state: Any, context: DataContext) -> None:
+        """Takes what carried_state() gave."""
 
-    def plan(self, around: Surroundings) -> None:
+    def plan(self, context: DataContext) -> None:
         """Decides the order of the pass."""
 
     def has(self, number: int) -> bool:
@@ -29,17 +29,17 @@ class Indexed(Source):
     def read(self, number: int) -> Batch:
         raise NotImplementedError
 
-    def start(self, epoch: int, around: Surroundings) -> None:
-        self.epoch, self.taken, self._mark = epoch, 0, self.mark(around)
-        self.plan(around)
+    def start(self, epoch: int, context: DataContext) -> None:
+        self.epoch, self.taken, self._start = epoch, 0, self.carried_state(context)
+        self.plan(context)
 
     def position(self) -> Any:
-        return {"taken": self.taken, "start": self._mark}
+        return {"taken": self.taken, "start": self._start}
 
-    def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
-        self.epoch, self.taken, self._mark = epoch, position["taken"], position["start"]
-        self.rewind(self._mark, around)
-        self.plan(around)
+    def resume(self, epoch: int, position: Any, context: DataContext) -> None:
+        self.epoch, self.taken, self._start = epoch, position["taken"], position["start"]
+        self.set_carried_state(self._start, context)
+        self.plan(context)
 
     def fetch(self) -> Batch | None:
         if not self.has(self.taken):
@@ -49,7 +49,7 @@ class Indexed(Source):
         return batch
 
     def skip(self) -> bool:
-        self.leave()  # Workers read ahead from the old place.
+        self.leave()  # Workers read ahead from the old position.
         found = self.has(self.taken)
         self.taken += found
         return found

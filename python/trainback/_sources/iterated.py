@@ -1,16 +1,17 @@
 """Data that can only be read from front to back."""
 
 import contextlib
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from trainback._base.messages import note
+from trainback._base.values import type_name
 from trainback._core import Error, JournalEntry
-from trainback._frameworks import type_name
-from trainback._notes import note
+from trainback._interface.source import OTHER_BATCHES, Batch, DataContext, Source
 from trainback._sources.attributes import Attributes
-from trainback._sources.contents import hash_batch
-from trainback._sources.private_streams import PrivateStreams
-from trainback._sources.source import OTHER_BATCHES, Batch, Source, Surroundings
+from trainback._sources.batches import hash_batch
+from trainback._sources.keyed_streams import KeyedStreams
 from trainback._state.objects import load_own_state
 
 _END = object()
@@ -30,18 +31,18 @@ class _Iterated(Source):
         self.epoch = 0
         self.taken = 0
         self.iterator: Iterator[Any] = iter(())
-        self._streams: PrivateStreams | None = None
+        self._streams: KeyedStreams | None = None
 
-    def seeds(self, around: Surroundings) -> dict[str, int] | None:
+    def seeds(self, context: DataContext) -> dict[str, int] | None:
         """For the streams that the data draws from, or None to leave it the script's own."""
-        return None if around.keep_streams else around.ambient.initial
+        return None if context.keep_streams else context.seeds
 
     def to_batch(self, item: Any) -> Batch:
         return Batch(item)
 
-    def open(self, epoch: int, around: Surroundings) -> None:
-        seeds = self.seeds(around)
-        self._streams = None if seeds is None else PrivateStreams(seeds)
+    def open(self, epoch: int, context: DataContext) -> None:
+        seeds = self.seeds(context)
+        self._streams = None if seeds is None else KeyedStreams(seeds)
         self.epoch, self.taken = epoch, 0
         with self._streams.at(epoch, _OPENING) if self._streams else contextlib.nullcontext():
             self.iterator = iter(self.data)
@@ -64,8 +65,8 @@ class _Iterated(Source):
         self.iterator = iter(())
 
 
-class SelfSaving(_Iterated):
-    """An iterable that keeps its own place, through state_dict and load_state_dict."""
+class StatefulIterable(_Iterated):
+    """An iterable that keeps its own position, through state_dict and load_state_dict."""
 
     kind = "an iterable with state_dict"
 
@@ -74,19 +75,19 @@ class SelfSaving(_Iterated):
         self.keeper = data
         self._ended = False
 
-    def start(self, epoch: int, around: Surroundings) -> None:
+    def start(self, epoch: int, context: DataContext) -> None:
         self._ended = False
-        self.open(epoch, around)
+        self.open(epoch, context)
 
     def position(self) -> Any:
         return {"taken": self.taken, "ended": self._ended, "own": self.keeper.state_dict()}
 
-    def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
+    def resume(self, epoch: int, position: Any, context: DataContext) -> None:
         note(f"the {type_name(self.keeper)} goes on from its own state_dict")
         load_own_state(self.keeper, position["own"])
         self._ended = position["ended"]
         if not self._ended:  # Else its state is already that of the next pass.
-            self.open(epoch, around)
+            self.open(epoch, context)
         self.epoch, self.taken = epoch, position["taken"]
 
     def fetch(self) -> Batch | None:
@@ -96,7 +97,7 @@ class SelfSaving(_Iterated):
 
 
 class FastForwarded(_Iterated):
-    """Gets back to its place by starting the pass as it started before, and reading up to there."""
+    """Resumes by starting the pass as it started before, and reading up to its position."""
 
     kind = "an iterable"
     # Whether a pass depends on the earlier ones in ways that cannot be saved, so that those have
@@ -109,30 +110,35 @@ class FastForwarded(_Iterated):
         self._passes: list[dict[str, Any]] = []
         self._last: JournalEntry | None = None
 
-    def start(self, epoch: int, around: Surroundings) -> None:
+    def start(self, epoch: int, context: DataContext) -> None:
         earlier = self.position()["passes"] if self.remembers_passes else []
-        start = {"generators": around.generator_states(), "attributes": self._attributes.capture()}
+        start = {"generators": context.generator_states(), "attributes": self._attributes.capture()}
         self._passes = [*earlier, {"epoch": epoch, **start}]
         self._last = None
-        self.open(epoch, around)
+        self.open(epoch, context)
 
     def position(self) -> Any:
         current = [{**each, "taken": self.taken} for each in self._passes[-1:]]
         return {"passes": self._passes[:-1] + current, "last": self._last_hashes()}
 
-    def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
+    def resume(self, epoch: int, position: Any, context: DataContext) -> None:
         self._passes, self._last = position["passes"], None
         if count := sum(each["taken"] for each in self._passes):
             note(f"fast-forwarding the {type_name(self.data)} by {count} batches")
         for each in self._passes:
-            around.set_generator_states(each["generators"])
+            context.set_generator_states(each["generators"])
             self._attributes.restore(each["attributes"])
-            self.open(each["epoch"], around)
+            self._last = None
+            self.open(each["epoch"], context)
             self.forward(each["taken"])
             if each is not self._passes[-1]:
                 self.fetch()  # Finds the end, as the loop did.
         if self._last_hashes() != position["last"]:
-            around.changes.append(OTHER_BATCHES)
+            context.changes.append(OTHER_BATCHES)
+
+    def carries_state(self) -> bool:
+        # A generator is new in each pass. Any other object may keep more than its attributes show.
+        return not isinstance(self.data, types.GeneratorType)
 
     def forward(self, count: int) -> None:
         while self.taken < count:

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
-from trainback._frameworks import is_a
-from trainback._sources.contents import hash_batch, storable
+from trainback._interface.source import OTHER_BATCHES, Batch, DataContext, Source
+from trainback._sources.batches import hash_batch, storable
 from trainback._sources.indexed import Indexed
-from trainback._sources.source import OTHER_BATCHES, Batch, Source, Surroundings
+from trainback._state import arrays
 
 _MOST_BATCHES_KEPT = 1 << 15
 _MOST_BYTES_KEPT = 64 << 20
@@ -25,7 +23,7 @@ class Listed(Indexed):
         self._sample: list[Any] = []
         self._sample_before: list[Any] = []
 
-    def plan(self, around: Surroundings) -> None:
+    def plan(self, context: DataContext) -> None:
         self._batches, self.restores_data = self.data, False
         self._sample_before, self._sample = self._sample, self._take_sample()
 
@@ -34,7 +32,7 @@ class Listed(Indexed):
         places = [0, count // 3, count // 2, count - 1] if count else []
         return [hash_batch(self.read(place)).data for place in places]
 
-    def follow_draws(self, previous: Source) -> None:
+    def follow_draws(self, previous: Source | None) -> None:
         before = self._sample_before if previous is self else getattr(previous, "_sample", None)
         is_new = before != self._sample and len(self.data) <= _MOST_BATCHES_KEPT
         self.restores_data = is_new and storable(self.data, _MOST_BYTES_KEPT) is not None
@@ -43,19 +41,29 @@ class Listed(Indexed):
         batches = self._batches if self.restores_data else None
         return {**super().position(), "batches": batches, "sample": self._sample}
 
-    def resume(self, epoch: int, position: Any, around: Surroundings) -> None:
-        super().resume(epoch, position, around)
+    def resume(self, epoch: int, position: Any, context: DataContext) -> None:
+        super().resume(epoch, position, context)
         compared = 1 if type(self.data) is range else None  # A longer range is just more steps.
         if (batches := position["batches"]) is not None:
             self._batches, self.restores_data, self._sample = batches, True, position["sample"]
-            if _can_take(self.data, batches):  # The next epoch may shuffle it further.
+            # Into the script's own object too, which the next epoch may shuffle further.
+            if type(self.data) is type(batches) is list:
                 self.data[:] = batches
+            else:
+                arrays.assign(self.data, batches)
         elif self._sample[:compared] != position["sample"][:compared]:
-            around.changes.append(OTHER_BATCHES)
+            context.changes.append(OTHER_BATCHES)
 
-    def resume_resized(self, epoch: int, position: Any, around: Surroundings) -> None:
+    def resume_resized(self, epoch: int, position: Any, context: DataContext) -> None:
         only_counts_steps = type(self.data) is range
-        (self.resume if only_counts_steps else super().resume_resized)(epoch, position, around)
+        (self.resume if only_counts_steps else super().resume_resized)(epoch, position, context)
+
+    def carries_state(self) -> bool:
+        """A list that the script shuffles in place does. That shows only from its second pass."""
+        if type(self.data) in (range, tuple):
+            return False
+        samples = (self._sample_before or self._sample, self._take_sample())
+        return self.epoch == 0 or any(it != self._sample for it in samples)
 
     def is_used_up(self) -> bool:
         return not self.has(self.taken)
@@ -65,11 +73,3 @@ class Listed(Indexed):
 
     def read(self, number: int) -> Batch:
         return Batch(self._batches[number])
-
-
-def _can_take(live: Any, saved: Any) -> bool:
-    if type(live) is not type(saved):
-        return False
-    if isinstance(live, np.ndarray):
-        return live.flags.writeable and live.shape == saved.shape
-    return live.shape == saved.shape if is_a(live, "torch", "Tensor") else type(live) is list

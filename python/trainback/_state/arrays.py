@@ -1,117 +1,101 @@
-"""NumPy arrays and the frameworks' tensors as the typed bytes of an entry, and back."""
+"""NumPy's arrays, and the library of any other array."""
 
+import functools
 import importlib
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainback._frameworks import is_a, loaded
-
-# The store's own element types. Any other is kept as bytes, with its name in the details.
-STORED_DTYPES = frozenset(
-    ["bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"]
-    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-)
-
-Details = dict[str, Any]
+from trainback._interface import registry
+from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, Flattened
 
 
-class Flattened(NamedTuple):
-    dtype: str
-    shape: Sequence[int]
-    data: NDArray[Any]  # Row-major. It may share the memory of the original.
-    details: Details  # What else it takes to make the original again.
+class _NumPy(ArrayLibrary):
+    name, array_type, is_mutable = "numpy", np.ndarray, True
 
+    def flatten(self, array: Any) -> Flattened:
+        if type(array) not in (np.ndarray, np.memmap):
+            raise TypeError("it is more than a plain array")
+        array = np.asarray(array)
+        if array.dtype.hasobject or array.dtype.names is not None:
+            raise TypeError(f"its elements are of type {array.dtype}")
+        details: dict[str, Any] = {"fortran": True} if array.flags.fnc else {}
+        data = np.asarray(array, order="C")
+        if array.dtype.name in STORED_DTYPES and array.dtype.isnative:
+            return Flattened(array.dtype.name, array.shape, data, details)
+        name = array.dtype.str if array.dtype.isbuiltin != 2 else array.dtype.name
+        return Flattened("uint8", (*array.shape, array.itemsize), data, {**details, "dtype": name})
 
-def library_of(value: object) -> str | None:
-    if isinstance(value, np.ndarray):
-        return "numpy"
-    if is_a(value, "torch", "Tensor"):
-        return "torch"
-    return "tensorflow" if is_a(value, "tensorflow", "Tensor") else None
+    def rebuild(self, stored: Flattened) -> Any:
+        array = as_numpy(*stored.original_type(), stored.data)
+        return array.copy(order="F" if stored.details.get("fortran") else "C")
 
+    def hashed_part(self, array: Any) -> Any:
+        return [array.tolist()] if array.dtype.hasobject else np.asarray(array, order="C")
 
-def identity(value: Any) -> Hashable:
-    """Equal for two arrays that are the same memory read the same way, as tied weights are."""
-    if isinstance(value, np.ndarray):
+    def as_floats(self, array: Any) -> NDArray[Any] | None:
+        return array if "float" in array.dtype.name else None
+
+    def identity(self, array: Any) -> Hashable:
         return (
             "numpy",
-            value.__array_interface__["data"][0],
-            value.shape,
-            value.strides,
-            value.dtype,
+            array.__array_interface__["data"][0],
+            array.shape,
+            array.strides,
+            array.dtype,
         )
-    if is_a(value, "torch", "Tensor") and value.layout == loaded("torch").strided:
-        view = value.shape, value.stride(), value.dtype, value.is_conj(), value.is_neg()
-        return value.device, value.data_ptr(), *view
-    return id(value)
+
+    def assign(self, live: Any, saved: Any) -> bool:
+        if live.flags.writeable:
+            live[...] = saved
+        return bool(live.flags.writeable)
+
+    def copy(self, array: Any) -> Any:
+        return array.copy()
+
+    def equal(self, a: Any, b: Any) -> bool:
+        return bool(np.array_equal(a, b))
 
 
-def flatten(value: Any, library: str) -> Flattened:
-    """Raises TypeError, with the reason, for what cannot be stored."""
-    if library == "torch":
-        return _flatten_tensor(value)
-    if type(value) not in (np.ndarray, np.memmap) and library == "numpy":
-        raise TypeError("it is more than a plain array")
-    array = np.asarray(value)
-    if array.dtype.hasobject or array.dtype.names is not None:
-        raise TypeError(f"its elements are of type {array.dtype}")
-    details: Details = {"fortran": True} if np.isfortran(array) else {}
-    data = np.asarray(array, order="C")
-    if array.dtype.name in STORED_DTYPES and array.dtype.isnative:
-        return Flattened(array.dtype.name, array.shape, data, details)
-    name = array.dtype.str if array.dtype.isbuiltin != 2 else array.dtype.name
-    return Flattened("uint8", (*array.shape, array.itemsize), data, {**details, "dtype": name})
+NUMPY = _NumPy()
 
 
-def tensor_bytes(tensor: Any) -> Any:
-    plain = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
-    # A dimension of size 1 may have any stride, and view() minds that.
-    return plain.as_strided((plain.numel(),), (1,)).view(loaded("torch").uint8).numpy()
+def library_of(value: object) -> ArrayLibrary | None:
+    return _library_of_type(type(value))  # type: ignore[arg-type]
 
 
-def _flatten_tensor(tensor: Any) -> Flattened:
-    torch = loaded("torch")
-    if torch.nn.parameter.is_lazy(tensor):
-        raise TypeError("it is not initialized; run a batch through the model first")
-    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta or tensor.is_nested:
-        raise TypeError("it is not a dense tensor with values")
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise TypeError("it only stands for other tensors")
-    details: Details = {}
-    if tensor.device.type != "cpu":
-        details["device"] = str(tensor.device)
-    # Kernels choose their order of operations by the layout, such as channels last.
-    if tensor.dim() > 1 and _is_dense(tensor.shape, tensor.stride()):
-        details["strides"] = list(tensor.stride())
-    name = str(tensor.dtype).removeprefix("torch.")
-    if name in STORED_DTYPES:
-        return Flattened(name, tensor.shape, tensor_bytes(tensor), details)
-    shape = (*tensor.shape, tensor.element_size())
-    return Flattened("uint8", shape, tensor_bytes(tensor), {**details, "dtype": name})
+@functools.lru_cache(maxsize=1024)
+def _library_of_type(kind: type) -> ArrayLibrary | None:
+    """The answer stands, since no array type exists before its framework is imported."""
+    libraries = (NUMPY, *(it.arrays for it in registry.adapters()))
+    return next((it for it in libraries if it and issubclass(kind, it.array_type)), None)
 
 
-def _is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    expected = 1
-    for stride, size in sorted(zip(strides, shape, strict=True)):
-        if size != 1 and stride != expected:
-            return False
-        expected *= size
-    return expected > 0
+def mutable_library_of(value: object) -> ArrayLibrary | None:
+    library = library_of(value)
+    return library if library and library.is_mutable else None
 
 
-def rebuild(stored: Flattened, library: str) -> Any:
-    """A new array of that library. Raises ValueError or TypeError if the details are not sound."""
-    name, shape = stored.dtype, stored.shape
-    if "dtype" in stored.details:
-        name, shape = stored.details["dtype"], shape[:-1]
-    if library == "torch":
-        return _rebuild_tensor(name, shape, stored)
-    array = as_numpy(name, shape, stored.data)
-    array = array.copy(order="F" if stored.details.get("fortran") else "C")
-    return importlib.import_module("tensorflow").constant(array) if library != "numpy" else array
+def library_named(name: str) -> ArrayLibrary:
+    if library := NUMPY if name == NUMPY.name else registry.adapter_named(name).arrays:
+        return library
+    raise ValueError(f"{name} has no arrays")
+
+
+def assign(live: Any, saved: Any) -> bool:
+    """Copies an array into one of the same library, shape and type. False if that cannot be."""
+    library = library_of(saved)
+    if library is None or library_of(live) is not library:
+        return False
+    return (live.shape, live.dtype) == (saved.shape, saved.dtype) and library.assign(live, saved)
+
+
+def as_floats(value: object) -> NDArray[Any] | None:
+    """The values in NumPy, if it is an array of floating-point numbers."""
+    library = library_of(value)
+    return library.as_floats(value) if library else None
 
 
 def as_numpy(name: str, shape: Sequence[int], data: NDArray[Any]) -> NDArray[Any]:
@@ -126,27 +110,3 @@ def as_numpy(name: str, shape: Sequence[int], data: NDArray[Any]) -> NDArray[Any
     if dtype.hasobject:
         raise TypeError("an array of objects")
     return np.frombuffer(data, dtype).reshape(shape)
-
-
-def torch_dtype(name: str) -> Any:
-    torch = importlib.import_module("torch")
-    dtype = vars(torch).get(name)  # Not getattr, which imports submodules on demand.
-    if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"torch has no type {name}")
-    return dtype
-
-
-def _rebuild_tensor(name: str, shape: Sequence[int], stored: Flattened) -> Any:
-    torch = importlib.import_module("torch")
-    raw = torch.empty(stored.data.size, dtype=torch.uint8, device="cpu")
-    raw.numpy()[:] = stored.data
-    try:
-        tensor = raw.view(torch_dtype(name)).reshape(shape)
-        strides = stored.details.get("strides")
-        if strides and tuple(strides) != tensor.stride() and _is_dense(shape, strides):
-            tensor = tensor.new_empty_strided(shape, strides).copy_(tensor)
-        device = torch.device(stored.details.get("device", "cpu"))
-    except RuntimeError as error:
-        raise ValueError(str(error)) from None
-    present = device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
-    return tensor.to(device) if present else tensor

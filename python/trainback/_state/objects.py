@@ -3,13 +3,13 @@
 import collections
 import dataclasses
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Mapping, MutableMapping
+from typing import Any
 
-import numpy as np
-
+from trainback._base.values import a_type
 from trainback._core import Error
-from trainback._frameworks import a_type, is_a, loaded
+from trainback._interface import registry
+from trainback._interface.state import Accessor
 from trainback._state import arrays, generators
 from trainback._state.tree import MISSING, ObjectState, Withheld
 
@@ -17,13 +17,7 @@ _PLAIN = (type(None), bool, int, float, str, bytes)
 AS_IT_WAS = "make it as the run did, or choose another folder"
 WAYS_ON = "choose another folder, or set TRAINBACK_ON_CHANGE=accept to go on as the script now is"
 
-
-class Adapter(NamedTuple):
-    capture: Callable[[Any], Any]
-    restore: Callable[[Any, Any], object]
-
-
-_STATE_DICT = Adapter(lambda it: it.state_dict(), lambda it, state: it.load_state_dict(state))
+_STATE_DICT = Accessor(lambda it: it.state_dict(), lambda it, state: it.load_state_dict(state))
 
 
 def is_plain(value: object) -> bool:
@@ -31,7 +25,11 @@ def is_plain(value: object) -> bool:
 
 
 def is_model(value: object) -> bool:
-    return is_a(value, "torch.nn", "Module") or is_a(value, "keras", "Layer")
+    return any(it.is_model(value) for it in registry.adapters())
+
+
+def parameters_of(value: object) -> list[Any] | None:
+    return registry.first_answer(lambda it: it.parameters_of(value))
 
 
 def has_state_dict(value: object) -> bool:
@@ -46,22 +44,14 @@ def load_own_state(owner: Any, saved: Any) -> None:
 def is_collection(value: object) -> bool:
     """Whether it keeps its own state and has items, as a stream or a replay buffer does."""
     has_items = any(hasattr(value, it) for it in ("__iter__", "__next__", "__getitem__", "__len__"))
-    return has_items and adapter_for(value) is _STATE_DICT
+    return has_items and accessor_for(value) is _STATE_DICT
 
 
-def adapter_for(value: object) -> Adapter | None:
+def accessor_for(value: object) -> Accessor | None:
     """How to read and set an object that keeps its own state."""
     if kind := generators.kind_of(value):
-        return Adapter(kind.get, kind.set)
-    found = None
-    if loaded("keras") or loaded("tensorflow"):
-        from trainback._keras import state as keras_state
-
-        found = keras_state.adapter_for(value)
-    if found is None and loaded("torch"):
-        from trainback._torch import state as torch_state
-
-        found = torch_state.adapter_for(value)
+        return Accessor(kind.get, kind.set)
+    found = registry.first_answer(lambda it: it.accessor_for(value))
     return found or (_STATE_DICT if has_state_dict(value) else None)
 
 
@@ -77,8 +67,8 @@ def capture(value: Any, path: str, enclosing: tuple[int, ...] = ()) -> Any:
     """A tree of plain values. Whatever is not understood stays in it, for the encoder to refuse."""
     if type(value) in _PLAIN:
         return value
-    if adapter := adapter_for(value):
-        return ObjectState(adapter.capture(value))
+    if accessor := accessor_for(value):
+        return ObjectState(accessor.capture(value))
     if id(value) in enclosing:
         raise Error(f"cannot store {path}: it contains itself")
     enclosing = (*enclosing, id(value))
@@ -95,8 +85,8 @@ def capture(value: Any, path: str, enclosing: tuple[int, ...] = ()) -> Any:
 
 
 def walk(value: Any) -> Iterator[Any]:
-    """What capture() would stop at. A long list is taken for a history, and passed over."""
-    if type(value) in _PLAIN or adapter_for(value):
+    """The objects and values inside containers. A long list is a history, and is skipped."""
+    if type(value) in _PLAIN or accessor_for(value):
         yield value
     elif isinstance(inner := fields_of(value) or value, Mapping):
         for key in sorted(inner, key=str):
@@ -113,8 +103,8 @@ class Restorer:
 
     def __init__(self, with_generators: bool) -> None:
         self._with_generators = with_generators
-        self._filled: dict[Hashable, Any] = {}  # Live memory, and the saved array that is in it.
-        self._homes: dict[int, Any] = {}  # The other way round.
+        self._filled: dict[Hashable, Any] = {}  # The live arrays that have been filled.
+        self._homes: dict[int, Any] = {}  # By a saved array's id: the live one that has it.
 
     def restore(self, live: Any, saved: Any, path: str) -> Any:
         """Returns what the script should now hold: `live` itself, or a new value."""
@@ -141,9 +131,9 @@ class Restorer:
     def _restore_object(self, live: Any, state: Any, path: str) -> Any:
         if generators.kind_of(live) and not self._with_generators:
             return live
-        if adapter := adapter_for(live):
+        if accessor := accessor_for(live):
             try:
-                adapter.restore(live, state)
+                accessor.restore(live, state)
             except (Error, LookupError, RuntimeError, TypeError, ValueError) as error:
                 reason = str(error).rstrip(". ")
                 raise Error(f"cannot restore {path}: {reason}; {AS_IT_WAS}") from error
@@ -172,23 +162,11 @@ class Restorer:
     def _restore_array(self, live: Any, saved: Any) -> Any:
         if id(saved) in self._homes:
             return self._homes[id(saved)][0]
-        if not _can_take(live, saved) or arrays.identity(live) in self._filled:
+        library = arrays.library_of(saved)
+        assert library
+        is_taken = arrays.library_of(live) is library and library.identity(live) in self._filled
+        if is_taken or not arrays.assign(live, saved):
             live = saved
-        elif isinstance(live, np.ndarray):
-            live[...] = saved
-        else:
-            live.detach().copy_(saved)
-        self._filled[arrays.identity(live)] = live
+        self._filled[library.identity(live)] = live
         self._homes[id(saved)] = live, saved
         return live
-
-
-def _can_take(live: Any, saved: Any) -> bool:
-    if arrays.library_of(live) != arrays.library_of(saved):
-        return False
-    if (live.shape, live.dtype) != (saved.shape, saved.dtype):
-        return False
-    if isinstance(live, np.ndarray):
-        return live.flags.writeable
-    dense = is_a(live, "torch", "Tensor") and not live.is_sparse and not saved.is_sparse
-    return dense and 0 not in live.stride()

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from trainback import _core
-from trainback._frameworks import loaded
+from trainback._interface import registry
+from trainback._interface.state import Keys, Setting
 from trainback._state import generators, objects
 from trainback._state.clocks import is_clock_reading
 from trainback._state.tree import ObjectState
-
-Keys = tuple[Any, ...]
 
 _SCALARS = (type(None), bool, int, float, str)
 _SHORT = 16  # Items of a container that counts as one value.
@@ -22,14 +21,6 @@ _WIDEST, _DEEPEST = 256, 6
 _LONGEST_TEXT = 500
 _PARTS = "; "
 _ABSENT = object()
-
-
-class Setting(NamedTuple):
-    text: str
-    keys: Keys | None = None  # Its place in the tracked state, if it has one there.
-    value: Any = None
-    is_certain: bool = True  # Else it may be a first value that training moves.
-    is_rate: bool = False  # A change scales what a schedule has made of it.
 
 
 class Change(NamedTuple):
@@ -68,7 +59,8 @@ def as_built(name: str, live: Any, captured: Any) -> dict[str, Setting]:
 
 def _settings_in(live: Any, captured: Any, keys: Keys) -> Iterator[tuple[Keys, Setting]]:
     if isinstance(captured, ObjectState):
-        if (own := _of_framework(live, captured.value)) is not None:
+        own = registry.first_answer(lambda it: it.settings_of(live, captured.value))
+        if own is not None:
             for path, setting in own.items():
                 within = setting.keys and (*keys, *setting.keys)
                 yield (*keys, path), setting._replace(keys=within)
@@ -82,19 +74,6 @@ def _settings_in(live: Any, captured: Any, keys: Keys) -> Iterator[tuple[Keys, S
         for key in inner if len(captured) <= _WIDEST else ():
             part = _at(live, (key,))
             yield from _settings_in(part, captured[key], (*keys, key))
-
-
-def _of_framework(live: Any, state: Any) -> dict[str, Setting] | None:
-    found = None
-    if loaded("keras"):
-        from trainback._keras import settings as keras_settings
-
-        found = keras_settings.as_built(live, state)
-    if found is None and loaded("torch"):
-        from trainback._torch import settings as torch_settings
-
-        found = torch_settings.as_built(live, state)
-    return found
 
 
 def plain_values(state: Any, keys: Keys = ()) -> dict[str, Setting]:

@@ -8,25 +8,45 @@ from typing import Any
 import numpy as np
 
 from trainback import _core
+from trainback._base.values import a_type
 from trainback._core import Error
-from trainback._frameworks import a_type, is_a, loaded
+from trainback._interface import registry
+from trainback._interface.state import GeneratorKind, Schedule, Setting, WeightSampler
 from trainback._state import arrays, generators, objects, settings, tree
 
-_CHANGEABLE = (MutableMapping, list, set, collections.deque, bytearray, np.ndarray)
+_CHANGEABLE = (MutableMapping, list, set, collections.deque, bytearray)
+
+
+class TrackedGenerators:
+    """The random generators among the tracked objects."""
+
+    def __init__(self) -> None:
+        self.found: list[tuple[Any, GeneratorKind]] = []
+
+    def get(self) -> list[Any]:
+        return [kind.get(generator) for generator, kind in self.found]
+
+    def set(self, states: list[Any]) -> None:
+        for (generator, kind), state in zip(self.found, states, strict=False):
+            kind.set(generator, state)
+
+    def watched(self) -> list[tuple[Callable[[], int], int]]:
+        return [(functools.partial(kind.fingerprint, it), 0) for it, kind in self.found]
 
 
 class Tracked:
     def __init__(self) -> None:
         self.objects: dict[str, Any] = {}
         self.accepts = False  # Whether the script's settings win over the saved ones.
-        # None for a snapshot of the first release, of which only the saved rates are known.
+        # None for a snapshot of 0.1.0. Only its rates are known then, best from the first state.
         self.recorded_settings: Mapping[str, str] | None = None
-        self._built: dict[str, dict[str, settings.Setting]] = {}
+        self.first_state: tree.SavedState | None = None
+        self._built: dict[str, dict[str, Setting]] = {}
         self._changes: dict[str, list[settings.Change]] = {}
         self._other_changes: dict[str, str] = {}
-        self._rewinds: list[Any] = []
-        self._generators: list[tuple[Any, generators.Kind]] = []
-        self._samplers: list[Callable[[int], list[Any]]] = []
+        self._schedules: list[Schedule] = []
+        self.generators = TrackedGenerators()
+        self._samplers: list[WeightSampler] = []
 
     def add(self, name: str, value: Any) -> None:
         """Raises Error, and adds nothing, if the value could not be saved and restored."""
@@ -34,7 +54,7 @@ class Tracked:
             raise Error(f"cannot track {name!r}: a name has no / in it, and no @ in front")
         captured = objects.capture(value, name)
         tree.encode({name: captured})
-        changeable = isinstance(value, _CHANGEABLE) or is_a(value, "torch", "Tensor")
+        changeable = isinstance(value, _CHANGEABLE) or arrays.mutable_library_of(value)
         if not changeable and not _holds_objects(captured):
             raise Error(
                 f"cannot track {name}: {a_type(value)} cannot be changed in place, so it "
@@ -42,13 +62,11 @@ class Tracked:
             )
         self.objects[name] = value
         self._built[name] = settings.as_built(name, value, captured)
-        if self.accepts and loaded("torch"):
-            from trainback._torch.settings import Rewind
-
-            # One that is built on a restored optimizer does not start from the script's rates.
+        if self.accepts:
+            # A schedule that is built on a restored optimizer does not have the script's rates.
             restored = {id(part) for it in self._changes for part in objects.walk(self.objects[it])}
-            found = filter(None, map(Rewind.of, objects.walk(value)))
-            self._rewinds += [it for it in found if id(it.scheduler.optimizer) not in restored]
+            found = filter(None, map(_schedule_of, objects.walk(value)))
+            self._schedules += [it for it in found if id(it.optimizer) not in restored]
 
     def capture(self) -> dict[str, Any]:
         return {name: objects.capture(self.objects[name], name) for name in sorted(self.objects)}
@@ -59,12 +77,12 @@ class Tracked:
     def changes(self) -> list[str]:
         """How the objects, as the script has built them, differ from the run's."""
         found = {it.path: it for each in self._changes.values() for it in each}
-        # Each follows from the rate beside it.
+        # These two follow from the learning rate, whose change is named already.
         own = [it for path, it in found.items() if not path.endswith(("/initial_lr", "/base_lrs"))]
         return [*map(str, own or found.values()), *self._other_changes.values()]
 
     def collections(self, data: object) -> dict[str, None]:
-        """The names under which a bundle without data has to look out for records."""
+        """The tracked names that may hold records, which `bundle --no-data` has to withhold."""
         return {
             name: None
             for name, value in self.objects.items()
@@ -86,7 +104,10 @@ class Tracked:
     def restore_one(self, name: str, saved: tree.SavedState, with_generators: bool) -> None:
         live, value = self.objects[name], saved.read(name)
         built, recorded = self._built[name], self.recorded_settings
-        recorded = settings.saved_rates(built, value) if recorded is None else recorded
+        if recorded is None:
+            first = self.first_state
+            earliest = first.read(name) if first and name in first.names() else value
+            recorded = settings.saved_rates(built, earliest)
         self._changes[name] = settings.changes(built, recorded, value)
         if self.accepts:
             settings.apply(self._changes[name], value)
@@ -103,32 +124,22 @@ class Tracked:
         """Gives the optimizers the rates that the script's schedules have at the restored step."""
         changed = [name for name, found in self._changes.items() if found]
         parts = {id(part) for name in changed for part in objects.walk(self.objects[name])}
-        for rewind in self._rewinds:
-            if {id(rewind.scheduler), id(rewind.scheduler.optimizer)} & parts:
-                rewind()
+        for schedule in self._schedules:
+            if {id(schedule.scheduler), id(schedule.optimizer)} & parts:
+                schedule.replay()
 
-    def survey(self) -> None:
-        """Finds what each step's hashes will cover."""
-        self._generators, self._samplers = [], []
+    def find_hashed_parts(self) -> None:
+        """Finds the generators and the weights that each step's hashes will cover."""
+        self.generators.found, self._samplers = [], []
         for name in sorted(self.objects):
             value = self.objects[name]
-            if objects.adapter_for(value) is None:
+            if objects.accessor_for(value) is None:
                 self._samplers.append(_array_sampler(value))
             for part in objects.walk(value):
                 if kind := generators.kind_of(part):
-                    self._generators.append((part, kind))
+                    self.generators.found.append((part, kind))
                 elif sampler := _weight_sampler(part):
                     self._samplers.append(sampler)
-
-    def generator_states(self) -> list[Any]:
-        return [kind.get(generator) for generator, kind in self._generators]
-
-    def set_generator_states(self, states: list[Any]) -> None:
-        for (generator, kind), state in zip(self._generators, states, strict=False):
-            kind.set(generator, state)
-
-    def watched_generators(self) -> list[tuple[Callable[[], int], int]]:
-        return [(functools.partial(kind.fingerprint, it), 0) for it, kind in self._generators]
 
     def hash_weights(self, step: int) -> int:
         return _core.hash_sample(self._samplers, step)
@@ -150,7 +161,7 @@ def _described(value: Any) -> str:
     return a_type(value)
 
 
-def _array_sampler(container: Any) -> Callable[[int], list[Any]]:
+def _array_sampler(container: Any) -> WeightSampler:
     """The NumPy arrays at the top of a container. The script may put new ones there at any step."""
 
     def sample(_step: int) -> list[Any]:
@@ -161,14 +172,9 @@ def _array_sampler(container: Any) -> Callable[[int], list[Any]]:
     return sample
 
 
-def _weight_sampler(value: Any) -> Callable[[int], list[Any]] | None:
-    found = None
-    if loaded("keras") or loaded("tensorflow"):
-        from trainback._keras import state as keras_state
+def _weight_sampler(value: Any) -> WeightSampler | None:
+    return registry.first_answer(lambda it: it.weight_sampler(value))
 
-        found = keras_state.weight_sampler(value)
-    if found is None and loaded("torch"):
-        from trainback._torch import state as torch_state
 
-        found = torch_state.weight_sampler(value)
-    return found
+def _schedule_of(value: Any) -> Schedule | None:
+    return registry.first_answer(lambda it: it.schedule_of(value))

@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from trainback import _core
+from trainback._base.values import a_type, as_utf8
 from trainback._core import Error
-from trainback._frameworks import a_type, is_a, loaded
+from trainback._interface import registry
+from trainback._interface.arrays import ArrayLibrary, Flattened
 from trainback._state import arrays
 
 STRUCTURE = "@structure"
@@ -105,12 +107,8 @@ class _Writer:
             return ["scalar", self.write(np.asarray(value), path)]
         if isinstance(value, Mapping | list | tuple | collections.deque | set | frozenset):
             return self._write_container(value, path)
-        if is_a(value, "torch", "dtype", "device"):
-            return [kind.__name__, self.write(str(value).removeprefix("torch."), path)]
-        if is_a(value, "torch", "Tensor") and value.is_sparse:
-            parts = {"indices": value._indices(), "values": value._values()}
-            parts |= {"size": list(value.shape), "is_coalesced": value.is_coalesced()}
-            return ["sparse", self.write(parts, path)]
+        if encoded := registry.first_answer(lambda it: it.encode_value(value)):
+            return [encoded[0], self.write(encoded[1], path)]
         if library := arrays.library_of(value):
             return self._write_array(value, library, path)
         raise Error(
@@ -122,7 +120,7 @@ class _Writer:
         return self._add(path, "uint8", (len(data),), data)
 
     def _add(self, path: str, dtype: str, shape: Any, data: Any) -> str:
-        path = path.encode(errors="backslashreplace").decode()
+        path = as_utf8(path)
         while path in self._paths:  # The keys 1 and "1" read the same.
             path += "'"
         self._paths.add(path)
@@ -160,15 +158,16 @@ class _Writer:
             return self._add(path, dtype, (len(items),), np.array(items, dtype))
         return [self.write(item, f"{path}/{index}") for index, item in enumerate(items)]
 
-    def _write_array(self, value: Any, library: str, path: str) -> Node:
+    def _write_array(self, value: Any, library: ArrayLibrary, path: str) -> Node:
         try:
-            flat = arrays.flatten(value, library)
+            flat = library.flatten(value)
         except TypeError as reason:
             raise Error(f"cannot store {path}: {reason}") from None
-        identity = arrays.identity(value), self.incidental
+        identity = library.identity(value), self.incidental
         if identity in self._arrays:
             return self._arrays[identity][0]
-        node = ["array", self._add(path, flat.dtype, flat.shape, flat.data), library, flat.details]
+        entry = self._add(path, flat.dtype, flat.shape, flat.data)
+        node = ["array", entry, library.name, flat.details]
         if flat.data.size > 0:
             self._arrays[identity] = node, value
         return node
@@ -248,16 +247,9 @@ class _Reader:
                 return self.read(inner)[()]
             case ["array", path, library, details]:
                 if path not in self._arrays:
-                    flat = arrays.Flattened(*self._state.entry(path), details)
-                    self._arrays[path] = arrays.rebuild(flat, library)
+                    flat = Flattened(*self._state.entry(path), details)
+                    self._arrays[path] = arrays.library_named(library).rebuild(flat)
                 return self._arrays[path]
-            case ["dtype", inner]:
-                return arrays.torch_dtype(self.read(inner))
-            case ["device", inner]:
-                return loaded("torch").device(self.read(inner))
-            case ["sparse", inner]:
-                parts = self.read(inner)
-                return loaded("torch").sparse_coo_tensor(**parts, check_invariants=True)
             case [name, pairs] if name in _MAPPINGS:
                 return _MAPPINGS[name]({_key_from(key): self.read(item) for key, item in pairs})
             case [name, members] if name in _SETS:
@@ -266,6 +258,11 @@ class _Reader:
                 return collections.deque(self._items(items), limit)
             case [name, items, None] if name in _SEQUENCES:
                 return _SEQUENCES[name](self._items(items))
+            case [kind, inner]:
+                for framework in registry.frameworks():
+                    if kind in framework.value_kinds:
+                        adapter = registry.adapter_named(framework.name)
+                        return adapter.decode_value(kind, self.read(inner))
         raise ValueError("an unknown kind of value")
 
     def _entry(self, path: str) -> Any:

@@ -41,13 +41,30 @@ def test_break_saves_the_state_and_a_restart_is_exact(tmp_path, wrap, before_lea
     assert recorded.snapshots == [0, 4, 8, 10]
 
 
-def test_return_saves_the_state_as_break_does(tmp_path):
-    def train(run):
-        for step in run.steps(range(10)):
-            if step == 6:
-                return step
-        return None
+def returning(run):
+    for step in run.steps(range(10)):
+        if step == 6:
+            return
 
+
+def breaking_out_of_a_with(run):
+    for step in run.steps(range(10)):
+        with contextlib.nullcontext():
+            if step == 6:
+                break
+
+
+def breaking_through_a_finally(run):
+    for step in run.steps(range(10)):
+        try:
+            if step == 6:
+                break
+        finally:
+            print(step)
+
+
+@pytest.mark.parametrize("train", [returning, breaking_out_of_a_with, breaking_through_a_finally])
+def test_any_way_out_of_the_loop_saves_the_state_as_break_does(tmp_path, train):
     with trainback.Run(tmp_path, every=4) as run:
         train(run)
     assert trainback.open(tmp_path).snapshots == [0, 4, 7]

@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import random
 
@@ -8,7 +7,7 @@ from support import bits, cut_back, expect_exact_resumes, files_in
 from toy_training import learn, result, seeded_state
 
 import trainback
-from trainback._state import twisters
+from trainback._state import mersenne
 
 
 class Buffered:
@@ -69,10 +68,12 @@ def test_resumes_from_every_step(tmp_path, make):
     assert expect_exact_resumes(tmp_path, train)[2] == 3
 
 
-@pytest.mark.parametrize("form", ["from run.epoch", "from zero", "while"])
+@pytest.mark.parametrize("form", ["run.epochs", "from run.epoch", "from zero", "while"])
 @pytest.mark.parametrize("batches_a_pass", [None, 2])
 def test_nested_loops_with_work_between_the_epochs(tmp_path, form, batches_a_pass):
     def epochs(run):
+        if form == "run.epochs":
+            return run.epochs(3)
         if form == "while":
             return itertools.takewhile(lambda epoch: epoch < 3, (run.epoch for _ in range(9)))
         return range(run.epoch if form == "from run.epoch" else 0, 3)
@@ -89,113 +90,6 @@ def test_nested_loops_with_work_between_the_epochs(tmp_path, form, batches_a_pas
         return result(state)
 
     assert len(expect_exact_resumes(tmp_path, train)[2]) == 3 * (batches_a_pass or 5)
-
-
-def reporting_its_epoch(run):
-    _started_at = run.epoch
-    for _ in range(3):
-        yield from run.steps([1, 2])
-
-
-def counting_from_one(run):
-    for _epoch in range(run.epoch + 1, 4):
-        yield from run.steps([1, 2])
-
-
-def going_by_the_step(run):
-    for _epoch in range(max(run.step - 1, 0) // 2, 3):
-        yield from run.steps([1, 2])
-
-
-def counting_what_is_left(run):
-    done = run.epoch
-    for _ in range(3 - done):
-        yield from run.steps([1, 2])
-
-
-def with_a_tracked_counter(run):
-    run.track(progress=(progress := {"epoch": 0}))
-    while progress["epoch"] < 3:
-        yield from run.steps([1, 2])
-        progress["epoch"] += 1
-
-
-def with_a_local_counter(run):
-    epoch, _started_at = 0, run.epoch
-    while epoch < 3:
-        yield from run.steps([1, 2])
-        epoch += 1
-
-
-def after_a_handler(run):
-    done = run.epoch
-    for _ in range(3 - done):
-        try:
-            int("one")
-        except ValueError:
-            done = 0
-        yield from run.steps([1, 2])
-
-
-def with_no_loop_after_a_handler(run):
-    with contextlib.suppress(ValueError):
-        int("one")
-    _unrelated = 7
-    yield from run.steps([1, 2])
-    yield from run.steps([1, 2], epochs=2)
-
-
-def until_it_has_enough(run):
-    epoch = run.epoch
-    while True:
-        yield from run.steps([1, 2])
-        if (epoch := epoch + 1) == 3:
-            break
-
-
-def in_a_comprehension(run):
-    return (x for _ in range(run.epoch, 3) for x in run.steps([1, 2]))
-
-
-def in_two_phases(run):
-    print(f"{3 - run.epoch} epochs are left")
-    yield from run.steps([1, 2])
-    yield from run.steps([1, 2], epochs=2)
-
-
-def asking_for_what_is_left(run):
-    return run.steps([1, 2], epochs=3 - run.epoch)
-
-
-@pytest.mark.parametrize(
-    "batches",
-    [
-        reporting_its_epoch,
-        counting_from_one,
-        going_by_the_step,
-        counting_what_is_left,
-        with_a_tracked_counter,
-        with_a_local_counter,
-        after_a_handler,
-        with_no_loop_after_a_handler,
-        until_it_has_enough,
-        in_a_comprehension,
-        in_two_phases,
-        asking_for_what_is_left,
-    ],
-)
-def test_a_resume_runs_neither_more_nor_fewer_epochs(tmp_path, batches):
-    def train(run):
-        state = seeded_state(run)
-        for x in batches(run):
-            learn(run, state, x)
-        return result(state)
-
-    assert expect_exact_resumes(tmp_path, train)[2] == [1, 2] * 3
-    # A second resume starts from what the first has saved.
-    twice = cut_back(tmp_path / "at3", 5, tmp_path / "twice")
-    with trainback.Run(twice) as run:
-        assert train(run)[2] == [1, 2] * 3
 
 
 def test_phases_with_other_data_and_an_endless_one(tmp_path):
@@ -302,15 +196,10 @@ def test_a_finished_run_can_be_given_more_epochs(tmp_path):
     assert train(tmp_path / "a", 3) == train(tmp_path / "b", 3)
 
 
-@pytest.mark.parametrize("in_memory", [True, False])
-def test_the_datas_draws_leave_the_scripts_alone(tmp_path, monkeypatch, in_memory):
+def test_the_datas_draws_leave_the_scripts_alone(tmp_path):
     def normals():  # Each library keeps the second of a pair.
         return [np.random.normal(), random.gauss(0, 1)]
 
-    assert twisters.of_python() and twisters.of_numpy()
-    if not in_memory:
-        monkeypatch.setattr(twisters, "of_python", lambda: None)
-        monkeypatch.setattr(twisters, "of_numpy", lambda: None)
     trainback.seed(2)
     expected = [normals() for _ in range(4)]
     trainback.seed(2)
@@ -319,6 +208,31 @@ def test_the_datas_draws_leave_the_scripts_alone(tmp_path, monkeypatch, in_memor
     assert [own for _, own in seen] == expected
     assert len({value for pair in seen for part in pair for value in part}) == 16
     assert len({it.rng for it in trainback.open(tmp_path).journal()}) == 4
+
+
+def test_generators_give_the_same_bits_where_their_memory_cannot_be_used(tmp_path, monkeypatch):
+    class Noisy:
+        def __iter__(self):
+            return (np.random.normal() + random.gauss(0, 1) + random.random() for _ in range(3))
+
+    def train(run):
+        state = seeded_state(run)
+        for x in run.steps(Noisy(), epochs=2):
+            learn(run, state, x)
+        return result(state)
+
+    def record(folder):
+        (tmp_path / folder).mkdir()
+        trained = expect_exact_resumes(tmp_path / folder, train)
+        recorded = trainback.open(tmp_path / folder / "unbroken")
+        return trained, recorded.journal(), recorded.digest()
+
+    assert not mersenne.of_python().store and not mersenne.of_numpy().store
+    in_place = record("in place")
+    monkeypatch.setattr(mersenne, "_python_offset", lambda: None)
+    monkeypatch.setattr(mersenne, "_spare_offset", lambda: None)
+    assert mersenne.of_python().store and mersenne.of_numpy().store
+    assert record("through copies") == in_place
 
 
 def test_a_generator_that_is_never_drawn_from_stays_out_of_the_digest(tmp_path):
@@ -382,6 +296,11 @@ def test_restore_and_batch_change_nothing_on_disk(tmp_path):
         (lambda run: trainback.Run("s3://bucket/run"), "s3:// begins a URL"),
         (lambda run: trainback.open("gs://bucket/run"), "gs:// begins a URL"),
         (lambda run: trainback.Run("a", on_change="ignore"), "on_change must be"),
+        (lambda run: run.epochs(-1), "the number of epochs must be"),
+        (
+            lambda run: [list(run.steps([1])) for _ in run.epochs(2) for _ in run.epochs(1)],
+            "cannot be nested",
+        ),
         (lambda run: run.steps(5), r"range\(5\)"),
         (lambda run: run.steps([1], epochs=1.5), "epochs must be"),
         (lambda run: run.steps(iter([1]), epochs=2), "only once"),

@@ -81,7 +81,7 @@ state, data = {{"w": np.ones(2), "plain": 1.0, "rate": 1.0}}, {data}
 run = trainback.Run(FOLDER, every={every})
 run.track(state=state)
 {before}
-for epoch in range(run.epoch, {epochs}):
+for epoch in {epochs}:
     for i, x in enumerate(run.steps(data)):
         AT_STEP(run.step)
         gain, loss = 0.01, float(state["w"].sum() + state["plain"])
@@ -101,7 +101,7 @@ def generate(choose, hidden):
     body = BODY.format(
         data=DATA[choose.choice(sorted(DATA))],
         every=choose.choice([1, 2, 3, 5, 50]),
-        epochs=EPOCHS,
+        epochs=choose.choice([f"range(run.epoch, {EPOCHS})", f"run.epochs({EPOCHS})"]),
         target=choose.choice(["w", "plain"]),  # The journal has no hash of a plain number.
         before=before,
         step=textwrap.indent(step, " " * 8),

@@ -26,8 +26,9 @@ def test_trainback():
             "Record: file index offset",
             "Run(folder, every=None, *, seconds=None, keep=None, budget=None, keep_streams=False, "
             "on_change='stop'): "
-            "batch(step, data=None) close() epoch fit(model, *args, **kwargs) log(**values) "
-            "restore(step) step steps(data, epochs=1, *, until=None) track(**objects)",
+            "batch(step, data=None) close() epoch epochs(n) fit(model, *args, **kwargs) "
+            "log(**values) restore(step) step "
+            "steps(data, epochs=1, *, until=None) track(**objects)",
             "RunReader: digest(step=None) environment failure journal(start=0, stop=None) "
             "past_failures "
             "snapshots tensors(step=None)",
@@ -71,7 +72,7 @@ def test_the_entries_and_the_digest_of_a_snapshot(tmp_path):
     tensors = recorded.tensors()
     assert tensors["@data/kind"].tobytes() == b"a list of batches"
     assert {it.removeprefix("@loop/") for it in tensors if it.startswith("@loop/")} == {
-        *("step", "epoch", "batch", "call", "first_epoch", "counter", "count", "broke")
+        *("step", "epoch", "batch", "call", "first_epoch", "broke", "notes")
     }
     assert [it for it in tensors if it[0] != "@"] == ["state/name", "state/w", "stream"]
     assert recorded.digest() == "56321680e5666ca533ffcbb1983d55e5"

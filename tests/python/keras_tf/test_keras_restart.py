@@ -35,6 +35,32 @@ def test_another_setting_stops_a_restart_and_applies_once_accepted(tmp_path, cha
     assert optimizer.iterations.numpy() >= 4
 
 
+def test_the_callbacks_see_the_end_of_each_epoch_once(tmp_path):
+    ends = []
+
+    def fit(folder, epochs, stop_at=None):
+        def stop(batch, logs):
+            if run.step == stop_at:
+                raise KeyboardInterrupt
+
+        trainback.seed(1)
+        model = keras.Sequential([keras.Input([3]), keras.layers.Dense(1)])
+        model.compile("sgd", "mse", run_eagerly=True)
+        x, run = np.linspace(0, 1, 24, dtype="float32").reshape(8, 3), trainback.Run(folder)
+        noting = keras.callbacks.LambdaCallback(
+            on_train_batch_begin=stop, on_epoch_end=lambda epoch, logs: ends.append(epoch)
+        )
+        callbacks = [noting, keras.callbacks.CSVLogger(f"{folder}.csv")]
+        return run.fit(model, x, x[:, :1], 4, epochs, verbose=0, callbacks=callbacks).history
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path / "parts", 2, stop_at=2)
+    histories = [fit(tmp_path / "parts", epochs) for epochs in (2, 3, 3)]
+    assert ends == [0, 1, 2]
+    assert histories[1] == histories[2] == fit(tmp_path / "whole", 3)
+    assert (tmp_path / "parts.csv").read_text() == (tmp_path / "whole.csv").read_text()
+
+
 def test_an_optimizer_that_nobody_tracks_stops_a_loop_of_the_scripts_own(tmp_path):
     weight, optimizer = keras.Variable([1.0]), keras.optimizers.Adam()
     run = trainback.Run(tmp_path)

@@ -95,6 +95,34 @@ def seen_in(folder, name):
     return [it for path in folder.glob(f"{name}.*.json") for it in json.loads(path.read_text())]
 
 
+def test_ranks_go_through_the_code_after_each_epoch_once(tmp_path, launch):
+    job = """if True:
+        def run_epochs(where, epochs, stop_at=None):
+            trainback.seed(rank)
+            model, ends = nn.parallel.DistributedDataParallel(nn.Linear(8, 1)), []
+            with contextlib.suppress(KeyboardInterrupt), trainback.Run(where) as run:
+                run.track(model=model, rate=(rate := [0.1]))
+                for epoch in run.epochs(epochs):
+                    for _ in run.steps(range(3)):
+                        if run.step == stop_at:
+                            raise KeyboardInterrupt
+                        model(torch.randn(2, 8)).square().sum().backward()
+                        model.module.weight.data -= rate[0] * model.module.weight.grad
+                    rate[0] *= 0.5
+                    torch.rand(())
+                    ends.append(epoch)
+            dist.barrier()
+            return ends, (model.module.weight.tolist(), rate, torch.rand(()).item())
+
+        ends, unbroken = run_epochs(folder / "whole", 3)
+        assert run_epochs(folder / "parts", 2, stop_at=3)[0] == [0]
+        assert run_epochs(folder / "parts", 2)[0] == [1]
+        assert run_epochs(folder / "parts", 3) == ([2], unbroken)
+        assert run_epochs(folder / "parts", 3) == ([], unbroken)
+    """
+    succeed(launch(2), {"JOB": job})
+
+
 def test_three_ranks_resume_from_every_step_and_two_take_over_from_them(tmp_path, launch):
     # From three ranks on, the order of a sum shows, and DDP's buckets decide that.
     job = """if True:

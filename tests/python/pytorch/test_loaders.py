@@ -16,7 +16,6 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 import trainback
-from trainback._state import twisters
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -297,7 +296,6 @@ def test_torchs_generator_is_watched_and_lent_where_it_lies(tmp_path):
     def normal():  # Every other one is the spare of a pair, and moves nothing else.
         return torch.randn(1, dtype=torch.float64).item()
 
-    assert twisters.of_torch()
     torch.manual_seed(2)
     expected = [normal() for _ in range(4)]
     torch.manual_seed(2)

@@ -1,5 +1,6 @@
 """What a restart checks of PyTorch's objects, and what it does when a change is accepted."""
 
+import contextlib
 import itertools
 
 import pytest
@@ -204,3 +205,23 @@ def test_two_ranks_verify_a_restart_and_record_what_one_of_them_catches(tmp_path
     assert files_in(again) == before
     assert "verified 4 repeated steps" in execute(torchrun(2, path, again, 1)).stderr
     assert trainback.open(again).digest() == recorded.digest()
+
+
+def test_persistent_workers_on_the_scripts_own_streams_resume_after_an_epoch(tmp_path):
+    def train(folder, stop_at=None):
+        trainback.seed(0)
+        loader = DataLoader(range(4), 2, shuffle=True, num_workers=1, persistent_workers=True)
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            trainback.Run(folder, keep_streams=True) as run,
+        ):
+            run.track(seen=(seen := []))
+            for _ in run.epochs(3):
+                for x in run.steps(loader):
+                    if run.step == stop_at:
+                        raise KeyboardInterrupt
+                    seen.append([*x.tolist(), torch.rand(()).item()])
+        return seen
+
+    train(tmp_path / "parts", stop_at=2)
+    assert train(tmp_path / "parts") == train(tmp_path / "whole")

@@ -1,0 +1,24 @@
+// Writes a state of an engine's run as safetensors, with PyTorch's names and shapes.
+#pragma once
+
+#include "debug/runners/options.h"
+#include "engine/train/export.h"
+
+namespace trainback::debug {
+
+struct ExportOptions {
+  Path run;
+  Path out;
+  std::optional<int64_t> step;  // By default, that of the last snapshot.
+  ExportSelection selection;
+  RunnerOptions runner;
+};
+
+struct ExportResult {
+  Outcome state;  // The step, the digest and the metrics of the state that was written.
+  size_t tensors = 0;
+};
+
+ExportResult export_state(const ExportOptions& options);
+
+}  // namespace trainback::debug

@@ -1,0 +1,130 @@
+#include "debug/report/curves.h"
+
+#include <algorithm>
+#include <ctime>
+#include <protozero/pbf_writer.hpp>
+#include <set>
+
+#include "base/stopwatch.h"
+#include "engine/data/sources/tfrecord.h"
+
+namespace trainback::debug {
+namespace {
+
+constexpr int64_t kStepsReadAtOnce = 65536;
+constexpr size_t kMostStretches = 32;
+
+// Field numbers of TensorFlow's Event, Summary and Summary.Value.
+constexpr uint32_t kWallTime = 1;
+constexpr uint32_t kStep = 2;
+constexpr uint32_t kFileVersion = 3;
+constexpr uint32_t kSummary = 5;
+constexpr uint32_t kValue = 1;
+constexpr uint32_t kTag = 1;
+constexpr uint32_t kSimpleValue = 2;
+
+std::string csv_text(std::string text) {
+  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
+  if (text.find_first_of("\",;\r\n\t") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + "\"";
+}
+
+}  // namespace
+
+Curves journal_curves(const Recording& recording, const Notify& notify) {
+  Curves curves;
+  const int64_t end = recording.end();
+  const int64_t stride = recording.bundle() != nullptr ? end : kStepsReadAtOnce;
+  for (int64_t first = 0; first < end; first += stride) {
+    for (const auto& [step, entry] :
+         recording.journal(first, std::min(end, first + stride), notify).steps) {
+      if (entry.loss) curves["loss"][step] = *entry.loss;
+      for (const auto& [name, value] : entry.metrics) {
+        curves[name == "loss" ? "epoch_loss" : name][step] = value;
+      }
+    }
+  }
+  return curves;
+}
+
+Curve replay_gradient_norms(const Recording& recording, const ReplayFunction& replay,
+                            double seconds) {
+  const Stopwatch clock;
+  const int64_t end = recording.end() + (recording.failure() && !recording.crashed() ? 1 : 0);
+  Curve norms;
+  const auto replay_range = [&](int64_t from, int64_t to, double limit) {
+    const Outcome outcome = replay({.from = from,
+                                    .to = to,
+                                    .seconds = limit,
+                                    .probes = {.watch = {std::string(kGradientNorm)}}})
+                                .outcome;
+    const int64_t trusted = outcome.divergence ? outcome.divergence->step : kEndless;
+    for (const WatchedStep& watched : outcome.probe_results.watched) {
+      if (watched.gradient_norm && watched.step < trusted) {
+        norms[watched.step] = *watched.gradient_norm;
+      }
+    }
+    return outcome.status == Status::kOk || outcome.status == Status::kFailed;
+  };
+  std::vector<int64_t> starts = recording.saved_steps();
+  std::erase_if(starts,
+                [&](int64_t step) { return step > recording.saved_before(recording.end() - 1); });
+  if (starts.empty()) return norms;
+  const size_t count = std::min(kMostStretches, starts.size());
+  int64_t to = end;
+  for (size_t left = count; left > 0 && clock.seconds() < seconds; --left) {
+    const int64_t from = starts[count == 1 ? 0 : (left - 1) * (starts.size() - 1) / (count - 1)];
+    const double share = to == end && count > 1 ? 0.5 : 1 / static_cast<double>(left);
+    if (!replay_range(from, to, (seconds - clock.seconds()) * share) || norms.empty()) break;
+    to = from;
+  }
+  return norms;
+}
+
+std::string curves_as_csv(const Curves& curves) {
+  std::string text = "step";
+  std::set<int64_t> steps;
+  for (const auto& [name, curve] : curves) {
+    text += "," + csv_text(name);
+    for (const auto& [step, value] : curve) steps.insert(step);
+  }
+  for (const int64_t step : steps) {
+    text += fmt::format("\n{}", step);
+    for (const auto& [name, curve] : curves) {
+      text += curve.contains(step) ? fmt::format(",{}", curve.at(step)) : ",";
+    }
+  }
+  return text + "\n";
+}
+
+Path write_tensorboard_events(const Path& folder, const Curves& curves) {
+  const auto now = static_cast<double>(std::time(nullptr));  // The journal has no times.
+  Buffer file;
+  const auto add_event = [&](const std::function<void(protozero::pbf_writer&)>& fill) {
+    std::string message;
+    protozero::pbf_writer event(message);
+    event.add_double(kWallTime, now);
+    fill(event);
+    append_tfrecord(file, bytes_of(message));
+  };
+  add_event([](protozero::pbf_writer& event) { event.add_string(kFileVersion, "brain.Event:2"); });
+  for (const auto& curve : curves) {
+    for (const auto& point : curve.second) {
+      add_event([&](protozero::pbf_writer& event) {
+        event.add_int64(kStep, point.first);
+        protozero::pbf_writer summary(event, kSummary);
+        protozero::pbf_writer value(summary, kValue);
+        value.add_string(kTag, curve.first);
+        value.add_float(kSimpleValue, static_cast<float>(point.second));
+      });
+    }
+  }
+  make_folders(folder);
+  const Path path = folder / "events.out.tfevents.0.trainback";
+  write_file(path, file);
+  return path;
+}
+
+}  // namespace trainback::debug

@@ -1,0 +1,133 @@
+#include "debug/runners/child_process.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "debug/isolation/isolation.h"
+#include "debug/isolation/trackers.h"
+#include "debug/runners/backtrace.h"
+#include "replay/verify/launches.h"
+
+namespace trainback::debug {
+namespace {
+
+using isolation::stop_signal;
+
+constexpr int kSignalExitBase = 128;
+
+// Python fixes the order of its sets at startup, so a script cannot set this itself. It is the only
+// variable that a run may set, and only to a number.
+isolation::Variables hash_seed_variable(const Environment& recorded) {
+  const std::optional<std::string>& seed = recorded.hash_seed;
+  if (!seed || seed->find_first_not_of("0123456789") != std::string::npos) return {};
+  return {{"PYTHONHASHSEED", *seed}};
+}
+
+// The program replied before the step that crashed, so its reply lacks the signal.
+void confirm_crash(Outcome& outcome, const Recording& run, const ChildProcess::Ending& ending) {
+  if (!outcome.failure) return;
+  // A launcher of several processes does not pass on the signal that ended one.
+  if (run.failure() && ending.signal == 0 && run.info().environment.processes) {
+    outcome.failure->message = run.failure()->failure.message;
+    return;
+  }
+  const std::string unknown = crash_failure(0, {}).message;
+  outcome.failure->message = ending.signal != 0
+                                 ? crash_failure(ending.signal, {}).message
+                                 : "it " + ending.description + " in the middle of the step";
+  const std::string recorded = run.failure() ? run.failure()->failure.message : unknown;
+  if (recorded != unknown && recorded != outcome.failure->message) {
+    outcome.reproduced = Reproduced::kNo;
+  }
+}
+
+}  // namespace
+
+ChildProcess::ChildProcess(ProgramCommand command, const RunnerOptions& options)
+    : command_(std::move(command)),
+      options_(options),
+      channel_(std::filesystem::absolute(folder_.path())) {
+  if (!options_.gdb) return;
+  command_.words.insert(command_.words.begin(), {"gdb", "-quiet", "-ex", "run", "--args"});
+}
+
+// Returns the status from waitpid.
+int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const {
+  isolation::Variables variables = hash_seed_variable(recorded);
+  for (char** line = environ; *line != nullptr; ++line) {
+    const std::string_view text(*line);
+    const size_t sign = text.find('=');
+    if (sign != text.npos) variables[std::string(text.substr(0, sign))] = text.substr(sign + 1);
+  }
+  variables[kChannelVariable] = channel_.folder().string();
+  if (!trains) isolation::switch_off_trackers(variables, channel_.folder());
+
+  const isolation::Invocation invocation{command_.words, std::move(variables),
+                                         command_.may_use_stdout};
+  if (options_.handle_signals) isolation::pass_signals_on();
+  if (trains || command_.allows_writes) return isolation::run_child(invocation);
+  return isolation::run_isolated(invocation, channel_.folder(), options_.gdb);
+}
+
+ChildProcess::Ending ChildProcess::run(const ProgramRequest& request, const Environment& recorded) {
+  channel_.send_request(request);
+  const int status = start_and_wait(request.task == ProgramRequest::Task::kRecord, recorded);
+  Ending ending{.reply = channel_.reply()};
+  if (ending.reply && !ending.reply->error.empty()) throw Error("{}", ending.reply->error);
+  if (WIFSIGNALED(status)) {
+    ending.signal = WTERMSIG(status);
+    ending.description = fmt::format("was ended by signal {}", ending.signal);
+  } else {
+    // A shell in between reports its child's signal this way.
+    ending.signal = std::max(0, WEXITSTATUS(status) - kSignalExitBase);
+    ending.description = fmt::format("exited with code {}", WEXITSTATUS(status));
+  }
+  if (stop_signal() != 0 && ending.reply && ending.reply->if_crashed) ending.reply.reset();
+  return ending;
+}
+
+ReplayOutput ChildProcess::replay(const Recording& recording, const ReplayerOptions& options) {
+  const bool in_memory = recording.path().empty();
+  const ProgramRequest request{.run = in_memory ? channel_.folder() / "bundle.tbk"
+                                                : std::filesystem::absolute(recording.path()),
+                               .from = options.from,
+                               .to = options.to,
+                               .debug = options_.pdb,
+                               .any_folder = options_.any_folder,
+                               .verify = options.verify,
+                               .may_end_early = options.may_end_early,
+                               .seconds = options.seconds,
+                               .probes = options.probes};
+  if (in_memory) write_bundle(request.run, *recording.bundle());
+
+  const Ending ending =
+      run(request, launch_at(recording.info(), replayed_step(request, recording)).environment);
+  if (!ending.reply) {
+    // Quitting the debugger before the step ends is no error.
+    return {options.probes.trap ? Outcome{.status = Status::kInterrupted, .signal = SIGTRAP}
+                                : interrupted_or_throw(ending)};
+  }
+  ReplayOutput output{ending.reply->outcome};
+  channel_.collect(output);
+  if (ending.reply->if_crashed && options.probes.trap) {
+    output.outcome.reproduced.reset();  // The exit status is gdb's, and says nothing of the crash.
+  } else if (ending.reply->if_crashed) {
+    confirm_crash(output.outcome, recording, ending);
+    output.outcome.probe_results.backtrace = name_frames(channel_.frames_file());
+  }
+  return output;
+}
+
+Outcome ChildProcess::interrupted_or_throw(const Ending& ending) const {
+  if (stop_signal() != 0) return {.status = Status::kInterrupted, .signal = stop_signal()};
+  throw Error(
+      "{} {} before trainback had its result. It has to reach a recorded loop, such as run.steps "
+      "or run.fit; its own output may say why it did not",
+      command_.words.front(), ending.description);
+}
+
+}  // namespace trainback::debug

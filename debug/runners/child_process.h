@@ -1,0 +1,42 @@
+// Starts a program with a request, and waits for its reply.
+#pragma once
+
+#include "base/temporary_folder.h"
+#include "debug/runners/options.h"
+#include "replay/program/channel.h"
+
+namespace trainback::debug {
+
+class ChildProcess {
+ public:
+  struct Ending {
+    std::optional<ProgramReply> reply;
+    int signal = 0;           // The signal that ended the program, if one did.
+    std::string description;  // "exited with code 1"
+  };
+
+  // Starts `command` in place of `options.program`, and under gdb if the options say so.
+  ChildProcess(ProgramCommand command, const RunnerOptions& options);
+
+  // Starts the program and waits for it to end. Unless the request is to record, the program's
+  // experiment trackers are off, and it gets a new private view of the files in which only the
+  // channel's folder is real. Python's hash seed is set as in `recorded`, unless the user has set
+  // it. Throws if no private view can be had, or if the program replies with an error.
+  Ending run(const ProgramRequest& request, const Environment& recorded = {});
+
+  // Has the program replay `recording`.
+  ReplayOutput replay(const Recording& recording, const ReplayerOptions& options);
+
+  // For an ending without a reply. A program that was stopped on request is no error.
+  Outcome interrupted_or_throw(const Ending& ending) const;
+
+ private:
+  int start_and_wait(bool trains, const Environment& recorded) const;
+
+  ProgramCommand command_;
+  RunnerOptions options_;
+  TemporaryFolder folder_{"trainback"};
+  Channel channel_;
+};
+
+}  // namespace trainback::debug

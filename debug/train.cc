@@ -1,0 +1,84 @@
+#include "debug/train.h"
+
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "debug/open.h"
+
+namespace trainback::debug {
+namespace {
+
+// Only the program itself can run these steps, unlike those of kEngineClient.
+constexpr const char* kExtendedEngineClient = "extended engine";
+
+void require_unchanged(const RunInfo& recorded, const RunInfo& present, const Trainer& trainer) {
+  if (recorded.client != present.client) return;  // The session refuses another client's run.
+  if (recorded.environment.run_file_hash != present.environment.run_file_hash) {
+    throw Error("the run file changed since this run began. Put it back, or choose another folder");
+  }
+  const auto changes =
+      describe_changes(recorded.data_files, present.data_folder, trainer.file_names());
+  if (!changes.empty()) {
+    throw Error(
+        "the data changed since this run began: {}. Put the files back, or choose another folder",
+        fmt::join(changes, "; "));
+  }
+}
+
+std::optional<Recording> recording_to_replay(const std::optional<Channel>& channel) {
+  if (!channel) return std::nullopt;
+  const ProgramRequest request = channel->request();
+  if (request.task != ProgramRequest::Task::kReplay) return std::nullopt;
+  return Recording::open(request.run);
+}
+
+}  // namespace
+
+TrainResult train(const TrainOptions& options) {
+  if (RunFolder::holds_run(options.out)) {
+    throw Error("{} already holds a run. To go on with it: {}", options.out.string(),
+                command_line("resume", options.out));
+  }
+  Engine engine(options.run_file, options.runner);
+  engine.initialize();
+  const RunInfo info{.client = std::string(kEngineClient),
+                     .environment = engine.describe_environment(),
+                     .data_folder = engine.data_folder().string(),
+                     .data_files = engine.fingerprint_data()};
+  engine.join_team(info.data_files);
+  if (options.runner.engine.is_follower()) {
+    engine.follow_leader(options.out);
+    return {};
+  }
+  // Installs the signal handlers, so that from the first write on a signal stops the run in order.
+  options.runner.requests();
+  return engine.record(RunWriter::create(options.out, info, engine.run_file().resolved()),
+                       options.until);
+}
+
+TrainResult resume(const ResumeOptions& options) {
+  const RunFolder run = open_run(options.run);
+  return make_runner(run.info(), options.runner)->resume(run, options.until);
+}
+
+TrainResult train_as_program(const TrainAsProgramOptions& options) {
+  const RunFile run_file = RunFile::load(options.run_file);
+  std::optional<Channel> channel = ProgramSession::claim_channel(options.folder);
+  const std::optional<Recording> replayed = recording_to_replay(channel);
+  Engine engine(run_file, std::filesystem::absolute(options.run_file).parent_path(),
+                options.trainer, {.handle_signals = true, .notify = options.notify},
+                replayed ? &*replayed : nullptr);
+  RunInfo info{.client = kExtendedEngineClient,
+               .environment = {.run_file_hash = hash128(bytes_of(run_file.resolved())).hex()},
+               .data_folder = engine.data_folder().string()};
+  if (!channel || channel->request().task == ProgramRequest::Task::kRecord) {
+    info.data_files = engine.fingerprint_data();
+    const Path folder = ProgramSession::recording_folder(options.folder, channel);
+    if (RunFolder::holds_run(folder))
+      require_unchanged(RunFolder(folder).info(), info, engine.trainer());
+  }
+  if (!replayed) engine.initialize();
+  return engine.run_as_program(options.folder, info, std::move(channel));
+}
+
+}  // namespace trainback::debug

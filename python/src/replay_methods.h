@@ -1,0 +1,75 @@
+#pragma once
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <array>
+
+#include "python/src/bindings.h"
+#include "replay/program/program_session.h"
+
+namespace trainback::python {
+
+inline Phase phase_named(const std::string& name) {
+  constexpr std::array<std::string_view, 5> kNames{"input", "forward", "backward", "gradients",
+                                                   "optimizer"};
+  return static_cast<Phase>(std::ranges::find(kNames, name) - kNames.begin());
+}
+
+// An array that is as long as the batch is taken to hold its rows.
+inline std::vector<SeenTensor> seen_tensors(const PythonState& arrays, int64_t rows) {
+  std::vector<SeenTensor> tensors;
+  for (const auto& [name, entry] : arrays.state.entries()) {
+    const bool has_rows = rows > 0 && !entry.shape.empty() && entry.shape.front() == rows;
+    tensors.push_back({name, entry, has_rows ? std::optional<int64_t>(0) : std::nullopt});
+  }
+  return tensors;
+}
+
+// The methods of a session that expose its StepOptions and its Skips.
+template <class Self>
+void bind_replay_methods(nb::class_<Self> type) {
+  type.def("needs_debug_feed",
+           [](Self& self) {
+             return self.session().replayer() != nullptr || !self.session().skips().empty();
+           })
+      .def("given_batch",
+           [](Self& self) {
+             const State* batch = self.session().step_options().batch;
+             return batch != nullptr ? std::optional<PythonState>(*batch) : std::nullopt;
+           })
+      .def("rows", [](Self& self) { return self.session().step_options().rows; })
+      .def("keeps_batch", [](Self& self) { return self.session().step_options().keep_batch; })
+      .def("keep_batch",
+           [](Self& self, const PythonState& batch, const Records& records) {
+             self.session().keep_batch(batch.state, records.origins);
+           })
+      .def("batches_to_skip",
+           [](Self& self) { return self.session().skips().batches_before(self.session().step()); })
+      .def("rows_not_skipped",
+           [](Self& self, const Records& records) {
+             std::vector<size_t> rows;
+             for (size_t row = 0; row < records.origins.size(); ++row) {
+               const RecordOrigin& record = records.origins[row];
+               if (!self.session().skips().leaves_out(record.file, record.index))
+                 rows.push_back(row);
+             }
+             return rows;
+           })
+      .def("wants",
+           [](Self& self, const std::string& phase) {
+             const Probe* probe = self.probe();
+             return probe != nullptr && probe->wants(phase_named(phase));
+           })
+      .def("show", [](Self& self, const std::string& phase, const std::string& name,
+                      const PythonState& inputs, const PythonState& outputs, int64_t rows) {
+        if (Probe* probe = self.probe()) {
+          probe->see(
+              {phase_named(phase), name, seen_tensors(inputs, rows), seen_tensors(outputs, rows)});
+        }
+      });
+}
+
+}  // namespace trainback::python

@@ -1,0 +1,7 @@
+"""Keras 3: its objects on any back end, and fit on TensorFlow."""
+
+from trainback._interface.registry import Framework
+
+FRAMEWORK = Framework(
+    "keras", 3, f"{__name__}.adapter", variables=("KERAS_BACKEND",), fits="a Keras model"
+)

@@ -1,0 +1,55 @@
+"""Keras's answers to the questions of the Adapter interface."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from trainback._adapters.keras import private_api, settings, state
+from trainback._core import Error
+from trainback._interface.adapter import Adapter
+from trainback._interface.state import GeneratorKind, GlobalGenerator, WeightSampler
+from trainback._state import assignable
+
+
+class _AnyKeras(Adapter):
+    """All that there is for Keras 2, which TensorFlow brought before 2.16."""
+
+    def seed(self, value: int) -> None:
+        keras.utils.set_random_seed(value)
+
+    def global_generators(self) -> dict[str, GlobalGenerator]:
+        raise Error(f"the script has imported Keras {keras.__version__}; trainback needs Keras 3")
+
+
+class KerasAdapter(_AnyKeras):
+    accessor_for = staticmethod(state.accessor_for)
+    settings_of = staticmethod(settings.as_built)
+
+    def is_model(self, value: Any) -> bool:
+        return isinstance(value, keras.Layer)
+
+    def weight_sampler(self, value: Any) -> WeightSampler | None:
+        return assignable.weight_sampler(value) if self.is_model(value) else None
+
+    def generator_kind(self, value: Any) -> GeneratorKind | None:
+        return assignable.GENERATOR if isinstance(value, keras.random.SeedGenerator) else None
+
+    def global_generators(self) -> dict[str, GlobalGenerator]:
+        shared = assignable.lazy_generator(
+            private_api.seed_generator_if_made,
+            lambda: private_api.set_seed_generator(keras.random.SeedGenerator(0)),
+        )
+        return {"keras": shared}
+
+    def fit_function(self, model: Any) -> Callable[..., Any] | None:
+        if not isinstance(model, keras.Model):
+            return None
+        if (backend := keras.backend.backend()) != "tensorflow":
+            raise Error(f"fit needs Keras's tensorflow backend, and this is {backend}")
+        from trainback._adapters.keras.fit import fit  # It imports TensorFlow.
+
+        return fit
+
+
+ADAPTER = KerasAdapter() if hasattr(keras, "Layer") else _AnyKeras()

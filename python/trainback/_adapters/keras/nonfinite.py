@@ -1,0 +1,95 @@
+"""Finds the first layer whose output or gradient is not finite.
+
+The step itself is a graph that cannot be looked into, so each watched batch also goes through the
+model eagerly, and every variable is put back afterwards.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainback._adapters.keras import private_api
+from trainback._adapters.keras.step import TrainStep, as_tensors
+from trainback._base.errors import Blame
+from trainback._base.shadowing import shadowed
+from trainback._interface.source import Batch
+from trainback._sources.batches import nonfinite_rows
+from trainback._state import assignable
+
+
+class NonFiniteLayerProbe:
+    def __init__(self, model: Any, step: TrainStep) -> None:
+        self._model, self._step = model, step
+        self._found: Blame | None = None
+
+    def culprit(self) -> Blame | None:
+        return self._found
+
+    def begin_step(self, step: int, batch: Batch) -> None:
+        model = self._model
+        if type(model).call is keras.Model.call:
+            return  # It has no forward pass to look into.
+        if self._found and any(map(_nonfinite_in, assignable.read(model.weights))):
+            return  # An earlier step has spoiled the weights.
+        variables = [*model.variables, *model.metrics_variables]
+        before = assignable.read(variables)
+        try:
+            self._found = self._probe(step, batch)
+        finally:
+            assignable.assign(variables, before)
+
+    def _probe(self, step: int, batch: Batch) -> Blame | None:
+        def blame(what: str, layer: Any, value: Any) -> Blame:
+            where = f"{layer.name} ({type(layer).__name__})"
+            message = (
+                f"the {what} of {where} in step {step} is the first to hold {_nonfinite_in(value)}"
+            )
+            rows = nonfinite_rows(value, len(batch.records)) if what == "output" else []
+            return Blame("nonfinite", where, message, rows or None, batch.records)
+
+        model = self._model
+        data = self._step.weighted(as_tensors(batch.value))
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+        with _noting_outputs(model) as outputs, tf.GradientTape() as tape:
+            predicted = model(x, training=True)
+            loss = model.compute_loss(x=x, y=y, y_pred=predicted, sample_weight=weights)
+        for layer, output in outputs:
+            if _nonfinite_in(output):
+                return blame("output", layer, output)
+        if _nonfinite_in(loss):
+            return None
+        layers = [layer for layer, _ in reversed(outputs) if not private_api.inner_layers(layer)]
+        own = [[it.value for it in layer.trainable_weights] for layer in layers]
+        for layer, gradients in zip(layers, tape.gradient(loss, own), strict=True):
+            if _nonfinite_in(gradients):
+                return blame("gradient", layer, gradients)
+        return None
+
+
+@contextlib.contextmanager
+def _noting_outputs(model: Any) -> Iterator[list[tuple[Any, Any]]]:
+    outputs: list[tuple[Any, Any]] = []
+
+    def noting(layer: Any, call: Any) -> Any:
+        def call_and_note(*args: Any, **kwargs: Any) -> Any:
+            outputs.append((layer, output := call(*args, **kwargs)))
+            return output
+
+        return call_and_note
+
+    with contextlib.ExitStack() as stack:
+        for layer in private_api.all_layers(model)():
+            stack.enter_context(shadowed(layer, {"call": noting(layer, layer.call)}))
+        yield outputs
+
+
+def _nonfinite_in(value: Any) -> str | None:
+    for leaf in tf.nest.flatten(value):
+        array = np.asarray(getattr(leaf, "values", leaf))
+        if "float" in array.dtype.name and not np.isfinite(array).all():
+            return "NaN" if np.isnan(array).any() else "Inf"
+    return None

@@ -1,0 +1,110 @@
+"""PyTorch's answers to the questions of the Adapter interface."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from trainback._adapters.torch import generators, private_api, settings, state, tensors
+from trainback._adapters.torch.distributed import DefaultGroup
+from trainback._adapters.torch.loader_parts import persistent_loaders_drawing_nothing
+from trainback._adapters.torch.loaders import loader_source
+from trainback._adapters.torch.nonfinite import NonFiniteModuleProbe
+from trainback._adapters.torch.probe import ModuleProbe
+from trainback._interface.adapter import Adapter, NonFiniteProbe, Probe, ProbeRequest
+from trainback._interface.group import ProcessGroup
+from trainback._interface.source import Source
+from trainback._interface.state import GeneratorKind, GlobalGenerator
+from trainback._sources.listed import Listed
+
+_THREADS = "torch threads"
+_MOST_THREADS = 1024
+
+
+class TorchAdapter(Adapter):
+    arrays = tensors.Tensors()
+    encode_value = staticmethod(tensors.encode_value)
+    decode_value = staticmethod(tensors.decode_value)
+    accessor_for = staticmethod(state.accessor_for)
+    weight_sampler = staticmethod(state.weight_sampler)
+    settings_of = staticmethod(settings.as_built)
+    schedule_of = staticmethod(settings.ScheduleReplay.of)
+
+    def is_model(self, value: Any) -> bool:
+        return isinstance(value, torch.nn.Module)
+
+    def parameters_of(self, value: Any) -> list[Any] | None:
+        return list(value.parameters()) if self.is_model(value) else None
+
+    def seed(self, value: int) -> None:
+        torch.manual_seed(value)
+        private_api.use_deterministic_algorithms()
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+
+    def generator_kind(self, value: Any) -> GeneratorKind | None:
+        return generators.KIND if isinstance(value, torch.Generator) else None
+
+    def data_generators(self) -> dict[str, GlobalGenerator]:
+        return {"torch": generators.cpu_generator()}
+
+    def global_generators(self) -> dict[str, GlobalGenerator]:
+        return self.data_generators() | generators.cuda_generators()
+
+    def source_for(self, data: Any, keep_streams: bool) -> Source | None:
+        if isinstance(data, torch.Tensor):
+            return Listed(data)
+        return loader_source(data, keep_streams) if self.is_loader(data) else None
+
+    def is_loader(self, value: Any) -> bool:
+        return isinstance(value, DataLoader)
+
+    def is_dataset(self, value: Any) -> bool:
+        return isinstance(value, Dataset)
+
+    def batches_taken(self, iterator: Any) -> int | None:
+        is_loaders = isinstance(iterator, private_api.loader_iterator_class())
+        return int(private_api.batches_yielded(iterator)) if is_loaders else None
+
+    def describe(self) -> dict[str, str]:
+        facts = {
+            _THREADS: str(torch.get_num_threads()),
+            "torch deterministic": str(torch.are_deterministic_algorithms_enabled()),
+        }
+        if torch.cuda.is_initialized():
+            facts["gpu"] = torch.cuda.get_device_name()
+            facts["cudnn benchmark"] = str(torch.backends.cudnn.benchmark)
+            facts["cudnn deterministic"] = str(torch.backends.cudnn.deterministic)
+        return facts
+
+    def is_deterministic(self) -> bool:
+        has_flags = (
+            torch.are_deterministic_algorithms_enabled() and not torch.backends.cudnn.benchmark
+        )
+        return bool(has_flags or not torch.cuda.is_initialized())
+
+    def imitate(self, recorded: Mapping[str, str]) -> None:
+        """The number of threads decides the order of a long sum."""
+        count = recorded.get(_THREADS, "")
+        plausible = re.fullmatch("[1-9][0-9]{0,3}", count) and int(count) <= _MOST_THREADS
+        if plausible and int(count) != torch.get_num_threads():
+            torch.set_num_threads(int(count))
+
+    def while_recording(self, keep_streams: bool) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if keep_streams else persistent_loaders_drawing_nothing()
+
+    def process_group(self) -> ProcessGroup | None:
+        dist = torch.distributed
+        has_others = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+        return DefaultGroup() if has_others else None
+
+    def probe(self, tracked: Mapping[str, Any], request: ProbeRequest) -> Probe:
+        return ModuleProbe(tracked, request)
+
+    def nonfinite_probe(self, tracked: Mapping[str, Any]) -> NonFiniteProbe:
+        return NonFiniteModuleProbe(tracked)
+
+
+ADAPTER = TorchAdapter()

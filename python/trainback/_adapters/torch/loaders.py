@@ -1,0 +1,293 @@
+"""Sources for a DataLoader. The script's own loader is read for its settings and left unchanged."""
+
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from trainback import _core
+from trainback._adapters.torch import private_api
+from trainback._adapters.torch.loader_parts import (
+    generator_holder,
+    samplers_of,
+    seed_of,
+    set_epoch_of,
+    settings_of,
+    stand_in_for,
+    start_worker,
+)
+from trainback._adapters.torch.reader import BatchReader, Request
+from trainback._adapters.torch.resharding import Reshard, resharded_batches, samples_a_step
+from trainback._adapters.torch.stateful_loader import StatefulLoader
+from trainback._base.errors import Blame, blamed
+from trainback._base.records import NO_RECORDS
+from trainback._interface.source import (
+    OTHER_BATCHES,
+    Batch,
+    DataContext,
+    Source,
+    length_of,
+)
+from trainback._sources.attributes import Attributes
+from trainback._sources.batches import hash_batch
+from trainback._sources.indexed import Indexed
+from trainback._sources.iterated import FastForwarded, StatefulIterable
+from trainback._sources.keyed_streams import KeyedStreams
+from trainback._state.objects import has_state_dict, load_own_state
+
+# A sampler of no known length is read this many batches at a time.
+_PLANNED_AHEAD = 256
+_LONGEST_PLAN = 1 << 24
+
+
+def loader_source(loader: Any, keep_streams: bool) -> Source:
+    is_plain = type(loader).__iter__ is DataLoader.__iter__
+    if not isinstance(loader.dataset, IterableDataset):
+        if is_plain and keep_streams:
+            return UnchangedLoader(loader)
+        if not keep_streams and (is_plain or type(loader).__module__.startswith("torchdata.")):
+            return RandomAccessLoader(loader)
+    if has_state_dict(loader):
+        return _LoaderWithStateDict(loader)
+    # The generators in workers cannot be restored, so with keep_streams it is read again.
+    can_save = is_plain and has_state_dict(loader.dataset)
+    if can_save and not (keep_streams and loader.num_workers > 0):
+        return StatefulLoader(loader)
+    return IterableLoader(loader)
+
+
+class _LoaderWithStateDict(StatefulIterable):
+    def settings(self) -> dict[str, str]:
+        return settings_of(self.data)
+
+
+class _Requests:
+    def __init__(self, make: Callable[[], Iterator[Request]]) -> None:
+        self._make = make
+
+    def __iter__(self) -> Iterator[Request]:
+        return self._make()
+
+
+class RandomAccessLoader(Indexed):
+    """A map-style dataset. Each batch has its own seed, so it does not matter who reads it or
+    what was read before."""
+
+    kind = "a DataLoader"
+
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
+        self._samplers = samplers_of(loader)
+        self._attributes = Attributes([generator_holder(loader), *self._samplers])
+        self._reader = BatchReader(loader)
+        self._workers = stand_in_for(
+            loader, self._reader, sampler=_Requests(self._requests), generator=torch.Generator()
+        )
+        self._direct = loader.num_workers == 0 and not loader.pin_memory
+        self._replies: Any = None
+        self._seed = self._rank = 0
+        self._reshard: Reshard | None = None  # If other processes began this pass.
+        self._order: Iterator[Any] | None = None  # What the sampler has yet to give.
+        self._planned: dict[int, Any] = {}
+        self._planned_count = 0
+        self._upcoming: tuple[Any, _core.Records] = None, NO_RECORDS  # Indices, as records.
+        self._first = 0  # A hash of the pass's first indices, to notice another order.
+        self._fatal: dict[int, Exception] = {}  # Batches of this pass on which a worker died.
+
+    def carried_state(self, context: DataContext) -> Any:
+        own = [copy.deepcopy(it.state_dict()) for it in self._samplers if has_state_dict(it)]
+        attributes = self._attributes.capture()
+        return {"tracked": context.tracked_generators.get(), "attributes": attributes, "own": own}
+
+    def set_carried_state(self, state: Any, context: DataContext) -> None:
+        context.tracked_generators.set(state["tracked"])
+        self._attributes.restore(state["attributes"])
+        for sampler, own in zip(filter(has_state_dict, self._samplers), state["own"], strict=False):
+            load_own_state(sampler, copy.deepcopy(own))
+
+    def carries_state(self) -> bool:
+        return any(map(has_state_dict, self._samplers)) or any(self._attributes.capture())
+
+    def settings(self) -> dict[str, str]:
+        return settings_of(self.data)
+
+    def start(self, epoch: int, context: DataContext) -> None:
+        self._reshard = None
+        super().start(epoch, context)
+
+    def plan(self, context: DataContext) -> None:
+        self.leave()
+        self._rank = context.rank
+        self._seed = _core.mix(seed_of(self.data, context), self.epoch)
+        # The debugger cannot open a frame in a worker.
+        self._direct |= context.debugging and self.data.worker_init_fn is None
+        self._planned, self._planned_count, self._fatal = {}, 0, {}
+        if self._reshard:
+            batches = resharded_batches(self._samplers, self._reshard.used)
+            self._planned, self._order = dict(enumerate(batches, self._reshard.batch)), None
+            self._planned_count, self._first = self._reshard.batch + len(batches), 0
+            return
+        with KeyedStreams({"torch": 0}).at(self._seed, -1):
+            self._order = iter(self._samplers[0])
+        length = self.length()
+        self._plan_more(length + 1 if length and length <= _LONGEST_PLAN else _PLANNED_AHEAD)
+        self._first = hash_batch(Batch([], self._reader.records(self._planned.get(0, [])))).cursor
+
+    def position(self) -> Any:
+        reshard, each = self._reshard or Reshard(0, 0), samples_a_step(self._samplers)
+        ended = self._order is None and self.taken >= self._planned_count
+        known = each is not None and reshard.used is not None
+        used = (reshard.used or 0) + (self.taken - reshard.batch) * (each or 0) if known else None
+        progress = {"deal": self._reshard and tuple(self._reshard), "used": used, "ended": ended}
+        return {**super().position(), "first": self._first, **progress}
+
+    def length(self) -> int | None:
+        return self._planned_count if self._reshard else super().length()
+
+    def resume_resized(self, epoch: int, position: Any, context: DataContext) -> None:
+        if position["ended"]:
+            self._reshard = Reshard(position["taken"], None)
+        elif position["used"] is not None and samples_a_step(self._samplers):
+            self._reshard = Reshard(position["taken"], position["used"])
+        elif position["taken"] > 0:
+            super().resume_resized(epoch, position, context)
+        super().resume(epoch, position, context)
+
+    def resume(self, epoch: int, position: Any, context: DataContext) -> None:
+        self._reshard = position["deal"] and Reshard(*position["deal"])
+        super().resume(epoch, position, context)
+        if self._first != position["first"]:
+            context.changes.append(OTHER_BATCHES)
+
+    def _plan_more(self, count: int) -> None:
+        assert self._order is not None
+        with KeyedStreams({"torch": 0}).at(self._seed, -2, self._planned_count):
+            # A sampler may fill one list again and again.
+            more = [copy.copy(indices) for indices in itertools.islice(self._order, count)]
+        if len(more) < count:
+            self._order = None
+        self._planned = {at: it for at, it in self._planned.items() if at >= self.taken}
+        self._planned.update(enumerate(more, self._planned_count))
+        self._planned_count += len(more)
+
+    def has(self, number: int) -> bool:
+        while number >= self._planned_count and self._order is not None:
+            self._plan_more(_PLANNED_AHEAD)
+        return number < self._planned_count
+
+    def _request(self, number: int) -> Request:
+        return Request(self._planned[number], _core.mix(self._seed, number, self._rank), number)
+
+    def _requests(self) -> Iterator[Request]:
+        numbers = itertools.takewhile(self.has, itertools.count(self.taken))
+        return map(self._request, itertools.takewhile(lambda it: it not in self._fatal, numbers))
+
+    def upcoming(self) -> _core.Records:
+        has_next = self.has(self.taken)
+        records = self._reader.records(self._planned[self.taken]) if has_next else NO_RECORDS
+        self._upcoming = self._planned.get(self.taken), records
+        return records
+
+    def read(self, number: int) -> Batch:
+        reply = self._reader[self._request(number)] if self._direct else self._await(number)
+        known = self._upcoming[0] is self._planned[number]
+        return Batch(self._reader.open(reply), self._upcoming[1] if known else self.upcoming())
+
+    def _await(self, number: int) -> Any:
+        """A worker that dies takes finished batches with it. New workers read those again."""
+        while number not in self._fatal:
+            try:
+                if self._replies is None:
+                    self._replies = iter(self._workers)
+                return next(self._replies)
+            except Exception as error:
+                if not (deaths := self._workers.deaths()):
+                    raise
+                for worker, how in deaths.items():
+                    self._note_death(worker, how, error)
+                for iterator in (self._replies, private_api.persistent_iterator(self._workers)):
+                    if iterator is not None:
+                        private_api.shut_down_workers(iterator)()
+                self.close()
+        raise self._fatal[number]
+
+    def _note_death(self, worker: int, how: str, cause: Exception) -> None:
+        assert self._reader.status
+        number, pass_key, row = self._reader.status.reading(worker)
+        if number < 0:  # It died between batches, and new workers might die for ever, so give up.
+            number, row = self.taken, -1
+        elif number not in self._planned or pass_key != self._request(number).pass_key:
+            return  # It read ahead in a pass that the script has left.
+        error = RuntimeError(f"DataLoader worker {worker} ended in batch {number}: {how}")
+        error.__cause__ = cause
+        blame = Blame("signal", "a DataLoader worker", how, [row] if row >= 0 else None)
+        self._fatal[number] = blamed(error, blame)
+
+    def set_epoch(self, epoch: int) -> None:
+        set_epoch_of(self.data, epoch)
+
+    def leave(self) -> None:
+        self._replies = None
+
+    def close(self) -> None:
+        self._replies = None
+        private_api.persistent_iterator.set(self._workers, None)
+
+
+class _ForwardedLoader(FastForwarded):
+    def __init__(self, loader: Any, stand_in: Any, owners: list[Any]) -> None:
+        super().__init__(stand_in, [generator_holder(loader), *samplers_of(loader), *owners])
+        self._loader = loader
+        self.remembers_passes = loader.persistent_workers
+
+    def length(self) -> int | None:
+        return length_of(self._loader)
+
+    def settings(self) -> dict[str, str]:
+        return settings_of(self._loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        set_epoch_of(self._loader, epoch)
+
+    def close(self) -> None:
+        if self.data is not self._loader:
+            private_api.persistent_iterator.set(self.data, None)
+
+
+class UnchangedLoader(_ForwardedLoader):
+    """A map-style dataset, read with the same draws from the same generators as ever."""
+
+    kind = "a DataLoader"
+
+    def __init__(self, loader: Any) -> None:
+        self._reader = BatchReader(loader)
+        sampler = samplers_of(loader)[0]
+        requests = _Requests(lambda: (Request(indices, None) for indices in sampler))
+        stand_in = stand_in_for(loader, self._reader, sampler=requests, generator=loader.generator)
+        super().__init__(loader, stand_in, [])
+
+    def to_batch(self, item: Any) -> Batch:
+        return Batch(self._reader.open(item), self._reader.records(item.indices))
+
+
+class IterableLoader(_ForwardedLoader):
+    """An iterable dataset, or a kind of DataLoader that does its own iterating."""
+
+    kind = "an iterating DataLoader"
+
+    def __init__(self, loader: Any) -> None:
+        stand_in = loader
+        if type(loader) is DataLoader and loader.num_workers > 0:
+            stand_in = copy.copy(loader)
+            private_api.persistent_iterator.set(stand_in, None)
+            stand_in.worker_init_fn = functools.partial(start_worker, None, loader.worker_init_fn)
+        super().__init__(loader, stand_in, [loader.dataset])
+
+    def seeds(self, context: DataContext) -> dict[str, int] | None:
+        if context.keep_streams:
+            return None
+        return dict.fromkeys(("python", "numpy", "torch"), seed_of(self._loader, context))

@@ -1,0 +1,194 @@
+"""Every private name of PyTorch and torchmetrics that trainback uses."""
+
+import collections
+import ctypes
+import datetime
+import functools
+import re
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from trainback._interface.private_names import PrivateNames, VersionMismatch
+
+_names = PrivateNames("torch")
+_attribute, _member = _names.attribute, _names.member
+
+# Tensors and modules.
+
+sparse_indices = _attribute("_indices", Callable)  # These two do not coalesce, which would round.
+sparse_values = _attribute("_values", Callable)
+is_view = _attribute("_is_view", Callable)
+buffers = _attribute("_buffers")  # In TorchScript it is no dict.
+non_persistent_buffers = _attribute("_non_persistent_buffers_set", set)
+
+
+def with_versions(weights: dict[str, Any], like: Any) -> Any:
+    """Gives a state_dict the module versions of another. Without them it loads as an old one."""
+    versioned: Any = collections.OrderedDict(weights)
+    versioned._metadata = getattr(like, "_metadata", None)
+    return versioned
+
+
+_metrics = PrivateNames("torchmetrics")
+metric_defaults = _metrics.attribute("_defaults", dict)
+metric_update_count = _metrics.attribute("_update_count")
+metric_cache = _metrics.attribute("_computed")
+
+# In a scheduler's state: what follows from the rate, says how far it has got, or changes no bit.
+# A name that is missing here counts as a setting, so a restart would name it.
+SCHEDULER_PROGRESS = re.compile(
+    r"(^|/)(_last_lr|last_epoch|_step_count|verbose|_get_lr_\w+|_is_initial)$"
+)
+
+# The process.
+
+_set_deterministic = _member("torch._C", "_set_deterministic_algorithms")
+
+
+def use_deterministic_algorithms() -> None:
+    try:
+        _set_deterministic()(True, warn_only=True)
+    except (VersionMismatch, TypeError):  # The public call imports the compiler, for seconds.
+        torch.use_deterministic_algorithms(True, warn_only=True)
+
+
+@functools.cache
+def thread_count_setter() -> Callable[[int], object]:
+    """torch.set_num_threads also empties the cache of the model's compiled kernels."""
+    library = ctypes.CDLL(torch._C.__file__)
+    if hasattr(library, "omp_set_num_threads"):
+        return library.omp_set_num_threads
+    return lambda _: None  # Without OpenMP the count is fixed at the first operation.
+
+
+# The CPU generator. In its memory, from the seed on: the seed, the draws left, whether it is
+# seeded, the next word, the words, and a spare normal as an optional float and as a double.
+GENERATOR_MEMORY = struct.Struct("Qi?I624I4xf?3xd?7x")
+GENERATOR_FIELDS = {"left": 8, "seeded": 12, "next": 16, "words": 20, "spares": 2520}
+GENERATOR_SPARE_FLAGS = (2524, 2536)
+# What get_state() gives: the same first five, and then the spares the other way round.
+_GENERATOR_STATE = struct.Struct("QiiQ624Q8xd8xi4xf?3x")
+
+
+def generator_memory_from(state: Any) -> bytes:
+    if state.size != _GENERATOR_STATE.size:
+        raise _names.mismatch("the layout of Generator.get_state()")
+    *twister, double, has_double, single, has_single = _GENERATOR_STATE.unpack(state)
+    return GENERATOR_MEMORY.pack(*twister, single, has_single, double, has_double)
+
+
+def generator_state_from(memory: Any) -> bytearray:
+    *twister, single, has_single, double, has_double = GENERATOR_MEMORY.unpack(memory)
+    return bytearray(_GENERATOR_STATE.pack(*twister, double, has_double, single, has_single))
+
+
+def generator_address(generator: Any) -> int | None:
+    """Of GENERATOR_MEMORY within a CPU generator, if this version of PyTorch lays it out so."""
+    offset = _seed_offset()
+    return None if offset is None else int(generator._cdata) + offset
+
+
+@functools.cache
+def _seed_offset() -> int | None:
+    seed = 0x1234_5678_9ABC_DEF0
+    trial = torch.Generator().manual_seed(seed)
+    address = getattr(trial, "_cdata", None)
+    offset = ctypes.string_at(address, 256).find(struct.pack("Q", seed)) if address else -1
+    if not address or offset < 0:
+        return None
+    for _ in range(3):  # Every other normal leaves a spare one.
+        seen = GENERATOR_MEMORY.unpack(ctypes.string_at(address + offset, GENERATOR_MEMORY.size))
+        expected = GENERATOR_MEMORY.unpack(generator_memory_from(trial.get_state().numpy()))
+        if (seen[:-4], seen[-3::2]) != (expected[:-4], expected[-3::2]):
+            return None
+        torch.randn(1, generator=trial, dtype=torch.float64, device="cpu")
+    return offset
+
+
+# DataLoader.
+
+_LOADER = "torch.utils.data.dataloader"
+_SIGNALS = "torch.utils.data._utils.signal_handling"
+loader_iterator_class = _member(_LOADER, "_BaseDataLoaderIter", type)
+pin_memory = _member("torch.utils.data._utils.pin_memory", "pin_memory")
+exception_wrapper = _member("torch._utils", "ExceptionWrapper", type)
+batches_yielded = _attribute("_num_yielded", int)
+persistent_iterator = _attribute("_iterator")
+make_iterator = _attribute("_get_iterator", Callable)
+shut_down_workers = _attribute("_shutdown_workers", Callable)
+_worker_processes = _attribute("_workers", list)
+_is_shut_down = _attribute("_shutdown", bool)
+_raises_on_death = _attribute("_worker_pids_set", bool)
+_multiprocessing_iterator = _member(_LOADER, "_MultiProcessingDataLoaderIter", type)
+_raise_if_worker_died = _member(_SIGNALS, "_error_if_any_worker_fails")
+_watch_workers = _member(_SIGNALS, "_set_worker_pids")
+_unwatch_workers = _member(_SIGNALS, "_remove_worker_pids")
+
+
+@functools.cache
+def _quiet_iterator_class() -> Any:
+    base = _multiprocessing_iterator()
+    _attribute("_reset", Callable)(base)
+
+    class QuietIterator(base):  # type: ignore[misc, valid-type]
+        def _reset(self, *args: Any, **kwargs: Any) -> None:
+            self._raise_on_death(False)
+            super()._reset(*args, **kwargs)
+
+        def __next__(self) -> Any:
+            # Polling alone would wait for ever for the rest of a message that was cut short.
+            self._raise_on_death(not _is_shut_down(self))
+            try:
+                _raise_if_worker_died()()
+                return super().__next__()
+            finally:
+                self._raise_on_death(False)
+
+        def _raise_on_death(self, wanted: bool) -> None:
+            if wanted and not _raises_on_death(self):
+                _watch_workers()(id(self), tuple(it.pid for it in _worker_processes(self)))
+            elif _raises_on_death(self) and not wanted:
+                _unwatch_workers()(id(self))
+            self._worker_pids_set = wanted
+
+    return QuietIterator
+
+
+class QuietLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
+    """Raises for a dead worker only while a batch is awaited, and not from the SIGCHLD handler."""
+
+    workers: Any = ()  # The processes that it started last.
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        make_iterator(torch.utils.data.DataLoader)
+        super().__init__(*args, **kwargs)
+
+    def _get_iterator(self) -> Any:
+        if self.num_workers == 0:
+            return super()._get_iterator()
+        self.check_worker_number_rationality()
+        iterator = _quiet_iterator_class()(self)
+        self.workers = _worker_processes(iterator)
+        return iterator
+
+
+# torch.distributed.
+
+default_store = _member("torch.distributed.distributed_c10d", "_get_default_store")
+has_rebuilt_buckets = _attribute("_has_rebuilt_buckets", bool)
+push_all_rebuilt_params = _attribute("reducer._push_all_rebuilt_params", Callable)
+rebuild_buckets = _attribute("reducer._rebuild_buckets", Callable)
+gradient_buckets = _attribute("reducer._get_zeros_like_grad_buckets", Callable)
+_group_devices = _attribute("_device_types", list)
+_group_backend = _attribute("_get_backend", Callable)
+_backend_timeout = _attribute("options._timeout", datetime.timedelta)
+
+
+def group_timeout(group: Any) -> float | None:
+    """In seconds. gloo and NCCL keep it in their options, and MPI has none."""
+    backends = (_group_backend(group)(device) for device in _group_devices(group))
+    timeouts = [_backend_timeout(it) for it in backends if hasattr(it, "options")]
+    return max((it.total_seconds() for it in timeouts), default=None)

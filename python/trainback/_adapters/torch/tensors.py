@@ -1,0 +1,121 @@
+"""Tensors, and the values that describe them, as a state holds them."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from trainback._adapters.torch import private_api
+from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, Flattened
+
+
+class Tensors(ArrayLibrary):
+    name, array_type, is_mutable = "torch", torch.Tensor, True
+
+    def flatten(self, array: Any) -> Flattened:
+        if torch.nn.parameter.is_lazy(array):
+            raise TypeError("it is not initialized; run a batch through the model first")
+        if array.layout != torch.strided or array.is_quantized or array.is_meta or array.is_nested:
+            raise TypeError("it is not a dense tensor with values")
+        if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError("it only stands for other tensors")
+        details: dict[str, Any] = {}
+        if array.device.type != "cpu":
+            details["device"] = str(array.device)
+        # Kernels choose their order of operations by the layout, such as channels last.
+        if array.dim() > 1 and _is_dense(array.shape, array.stride()):
+            details["strides"] = list(array.stride())
+        name = str(array.dtype).removeprefix("torch.")
+        if name in STORED_DTYPES:
+            return Flattened(name, array.shape, tensor_bytes(array), details)
+        shape = (*array.shape, array.element_size())
+        return Flattened("uint8", shape, tensor_bytes(array), {**details, "dtype": name})
+
+    def rebuild(self, stored: Flattened) -> Any:
+        name, shape = stored.original_type()
+        raw = torch.empty(stored.data.size, dtype=torch.uint8, device="cpu")
+        raw.numpy()[:] = stored.data
+        try:
+            tensor = raw.view(_dtype_named(name)).reshape(shape)
+            strides = stored.details.get("strides")
+            if strides and tuple(strides) != tensor.stride() and _is_dense(shape, strides):
+                tensor = tensor.new_empty_strided(shape, strides).copy_(tensor)
+            device = torch.device(stored.details.get("device", "cpu"))
+        except RuntimeError as error:
+            raise ValueError(str(error)) from None
+        present = device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
+        return tensor.to(device) if present else tensor
+
+    def hashed_part(self, array: Any) -> Any:
+        try:
+            return np.asarray(array.numpy(), order="C")
+        except (RuntimeError, TypeError):  # Such as bf16, a gradient or another device.
+            if array.layout != torch.strided or array.is_nested or array.numel() == 0:
+                return b""
+            return tensor_bytes(array).reshape(*array.shape[:1], -1)
+
+    def as_floats(self, array: Any) -> NDArray[Any] | None:
+        if not array.is_floating_point() or array.layout != torch.strided:
+            return None
+        return np.asarray(array.detach().to("cpu", torch.float64, copy=True).numpy())
+
+    def identity(self, array: Any) -> Hashable:
+        if array.layout != torch.strided:
+            return id(array)
+        view = array.shape, array.stride(), array.dtype, array.is_conj(), array.is_neg()
+        return array.device, array.data_ptr(), *view
+
+    def assign(self, live: Any, saved: Any) -> bool:
+        if live.is_sparse or saved.is_sparse or 0 in live.stride():
+            return False
+        live.detach().copy_(saved)
+        return True
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone()
+
+    def equal(self, a: Any, b: Any) -> bool:
+        return bool(a.equal(b))
+
+
+def tensor_bytes(tensor: Any) -> Any:
+    plain = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
+    # view() refuses the arbitrary stride that a dimension of size 1 may have.
+    return plain.as_strided((plain.numel(),), (1,)).view(torch.uint8).numpy()
+
+
+def encode_value(value: Any) -> tuple[str, Any] | None:
+    if isinstance(value, torch.dtype | torch.device):
+        return type(value).__name__, str(value).removeprefix("torch.")
+    if isinstance(value, torch.Tensor) and value.is_sparse:
+        return "sparse", {
+            "indices": private_api.sparse_indices(value)(),
+            "values": private_api.sparse_values(value)(),
+            "size": list(value.shape),
+            "is_coalesced": value.is_coalesced(),
+        }
+    return None
+
+
+def decode_value(kind: str, parts: Any) -> Any:
+    if kind == "sparse":
+        return torch.sparse_coo_tensor(**parts, check_invariants=True)
+    return _dtype_named(parts) if kind == "dtype" else torch.device(parts)
+
+
+def _dtype_named(name: str) -> Any:
+    dtype = vars(torch).get(name)  # Not getattr, which imports submodules on demand.
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"torch has no type {name}")
+    return dtype
+
+
+def _is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    expected = 1
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return expected > 0

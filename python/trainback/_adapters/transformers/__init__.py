@@ -1,0 +1,5 @@
+"""Hugging Face's Trainer, behind trainback.huggingface. Its models are PyTorch's."""
+
+from trainback._interface.registry import Framework
+
+FRAMEWORK = Framework("transformers", 5)

@@ -1,0 +1,35 @@
+"""Tells the script's own code from that of its libraries."""
+
+import os
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+from types import CodeType, FrameType
+
+PACKAGE = str(Path(__file__).parents[1]) + os.sep
+_LIBRARIES = (PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+
+
+def is_library(code: CodeType) -> bool:
+    return is_library_file(code.co_filename)
+
+
+def is_library_file(path: str) -> bool:
+    installed = f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
+    return installed or path.startswith((*_LIBRARIES, "<frozen"))
+
+
+def script_frames() -> list[FrameType]:
+    """The script's frames on the present stack, the innermost first."""
+    return [it for it, _ in traceback.walk_stack(sys._getframe()) if not is_library(it.f_code)]
+
+
+def line_of(error: BaseException, otherwise: str | None = None) -> str:
+    """The script's innermost line in the traceback, as "train.py:42 in main"."""
+    frames = [(f.f_code, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    own = [at for at in frames if not is_library(at[0])]
+    if not own and (otherwise or not frames):
+        return otherwise or "the script"
+    code, line = (own or frames)[-1]
+    return f"{Path(code.co_filename).name}:{line} in {code.co_name}"

@@ -1,0 +1,65 @@
+"""What trainback does with the arrays of a library."""
+
+import abc
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+# The store's own element types. Any other is kept as bytes, with its name in the details.
+STORED_DTYPES = frozenset(
+    ["bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+
+
+class Flattened(NamedTuple):
+    dtype: str
+    shape: Sequence[int]
+    data: NDArray[Any]  # Row-major. It may share the memory of the original.
+    details: dict[str, Any]  # What else it takes to make the original again.
+
+    def original_type(self) -> tuple[str, Sequence[int]]:
+        """The element type and shape of the original, also where it is stored as bytes."""
+        if "dtype" in self.details:
+            return self.details["dtype"], self.shape[:-1]
+        return self.dtype, self.shape
+
+
+class ArrayLibrary(abc.ABC):
+    name: str  # That of its framework. Snapshots hold it, so it never changes.
+    array_type: type
+    is_mutable = False  # Whether arrays can be changed in place. If so, define the last three.
+
+    @abc.abstractmethod
+    def flatten(self, array: Any) -> Flattened:
+        """Raises TypeError, with the reason, for what cannot be stored."""
+
+    @abc.abstractmethod
+    def rebuild(self, stored: Flattened) -> Any:
+        """A new array. Raises ValueError or TypeError if the details are not sound."""
+
+    @abc.abstractmethod
+    def hashed_part(self, array: Any) -> Any:
+        """For the hash of a batch: a buffer with the array's rows, or a list to look into."""
+
+    @abc.abstractmethod
+    def as_floats(self, array: Any) -> NDArray[Any] | None:
+        """The values in NumPy, if they are floating-point numbers."""
+
+    def identity(self, array: Any) -> Hashable:
+        """Equal for two arrays that are the same memory read the same way, as tied weights are."""
+        return id(array)
+
+    def take_rows(self, array: Any, rows: list[int]) -> Any:
+        return array[rows]
+
+    def assign(self, live: Any, saved: Any) -> bool:
+        """Copies `saved`, of the same shape and type, into `live`. False if that cannot be."""
+        return False
+
+    def copy(self, array: Any) -> Any:
+        return array
+
+    def equal(self, a: Any, b: Any) -> bool:
+        return a is b

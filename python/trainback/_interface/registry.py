@@ -1,0 +1,60 @@
+"""The known frameworks, and the adapters of those that the script has imported."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from trainback._interface.adapter import Adapter
+
+T = TypeVar("T")
+
+
+class Framework(NamedTuple):
+    """What is known of a framework without importing it."""
+
+    name: str  # Of its top-level module.
+    order: int  # The journal hashes generators in this order, so a new one takes the next number.
+    adapter: str = ""  # The module whose ADAPTER serves it, if it has objects of its own.
+    variables: tuple[str, ...] = ()  # Environment variables that steer its kernels.
+    value_kinds: tuple[str, ...] = ()  # See Adapter.encode_value.
+    fits: str = ""  # What Run.fit takes of it, for messages.
+
+
+_frameworks: dict[str, Framework] = {}
+_adapters: dict[str, Adapter] = {}
+
+
+def register(framework: Framework) -> None:
+    known = sorted([*_frameworks.values(), framework], key=lambda it: it.order)
+    _frameworks.clear()
+    _frameworks.update((it.name, it) for it in known)
+
+
+def frameworks() -> list[Framework]:
+    return list(_frameworks.values())
+
+
+def adapter_named(name: str) -> Adapter:
+    """Imports the framework if need be. Raises KeyError, and imports nothing, for another name."""
+    if name not in _adapters:
+        module = _frameworks[name].adapter
+        importlib.import_module(name)
+        _adapters[name] = importlib.import_module(module).ADAPTER if module else Adapter()
+    return _adapters[name]
+
+
+def imported() -> list[str]:
+    return [name for name in _frameworks if sys.modules.get(name)]
+
+
+def adapters() -> list[Adapter]:
+    return [adapter_named(name) for name in imported()]
+
+
+def first_answer(ask: Callable[[Adapter], T | None]) -> T | None:
+    """Asks the later frameworks first, since their objects may derive from an earlier one's."""
+    for name in reversed(_frameworks):
+        if sys.modules.get(name) and (answer := ask(adapter_named(name))) is not None:
+            return answer
+    return None

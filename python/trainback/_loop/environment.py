@@ -1,0 +1,75 @@
+"""The facts that explain why two executions of a script may differ in their bits."""
+
+import os
+import platform
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from trainback import _core
+from trainback._base.values import as_utf8
+from trainback._interface import registry
+from trainback._loop import provenance
+
+# Runs get shipped, so no variable is read but these and those that the frameworks declare.
+_VARIABLES = (
+    "CUBLAS_WORKSPACE_CONFIG",
+    "MKL_CBWR",
+    "MKL_NUM_THREADS",
+    "NVIDIA_TF32_OVERRIDE",
+    "OMP_NUM_THREADS",
+    "ONEDNN_MAX_CPU_ISA",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHONHASHSEED",
+    "XLA_FLAGS",
+)
+
+
+def describe_process(processes: int) -> _core.Startup:
+    startup = _core.Startup()
+    facts = startup.environment = _describe_environment(processes)
+    startup.command = [*map(as_utf8, sys.orig_argv)]
+    startup.packages = provenance.installed_versions()
+    startup.sources = provenance.source_texts("git commit" in facts)
+    startup.deterministic = all(it.is_deterministic() for it in registry.adapters())
+    return startup
+
+
+def _describe_environment(processes: int) -> dict[str, str]:
+    names = (*_VARIABLES, *(name for it in registry.frameworks() for name in it.variables))
+    facts = {name: os.environ[name] for name in names if name in os.environ}
+    facts |= {name: str(sys.modules[name].__version__) for name in registry.imported()}
+    facts |= {
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+        "hash seed": os.environ.get("PYTHONHASHSEED") or "random",
+        "cores": str(len(os.sched_getaffinity(0))),
+    }
+    if processes > 1:
+        facts["processes"] = str(processes)
+    if commit := _git_commit(provenance.script_folder()):
+        facts["git commit"] = commit
+    for adapter in registry.adapters():
+        facts |= adapter.describe()
+    return {name: as_utf8(text) for name, text in facts.items()}
+
+
+def _git_commit(folder: Path) -> str | None:
+    """Read from the files, since the machine may have no git."""
+    try:
+        git = next(up / ".git" for up in (folder, *folder.parents) if (up / ".git").exists())
+        if git.is_file():  # A worktree or a submodule.
+            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
+        head = (git / "HEAD").read_text().strip()
+        if not head.startswith("ref: "):
+            return head
+        name = head.removeprefix("ref: ")
+        if (git / "commondir").exists():
+            git /= (git / "commondir").read_text().strip()
+        if (git / name).exists():
+            return (git / name).read_text().strip()
+        packed = (git / "packed-refs").read_text().splitlines()
+        return next(line.split()[0] for line in packed if line.endswith(f" {name}"))
+    except (OSError, StopIteration, UnicodeDecodeError):
+        return None

@@ -1,0 +1,103 @@
+"""Records what went wrong in a step, and tells the user how to see it again."""
+
+import contextlib
+import sys
+import traceback
+from types import TracebackType
+
+from trainback import _core
+from trainback._base.errors import FailureReport, blame_of, headline
+from trainback._base.messages import note
+from trainback._base.script import PACKAGE, line_of
+from trainback._base.values import as_utf8
+from trainback._core import Error
+from trainback._loop.launch import NO_TURNS, Launch
+from trainback._loop.step import Step, facts_of
+from trainback._sources.batches import storable
+
+_LONGEST_MESSAGE = 4000
+_LARGEST_KEPT_BATCH = 256 << 20
+_MOST_NOTES = 10  # Of failures that the script catches.
+
+
+class FailureLog:
+    def __init__(self, launch: Launch, step: Step) -> None:
+        self._launch, self._step = launch, step
+        self.pending: Exception | None = None  # Raised to the script, which has not gone on yet.
+        self._caught = 0
+
+    def report_of(self, error: BaseException | None) -> FailureReport | None:
+        """None for what is no failure of a step, such as Ctrl-C or trainback's own Error."""
+        if not isinstance(error, Exception) or isinstance(error, Error):
+            return None
+        step, kept = self._step, None
+        if not self._launch.serves_command and step.batch:
+            facts = facts_of(step.batch, step.entry, step.epoch)
+            # After an error on a device, every read from it raises.
+            with contextlib.suppress(Exception):
+                kept = storable(step.batch.value, _LARGEST_KEPT_BATCH, facts=facts)
+        return FailureReport(_failure_of(error, step.records), step.entry, kept)
+
+    def note_caught(self, step: int) -> None:
+        """The script has caught the pending failure, and trains on."""
+        self.pending, self._caught = None, self._caught + 1
+        if not self._launch.serves_command and self._caught <= _MOST_NOTES:
+            replay = self._launch.command_line("replay", f"--to={step + 1}")
+            note(f"step {step} failed, and the script trains on; to see it again: {replay}")
+
+    def record(self, session: _core.Session, report: FailureReport, is_first_step: bool) -> None:
+        """For the failure that ends the recording. `is_first_step` is that after a restart."""
+        session.report(report.entry, report.failure)
+        if self._launch.serves_command:
+            return
+        records = report.failure.records
+        blamed = f" on {records[0]}" if len(records) == 1 else ""
+        note(f"step {session.step} failed{blamed}, and the recording ends here")
+        if is_first_step and report.failure.message.startswith(NO_TURNS):
+            note("this epoch had no steps left to take; the next start goes back a snapshot")
+        elif not _in_notebook():
+            note(f"to see it again: {self._launch.command_line('replay')}")
+            note(f"to report it: {self._launch.command_line('bundle', '-o', 'failure.tbk')}")
+        keep_batch(session, report)
+
+
+def keep_batch(session: _core.Session, report: FailureReport) -> None:
+    if _in_notebook():
+        note(f"to look into it: run.batch({session.step}), and run.restore(an earlier step)")
+    if report.batch:
+        session.keep_failing_batch(report.batch)
+
+
+def _in_notebook() -> bool:
+    """A notebook is no script that a command could run again."""
+    return "ipykernel" in sys.modules
+
+
+def _failure_of(error: BaseException, records: _core.Records) -> _core.Failure:
+    blame = blame_of(error)
+    origins = (records if blame.records is None else blame.records).origins()
+    failure = _core.Failure()
+    failure.kind = blame.kind
+    failure.where = as_utf8(blame.where or line_of(error))
+    failure.message = as_utf8(blame.message or headline(error))[:_LONGEST_MESSAGE]
+    failure.expected, failure.actual = as_utf8(blame.expected), as_utf8(blame.actual)
+    if origins:
+        failure.records = origins if blame.rows is None else [origins[row] for row in blame.rows]
+    return failure
+
+
+def open_debugger(error: BaseException) -> None:
+    """Opens the debugger on the frame that failed, which is never one of this package's."""
+    import pdb
+
+    inner = list(traceback.walk_tb(error.__traceback__))
+    # An error that is still on its way up has only the frames below in its traceback.
+    caller = inner[0][0].f_back
+    frames = [*reversed(list(traceback.walk_stack(caller)) if caller else []), *inner]
+    while len(frames) > 1 and frames[-1][0].f_code.co_filename.startswith(PACKAGE):
+        frames.pop()
+    entry = None
+    for frame, line in reversed(frames):
+        entry = TracebackType(entry, frame, frame.f_lasti, line)
+    print(headline(error))
+    pdb.post_mortem(entry)

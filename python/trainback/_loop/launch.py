@@ -1,0 +1,126 @@
+"""What this process is to do with a run, and the snapshot that it starts from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from trainback import _core
+from trainback._base.messages import command_line, note
+from trainback._core import Error
+from trainback._interface import registry
+from trainback._interface.group import ProcessGroup
+from trainback._loop.progress import NEWEST, Progress
+from trainback._ranks.team import Follower, Leader, join
+from trainback._restart.notes import ScriptNotes
+from trainback._state.tree import SavedState
+
+# What the code after an epoch raises if it needs a turn of the loop over steps, and had none.
+NO_TURNS = ("NameError", "UnboundLocalError", "ZeroDivisionError")
+
+
+def process_group() -> ProcessGroup | None:
+    return registry.first_answer(lambda it: it.process_group())
+
+
+@dataclass
+class Launch:
+    folder: Path
+    cadence: _core.Cadence
+    keep_streams: bool
+    accepts: bool  # Whether to go on although the script has changed.
+    task: str = "record"  # Or "replay" or "trace", if the `trainback` command says so.
+    debugging: bool = False
+    recorded: bool = True  # Not after run.restore() of an older snapshot.
+    channel: _core.Channel | None = None  # To that command, on rank 0.
+    earlier_start: int | None = None  # The step that it starts from, if later snapshots exist.
+    has_failed: bool = False  # Whether the run had a failure when this process opened it.
+    group: ProcessGroup | None = field(default_factory=process_group)
+    team: Leader | Follower | None = None
+
+    @property
+    def serves_command(self) -> bool:
+        """Whether the `trainback` command has it replay or trace, in place of recording."""
+        return self.task != "record"
+
+    @property
+    def rank(self) -> int:
+        return self.group.rank if self.group else 0
+
+    @property
+    def processes(self) -> int:
+        return self.group.size if self.group else 1
+
+    def join_team(self) -> Leader | Follower | None:
+        if self.team is None and self.group:
+            self.team = join(self.group)
+        return self.team
+
+    def command_line(self, command: str, *options: str) -> str:
+        launcher = self.group.launcher if self.group else ["python"]
+        return command_line(command, self.folder, launcher, *options)
+
+
+class Start(NamedTuple):
+    state: _core.State | None = None
+    earlier_step: int | None = None  # Its step, if later snapshots exist.
+    # The state after the last epoch of run.epochs, if the run's loop has ended at the same step.
+    after_epochs: _core.State | None = None
+
+
+def python_run(folder: Path) -> _core.RunFolder:
+    run = _core.RunFolder(folder)
+    if run.client() != _core.client_name:
+        raise Error(
+            f"{folder} was not recorded from Python, but by {run.client()}; read it with "
+            "trainback.open, or choose another folder"
+        )
+    return run
+
+
+def first_state(run: _core.RunFolder) -> SavedState | None:
+    found = run.load_nearest(0, note)
+    return SavedState(found[1]) if found else None
+
+
+def choose_start(run: _core.RunFolder) -> Start:
+    if (newest := run.load_nearest(NEWEST, note)) is None:
+        return Start()
+    step, saved = newest[0], SavedState(newest[1])
+    start, progress = _start_at(run, *newest), Progress.of(saved)
+    failure = run.failure() if run.has_failure() else None
+    if progress.broke:  # Only the script knows whether it would break there again.
+        return _earlier_start(run, step - 1) or start
+    if failure and failure[0].step == step and failure[0].message.startswith(NO_TURNS):
+        return _earlier_start(run, run.snapshot_with_steps_to_compare()) or start
+    notes = ScriptNotes.of(saved)
+    if not notes or not notes.variables or start.after_epochs:
+        return start
+    earlier = _earlier_start(run, run.snapshot_with_steps_to_compare())
+    # Going back past the end of an epoch of run.epochs would run the code after it again.
+    if earlier is None or _epoch_of(earlier) != _epoch_of(start):
+        return start
+    names = ", ".join(f"`{it.partition(':')[2]}`" for it in notes.variables)
+    note(
+        f"too few steps follow snapshot {step} to show that it lacks nothing, and nobody tracks "
+        f"{names}, so the run starts from the snapshot before"
+    )
+    return earlier
+
+
+def _earlier_start(run: _core.RunFolder, step: int | None) -> Start | None:
+    found = None if step is None else run.load_nearest(step, note)
+    return _start_at(run, *found)._replace(earlier_step=found[0]) if found else None
+
+
+def _start_at(run: _core.RunFolder, step: int, snapshot: _core.State) -> Start:
+    if (bookmark := run.bookmark(step, snapshot, note)) is None:
+        return Start(snapshot)
+    # The bookmark of a loop that has ended lies in no pass, so only run.epochs can go on from it.
+    has_ended = Progress.of(SavedState(bookmark)).call == Progress.of(SavedState(snapshot)).call
+    return Start(snapshot, after_epochs=bookmark) if has_ended else Start(bookmark)
+
+
+def _epoch_of(start: Start) -> tuple[int, int]:
+    assert start.state
+    notes = Progress.of(SavedState(start.state)).notes
+    return notes.loop, notes.turn

@@ -1,0 +1,351 @@
+"""The driver of a training loop. Whoever has the loop's control flow calls its phases:
+
+    begin_pass, next_batch ..., end_pass or leave_pass, begin_pass ..., finish
+
+State t is taken when the loop comes back for another batch after step t - 1. After a resume from
+the end of a pass, the code between two passes therefore runs again, unless a bookmark lies past it.
+"""
+
+import contextlib
+import dataclasses
+import enum
+import math
+from collections.abc import Callable, Iterator
+
+from trainback import _core
+from trainback._base.errors import RankEnded
+from trainback._base.messages import note
+from trainback._base.records import NO_RECORDS
+from trainback._core import Error
+from trainback._interface.source import Batch, Source
+from trainback._loop.launch import Launch, choose_start, first_state, process_group, python_run
+from trainback._loop.nonfinite import NonFiniteSearch
+from trainback._loop.progress import Progress
+from trainback._loop.resume import resume_after_epochs, resume_pass
+from trainback._loop.session import LoopSession
+from trainback._loop.state import HeldState, LoopState
+from trainback._loop.step import UNREAD, Step
+from trainback._sources.batches import hash_batch
+from trainback._state.tracked import Tracked
+
+_ROOM_FOR_BREAK = 4  # The budget, in states, that saving the state at a `break` takes.
+
+
+class Phase(enum.Enum):
+    SETUP = enum.auto()  # No pass has begun in this process.
+    IN_PASS = enum.auto()  # Between two steps.
+    IN_STEP = enum.auto()  # The script has a batch.
+    # The script has left a step, by `break` or by an exception. The next pass completes that step.
+    LEFT_STEP = enum.auto()
+    BETWEEN_PASSES = enum.auto()
+
+
+class Loop:
+    def __init__(self, launch: Launch, tracked: Tracked) -> None:
+        self.launch, self.state = launch, LoopState(launch, tracked)
+        self.phase = Phase.SETUP
+        self.nonfinite = NonFiniteSearch(tracked)
+        self._session: LoopSession | None = None
+        self._after_epochs: _core.State | None = None  # See Start.
+        self._step = Step()
+        self._generators: list[tuple[Callable[[], int], int]] = []  # That each step hashes.
+        self._boundary = (0, 0)  # Their hash and the batch's number, after the last step.
+        self._steps_taken = 0  # By this process.
+
+    @property
+    def progress(self) -> Progress:
+        return self.state.progress
+
+    @property
+    def begun(self) -> bool:
+        return self.phase is not Phase.SETUP
+
+    @property
+    def in_pass(self) -> bool:
+        return self.phase is Phase.IN_STEP or self.phase is Phase.IN_PASS
+
+    @property
+    def has_open_step(self) -> bool:
+        return self._step.batch is not None
+
+    @property
+    def has_finished_epochs(self) -> bool:
+        """Whether the state to go on from is that of a loop over run.epochs that has ended."""
+        return self._after_epochs is not None
+
+    @contextlib.contextmanager
+    def finishing_on_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.finish(error)
+            raise
+
+    def open(self) -> None:
+        """Finds the state to go on from, without taking the run's lock."""
+        launch, state, tracked = self.launch, self.state, self.state.tracked
+        LoopSession.end_any_in(launch.folder)
+        team = launch.join_team()
+        if launch.rank == 0:
+            self._find_start()
+        if team:
+            own = [launch.task, launch.debugging, launch.accepts, tracked.accepts]
+            whole, facts = team.share(state.whole, own)
+            self._after_epochs, _ = team.share(self._after_epochs, None)
+            launch.task, launch.debugging, launch.accepts, tracked.accepts = facts
+            if whole and launch.rank > 0:
+                state.load(whole)
+        state.check.task = launch.task
+
+    def _find_start(self) -> None:
+        launch, state, tracked = self.launch, self.state, self.state.tracked
+        channel = launch.channel = _core.Channel.claim(launch.folder)
+        launch.folder = _core.Channel.recording_folder(launch.folder, channel)
+        if channel:
+            launch.task, launch.debugging = channel.task, channel.debug
+        if channel and launch.serves_command:
+            launch.accepts = tracked.accepts = False
+            if channel.restores:
+                startup = _core.Startup()
+                _core.Session(launch.folder, state, launch.cadence, startup, channel).release()
+        elif _core.RunFolder.holds_run(launch.folder):
+            run = python_run(launch.folder)
+            whole, launch.earlier_start, self._after_epochs = choose_start(run)
+            if whole:
+                state.load(whole)
+            if whole and tracked.recorded_settings is None and launch.processes == 1:
+                tracked.first_state = first_state(run)
+            launch.has_failed = run.has_failure()
+            if run.is_unstarted_fork():
+                launch.accepts = True
+                tracked.accepts |= tracked.recorded_settings is not None
+
+    def _start_session(self) -> LoopSession | None:
+        launch, state = self.launch, self.state
+        if self._session is None and launch.recorded:
+            expected = state.saved is None, state.progress.step
+            LoopSession.end_any_in(launch.folder)
+            launch.join_team()
+            self._session = LoopSession(launch, state, self._step)
+            if (state.saved is None, state.progress.step) != expected:
+                raise Error(f"{launch.folder} has moved on since this script read it; start again")
+        return self._session
+
+    def _leave_setup(self) -> None:
+        group, was = process_group(), self.launch.group
+        if (group and (group.rank, group.size)) != (was and (was.rank, was.size)):
+            raise Error("start the process group before the Run is first used, as by track()")
+        self.state.find_ambient_parts()
+
+    def stop_for(self, objections: list[str]) -> None:
+        """For a script that has yet to reach the saved pass, and may never. Raises Error if there
+        are objections or changed settings, unless they are accepted."""
+        launch, state = self.launch, self.state
+        state.check.collect(objections)
+        if not state.saved or not launch.recorded or launch.accepts or launch.serves_command:
+            return
+        if state.tracked.recorded_settings:
+            objections = objections + state.check.other_settings()
+        if objections:
+            self.check_start(objections)
+
+    def check_start(self, objections: list[str]) -> None:
+        """Raises Error if there are any, unless they are accepted. Every rank has to call it."""
+        with self.finishing_on_errors():
+            if session := self._start_session():
+                session.check_start(objections, [])
+
+    def say_finished(self, epochs: int) -> None:
+        """For a script that asks for fewer epochs than the run has had."""
+        self.stop_for([])
+        note(f"{self.launch.folder.name} is finished, and has had {epochs} epochs")
+
+    def resume_after_epochs(self, count: int) -> bool:
+        """Goes on from the end of the run's loop over epochs, if it has ended and that is exact."""
+        after_epochs, self._after_epochs = self._after_epochs, None
+        if after_epochs is None:
+            return False
+        with self.finishing_on_errors():
+            self._leave_setup()
+            session = self._start_session()
+            assert session
+            if resume_after_epochs(self.launch, self.state, session, after_epochs, count):
+                self.phase = Phase.BETWEEN_PASSES
+        return self.begun
+
+    def begin_pass(self, source: Source, epoch: int, site: object = None) -> None:
+        """Begins a pass, or takes up the one that the snapshot is in. `site` tells the script's
+        loops apart."""
+        state, previous = self.state, self.state.source
+        with self.finishing_on_errors():
+            has_drawn = self.begun and (
+                not previous or self._hash_generators() != self._boundary[0]
+            )
+            if not self.begun:
+                self._leave_setup()
+            self.phase, state.held, self._after_epochs = Phase.IN_PASS, None, None
+            session = self._start_session() if state.saved else self._session
+            state.source = session.feed.source_for(source) if session and session.feed else source
+            if state.saved:
+                resume_pass(self.launch, state, session, site)
+            else:
+                state.progress.epoch, state.progress.batch = epoch, 0
+                state.tracked.find_hashed_parts()
+                state.source.start(epoch, state.context)
+                if has_drawn:
+                    state.source.follow_draws(previous)
+                state.check.begin_pass(source, site)
+                session = self._start_session()  # A new run saves state 0 now.
+        self._generators = [*state.global_generators.watched(), *state.tracked.generators.watched()]
+        self._boundary = self._hash_generators(), state.progress.batch
+        self._step.epoch = state.progress.epoch
+        if session:
+            session.begin_pass()
+        if self.has_open_step:
+            self.complete_step()
+        elif session:
+            session.exit_if_stopped()
+        if session:
+            session.note_epoch()
+
+    def next_batch(self) -> Batch | None:
+        """Completes the step under way and begins the next. None at the end of the pass."""
+        step, session, state = self._step, self._session, self.state
+        if step.batch is not None:
+            self.complete_step()
+        source = state.source
+        assert source
+        try:
+            if session is None:
+                batch = source.fetch()
+            else:
+                step.records = source.upcoming()
+                session.expect_batch()
+                feed = session.feed
+                batch = (
+                    feed.fetch(source, state.progress, state.context) if feed else source.fetch()
+                )
+            if batch is None:
+                return None
+            step.entry = batch.entry or hash_batch(batch)
+        except Exception as error:
+            self._note_failure(error)
+            raise
+        step.batch, step.records, self.phase = batch, batch.records, Phase.IN_STEP
+        state.progress.batch += 1
+        if session:
+            session.begin_step()
+            if session.expected_failure:
+                self.nonfinite.begin_step(session.expected_failure, state.progress.step, batch)
+        return batch
+
+    def log(self, values: dict[str, float]) -> None:
+        if self.state.saved:
+            return  # The script is passing through epochs that are done.
+        self.state.metrics.update(values)
+        if (batch := self._step.batch) is not None and "loss" in values:
+            self._step.entry.loss = loss = values.pop("loss")
+            if not math.isfinite(loss):
+                try:
+                    raise self.nonfinite.error_for(loss, self.progress.step, batch)
+                except FloatingPointError as error:  # Recorded now, as the script may catch it.
+                    self._note_failure(error)
+                    raise
+        self.state.logged.update(values)
+
+    def _note_failure(self, error: Exception) -> None:
+        if self._session and not isinstance(error, Error | RankEnded):
+            self._session.note_failure(error)
+        else:
+            self.finish(error)
+
+    def complete_step(self) -> None:
+        step, state = self._step, self.state
+        entry, progress = step.entry, state.progress
+        step.batch, step.entry, step.records, self.phase = None, UNREAD, NO_RECORDS, Phase.IN_PASS
+        entry.rng = rng = _core.hash_fingerprints(self._generators)
+        entry.update = state.tracked.hash_weights(progress.step)
+        if state.logged:
+            entry.metrics, state.logged = state.logged, {}
+        progress.step += 1
+        self._boundary = rng, progress.batch
+        self._steps_taken = taken = self._steps_taken + 1
+        if self._session:
+            try:
+                if taken & (taken - 1) == 0:  # At powers of two, to stop a faulty script early.
+                    self.state.check.look()
+                self._session.complete_step(entry, progress.step)
+            except (Error, RankEnded) as error:
+                self.finish(error)
+                raise
+
+    def _hash_generators(self) -> int:
+        return _core.hash_fingerprints(self._generators)
+
+    def save(self) -> None:
+        """Makes the state durable, unless looking for another batch has moved it: a replay compares
+        the state from before that."""
+        state = self.state
+        assert state.source
+        tracks_data = any(state.source.keeper is it for it in state.tracked.objects.values())
+        moved = tracks_data or self._boundary != (self._hash_generators(), state.progress.batch)
+        if self._session:
+            with self.finishing_on_errors():
+                self._session.save(wanted=not moved)
+
+    def save_bookmark(self) -> None:
+        """Saves the state that the code after a pass has left, so that no restart runs it again."""
+        if self._session and not self.launch.serves_command:
+            with self.finishing_on_errors():
+                self._session.save_bookmark()
+
+    def end_pass(self, is_whole: bool = False) -> None:
+        """The loop has come to its end, and another may follow. `is_whole` counts the epoch."""
+        self.save()
+        self._let_go_of_data()
+        self.progress.epoch += is_whole
+        if self._session:
+            self._session.exit_if_signalled()
+
+    def leave_pass(self, by_break: bool = False) -> None:
+        """The script has left the pass before its end. The pass counts as an epoch."""
+        if self.in_pass:
+            if by_break:
+                self._hold_state()
+            self._let_go_of_data()
+            self.progress.epoch += 1
+
+    def _let_go_of_data(self) -> None:
+        if self.state.source:
+            self.state.source.leave()
+        self.phase = Phase.LEFT_STEP if self.has_open_step else Phase.BETWEEN_PASSES
+        if self._session:
+            self._session.stepping = False
+
+    def _hold_state(self) -> None:
+        """Copies the state at a `break`. It is saved if no other pass follows."""
+        if not self.has_open_step or not self._session or not self._session.may_save_break():
+            return
+        state, cadence, read = self.state, self.launch.cadence, self._step.entry
+        entry = _core.JournalEntry()
+        entry.data, entry.cursor, entry.loss = read.data, read.cursor, read.loss
+        entry.metrics = {**state.logged, "@break": 1}  # So that a whole step starts a new history.
+        after = dataclasses.replace(state.progress, step=state.progress.step + 1, broke=1)
+        try:
+            entry.rng = self._hash_generators()
+            entry.update = state.tracked.hash_weights(state.progress.step)
+            copy = state.capture_at(after).copy()
+        except Exception as error:  # A generator that is being closed cannot raise.
+            note(f"the state at `break` is not saved: {error}")
+            return
+        # The copy must not push out the snapshot that a restart goes on from.
+        size = self.launch.processes * sum(copy.entry(path)[2].size for path in copy.paths())
+        if cadence.keep != 1 and not 0 < cadence.budget < _ROOM_FOR_BREAK * size:
+            state.held = HeldState(copy, entry)
+
+    def finish(self, error: BaseException | None) -> None:
+        """Makes everything durable and unlocks the run. `error` is what ended the loop."""
+        if self._session:
+            self._session.end(error)
+        elif self.launch.channel and isinstance(error, Error):
+            self.launch.channel.refuse(str(error))

@@ -1,0 +1,116 @@
+"""The whole state of a loop: the tracked objects, the generators, the data and the counters."""
+
+from typing import Any, NamedTuple
+
+from trainback import _core
+from trainback._base.messages import note
+from trainback._core import Error
+from trainback._interface.group import Replica
+from trainback._interface.source import DataContext, Source
+from trainback._loop.launch import Launch
+from trainback._loop.overflow import OverflowMonitor
+from trainback._loop.progress import Progress
+from trainback._restart import notes
+from trainback._restart.check import RestartCheck
+from trainback._state import rank_states, tree
+from trainback._state.global_generators import GlobalGenerators
+from trainback._state.tracked import Tracked
+
+
+class HeldState(NamedTuple):
+    """A copy from the moment of a `break`, with the journal's entry of that step."""
+
+    state: _core.State
+    entry: _core.JournalEntry
+
+
+def kind_of_data(source: Source, keep_streams: bool) -> str:
+    return source.kind + (" with keep_streams=True" if keep_streams else "")
+
+
+class LoopState:
+    """The client of the session, which uses capture(), restore(), notify() and metrics."""
+
+    notify = staticmethod(note)
+
+    def __init__(self, launch: Launch, tracked: Tracked) -> None:
+        self._launch, self.tracked = launch, tracked
+        self.progress = Progress()
+        self.metrics: dict[str, float] = {}  # The last value of each name.
+        self.logged: dict[str, float] = {}  # Those that wait for the next step's journal entry.
+        self.check = RestartCheck(tracked)
+        self.held: HeldState | None = None
+        self._overflows = OverflowMonitor(launch)
+        self._left_out: set[str] = set()  # The paths that could not be stored.
+        # What to go on from once the script has reached its pass: of all ranks, and of this one.
+        self.whole: _core.State | None = None
+        self.saved: tree.SavedState | None = None
+        # Set when the loop begins.
+        self.global_generators: GlobalGenerators
+        self.context: DataContext
+        self.replicas: list[Replica]
+        self.source: Source | None = None
+
+    def find_ambient_parts(self) -> None:
+        """Finds the state that the script does not have to track."""
+        launch, tracked = self._launch, self.tracked
+        self.replicas = launch.group.replicas(tracked.objects) if launch.group else []
+        found = self.global_generators = GlobalGenerators()
+        self.context = DataContext(
+            found,
+            tracked.generators,
+            found.initial,
+            launch.keep_streams,
+            launch.debugging,
+            launch.rank,
+        )
+
+    def load(self, whole: _core.State) -> None:
+        """Takes the counters of a saved state, and keeps the rest to be restored later."""
+        self.whole = whole
+        self.saved = tree.SavedState(rank_states.state_of_rank(whole, self._launch.rank))
+        self.progress, self.metrics = Progress.of(self.saved), self.saved.read("@metrics")
+        self.logged = self.saved.read("@logged") if "@logged" in self.saved.names() else {}
+        self.check.resume_from(notes.ScriptNotes.of(self.saved))
+
+    def restore(self, whole: _core.State) -> None:
+        """The session loads the snapshot again, of which a bookmark may be loaded already."""
+        if not self.saved or Progress.of(tree.SavedState(whole)).step != self.progress.step:
+            self.load(whole)
+
+    def first_step_of_call(self) -> int:
+        """The step with which the present call of steps() began. 0.1.0 knows only the pass's."""
+        first = self.check.notes.first_step
+        return first if first >= 0 else self.progress.step - self.progress.batch
+
+    def capture(self) -> _core.State:
+        return self.held.state if self.held else self.capture_at(self.progress)
+
+    def capture_at(self, progress: Progress) -> _core.State:
+        source, launch = self.source, self._launch
+        assert source
+        data = {
+            "kind": kind_of_data(source, launch.keep_streams),
+            "position": source.position(),
+            "collections": self.tracked.collections(source.data),
+        }
+        own: dict[str, Any] = {
+            "@loop": progress.capture(),
+            "@random": self.global_generators.capture(),
+            "@data": tree.Incidental(data),
+            "@metrics": tree.Incidental(self.metrics),
+            notes.NAME: self.check.capture(),
+        }
+        if self.logged:
+            own["@logged"] = tree.Incidental(self.logged)
+        if self.replicas:
+            own["@replicas"] = [it.capture() for it in self.replicas]
+        captured = self.tracked.capture()
+        if not launch.serves_command and launch.rank == 0:
+            self._overflows.look_at(self.tracked.objects, captured, progress.step)
+        return tree.encode({**captured, **own}, self._leave_out)
+
+    def _leave_out(self, path: str, error: Error) -> None:
+        if path not in self._left_out:
+            self._left_out.add(path)
+            note(f"{error}. Snapshots are saved without it, and a restart from one will stop")

@@ -1,1 +1,0 @@
-"""PyTorch. Imported only once a script has imported torch itself."""

@@ -1,0 +1,21 @@
+// Finds and takes out the parts of a Python loop's state that a bundle must not hold. It goes by
+// the entry @structure, so it needs no Python, and finds nothing in the state of another client.
+#pragma once
+
+#include "snapshot/state/state.h"
+
+namespace trainback {
+
+// The paths, on any rank, of the values that may hold the contents of records:
+// - in the place in the data, and in a tracked iterable or collection, all but counters, generators
+//   and the engine's cursors;
+// - in whatever else is tracked, texts and queues of arrays.
+std::vector<std::string> parts_with_records(const State& state);
+
+// State 0 without those parts. A restore leaves them as the script has made them.
+State left_to_script(const State& state, const std::vector<std::string>& parts);
+
+// Without @script, which only restarts read.
+State without_script_facts(const State& state);
+
+}  // namespace trainback

@@ -1,0 +1,31 @@
+// A probe that finds the first operation to make a NaN or an infinity.
+#pragma once
+
+#include "replay/probes/probe_request.h"
+
+namespace trainback {
+
+class NonFiniteProbe : public Probe {
+ public:
+  bool wants(Phase /*phase*/) const override { return !found_ || !from_finite_; }
+  void see(const SeenOperation& operation) override;
+
+  // Call after each step, with its batch.
+  void end(int64_t step, const std::vector<RecordOrigin>& batch);
+
+  // The first operation to make such a value from finite inputs. If the state already held one, the
+  // first operation to pass it on.
+  const std::optional<Explanation>& found() const { return found_; }
+
+ private:
+  std::optional<Explanation> found_;
+  bool from_finite_ = false;
+  bool in_this_step_ = false;
+};
+
+std::string_view name_of(Phase phase);
+
+// Replaces the failure's place and message with those of the explanation.
+void refine(Failure& failure, const Explanation& explanation);
+
+}  // namespace trainback

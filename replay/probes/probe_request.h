@@ -1,0 +1,85 @@
+// What a replay is asked to observe, and what it observed.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/hash.h"
+#include "replay/client/probe.h"
+#include "replay/probes/tensor_summary.h"
+#include "snapshot/state/failure.h"
+
+namespace trainback {
+
+// Applies to the steps from the replay's `from` on.
+struct ProbeRequest {
+  // Tensors to summarize at each step: shell patterns, or parts of names.
+  std::vector<std::string> watch;
+  // Conditions such as "loss > 5". The replay ends after the first step in which one holds.
+  std::vector<std::string> break_when;
+  // Look for the first value that is not finite from this step on. By default, that is done in the
+  // step of a recorded failure of that kind.
+  std::optional<int64_t> explain_from;
+  bool find_outliers = false;
+  bool digests = false;  // Of every state.
+  std::vector<int64_t> keep_states;
+  bool keep_batches = false;
+  bool list_batches = false;  // List each batch's records, without their contents.
+  std::map<int64_t, std::vector<size_t>> rows;  // In these steps, train on these rows alone.
+  bool trap = false;  // Raise SIGTRAP, for a debugger, before the step that failed.
+};
+
+// As a name to watch or to break on: the norm of all the weights' gradients.
+inline constexpr std::string_view kGradientNorm = "gradient_norm";
+
+struct WatchedStep {
+  int64_t step = 0;
+  std::optional<double> loss;
+  std::optional<double> gradient_norm;
+  std::vector<TensorSummary> tensors;  // Entries of the state are as the step found them.
+};
+
+struct Break {
+  int64_t step = 0;
+  std::string condition;
+  std::string name;  // The tensor or metric that met the condition.
+  double value = 0;
+};
+
+// The first operation that made a NaN or an infinity.
+struct Explanation {
+  int64_t step = 0;
+  Phase phase = Phase::kForward;
+  std::string operation;
+  std::string made;  // The output that is not finite.
+  double value = 0;  // The first such value in `made`.
+  std::vector<TensorSummary> inputs;
+  std::vector<TensorSummary> outputs;
+  std::vector<size_t> rows;           // The batch's rows that are not finite in `made`.
+  std::vector<RecordOrigin> records;  // In those rows.
+};
+
+// A row of a batch with a value far larger than the other rows have.
+struct Outlier {
+  int64_t step = 0;
+  size_t row = 0;
+  size_t batch_rows = 0;
+  RecordOrigin record;
+  double size = 0;
+};
+
+struct ProbeResults {
+  std::vector<WatchedStep> watched;
+  std::optional<Break> stop;
+  std::optional<Explanation> explanation;
+  std::vector<Outlier> outliers;  // The largest first.
+  std::map<int64_t, Hash128> digests;
+  std::map<int64_t, std::vector<RecordOrigin>>
+      batches;  // Of the steps that fail, stop or are asked for.
+  // A crash's frames, innermost first. The runner fills this in.
+  std::vector<std::string> backtrace;
+};
+
+}  // namespace trainback

@@ -1,0 +1,107 @@
+// Replays a stretch of a run, and checks each step against the journal and each state that was
+// saved against its digest. It never changes the run.
+#pragma once
+
+#include <map>
+
+#include "replay/probes/probe_set.h"
+#include "replay/verify/session.h"
+#include "snapshot/run/recording.h"
+
+namespace trainback {
+
+struct ReplayerOptions {
+  // The state at which the stretch starts. By default, the last snapshot before its end; to try
+  // a fix, the last good state; and to look for a condition, the first.
+  std::optional<int64_t> from;
+  // The state at which it ends. By default it runs through the failure, or to the end of the run.
+  std::optional<int64_t> to;
+  // Off when the client was changed on purpose, to try a fix.
+  bool verify = true;
+  bool may_end_early = false;     // It is no error if the run has fewer steps than `to`.
+  std::optional<double> seconds;  // End the stretch once it has taken this long.
+  ProbeRequest probes;
+  // The client locates the first NaN by its own means. A probe's result is then only added as
+  // detail, and only if the two agree.
+  bool explains_itself = false;
+  Requests* requests = nullptr;
+  Notify notify;
+  // Receive the states and batches that `probes` asks to keep. The arguments are only lent.
+  std::function<void(const Snapshot& snapshot)> keep_state;
+  std::function<void(int64_t step, const State& batch)> keep_batch;
+  // Receives outcome_of_crash() just before the step that crashed.
+  std::function<void(const Outcome& outcome)> before_crash;
+};
+
+class Replayer : public Session {
+ public:
+  // Restores the last whole snapshot at or before the start of the stretch.
+  Replayer(Recording run, Client& client, ReplayerOptions options);
+
+  bool running() const override;
+  void report(StepReport report) override;
+  Outcome finish() override;
+
+  // If the recorded process died in the coming step: the outcome to report should this process die
+  // there too. A crashed process cannot report, so the outcome is needed in advance.
+  std::optional<Outcome> outcome_of_crash(const JournalEntry& entry,
+                                          std::span<const RecordOrigin> records);
+
+  int64_t from() const { return from_; }
+  int64_t to() const { return to_; }
+  const Recording& recording() const { return run_; }
+  const std::optional<RecordedFailure>& recorded_failure() const { return run_.failure(); }
+
+  // What the client was given in prepare_step().
+  const StepOptions& step_options() const { return step_options_; }
+
+  // The journal's entry for a step, if it has one. Valid until the next call.
+  const JournalEntry* recorded_step(int64_t step);
+
+ private:
+  std::optional<int64_t> choose_stretch();
+  void arrive(const Snapshot* restored);
+  void prepare_step();
+  void stay_within_one_history();
+  void expect_past_failure(const Failure& failure);
+  bool failure_ahead() const;
+  void check_step(int64_t number, const StepReport& report);
+  void check_state();
+  void diverge(std::optional<Divergence> divergence);
+  void judge_early_end();
+  void explain(Outcome& outcome) const;
+  std::optional<Reproduced> verdict() const;
+
+  Recording run_;
+  ReplayerOptions options_;
+  ProbeSet probes_;
+  StepOptions step_options_;
+  Stopwatch clock_;
+  int64_t from_ = 0;
+  int64_t to_ = 0;
+
+  JournalWindow window_;
+  std::optional<int64_t> changed_step_;  // The next at which the run departed from its recording.
+
+  // The recorded failure came after the last step, and did not recur.
+  bool got_past_failure_ = false;
+  int64_t verified_steps_ = 0;
+  int64_t unverified_steps_ = 0;  // Since the last state that matched its digest.
+  std::optional<std::pair<int64_t, Hash128>> last_digest_;
+  std::optional<Divergence> divergence_;
+};
+
+// A replay's outcome, with the states and batches that its ProbeRequest asked to keep.
+struct ReplayOutput {
+  Outcome outcome;
+  std::map<int64_t, Snapshot> states;  // Only those that the replay reached.
+  std::map<int64_t, State> batches;
+};
+
+// Returns `options`, set up to copy the kept states and batches into `output`.
+ReplayerOptions keeping_in(ReplayOutput& output, ReplayerOptions options);
+
+// Replays with a client in this process.
+ReplayOutput replay_client(const Recording& run, Steppable& client, const ReplayerOptions& options);
+
+}  // namespace trainback

@@ -1,0 +1,47 @@
+// What a new snapshot can leave out because the run's earlier ones have it. A chunk's base is
+// always a chunk without a base of its own, so there are no chains.
+#pragma once
+
+#include <map>
+
+#include "snapshot/file/internal/stored_snapshot.h"
+
+namespace trainback::internal {
+
+class Bases {
+ public:
+  Bases() = default;  // None: the snapshot stands alone.
+
+  // Offers the snapshot `previous` in `folder`, and its own bases. Unreadable ones are left out,
+  // and so are all of them if the gain would be too small.
+  Bases(const Path& folder, int64_t previous, const Manifest& planned, const State& state);
+
+  // Whether an entry has changed so little that its differences compress better than its values.
+  // Only one chunk is read to decide.
+  bool favours_differences(const StoredEntry& entry, Bytes values, ChunkScratch& scratch) const;
+
+  // Returns the bytes to store, which are valid until `scratch` is used again. `chunk` comes with
+  // its hash, and gets its base set. The base is read and checked, so that no chunk depends on
+  // damaged bytes.
+  Bytes encode(const StoredEntry& entry, size_t number, Bytes raw, bool try_differences,
+               ChunkScratch& scratch, StoredChunk& chunk) const;
+
+ private:
+  struct Candidate {
+    const StoredSnapshot* snapshot;
+    const StoredChunk* base;
+    const StoredChunk* latest;  // In the previous snapshot.
+  };
+
+  bool open(const Path& folder, int64_t step);
+  void drop_least_used();
+  bool mostly_unchanged(const Manifest& planned, const State& state) const;
+  std::optional<Candidate> find(const StoredEntry& entry, size_t number) const;
+  static bool load(const Candidate& candidate, DType dtype, size_t bytes, ChunkScratch& scratch);
+
+  std::map<int64_t, StoredSnapshot> snapshots_;
+  Manifest previous_;
+  bool large_ = false;
+};
+
+}  // namespace trainback::internal

@@ -1,0 +1,37 @@
+// A snapshot that is open for reading chunks, on any number of threads.
+#pragma once
+
+#include "snapshot/file/codec.h"
+#include "snapshot/file/internal/manifest.h"
+
+namespace trainback::internal {
+
+// One thread's working memory.
+struct ChunkScratch {
+  Codec codec;
+  Buffer stored;
+  Buffer base;
+};
+
+class StoredSnapshot {
+ public:
+  explicit StoredSnapshot(const Path& path);
+
+  const Path& path() const { return file_.path(); }
+  const Manifest& manifest() const { return manifest_; }
+
+  // Both check what they read, and throw Damage without saying where.
+  Bytes read_stored(const StoredChunk& chunk, Buffer& buffer) const;
+  void decode(const StoredChunk& chunk, DType dtype, Bytes base, ChunkScratch& scratch,
+              std::span<std::byte> raw) const;
+
+  // That chunk of the entry with the same path, type and shape, if it can serve as a base.
+  // Otherwise null.
+  const StoredChunk* base_for(const StoredEntry& entry, size_t number) const;
+
+ private:
+  InputFile file_;
+  Manifest manifest_;
+};
+
+}  // namespace trainback::internal

@@ -1,0 +1,30 @@
+// Writes a run's snapshot, which may reuse chunks of the previous one, and may be written in parts
+// by several processes that hold the same state.
+#pragma once
+
+#include <functional>
+
+#include "snapshot/file/snapshot_file.h"
+
+namespace trainback {
+
+struct SnapshotLayout {
+  // The step of an earlier snapshot in the same folder. Chunks that it holds or refers to need not
+  // be stored again.
+  std::optional<int64_t> previous;
+  // How many processes write a part each.
+  unsigned parts = 1;
+};
+
+// Gives the receipts of parts 1 and up, in order, once they are all durable.
+using AwaitParts = std::function<std::vector<Buffer>()>;
+
+// Writes part 0, and then commits the whole. Returns all but the state, as reading would give it.
+Snapshot write_snapshot(const Path& path, const Snapshot& snapshot, const SnapshotLayout& layout,
+                        const AwaitParts& await_parts = {});
+
+// Writes another part durably, and returns its receipt.
+Buffer write_snapshot_part(const Path& path, const Snapshot& snapshot, const SnapshotLayout& layout,
+                           unsigned part);
+
+}  // namespace trainback

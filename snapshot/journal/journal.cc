@@ -1,0 +1,195 @@
+#include "snapshot/journal/journal.h"
+
+#include "base/error.h"
+#include "snapshot/file/internal/messages.h"
+#include "snapshot/journal/internal/lmdb_reader.h"
+#include "snapshot/journal/internal/lmdb_writer.h"
+
+namespace trainback {
+namespace {
+
+using internal::from_message;
+using internal::LmdbReader;
+using internal::LmdbWriter;
+using internal::to_message;
+
+constexpr const char* kSteps = "steps";
+constexpr const char* kIndex = "index";
+constexpr unsigned kUsualEntryWords = 16;
+constexpr size_t kBytesBesideValue = 64;
+// Steps per read: few enough that the writer seldom overtakes the reader.
+constexpr size_t kSlice = 8192;
+
+// The checksum covers the step too, so that a value cannot pass for another step's.
+uint64_t checksum(int64_t step, Bytes message) { return hash64(message) + step; }
+
+Buffer sealed(int64_t step, capnp::MessageBuilder& message) {
+  const Buffer bytes = internal::serialize(message);
+  Buffer value;
+  append(value, checksum(step, bytes));
+  append(value, bytes);
+  return value;
+}
+
+Bytes unsealed(int64_t step, Bytes value) {
+  if (value.size() >= sizeof(uint64_t)) {
+    const Bytes message = value.subspan(sizeof(uint64_t));
+    if (load<uint64_t>(value.data()) == checksum(step, message)) return message;
+  }
+  throw Damage("the checksum at step {} is wrong", step);
+}
+
+void enter(std::string_view database, int64_t step, Bytes value, JournalPart& part) {
+  internal::parse(unsealed(step, value), [&](capnp::MessageReader& message) {
+    if (database == kSteps) {
+      part.steps.emplace_hint(part.steps.end(), step,
+                              from_message(message.getRoot<schema::JournalEntry>()));
+      return;
+    }
+    const auto entry = message.getRoot<schema::IndexEntry>();
+    part.digests[step] = from_message(entry.getDigest());
+    if (entry.getThinned()) part.thinned.insert(step);
+  });
+}
+
+// Calls `take` on each slice of [first, end) in turn.
+void read_slices(const Path& path, int64_t first, int64_t end,
+                 const std::function<void(JournalPart&)>& take) {
+  for (const char* database : {kSteps, kIndex}) {
+    for (int64_t start = first; start < end;) {
+      JournalPart slice;
+      int64_t next = end;
+      LmdbReader::with(path, [&](LmdbReader& file) {
+        slice = {};
+        next = end;
+        file.scan(database, start, [&](int64_t step, Bytes value) {
+          const bool wanted = step < end && slice.steps.size() + slice.digests.size() < kSlice;
+          if (wanted) enter(database, step, value, slice);
+          if (!wanted) next = step;
+          return wanted;
+        });
+      });
+      take(slice);
+      start = next;
+    }
+  }
+}
+
+void write_transaction(const Path& path, const JournalPart& part) {
+  std::vector<std::pair<int64_t, Buffer>> steps;
+  size_t bytes = part.digests.size() * 2 * kBytesBesideValue;
+  for (const auto& [step, entry] : part.steps) {
+    std::array<capnp::word, kUsualEntryWords> words{};
+    capnp::MallocMessageBuilder message(kj::arrayPtr(words.data(), words.size()));
+    to_message(entry, message.initRoot<schema::JournalEntry>());
+    bytes += steps.emplace_back(step, sealed(step, message)).second.size() + kBytesBesideValue;
+  }
+  LmdbWriter file(path, bytes);
+  for (const auto& [step, value] : steps) {
+    if (!file.put(kSteps, step, value)) continue;
+    file.erase_from(kSteps, step + 1);
+    file.erase_from(kIndex, step + 1);
+  }
+  for (const auto& [step, digest] : part.digests) {
+    capnp::MallocMessageBuilder message(kUsualEntryWords);
+    auto entry = message.initRoot<schema::IndexEntry>();
+    to_message(digest, entry.initDigest());
+    entry.setThinned(part.thinned.contains(step));
+    file.put(kIndex, step, sealed(step, message));
+  }
+  file.commit();
+}
+
+// LMDB takes a short write for an I/O error. A second try succeeds, or finds the real reason.
+void twice_if_need_be(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const Error&) {
+    write();
+  }
+}
+
+// Built under a temporary name, since a crash could leave a new LMDB file without its header.
+void create(const Path& path, const JournalPart& part, const std::function<void()>& before_commit) {
+  std::optional<AtomicFile> file;
+  twice_if_need_be([&] { write_transaction(file.emplace(path).partial_path(), part); });
+  before_commit();
+  if (file) file->commit();
+}
+
+}  // namespace
+
+JournalPart Journal::read(int64_t first, int64_t end) const {
+  JournalPart part;
+  if (!path_exists(path_)) return part;
+  read_slices(path_, first, end, [&](JournalPart& slice) {
+    while (!slice.steps.empty()) {
+      part.steps.insert(part.steps.end(), slice.steps.extract(slice.steps.begin()));
+    }
+    part.digests.merge(slice.digests);
+    part.thinned.merge(slice.thinned);
+  });
+  return part;
+}
+
+int64_t Journal::end() const {
+  int64_t end = 0;
+  if (!path_exists(path_)) return end;
+  LmdbReader::with(path_, [&](LmdbReader& file) {
+    end = 0;
+    file.visit_last(kSteps, [&](int64_t step, Bytes value) {
+      unsealed(step, value);  // Its checksum vouches for the key.
+      if (step < kEndless) end = step + 1;
+      return false;
+    });
+  });
+  return end;
+}
+
+JournalPart Journal::check() const {
+  JournalPart index;
+  if (!path_exists(path_)) return index;
+  LmdbReader::with(path_, [](LmdbReader& file) { file.check_structure(); });
+  read_slices(path_, 0, kEndless, [&](JournalPart& slice) {
+    index.digests.merge(slice.digests);
+    index.thinned.merge(slice.thinned);
+  });
+  return index;
+}
+
+void Journal::write(const JournalPart& part) {
+  const std::optional<uint64_t> bytes = size_of_file(path_);
+  if (!bytes) {
+    create(path_, part, [] {});
+  } else {
+    if (bytes != trusted_bytes_) check();
+    twice_if_need_be([&] { write_transaction(path_, part); });
+  }
+  trusted_bytes_ = size_of_file(path_);
+}
+
+void Journal::erase_from(int64_t step) {
+  if (size_of_file(path_) != trusted_bytes_) check();
+  twice_if_need_be([&] {
+    LmdbWriter file(path_, 0);
+    file.erase_from(kSteps, step);
+    file.erase_from(kIndex, step + 1);
+    file.commit();
+  });
+  trusted_bytes_ = size_of_file(path_);
+}
+
+size_t Journal::rebuild(const Path& aside) {
+  JournalPart whole;
+  for (const char* database : {kSteps, kIndex}) {
+    LmdbReader::salvage(path_, database, [&](int64_t step, Bytes value) {
+      if (step < kEndless) enter(database, step, value, whole);
+      return true;
+    });
+  }
+  create(path_, whole, [&] { move_file(path_, aside); });
+  trusted_bytes_ = size_of_file(path_);
+  return whole.steps.size();
+}
+
+}  // namespace trainback

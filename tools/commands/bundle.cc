@@ -1,0 +1,60 @@
+#include "debug/bundle.h"
+#include "tools/commands/command.h"
+#include "tools/text/bundle_listing.h"
+
+namespace trainback {
+namespace {
+
+std::string lines_to_paste(const debug::BundleResult& made) {
+  const Bundle& bundle = made.bundle;
+  Facts facts = bundle.info.environment.facts;
+  return (bundle.failure ? describe(bundle.failure->failure) : "") +
+         printable(fmt::format("Recorded by trainback {} ({}) on {}", facts["trainback"],
+                               bundle.info.client, facts["system"])) +
+         fmt::format("\nTo reproduce: {}\n", made.replay_command);
+}
+
+class BundleCommand : public Command {
+ public:
+  Help help() const override {
+    return {"bundle", "Pack a failure into one small file that replays with no run and no dataset",
+            "  trainback bundle runs/a -o failure.tbk\n"
+            "  trainback bundle runs/a -o failure.tbk --minimize\n"
+            "  trainback bundle runs/a -o spike.tbk --from 950 --to 960\n"
+            "  trainback bundle runs/b -o failure.tbk -- python train.py"};
+  }
+
+  void declare(Arguments& arguments) override {
+    arguments.required("PATH", "", options_.path, "The run, or a bundle");
+    arguments.required("-o,--out", "FILE", options_.out, "The file to write");
+    arguments.flag("--minimize", options_.minimize,
+                   "Keep only the fewest records of the batch that still fail the same way");
+    arguments.flag("--no-data", options_.no_data,
+                   "Leave the records out; replay then takes the dataset");
+    arguments.flag("--with-source", options_.with_source,
+                   "Add the program's source files and its uncommitted diff");
+    arguments.count("--from", "T", options_.from, "Start at state T (default: the last good one)");
+    arguments.count("--to", "T", options_.to, "End at state T (default: the failure, or the end)");
+    declare_runner(arguments, options_.runner);
+  }
+
+  Result run() override {
+    const debug::BundleResult made = debug::bundle(options_);
+    const Bundle& bundle = made.bundle;
+    Outcome held{.step = bundle.start.step, .digest = bundle.start.digest};
+    if (bundle.failure) held.failure = bundle.failure->failure;
+    Result result{0, to_json(held), fmt::format("Wrote {}\n", printable(options_.out.string()))};
+    list_bundle(bundle, options_.out, &made.records, result);
+    result.text += "To paste into the report:\n\n" + lines_to_paste(made);
+    return result;
+  }
+
+ private:
+  debug::BundleOptions options_{.runner = terminal_runner()};
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_bundle_command() { return std::make_unique<BundleCommand>(); }
+
+}  // namespace trainback

@@ -1,4 +1,0 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-# Apart from the other tools, since the kernel's headers define macros with common names.
-add_library(trainback_isolation STATIC ${sources})
-target_link_libraries(trainback_isolation PUBLIC trainback_snapshot)
