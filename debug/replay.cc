@@ -7,6 +7,7 @@
 #include "debug/search/cause.h"
 #include "replay/probes/condition.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/record_facts.h"
 
 namespace trainback::debug {
 namespace {
@@ -26,10 +27,12 @@ Outcome with_restore_tried(const Recording& run, const ReplayFunction& replay, c
                      from));
   Outcome part = replay({.from = from, .to = std::min(whole.step, from + kStepsTried)}).outcome;
   if (part.divergence) {
+    const Environment& environment = run.info().environment;
     part.divergence->message = fmt::format(
-        "the steps repeat from state 0 but not from snapshot {}, so the program keeps state that "
-        "is not tracked; `trainback check` looks for it",
-        from);
+        "the steps repeat from state 0 but not from snapshot {}, so {}", from,
+        made_by_record(environment)
+            ? hidden_state_hint(environment)
+            : "the program keeps state that is not tracked; `trainback check` looks for it");
   }
   return part.divergence || part.status == Status::kInterrupted ? part : whole;
 }

@@ -16,15 +16,16 @@ namespace trainback {
 namespace {
 
 constexpr std::array kCommands{
-    make_train_command,   make_resume_command,     make_replay_command,  make_explain_command,
-    make_inspect_command, make_diff_command,       make_bisect_command,  make_fork_command,
-    make_bundle_command,  make_report_command,     make_records_command, make_export_command,
-    make_verify_command,  make_pin_command,        make_check_command,   make_selftest_command,
-    make_demo_command,    make_completion_command,
+    make_record_command,   make_train_command,   make_resume_command,     make_replay_command,
+    make_explain_command,  make_inspect_command, make_diff_command,       make_bisect_command,
+    make_fork_command,     make_bundle_command,  make_report_command,     make_records_command,
+    make_export_command,   make_verify_command,  make_pin_command,        make_check_command,
+    make_selftest_command, make_demo_command,    make_completion_command,
 };
 
 constexpr const char* kFooter = R"(Examples:
   trainback demo                           see a run fail, and the failure replayed
+  trainback record -- python train.py      record your own script, as it is
   trainback train mlp.toml --out runs/a    train, with snapshots and a journal
   trainback replay runs/a                  go straight to its failure
   trainback bundle runs/a -o bug.tbk       pack that failure into one small file

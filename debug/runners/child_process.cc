@@ -10,6 +10,7 @@
 #include "debug/isolation/isolation.h"
 #include "debug/isolation/trackers.h"
 #include "debug/runners/backtrace.h"
+#include "debug/runners/python_command.h"
 #include "replay/verify/launches.h"
 
 namespace trainback::debug {
@@ -50,23 +51,26 @@ void confirm_crash(Outcome& outcome, const Recording& run, const ChildProcess::E
 ChildProcess::ChildProcess(ProgramCommand command, const RunnerOptions& options)
     : command_(std::move(command)),
       options_(options),
-      channel_(std::filesystem::absolute(folder_.path())) {
-  if (!options_.gdb) return;
-  command_.words.insert(command_.words.begin(), {"gdb", "-quiet", "-ex", "run", "--args"});
-}
+      channel_(std::filesystem::absolute(folder_.path())) {}
 
 // Returns the status from waitpid.
 int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const {
-  isolation::Variables variables = hash_seed_variable(recorded);
+  isolation::Variables variables;
   for (char** line = environ; *line != nullptr; ++line) {
     const std::string_view text(*line);
     const size_t sign = text.find('=');
     if (sign != text.npos) variables[std::string(text.substr(0, sign))] = text.substr(sign + 1);
   }
+  for (const auto& [name, value] : hash_seed_variable(recorded)) {
+    if (variables[name].empty()) variables[name] = value;
+  }
+  if (recorder_) variables[kRecordVariable] = recorder_->json();
   variables[kChannelVariable] = channel_.folder().string();
   if (!trains) isolation::switch_off_trackers(variables, channel_.folder());
 
-  const isolation::Invocation invocation{command_.words, std::move(variables),
+  std::vector<std::string> words = recorder_ ? with_recorder(command_.words) : command_.words;
+  if (options_.gdb) words.insert(words.begin(), {"gdb", "-quiet", "-ex", "run", "--args"});
+  const isolation::Invocation invocation{std::move(words), std::move(variables),
                                          command_.may_use_stdout};
   if (options_.handle_signals) isolation::pass_signals_on();
   if (trains || command_.allows_writes) return isolation::run_child(invocation);
@@ -103,6 +107,8 @@ ReplayOutput ChildProcess::replay(const Recording& recording, const ReplayerOpti
                                .seconds = options.seconds,
                                .probes = options.probes};
   if (in_memory) write_bundle(request.run, *recording.bundle());
+  recorder_ = record_settings_of(recording);
+  if (recorder_) recorder_->folder = request.run;
 
   const Ending ending =
       run(request, launch_at(recording.info(), replayed_step(request, recording)).environment);
@@ -125,9 +131,10 @@ ReplayOutput ChildProcess::replay(const Recording& recording, const ReplayerOpti
 Outcome ChildProcess::interrupted_or_throw(const Ending& ending) const {
   if (stop_signal() != 0) return {.status = Status::kInterrupted, .signal = stop_signal()};
   throw Error(
-      "{} {} before trainback had its result. It has to reach a recorded loop, such as run.steps "
-      "or run.fit; its own output may say why it did not",
-      command_.words.front(), ending.description);
+      "{} {} before trainback had its result. It has to reach {}; its own output may say why it "
+      "did not",
+      options_.gdb ? "gdb" : command_.words.front(), ending.description,
+      recorder_ ? "its training loop" : "a recorded loop, such as run.steps or run.fit");
 }
 
 }  // namespace trainback::debug

@@ -3,6 +3,7 @@
 
 #include "base/temporary_folder.h"
 #include "debug/runners/options.h"
+#include "debug/runners/record_settings.h"
 #include "replay/program/channel.h"
 
 namespace trainback::debug {
@@ -17,6 +18,11 @@ class ChildProcess {
 
   // Starts `command` in place of `options.program`, and under gdb if the options say so.
   ChildProcess(ProgramCommand command, const RunnerOptions& options);
+
+  // From now on the program starts as `trainback record` starts it. run() throws if it cannot.
+  void use_recorder(RecordSettings settings) { recorder_ = std::move(settings); }
+
+  const Path& folder() const { return channel_.folder(); }
 
   // Starts the program and waits for it to end. Unless the request is to record, the program's
   // experiment trackers are off, and it gets a new private view of the files in which only the
@@ -35,6 +41,7 @@ class ChildProcess {
 
   ProgramCommand command_;
   RunnerOptions options_;
+  std::optional<RecordSettings> recorder_;
   TemporaryFolder folder_{"trainback"};
   Channel channel_;
 };

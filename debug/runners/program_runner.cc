@@ -5,6 +5,7 @@
 #include "debug/runners/child_process.h"
 #include "debug/runners/runner.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/record_facts.h"
 
 namespace trainback::debug {
 namespace {
@@ -53,9 +54,11 @@ class ProgramRunner : public Runner {
     ChildProcess child(command_for(run.path().empty() ? "bundle" : run.path()), options_);
     ReplayOutput output = child.replay(run, options);
     if (auto& divergence = output.outcome.divergence; divergence && divergence->records.empty()) {
-      divergence->message +=
-          ". If the program is unchanged, it may keep state that is not tracked: `trainback check` "
-          "looks for it";
+      const Environment& environment = run.info().environment;
+      divergence->message += made_by_record(environment)
+                                 ? ". If it is unchanged, " + hidden_state_hint(environment)
+                                 : ". If the program is unchanged, it may keep state that is not "
+                                   "tracked: `trainback check` looks for it";
     }
     return output;
   }
@@ -70,6 +73,9 @@ class ProgramRunner : public Runner {
       throw Error("{} is the engine's; give your program its own options after --", flags.front());
     }
     ChildProcess child(command_for(run.path()), options_);
+    if (auto settings = record_settings_of(Recording::despite_damage(run, options_.notify))) {
+      child.use_recorder(std::move(*settings));
+    }
     const ChildProcess::Ending ending = child.run({.task = ProgramRequest::Task::kRecord,
                                                    .run = std::filesystem::absolute(run.path()),
                                                    .to = until},

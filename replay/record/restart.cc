@@ -8,6 +8,7 @@
 
 #include "replay/record/stored_bundle.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/record_facts.h"
 #include "snapshot/state/digest.h"
 
 namespace trainback {
@@ -106,9 +107,8 @@ RunChange Restart::accept_or_stop(const std::vector<std::string>& changes,
     different.push_back(
         fmt::format("the loop changes {}, which nobody tracks", fmt::join(suspects_, ", ")));
   } else if (different.empty() && !is_explained && options_.arithmetic != Arithmetic::kEverywhere) {
-    different.emplace_back(
-        "nothing that was recorded, so the program may keep state that is not tracked, which "
-        "`trainback check` looks for");
+    different.push_back(
+        fmt::format("nothing that was recorded, so {}", hidden_state_hint(recorded_.environment)));
   }
   throw Error(
       "{} cannot go on from step {}: {}.{} The run is unchanged. Mend the cause, choose "
@@ -177,8 +177,8 @@ std::vector<std::string> Restart::conclude() {
   if (!suspects_.empty()) {
     notify_(
         fmt::format("there was no step to repeat and verify, and nobody tracks {}, which the "
-                    "loop changes; `trainback check` tells whether that matters",
-                    fmt::join(suspects_, ", ")));
+                    "loop changes; `{}` tells whether that matters",
+                    fmt::join(suspects_, ", "), check_command(recorded_.environment)));
   }
   return other_arithmetic();
 }

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "replay/privacy/masking.h"
+#include "replay/verify/record_facts.h"
 
 namespace trainback {
 namespace {
@@ -138,10 +139,20 @@ std::vector<std::string> differing_facts(const Facts& a, const Facts& b, std::st
 
 std::vector<std::string> differing_environments(const Environment& a, const Environment& b,
                                                 std::string_view wording) {
-  const auto relevant = [](Environment environment) {
+  // Two runs of `trainback record` draw their own hash seeds, as two plain runs would.
+  const auto has_drawn_seed = [](const Environment& it) {
+    return made_by_record(it) && it.hash_seed == hash_seed_from(it.facts.at(kRecordFact));
+  };
+  const bool both_drew_seeds = has_drawn_seed(a) && has_drawn_seed(b);
+  const auto relevant = [&](Environment environment) {
     // These say how a run was started, and do not by themselves change its bits.
     environment.folder = environment.command = environment.git_commit = std::nullopt;
     environment.facts.erase("system");
+    environment.facts.erase(kRecordFact);
+    if (both_drew_seeds) {
+      environment.hash_seed.reset();
+      environment.facts.erase("PYTHONHASHSEED");
+    }
     return to_facts(environment);
   };
   return differing_facts(relevant(a), relevant(b), wording);

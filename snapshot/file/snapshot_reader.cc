@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "snapshot/file/entry_reader.h"
 #include "snapshot/file/internal/stored_snapshot.h"
 #include "snapshot/state/digest.h"
 
@@ -52,6 +53,13 @@ class SnapshotReader {
       const auto [i, number] = chunks[task];
       read(entries[i], number, scratch[thread], destination(i, number, thread));
     });
+  }
+
+  void read_one(const StoredEntry& entry, std::span<std::byte> into) const {
+    ChunkScratch scratch;
+    for (size_t number = 0; number < entry.chunks.size(); ++number) {
+      read(entry, number, scratch, chunk_of(into, number));
+    }
   }
 
  private:
@@ -109,6 +117,20 @@ Snapshot read_snapshot(const Path& path) {
   }
   reader.read_all([&](size_t i, size_t number, size_t) { return chunk_of(values[i], number); });
   return snapshot;
+}
+
+std::optional<Entry> read_entry(const Path& snapshot, const std::string& path, size_t max_bytes) {
+  const SnapshotReader reader(snapshot);
+  for (const StoredEntry& stored : reader.manifest().entries) {
+    if (stored.path != path || stored.bytes > max_bytes) continue;
+    const auto values = std::make_shared<Buffer>(stored.bytes);
+    reader.read_one(stored, *values);
+    Entry entry = stored.entry;
+    entry.bytes = *values;
+    entry.owner = values;
+    return entry;
+  }
+  return std::nullopt;
 }
 
 Snapshot check_snapshot(const Path& path) {

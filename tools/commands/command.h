@@ -66,6 +66,7 @@ class Command {
   virtual Result run() = 0;  // Throws Error for a wrong call or unusable input.
 };
 
+std::unique_ptr<Command> make_record_command();
 std::unique_ptr<Command> make_train_command();
 std::unique_ptr<Command> make_resume_command();
 std::unique_ptr<Command> make_replay_command();

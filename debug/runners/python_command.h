@@ -1,0 +1,13 @@
+// Finds the script in a command that starts Python, and puts trainback's recorder in front of it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace trainback::debug {
+
+// Inserts `-m trainback._record` before the script, or before the user's `-m MODULE`. A command
+// that has those words already is returned as it is. Throws if it finds no script.
+std::vector<std::string> with_recorder(std::vector<std::string> words);
+
+}  // namespace trainback::debug
