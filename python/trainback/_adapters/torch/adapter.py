@@ -2,13 +2,14 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from trainback._adapters.torch import generators, private_api, settings, state, tensors
+from trainback._adapters.torch import generators, passes, private_api, settings, state, tensors
+from trainback._adapters.torch import updates
 from trainback._adapters.torch.distributed import DefaultGroup
 from trainback._adapters.torch.loader_parts import persistent_loaders_drawing_nothing
 from trainback._adapters.torch.loaders import loader_source
@@ -29,9 +30,17 @@ class TorchAdapter(Adapter):
     encode_value = staticmethod(tensors.encode_value)
     decode_value = staticmethod(tensors.decode_value)
     accessor_for = staticmethod(state.accessor_for)
+    parts_of = staticmethod(state.parts_of)
+    attributes_of = staticmethod(state.attributes_of)
+    watch_updates = staticmethod(updates.watch)
+    is_spoiled = staticmethod(updates.is_spoiled)
+    take_entropy = staticmethod(generators.take_entropy)
     weight_sampler = staticmethod(state.weight_sampler)
     settings_of = staticmethod(settings.as_built)
     schedule_of = staticmethod(settings.ScheduleReplay.of)
+    watch_passes = staticmethod(passes.watch)
+    pass_of = staticmethod(passes.pass_of)
+    between_passes = staticmethod(passes.between_passes)
 
     def is_model(self, value: Any) -> bool:
         return isinstance(value, torch.nn.Module)
@@ -99,6 +108,9 @@ class TorchAdapter(Adapter):
         dist = torch.distributed
         has_others = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
         return DefaultGroup() if has_others else None
+
+    def compiler_test(self) -> Callable[[], bool] | None:
+        return getattr(torch.compiler, "is_compiling", None)
 
     def probe(self, tracked: Mapping[str, Any], request: ProbeRequest) -> Probe:
         return ModuleProbe(tracked, request)

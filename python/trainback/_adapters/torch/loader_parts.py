@@ -56,6 +56,27 @@ def settings_of(loader: Any) -> dict[str, str]:
     return {name: str(value) for name, value in found.items() if value is not None}
 
 
+def pass_settings(loader: Any) -> dict[str, str]:
+    """With the script's own draws, the workers decide the bits too."""
+    return {**settings_of(loader), "the number of workers": str(loader.num_workers)}
+
+
+def changed_settings(saved: dict[str, str], loader: Any) -> list[str]:
+    now = pass_settings(loader)
+    changed = [name for name in now if saved.get(name, now[name]) != now[name]]
+    return [f"{name} was {saved[name]} and is now {now[name]}" for name in changed]
+
+
+def datasets_of(loader: Any) -> list[Any]:
+    """Outermost first, as through a Subset."""
+    chain = [loader.dataset]
+    while (inner := getattr(chain[-1], "__dict__", {}).get("dataset")) is not None and len(
+        chain
+    ) < 8:
+        chain.append(inner)
+    return chain
+
+
 def samplers_of(loader: Any) -> list[Any]:
     """Outermost first."""
     chain = [loader.batch_sampler if loader.batch_sampler is not None else loader.sampler]

@@ -21,6 +21,7 @@ _attribute, _member = _names.attribute, _names.member
 sparse_indices = _attribute("_indices", Callable)  # These two do not coalesce, which would round.
 sparse_values = _attribute("_values", Callable)
 is_view = _attribute("_is_view", Callable)
+version = _attribute("_version", int)
 buffers = _attribute("_buffers")  # In TorchScript it is no dict.
 non_persistent_buffers = _attribute("_non_persistent_buffers_set", set)
 
@@ -119,13 +120,38 @@ batches_yielded = _attribute("_num_yielded", int)
 persistent_iterator = _attribute("_iterator")
 make_iterator = _attribute("_get_iterator", Callable)
 shut_down_workers = _attribute("_shutdown_workers", Callable)
+pins_memory = _attribute("_pin_memory", bool)
+dataset_has_ended = _attribute("_dataset_fetcher.ended", bool)
 _worker_processes = _attribute("_workers", list)
 _is_shut_down = _attribute("_shutdown", bool)
 _raises_on_death = _attribute("_worker_pids_set", bool)
 _multiprocessing_iterator = _member(_LOADER, "_MultiProcessingDataLoaderIter", type)
+_single_process_iterator = _member(_LOADER, "_SingleProcessDataLoaderIter", type)
 _raise_if_worker_died = _member(_SIGNALS, "_error_if_any_worker_fails")
 _watch_workers = _member(_SIGNALS, "_set_worker_pids")
 _unwatch_workers = _member(_SIGNALS, "_remove_worker_pids")
+
+
+def makes_plain_iterators(loader: Any) -> bool:
+    """Not a subclass with iterators of its own, nor a stand-in of ours."""
+    return make_iterator(type(loader)) is make_iterator(torch.utils.data.DataLoader)
+
+
+@functools.cache
+def iterator_class(own: type, has_workers: bool) -> Any:
+    """One that passes for PyTorch's. `own` has the methods, and a `trainback_pass`."""
+    base = _multiprocessing_iterator() if has_workers else _single_process_iterator()
+
+    def shut_down(self: Any) -> None:
+        if has_workers and (iterator := self.trainback_pass.iterator) is not None:
+            shut_down_workers(iterator)()
+
+    members = {
+        "_num_yielded": property(lambda self: self.trainback_pass.taken),
+        "_shutdown_workers": shut_down,
+        "__del__": lambda _: None,  # The workers end with the iterator within.
+    }
+    return type(base.__name__, (own, base), members)
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from trainback._base.records import records_at
 from trainback._base.script import line_of
 from trainback._sources.attributes import generators_within
 from trainback._sources.batches import leaves
+from trainback._sources.generator_states import GeneratorStates
 from trainback._sources.keyed_streams import KeyedStreams
 
 
@@ -119,7 +120,8 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
                 worker = torch.utils.data.get_worker_info().id
                 where = f"in DataLoader worker process {worker}"
                 reply.error = private_api.exception_wrapper()(where=where)
-            blame = self._blame(indices, samples) if self._batched else Blame()
+            with GeneratorStates({"dataset": self.dataset, "collate": self._collate}).preserved():
+                blame = self._blame(indices, samples) if self._batched else Blame()
             collating = self._batched and len(samples) == len(indices)
             where = line_of(error, "the collate function" if collating else "the dataset")
             compared = f" (expected {blame.expected}, got {blame.actual})" if blame.actual else ""

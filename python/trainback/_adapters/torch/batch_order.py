@@ -1,0 +1,104 @@
+"""The indices that a loader's sampler gives in one pass, drawn when PyTorch would draw them."""
+
+import collections
+import copy
+import functools
+import itertools
+from typing import Any
+
+from trainback import _core
+from trainback._adapters.torch.loader_parts import samplers_of
+from trainback._interface.source import OTHER_BATCHES
+from trainback._sources.frozen import SCALARS_ONLY, PlainAttributes, freeze
+from trainback._sources.generator_states import GeneratorStates
+from trainback._sources.iterated import ends_early
+from trainback._sources.replayable import Replayable
+from trainback._state.objects import has_state_dict
+
+_LARGEST_ATTRIBUTE = 64 << 20
+
+
+def _is_torchs(sampler: Any) -> bool:
+    """Those change none of their attributes, and draw on nothing that the dataset holds."""
+    return type(sampler).__module__.startswith("torch.")
+
+
+def sampler_attributes(loader: Any, torchs: int = SCALARS_ONLY) -> PlainAttributes:
+    sizes = [(it, torchs if _is_torchs(it) else _LARGEST_ATTRIBUTE) for it in samplers_of(loader)]
+    return PlainAttributes(sizes, but=loader.dataset)
+
+
+def storable(batches: list[Any]) -> list[Any] | None:
+    """None if the dataset's keys are objects that a snapshot cannot hold."""
+    return batches if freeze(batches, _LARGEST_ATTRIBUTE) else None
+
+
+class BatchOrder:
+    def __init__(self, loader: Any) -> None:
+        samplers = samplers_of(loader)
+        self.sampler = samplers[0]
+        roots = {
+            f"sampler{number}": getattr(it, "generator", None) if _is_torchs(it) else it
+            for number, it in enumerate(samplers)
+        }
+        self._indices = Replayable(
+            functools.partial(iter, self.sampler),
+            GeneratorStates(roots),
+            sampler_attributes(loader),
+            [it for it in samplers if has_state_dict(it)],
+        )
+        self.open = self._indices.open
+        self.ahead: collections.deque[Any] = collections.deque()  # Drawn, and not yet read.
+        self.taken = 0
+        self._first: Any = None  # The indices that were drawn first and last, and taken last.
+        self._last: Any = None
+        self._last_taken: Any = None
+
+    def draw(self) -> Any:
+        """Adds the next batch's indices to `ahead`. Raises StopIteration."""
+        indices = next(self._indices)
+        # A sampler may fill one list again and again.
+        self._last = indices = indices[:] if type(indices) is list else copy.copy(indices)
+        if self._first is None:
+            self._first = indices
+        self.ahead.append(indices)
+        return indices
+
+    def take(self) -> Any:
+        self.taken += 1
+        self._last_taken = self.ahead.popleft()
+        return self._last_taken
+
+    def position(self, before_last: bool = False) -> Any:
+        return {
+            "sampler": self._indices.position(),
+            "taken": self.taken - before_last,
+            "drawn": self.taken + len(self.ahead),
+            "ahead": storable([self._last_taken] * before_last + list(self.ahead)),
+            "hashes": self._hashes(),
+        }
+
+    def _hashes(self) -> list[int]:
+        """Not the last as a rule, since it may follow from weights that training has changed."""
+        compared = [self._first, self._last] if self._indices.has_forgotten else [self._first]
+        return [_hash_of(it) for it in compared]
+
+    def resume(self, position: Any) -> list[str]:
+        self.taken = position["taken"]
+        items = self._indices.replay(position["sampler"])
+        first = [copy.copy(it) for it in itertools.islice(items, 1)]
+        numbered = enumerate(itertools.chain(first, map(copy.copy, items)), 1)
+        last = collections.deque(numbered, max(1, position["drawn"] - self.taken))
+        count, self._last = last[-1] if last else (0, None)
+        self._first = first[0] if first else None
+        if count < self.taken:
+            raise ends_early(self.taken)
+        is_same = count == position["drawn"] and self._hashes() == position["hashes"]
+        ahead = position["ahead"] if is_same else None
+        self.ahead = collections.deque(ahead or (it for at, it in last if at > self.taken))
+        return [] if is_same else [OTHER_BATCHES]
+
+
+def _hash_of(indices: Any) -> int:
+    """The text of any other object may hold its address."""
+    return _core.hash_bytes(repr(indices).encode()) if storable([indices]) else 0
