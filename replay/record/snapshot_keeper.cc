@@ -13,6 +13,7 @@ constexpr uint64_t kSpareBytes = uint64_t{1} << 20;
 
 void SnapshotKeeper::go_on_from(int64_t step) {
   layout_.previous = newest_ = step;
+  unchanged_.forget();
   retention_.reset();
 }
 
@@ -71,6 +72,7 @@ Hash128 SnapshotKeeper::add(const Snapshot& snapshot) {
   const uint64_t wanted = (1 + kSpareSnapshots) * last_bytes + kSpareBytes;
   while (free_bytes(writer_.folder().path()) < wanted && make_room()) with_room([] {});
 
+  layout_.unchanged = unchanged_.in(snapshot.state);
   Snapshot saved;
   // Kept for a retry, since the helpers send them once.
   std::optional<std::vector<Buffer>> receipts;
@@ -80,6 +82,7 @@ Hash128 SnapshotKeeper::add(const Snapshot& snapshot) {
     });
   });
   layout_.previous = newest_ = saved.step;
+  unchanged_.note_saved(snapshot.state);
   unindexed_.digests[saved.step] = saved.digest;
   unindexed_.thinned.erase(saved.step);
 

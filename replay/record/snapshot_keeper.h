@@ -3,6 +3,7 @@
 #pragma once
 
 #include "replay/record/retention.h"
+#include "replay/record/unchanged_entries.h"
 #include "snapshot/run/run_writer.h"
 
 namespace trainback {
@@ -55,6 +56,7 @@ class SnapshotKeeper {
   SnapshotHelpers* helpers_;
   Notify notify_;
   SnapshotLayout layout_;
+  UnchangedEntries unchanged_;  // Since `layout_.previous`.
   int64_t newest_ = -1;
   std::optional<Retention> retention_;  // Made when it is first needed, since that reads files.
   std::vector<int64_t> needed_;

@@ -113,10 +113,12 @@ class PartWriter {
     const Source& source = sources_[task.source];
     const DType dtype = source.entry->entry.dtype;
     const Bytes raw = chunk_of(source.values, task.number);
-    chunk.hash = hash128(raw);
-    chunk.value_hash = value_hash(dtype, raw, chunk.hash);
-    const Bytes stored =
-        bases.encode(*source.entry, task.number, raw, source.differences, scratch, chunk);
+    Bytes stored;
+    if (!bases.share_unread(*source.entry, task.number, chunk)) {
+      chunk.hash = hash128(raw);
+      chunk.value_hash = value_hash(dtype, raw, chunk.hash);
+      stored = bases.encode(*source.entry, task.number, raw, source.differences, scratch, chunk);
+    }
     chunk.bytes = stored.size();
     chunk.stored_hash = hash64(stored);
     return stored;
@@ -131,8 +133,9 @@ std::vector<StoredChunk> write_chunks(const Path& path, const State& state,
                                       const SnapshotLayout& layout, unsigned part,
                                       Manifest& manifest, AtomicFile& file) {
   const internal::Bases bases =
-      layout.previous ? internal::Bases(path.parent_path(), *layout.previous, manifest, state)
-                      : internal::Bases();
+      layout.previous
+          ? internal::Bases(path.parent_path(), *layout.previous, manifest, state, layout.unchanged)
+          : internal::Bases();
   return PartWriter(state, manifest, part).write(bases, file);
 }
 

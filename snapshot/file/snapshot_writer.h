@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "snapshot/file/snapshot_file.h"
 
@@ -14,6 +15,9 @@ struct SnapshotLayout {
   std::optional<int64_t> previous;
   // How many processes write a part each.
   unsigned parts = 1;
+  // The entries that are known to have the bytes that they had in `previous`. If their chunks can
+  // be shared, they are not read.
+  std::set<std::string> unchanged;
 };
 
 // Gives the receipts of parts 1 and up, in order, once they are all durable.

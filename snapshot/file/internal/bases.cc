@@ -18,8 +18,9 @@ constexpr uint16_t kMaxDifferences = 7;
 
 }  // namespace
 
-Bases::Bases(const Path& folder, int64_t previous, const Manifest& planned, const State& state)
-    : large_(state.size_bytes() >= kLargeState) {
+Bases::Bases(const Path& folder, int64_t previous, const Manifest& planned, const State& state,
+             std::set<std::string> unchanged)
+    : unchanged_(std::move(unchanged)), large_(state.size_bytes() >= kLargeState) {
   if (state.size_bytes() < kTinyState || previous >= planned.summary.step) return;
   if (!open(folder, previous)) return;
   previous_ = snapshots_.at(previous).manifest();
@@ -59,9 +60,10 @@ bool Bases::mostly_unchanged(const Manifest& planned, const State& state) const 
   uint64_t unchanged = 0;
   for (const StoredEntry& entry : planned.entries) {
     const StoredEntry* before = previous_.find_like(entry);
+    const bool is_known = unchanged_.contains(entry.path);
     for (size_t i = 0; before != nullptr && i < before->chunks.size(); ++i) {
       const Bytes raw = chunk_of(state.at(entry.path).bytes, i);
-      if (hash128(raw) == before->chunks[i].hash) unchanged += raw.size();
+      if (is_known || hash128(raw) == before->chunks[i].hash) unchanged += raw.size();
     }
   }
   return 2 * unchanged >= state.size_bytes();
@@ -79,6 +81,16 @@ std::optional<Bases::Candidate> Bases::find(const StoredEntry& entry, size_t num
   return Candidate{&holder->second, base, &latest};
 }
 
+bool Bases::share_unread(const StoredEntry& entry, size_t number, StoredChunk& chunk) const {
+  if (entry.bytes < kSmallestShared || !unchanged_.contains(entry.path)) return false;
+  const auto candidate = find(entry, number);
+  if (!candidate || candidate->base->hash != candidate->latest->hash) return false;
+  chunk.hash = candidate->latest->hash;
+  chunk.value_hash = candidate->latest->value_hash;
+  chunk.base = candidate->snapshot->manifest().summary.step;
+  return true;
+}
+
 bool Bases::load(const Candidate& candidate, DType dtype, size_t bytes, ChunkScratch& scratch) {
   scratch.base.resize(bytes);
   try {
@@ -93,6 +105,7 @@ bool Bases::favours_differences(const StoredEntry& entry, Bytes values,
                                 ChunkScratch& scratch) const {
   const DType dtype = entry.entry.dtype;
   if (!large_ || !float_layout(dtype) || entry.bytes < kSmallestShared) return false;
+  if (unchanged_.contains(entry.path)) return false;
   if (entry.chunks.size() == 1) return true;  // encode() looks for itself.
   const size_t middle = (entry.chunks.size() - 1) / 2;
   const Bytes raw = chunk_of(values, middle);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "snapshot/file/internal/stored_snapshot.h"
 
@@ -13,8 +14,12 @@ class Bases {
   Bases() = default;  // None: the snapshot stands alone.
 
   // Offers the snapshot `previous` in `folder`, and its own bases. Unreadable ones are left out,
-  // and so are all of them if the gain would be too small.
-  Bases(const Path& folder, int64_t previous, const Manifest& planned, const State& state);
+  // and so are all of them if the gain would be too small. `unchanged` is as in SnapshotLayout.
+  Bases(const Path& folder, int64_t previous, const Manifest& planned, const State& state,
+        std::set<std::string> unchanged);
+
+  // Fills in `chunk` without looking at its bytes, if its entry is unchanged and it can be shared.
+  bool share_unread(const StoredEntry& entry, size_t number, StoredChunk& chunk) const;
 
   // Whether an entry has changed so little that its differences compress better than its values.
   // Only one chunk is read to decide.
@@ -41,6 +46,7 @@ class Bases {
 
   std::map<int64_t, StoredSnapshot> snapshots_;
   Manifest previous_;
+  std::set<std::string> unchanged_;
   bool large_ = false;
 };
 
