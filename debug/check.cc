@@ -102,6 +102,25 @@ Diagnosis diagnose_resume(const TraceDifference& found, const TraceOutput& trace
                           : "")};
 }
 
+// Under `trainback record` the seeds and the state are not the script's to declare.
+Diagnosis for_record(Diagnosis diagnosis) {
+  if (diagnosis.cause == "untracked state") {
+    diagnosis.advice =
+        "The steps depend on something that no snapshot holds, such as a file that the script "
+        "changes, a thread, a native library's state, or a variable that trainback has named as "
+        "one that it cannot store.";
+  } else if (diagnosis.cause == "unseeded generator") {
+    diagnosis.advice =
+        "Both had the same entropy, so something else varies: a seed from the clock or the process "
+        "id, a native library's own generator, or the order of threads or files.";
+  } else {
+    diagnosis.advice =
+        "The batch and the known generators are the same, and the result is not. Turn on the "
+        "framework's deterministic mode. A value that holds a time looks the same.";
+  }
+  return diagnosis;
+}
+
 CheckResult inexact(int64_t step, std::string summary, const Diagnosis& diagnosis) {
   return {.outcome = {.status = Status::kDiverged, .step = step},
           .summary = std::move(summary),
@@ -166,6 +185,10 @@ CheckResult check(const CheckOptions& options) {
     return runner->trace(request);
   };
 
+  const auto advised = [&](const Diagnosis& diagnosis) {
+    return options.runner.program.checks_under_record ? for_record(diagnosis) : diagnosis;
+  };
+
   const TraceOutput first = trace({.until = options.steps}, "from the start");
   if (first.outcome.status != Status::kOk) return {first.outcome};
   const int64_t steps = first.outcome.step;
@@ -176,7 +199,7 @@ CheckResult check(const CheckOptions& options) {
   const TraceOutput second = trace({.until = until, .save_at = stops}, "from the start again");
   if (second.outcome.status == Status::kInterrupted) return {second.outcome};
   if (const auto found = first_difference(first.trace, second.trace, 0)) {
-    return inexact("two runs from the start", *found, diagnose_rerun(*found, second));
+    return inexact("two runs from the start", *found, advised(diagnose_rerun(*found, second)));
   }
 
   std::set<std::string> variables;
@@ -190,7 +213,8 @@ CheckResult check(const CheckOptions& options) {
     }
     if (const auto found = first_difference(first.trace, resumed.trace, stop)) {
       const std::string how = fmt::format("the unbroken run and the one resumed at state {}", stop);
-      return with_variables(inexact(how, *found, diagnose_resume(*found, resumed)), variables);
+      return with_variables(inexact(how, *found, advised(diagnose_resume(*found, resumed))),
+                            variables);
     }
     if (objections.empty()) objections = resumed.untracked.objections;
   }

@@ -1,4 +1,5 @@
-// Writes a state of an engine's run as safetensors, with PyTorch's names and shapes.
+// Writes a state of the engine or of a Python script as safetensors, with PyTorch's names and
+// shapes.
 #pragma once
 
 #include "debug/runners/options.h"
@@ -9,8 +10,9 @@ namespace trainback::debug {
 struct ExportOptions {
   Path run;
   Path out;
-  std::optional<int64_t> step;  // By default, that of the last snapshot.
-  ExportSelection selection;
+  std::optional<int64_t> step;       // By default, that of the last snapshot.
+  ExportSelection selection;         // For the engine.
+  std::optional<std::string> model;  // Which of a script's modules.
   RunnerOptions runner;
 };
 

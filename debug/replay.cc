@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "debug/open.h"
+#include "debug/runners/python_command.h"
 #include "debug/search/cause.h"
 #include "replay/probes/condition.h"
 #include "replay/verify/launches.h"
@@ -34,6 +35,7 @@ Outcome with_restore_tried(const Recording& run, const ReplayFunction& replay, c
             ? hidden_state_hint(environment)
             : "the program keeps state that is not tracked; `trainback check` looks for it");
   }
+  part.probe_results.printed = whole.probe_results.printed;
   return part.divergence || part.status == Status::kInterrupted ? part : whole;
 }
 
@@ -55,6 +57,9 @@ Outcome replay_in_stretches(const Recording& run, const ReplayFunction& replay,
     part.probe_results.watched.insert(part.probe_results.watched.begin(),
                                       whole.probe_results.watched.begin(),
                                       whole.probe_results.watched.end());
+    part.probe_results.printed.insert(part.probe_results.printed.begin(),
+                                      whole.probe_results.printed.begin(),
+                                      whole.probe_results.printed.end());
     whole = std::move(part);
   }
   return whole;
@@ -75,6 +80,13 @@ ReplayResult replay(const ReplayOptions& options) {
   const Notify& notify = options.runner.notify;
   for (const std::string& text : options.probes.break_when) std::ignore = Condition(text);
   Recording run = open_recording(options.path);
+  const bool prints = !options.probes.print.empty();
+  if (prints && run.info().client != kPythonClient) {
+    throw Error(
+        "--print evaluates Python, and {} was not recorded by a Python script; --watch shows its "
+        "tensors",
+        options.path.string());
+  }
   if (options.to && *options.to <= run.end())
     run = run.at_past_failure(*options.to - 1).value_or(run);
   ReplayerOptions range{.from = options.from,
@@ -91,6 +103,9 @@ ReplayResult replay(const ReplayOptions& options) {
   const std::unique_ptr<Runner> runner = make_runner(run.info(), options.runner);
   const ReplayFunction replay_run = runner->replay_function(run);
   Outcome outcome = replay_in_stretches(run, replay_run, range);
+  if (prints && outcome.probe_results.printed.empty()) {
+    notify("no step was completed, so nothing was printed; give --from an earlier state");
+  }
   const bool began_at_zero = options.from && run.saved_before(*options.from) == 0;
   const bool in_debugger = options.runner.gdb || options.runner.pdb;
   if (began_at_zero && !in_debugger && !runner->traits().tracks_all_state &&

@@ -1,6 +1,7 @@
 #include "debug/report/page.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "debug/report/chart.h"
@@ -154,6 +155,16 @@ std::string values_in_words(const Entry& entry) {
     for (const double value : values_of(entry))
       text += (text.empty() ? "" : " ") + number_text(value);
     return text;
+  }
+  if (summary.finite == 0) {
+    int64_t nans = 0;
+    visit_values(entry, [&](std::span<const double> values) {
+      nans += std::ranges::count_if(values, [](double value) { return std::isnan(value); });
+    });
+    return fmt::format("{}, all {}", describe(entry.dtype, entry.shape),
+                       nans == summary.nonfinite ? "NaN"
+                       : nans == 0               ? "infinite"
+                                                 : "NaN or infinite");
   }
   text = fmt::format("{}, from {} to {}", describe(entry.dtype, entry.shape),
                      number_text(summary.min), number_text(summary.max));

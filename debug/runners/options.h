@@ -37,9 +37,10 @@ struct EngineOptions {
 
 // A program with a loop of its own.
 struct ProgramCommand {
-  std::vector<std::string> words;  // The word "{}" stands for the run's path.
-  bool may_use_stdout = true;      // If false, the program's output goes to standard error.
-  bool allows_writes = false;      // Let a replay or a check change the real files.
+  std::vector<std::string> words;    // The word "{}" stands for the run's path.
+  bool may_use_stdout = true;        // If false, the program's output goes to standard error.
+  bool allows_writes = false;        // Let a replay or a check change the real files.
+  bool checks_under_record = false;  // A check starts the program as `trainback record` does.
 };
 
 // What a progress display needs, beside each step's journal entry.

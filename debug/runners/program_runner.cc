@@ -28,6 +28,15 @@ std::vector<PreviewField> fields_from_batch(const State& batch, const RecordOrig
   return fields;
 }
 
+std::string hint_for(const Divergence& divergence, const Environment& recorded,
+                     const ProbeRequest& probes) {
+  if (divergence.message.starts_with("--print")) return "";  // The script has found the cause.
+  if (!probes.print.empty()) return ". An expression may have changed the run: try without --print";
+  if (made_by_record(recorded)) return ". If it is unchanged, " + hidden_state_hint(recorded);
+  return ". If the program is unchanged, it may keep state that is not tracked: `trainback check` "
+         "looks for it";
+}
+
 class ProgramRunner : public Runner {
  public:
   explicit ProgramRunner(RunnerOptions options) : options_(std::move(options)) {}
@@ -54,11 +63,7 @@ class ProgramRunner : public Runner {
     ChildProcess child(command_for(run.path().empty() ? "bundle" : run.path()), options_);
     ReplayOutput output = child.replay(run, options);
     if (auto& divergence = output.outcome.divergence; divergence && divergence->records.empty()) {
-      const Environment& environment = run.info().environment;
-      divergence->message += made_by_record(environment)
-                                 ? ". If it is unchanged, " + hidden_state_hint(environment)
-                                 : ". If the program is unchanged, it may keep state that is not "
-                                   "tracked: `trainback check` looks for it";
+      divergence->message += hint_for(*divergence, run.info().environment, options.probes);
     }
     return output;
   }
@@ -88,10 +93,21 @@ class ProgramRunner : public Runner {
 
   TraceOutput trace(const TraceRequest& request) override {
     if (!tracing_) tracing_.emplace(options_.program, options_);
+    Environment environment;
+    if (options_.program.checks_under_record) {
+      if (entropy_.empty()) entropy_ = new_entropy();
+      RecordSettings settings{.folder = tracing_->folder() / "run", .entropy = entropy_};
+      if (request.resume_at) {
+        settings.route = route_in(traced_state_file(tracing_->folder(), *request.resume_at));
+      }
+      tracing_->use_recorder(std::move(settings));
+      environment.hash_seed = hash_seed_from(entropy_);
+    }
     const ChildProcess::Ending ending = tracing_->run({.task = ProgramRequest::Task::kTrace,
                                                        .from = request.resume_at,
                                                        .to = request.until,
-                                                       .save_at = request.save_at});
+                                                       .save_at = request.save_at},
+                                                      environment);
     if (!ending.reply) return {tracing_->interrupted_or_throw(ending)};
     const ProgramReply& reply = *ending.reply;
     return {reply.outcome, reply.trace, reply.hash_seed, reply.untracked};
@@ -137,6 +153,7 @@ class ProgramRunner : public Runner {
   }
 
   RunnerOptions options_;
+  std::string entropy_;                  // Of all traces under the recorder.
   std::optional<ChildProcess> tracing_;  // One for all traces, since its folder holds their states.
 };
 

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace trainback::debug {
+
+// The client of every run that a Python script has recorded.
+inline constexpr std::string_view kPythonClient = "python";
 
 // Inserts `-m trainback._record` before the script, or before the user's `-m MODULE`. A command
 // that has those words already is returned as it is. Throws if it finds no script.

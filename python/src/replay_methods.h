@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -48,6 +49,40 @@ void bind_replay_methods(nb::class_<Self> type) {
            })
       .def("batches_to_skip",
            [](Self& self) { return self.session().skips().batches_before(self.session().step()); })
+      .def("next_skipping_step",
+           [](Self& self) {
+             const auto& batches = self.session().skips().batches;
+             const auto next = batches.lower_bound(self.session().step());
+             return next == batches.end() ? std::nullopt : std::optional(next->first);
+           })
+      .def("records_to_skip", [](Self& self) { return self.session().skips().records; })
+      .def("replayed_steps",
+           [](Self& self) {
+             const Replayer* replayer = self.session().replayer();
+             if (replayer == nullptr) return std::optional<std::pair<int64_t, int64_t>>();
+             return std::optional(std::pair(replayer->from(), replayer->to()));
+           })
+      .def("expressions_to_print",
+           [](Self& self) {
+             const Replayer* replayer = self.session().replayer();
+             return replayer != nullptr ? replayer->expressions_to_print()
+                                        : std::vector<std::string>();
+           })
+      .def("add_printed",
+           [](Self& self, std::string expression, std::string text, bool raised) {
+             if (Replayer* replayer = self.session().replayer()) {
+               replayer->add_printed(
+                   {replayer->step(), std::move(expression), std::move(text), raised});
+             }
+           })
+      .def("diverge",
+           [](Self& self, std::string message, bool by_draws) {
+             using enum Divergence::Cause;
+             if (Replayer* replayer = self.session().replayer()) {
+               replayer->diverge(
+                   Divergence{replayer->step(), by_draws ? kRng : kState, std::move(message)});
+             }
+           })
       .def("rows_not_skipped",
            [](Self& self, const Records& records) {
              std::vector<size_t> rows;

@@ -87,9 +87,17 @@ class Finder {
     const Node data = tree_.read("@data");
     if (const Node* position = data.child("position")) in_position(*position);
     const Node* collections = data.child("collections");
+    const Node record = tree_.read("@record");
+    const Node* objects = record.child("objects");
+    if (const Node* place = record.child("place")) always(*place);
     for (const std::string& name : tree_.names()) {
       if (name.starts_with('@')) continue;
       const Node node = tree_.read(name);
+      // Nobody chose the variables that `trainback record` stores, so they may hold anything.
+      if (record.is_mapping() && (objects == nullptr || objects->child(name) == nullptr)) {
+        always(node);
+        continue;
+      }
       const bool is_collection = collections != nullptr && collections->child(name) != nullptr;
       // Such as an array of batches that is both tracked and iterated over.
       if (is_collection && (node.is("array") || node.is_sequence())) found_.insert(name);
@@ -98,6 +106,10 @@ class Finder {
   }
 
  private:
+  void always(const Node& node) {
+    if (!node.is(kWithheldKind)) found_.insert(node.path);
+  }
+
   bool is_counter(const Node& node) const {
     if (node.is("") || node.is(kWithheldKind) || is_cursor(node)) return true;
     if (node.is_sequence() || node.is_mapping()) return node.children.empty() && node.entry.empty();
@@ -203,7 +215,8 @@ State left_to_script(const State& state, const std::vector<std::string>& parts) 
   for (const std::string& path : parts) {
     const auto has = [&](const char* part) { return path.find(part) != std::string::npos; };
     // The other fields of a data position are trainback's own, so the script cannot recreate them.
-    if (path.starts_with('@') && !has("/own") && !has("/attributes/") && !has("/start/")) {
+    if (path.starts_with('@') && path != "@record/place" && !has("/own") && !has("/attributes/") &&
+        !has("/start/")) {
       throw Error("cannot bundle without data: even state 0 may hold records in {}", path);
     }
   }

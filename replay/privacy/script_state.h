@@ -9,7 +9,8 @@ namespace trainback {
 // The paths, on any rank, of the values that may hold the contents of records:
 // - in the place in the data, and in a tracked iterable or collection, all but counters, generators
 //   and the engine's cursors;
-// - in whatever else is tracked, texts and queues of arrays.
+// - in whatever else is tracked, texts and queues of arrays;
+// - under `trainback record`, each of the script's variables, and the place in its loops.
 std::vector<std::string> parts_with_records(const State& state);
 
 // State 0 without those parts. A restore leaves them as the script has made them.

@@ -67,6 +67,9 @@ Node parse(std::string_view text, Node node, const Visit& visit, int depth = 0) 
       text == "null" ? std::vector<std::string_view>() : items_of(text);
   if (!parts.empty()) node.kind = text_in(parts[0]);
   if (parts.size() > 1 && parts[1].starts_with('"')) node.entry = text_in(parts[1]);
+  if (node.is("array") && parts.size() > 3) {
+    node.is_stored_as_bytes = parts[3].find(R"("dtype")") != std::string_view::npos;
+  }
   if (visit) visit(node, text);
   if (parts.size() < 2 || parts[1].starts_with('"')) return node;
   const auto add = [&](std::string_view inner, const std::string& key) {

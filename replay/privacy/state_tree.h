@@ -16,6 +16,7 @@ struct Node {
   std::string path;   // The keys from the top, with "/" between them.
   std::string entry;  // The path of the entry with its value, if it has one.
   std::vector<Node> children;
+  bool is_stored_as_bytes = false;  // An array of a type that a state has no code for.
 
   bool is(std::string_view other) const { return kind == other; }
   bool is_mapping() const { return is("dict") || is("OrderedDict") || is("Counter"); }

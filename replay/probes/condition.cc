@@ -37,13 +37,18 @@ std::string trimmed(std::string text) {
   return text.erase(text.find_last_not_of(' ') + 1);
 }
 
+std::string dotted(std::string name) {
+  std::ranges::replace(name, '/', '.');
+  return name;
+}
+
 }  // namespace
 
 bool name_matches(const std::string& pattern, const std::string& name) {
   if (pattern.find_first_of("*?[") == std::string::npos) {
-    return name.find(pattern) != std::string::npos;
+    return dotted(name).find(dotted(pattern)) != std::string::npos;
   }
-  return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  return ::fnmatch(dotted(pattern).c_str(), dotted(name).c_str(), 0) == 0;
 }
 
 Condition::Condition(std::string text) : text_(std::move(text)) {
@@ -66,7 +71,8 @@ Condition::Condition(std::string text) : text_(std::move(text)) {
     throw Error(
         "cannot break on \"{}\": expected NAME > NUMBER, with one of < <= > >= == !=. NAME is "
         "loss, "
-        "step, gradient_norm, a metric, or one of min, max, absmax, mean, norm and nonfinite with "
+        "step, gradient_norm, a metric, a script's variable, or one of min, max, absmax, mean, "
+        "norm and nonfinite with "
         "a tensor's pattern in brackets",
         text_);
   }
@@ -74,6 +80,16 @@ Condition::Condition(std::string text) : text_(std::move(text)) {
 
 std::optional<std::string> Condition::pattern() const {
   return !statistic_.empty() || subject_ == kGradientNorm ? std::optional(subject_) : std::nullopt;
+}
+
+bool Condition::may_name_variable() const {
+  return !pattern() && !is_metric_ && subject_ != "step" && subject_ != "loss";
+}
+
+bool Condition::names_variable(const std::string& path) const {
+  if (!may_name_variable() || path.starts_with('@')) return false;
+  const std::string whole = "." + dotted(path);
+  return whole.ends_with("." + dotted(subject_)) || whole.ends_with(":" + dotted(subject_));
 }
 
 bool Condition::holds_for(double value) const {
@@ -98,6 +114,12 @@ std::optional<Break> Condition::test(const WatchedStep& step, const Metrics& met
     values.emplace_back(subject_, step.gradient_norm);
   } else if (metrics.contains(subject_)) {
     values.emplace_back(subject_, metrics.at(subject_));
+    is_metric_ = true;
+  } else {
+    for (const TensorSummary& tensor : step.tensors) {
+      if (tensor.finite + tensor.nonfinite != 1 || !names_variable(tensor.name)) continue;
+      values.emplace_back(tensor.name, tensor.finite == 1 ? tensor.max : NAN);
+    }
   }
   for (const auto& [name, value] : values) {
     seen_ = seen_ || value;

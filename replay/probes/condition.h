@@ -9,7 +9,8 @@
 
 namespace trainback {
 
-// A pattern with *, ? or [ has to match the whole name. Any other may be a part of it.
+// A pattern with *, ? or [ has to match the whole name. Any other may be a part of it. Dots and
+// slashes count as the same.
 bool name_matches(const std::string& pattern, const std::string& name);
 
 class Condition {
@@ -19,6 +20,11 @@ class Condition {
   const std::string& text() const { return text_; }
   // The tensors to watch in order to test the condition.
   std::optional<std::string> pattern() const;
+
+  // Whether the subject may be a script's variable, since no step has had a metric of that name.
+  bool may_name_variable() const;
+  // Whether the subject is this entry's path, or its last parts.
+  bool names_variable(const std::string& path) const;
 
   // The condition holds if it holds for any matching tensor. A NaN counts as above every number.
   std::optional<Break> test(const WatchedStep& step, const Metrics& metrics);
@@ -34,6 +40,7 @@ class Condition {
   std::string relation_;
   double limit_ = 0;
   bool seen_ = false;
+  bool is_metric_ = false;
 };
 
 }  // namespace trainback

@@ -10,6 +10,8 @@
 namespace trainback {
 namespace {
 
+constexpr std::string_view kModuleInput = "input/";
+
 std::vector<TensorSummary> summarize_all(const std::vector<SeenTensor>& tensors) {
   std::vector<TensorSummary> summaries;
   summaries.reserve(tensors.size());
@@ -36,8 +38,25 @@ void locate(const SeenTensor& tensor, int64_t count, Explanation& found) {
 
 }  // namespace
 
+// A script that loops over a counter or over indices makes its batch by itself. The first module's
+// first input then stands for the batch.
+bool NonFiniteProbe::see_hidden_batch(const SeenOperation& operation) {
+  if (operation.phase == Phase::kInput) {
+    has_seen_data_ |= std::ranges::any_of(operation.outputs, [](const SeenTensor& tensor) {
+      return float_layout(tensor.values.dtype).has_value();
+    });
+  }
+  if (operation.phase != Phase::kForward || std::exchange(has_seen_data_, true) || found_) {
+    return false;
+  }
+  const auto input = std::ranges::find_if(
+      operation.inputs, [](const SeenTensor& it) { return it.name.starts_with(kModuleInput); });
+  if (input != operation.inputs.end()) see({Phase::kInput, "batch", {}, {*input}});
+  return found_.has_value();
+}
+
 void NonFiniteProbe::see(const SeenOperation& operation) {
-  if (!wants(operation.phase)) return;
+  if (!wants(operation.phase) || see_hidden_batch(operation)) return;
   Explanation now{.phase = operation.phase,
                   .operation = operation.name,
                   .outputs = summarize_all(operation.outputs)};
@@ -57,11 +76,16 @@ void NonFiniteProbe::see(const SeenOperation& operation) {
 }
 
 void NonFiniteProbe::end(int64_t step, const std::vector<RecordOrigin>& batch) {
+  has_seen_data_ = false;
   if (!std::exchange(in_this_step_, false)) return;
   found_->step = step;
   for (const size_t row : found_->rows) {
     if (row < batch.size()) found_->records.push_back(batch[row]);
   }
+}
+
+bool is_in_model_input(const Explanation& explanation) {
+  return explanation.phase == Phase::kInput && explanation.made.starts_with(kModuleInput);
 }
 
 std::string_view name_of(Phase phase) {

@@ -18,10 +18,16 @@ class NonFiniteProbe : public Probe {
   const std::optional<Explanation>& found() const { return found_; }
 
  private:
+  bool see_hidden_batch(const SeenOperation& operation);
+
   std::optional<Explanation> found_;
   bool from_finite_ = false;
   bool in_this_step_ = false;
+  bool has_seen_data_ = false;  // In this step.
 };
+
+// Whether the value came with a batch that is known only as the model's input.
+bool is_in_model_input(const Explanation& explanation);
 
 std::string_view name_of(Phase phase);
 

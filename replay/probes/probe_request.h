@@ -19,6 +19,8 @@ struct ProbeRequest {
   std::vector<std::string> watch;
   // Conditions such as "loss > 5". The replay ends after the first step in which one holds.
   std::vector<std::string> break_when;
+  // Python expressions, which the script evaluates after each step.
+  std::vector<std::string> print;
   // Look for the first value that is not finite from this step on. By default, that is done in the
   // step of a recorded failure of that kind.
   std::optional<int64_t> explain_from;
@@ -48,6 +50,13 @@ struct Break {
   double value = 0;
 };
 
+struct Printed {
+  int64_t step = 0;
+  std::string expression;
+  std::string text;  // Of the value, or of the exception.
+  bool raised = false;
+};
+
 // The first operation that made a NaN or an infinity.
 struct Explanation {
   int64_t step = 0;
@@ -72,6 +81,7 @@ struct Outlier {
 
 struct ProbeResults {
   std::vector<WatchedStep> watched;
+  std::vector<Printed> printed;
   std::optional<Break> stop;
   std::optional<Explanation> explanation;
   std::vector<Outlier> outliers;  // The largest first.

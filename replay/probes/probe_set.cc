@@ -43,7 +43,7 @@ void ProbeSet::after_step(int64_t step, const StepReport& report, const Client& 
 }
 
 ProbeResults ProbeSet::finish(const Notify& notify) {
-  if (has_stepped_ && !stopped()) watcher_.report_unmatched(notify);
+  if (has_stepped_) watcher_.report_unmatched(notify);
   results_.explanation = non_finite_.found();
   results_.outliers = outliers_.found();
   return std::move(results_);

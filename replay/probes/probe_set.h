@@ -20,6 +20,8 @@ class ProbeSet : private Probe {
   StepOptions before_step(int64_t step);
   void after_step(int64_t step, const StepReport& report, const Client& client);
 
+  void add_printed(Printed printed) { results_.printed.push_back(std::move(printed)); }
+
   bool stopped() const { return results_.stop.has_value(); }
   const ProbeResults& results() const { return results_; }
   ProbeResults finish(const Notify& notify);

@@ -18,6 +18,16 @@ bool any_matches(const std::vector<std::string>& patterns, const std::string& na
 
 bool is_scalar(const std::string& pattern) { return pattern == kGradientNorm || pattern == "loss"; }
 
+// How many of the runs of three letters in `wrong` the name has.
+int likeness(const std::string& wrong, const std::string& name) {
+  constexpr size_t kRun = 3;
+  int count = 0;
+  for (size_t at = 0; at + kRun <= wrong.size(); ++at) {
+    count += name.find(wrong.substr(at, kRun)) != name.npos ? 1 : 0;
+  }
+  return count;
+}
+
 }  // namespace
 
 WatchProbe::WatchProbe(const ProbeRequest& request)
@@ -29,13 +39,22 @@ WatchProbe::WatchProbe(const ProbeRequest& request)
   wants_norm_ = std::ranges::count(patterns_, kGradientNorm) > 0;
 }
 
+bool WatchProbe::wants_state() const {
+  return wants_tensors_ ||
+         (may_be_script_ && std::ranges::any_of(conditions_, &Condition::may_name_variable));
+}
+
 bool WatchProbe::is_wanted(const std::string& name) {
   const auto [place, added] = known_.emplace(name, false);
-  if (added) place->second = any_matches(patterns_, name);
+  if (!added) return place->second;
+  const auto is_subject = [&](const Condition& it) { return it.names_variable(name); };
+  place->second = any_matches(patterns_, name) ||
+                  (may_be_script_ && std::ranges::any_of(conditions_, is_subject));
   return place->second;
 }
 
 void WatchProbe::begin(const State& state) {
+  may_be_script_ = state.entries().contains("@structure");
   for (const auto& [path, entry] : state.entries()) {
     if (!is_wanted(path)) continue;
     parts_[path][0] = summarize(path, entry);
@@ -74,7 +93,8 @@ void WatchProbe::end(int64_t step, const JournalEntry& entry, ProbeResults& resu
   }
   of_state_.clear();
   for (Condition& condition : conditions_) {
-    if (!results.stop) results.stop = condition.test(watched, entry.metrics);
+    std::optional<Break> met = condition.test(watched, entry.metrics);
+    if (!results.stop) results.stop = std::move(met);
   }
   if (shown_.empty()) return;
   std::erase_if(watched.tensors,
@@ -82,25 +102,43 @@ void WatchProbe::end(int64_t step, const JournalEntry& entry, ProbeResults& resu
   results.watched.push_back(std::move(watched));
 }
 
-void WatchProbe::report_unmatched(const Notify& notify) const {
+// If there are too many, those that are most like the wrong name are listed, and then the shortest,
+// which are a script's own variables.
+std::string WatchProbe::names_like(const std::string& wrong) const {
   std::vector<std::string> names;
   for (const auto& [name, wanted] : known_) {
-    if (!name.starts_with("data/") && !name.starts_with('@')) names.push_back(name);
+    const bool is_cursor = !may_be_script_ && name.starts_with("data/");
+    if (!is_cursor && name.find('@') == name.npos) names.push_back(name);
   }
   const bool cut = names.size() > kNamesListed;
-  if (cut) names.resize(kNamesListed);
+  if (cut) {
+    std::ranges::stable_sort(names, {}, &std::string::size);
+    std::ranges::stable_sort(names.begin() + kNamesListed / 2, names.end(), std::greater(),
+                             [&](const std::string& name) { return likeness(wrong, name); });
+    names.resize(kNamesListed);
+    std::ranges::sort(names);
+  }
+  return fmt::format(
+      "There are {}{}{}", fmt::join(names, ", "), cut ? " and more, which --watch '*' lists" : "",
+      known_.contains("@record/route")
+          ? ". A variable is listed once the loop has changed it, and --print shows any"
+          : "");
+}
+
+void WatchProbe::report_unmatched(const Notify& notify) const {
   for (const std::string& pattern : patterns_) {
     if (is_scalar(pattern) || std::ranges::any_of(known_, [&](const auto& known) {
           return name_matches(pattern, known.first);
         })) {
       continue;
     }
-    notify(fmt::format("no tensor matches \"{}\". There are {}{}", pattern, fmt::join(names, ", "),
-                       cut ? " and more, which --watch '*' lists" : ""));
+    notify(fmt::format("no tensor matches \"{}\". {}", pattern, names_like(pattern)));
   }
   for (const Condition& condition : conditions_) {
     if (condition.has_seen_its_subject()) continue;
-    notify(fmt::format("\"{}\" was never tested: no step had such a value", condition.text()));
+    const bool lists = may_be_script_ && condition.may_name_variable();
+    notify(fmt::format("\"{}\" was never tested: no step had such a value{}", condition.text(),
+                       lists ? ", as one number. " + names_like(condition.text()) : ""));
   }
 }
 

@@ -25,17 +25,19 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JournalEntry, data, cursor, rng, update, loss
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RecordOrigin, file, index, offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, step, where, message, expected, actual, records)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, step, cause, message, records)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeRequest, watch, break_when, explain_from, find_outliers,
-                                   digests, keep_states, keep_batches, list_batches, rows, trap)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeRequest, watch, break_when, print, explain_from,
+                                   find_outliers, digests, keep_states, keep_batches, list_batches,
+                                   rows, trap)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorSummary, name, dtype, shape, nonfinite, finite, min, max,
                                    sum, squares)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WatchedStep, step, loss, gradient_norm, tensors)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Printed, step, expression, text, raised)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Break, step, condition, name, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Explanation, step, phase, operation, made, value, inputs,
                                    outputs, rows, records)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outlier, step, row, batch_rows, record, size)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeResults, watched, stop, explanation, outliers, digests,
-                                   batches)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeResults, watched, printed, stop, explanation, outliers,
+                                   digests, batches)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, step, digest, loss, metrics, failure,
                                    ms_per_step, signal, reproduced, verified_steps, divergence,
                                    onset, probe_results)

@@ -293,6 +293,10 @@ void Replayer::explain(Outcome& outcome) const {
   auto& found = outcome.probe_results.explanation;
   if (found && !options_.explains_itself) {
     refine(*outcome.failure, *found);
+  } else if (found && is_in_model_input(*found)) {
+    outcome.failure->where = "the data";
+    outcome.failure->message = fmt::format("{} holds {} in step {}, before the model has used it",
+                                           found->made, found->value, found->step);
   } else if (found && found->phase != Phase::kInput && found->operation != outcome.failure->where) {
     found.reset();
   }

@@ -47,6 +47,12 @@ class Replayer : public Session {
   std::optional<Outcome> outcome_of_crash(const JournalEntry& entry,
                                           std::span<const RecordOrigin> records);
 
+  // For a client that evaluates ProbeRequest::print, before it reports the step.
+  const std::vector<std::string>& expressions_to_print() const { return options_.probes.print; }
+  void add_printed(Printed printed) { probes_.add_printed(std::move(printed)); }
+  // Only the first divergence counts.
+  void diverge(std::optional<Divergence> divergence);
+
   int64_t from() const { return from_; }
   int64_t to() const { return to_; }
   const Recording& recording() const { return run_; }
@@ -67,7 +73,6 @@ class Replayer : public Session {
   bool failure_ahead() const;
   void check_step(int64_t number, const StepReport& report);
   void check_state();
-  void diverge(std::optional<Divergence> divergence);
   void judge_early_end();
   void explain(Outcome& outcome) const;
   std::optional<Reproduced> verdict() const;

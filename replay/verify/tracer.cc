@@ -48,15 +48,15 @@ std::vector<std::string> differing_paths(const Trace::EntryHashes* a, const Trac
 Tracer::Tracer(Client& client, TraceOptions options)
     : Session(client, options.requests), options_(std::move(options)) {
   if (options_.resume_at) {
-    restore(read_snapshot(state_file(*options_.resume_at)));
+    restore(read_snapshot(traced_state_file(options_.folder, *options_.resume_at)));
     epoch_start_ = step();
   } else {
     note_state();
   }
 }
 
-Path Tracer::state_file(int64_t step) const {
-  return options_.folder / fmt::format("{}.tbs", step);
+Path traced_state_file(const Path& folder, int64_t step) {
+  return folder / fmt::format("{}.tbs", step);
 }
 
 bool Tracer::running() const { return !failure() && !ended_ && stop_signal() == 0; }
@@ -99,7 +99,7 @@ void Tracer::note_state() {
   if (!saves && !ended_ && step() > epoch_start_ + kFewestSteps) return;
   const Snapshot snapshot{step(), client().numerics_version(), {}, client().capture()};
   trace_.states[step()] = hashes_of(snapshot.state);
-  if (saves) write_snapshot(state_file(step()), snapshot);
+  if (saves) write_snapshot(traced_state_file(options_.folder, step()), snapshot);
 }
 
 std::optional<TraceDifference> first_difference(const Trace& a, const Trace& b, int64_t from) {

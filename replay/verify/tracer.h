@@ -30,6 +30,8 @@ struct TraceOptions {
   Requests* requests = nullptr;
 };
 
+Path traced_state_file(const Path& folder, int64_t step);  // Where a trace saves a state.
+
 class Tracer : public Session {
  public:
   static constexpr int64_t kFewestSteps = 20;
@@ -49,7 +51,6 @@ class Tracer : public Session {
  private:
   bool has_seen_enough() const;
   void note_state();
-  Path state_file(int64_t step) const;
 
   TraceOptions options_;
   Trace trace_;

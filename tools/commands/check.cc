@@ -37,6 +37,7 @@ class CheckCommand : public Command {
   Help help() const override {
     return {"check", "Find out whether your own script repeats and resumes exactly",
             "  trainback check -- python train.py\n"
+            "  trainback check --record -- python train.py        a script without trainback.Run\n"
             "  trainback check --steps 500 -- python train.py     that many steps, however long "
             "they take"};
   }
@@ -44,6 +45,8 @@ class CheckCommand : public Command {
   void declare(Arguments& arguments) override {
     arguments.count("--steps", "N", options_.steps,
                     "How many steps to compare (default: past two epochs' ends, for up to 30 s)");
+    arguments.flag("--record", options_.runner.program.checks_under_record,
+                   "Check an unchanged script, as `trainback record` runs it");
     arguments.program(options_.runner.program);
   }
 

@@ -9,13 +9,15 @@ class ExportCommand : public Command {
   Help help() const override {
     return {"export", "Write any state's weights as safetensors, with PyTorch's names and shapes",
             "  trainback export runs/a -o final.safetensors\n"
-            "  trainback export runs/a --step 1230 --optimizer --batch -o step1230.safetensors"};
+            "  trainback export runs/a --step 1230 --optimizer --batch -o step1230.safetensors\n"
+            "  trainback export runs/gan --model netG -o generator.safetensors"};
   }
 
   void declare(Arguments& arguments) override {
     arguments.required("DIR", "", options_.run, "The run");
     arguments.required("-o,--out", "FILE", options_.out, "The file to write");
     arguments.count("--step", "T", options_.step, "State T (default: the last snapshot's)");
+    arguments.option("--model", "NAME", options_.model, "Which of a Python script's modules");
     arguments.flag("--optimizer", options_.selection.optimizer,
                    "Add the optimizer's slots, as NAME.SLOT");
     arguments.flag("--batch", options_.selection.batch, "Add step T's batch, as batch.FIELD");
@@ -23,7 +25,7 @@ class ExportCommand : public Command {
                    "Add step T's output, and its gradients as NAME.grad");
     arguments.flag("--average", options_.selection.average,
                    "Write the average of the weights in their place");
-    declare_engine(arguments, options_.runner.engine);
+    declare_runner(arguments, options_.runner);
   }
 
   Result run() override {

@@ -17,7 +17,8 @@ class ReplayCommand : public Command {
         "  trainback replay runs/a --from 900 --to 950 --watch 'gradient/*.weight'\n"
         "  trainback replay runs/a --break 'loss > 5'\n"
         "  trainback replay runs/a --set optimizer.lr=1e-4     try a fix\n"
-        "  trainback replay runs/b -- python train.py   a run that your own script recorded"};
+        "  trainback replay runs/b -- python train.py   a run that your own script recorded\n"
+        "  trainback replay runs/b --from 900 --print 'logits.abs().max()' -- python train.py"};
   }
 
   void declare(Arguments& arguments) override {
@@ -31,6 +32,8 @@ class ReplayCommand : public Command {
                        "Show these tensors, activations or gradients at each step");
     arguments.repeated("--break", "CONDITION", options_.probes.break_when,
                        "Stop at the first step in which this holds");
+    arguments.repeated("--print", "EXPRESSION", options_.probes.print,
+                       "Evaluate this in a Python script's loop after each step, and print it");
     arguments.flag("--gdb", options_.runner.gdb,
                    "Run under gdb, which stops before the failing step");
     arguments.flag("--pdb", options_.runner.pdb, "Open Python's debugger on the frame that fails");

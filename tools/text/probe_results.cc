@@ -73,6 +73,11 @@ void add_probe_results(const Outcome& outcome, Json& json) {
     if (watched.gradient_norm) item["gradient_norm"] = number_json(*watched.gradient_norm);
     item["tensors"] = to_json(watched.tensors);
   }
+  for (const Printed& printed : results.printed) {
+    json["printed"].push_back({{"step", printed.step},
+                               {"expression", printed.expression},
+                               {printed.raised ? "error" : "value", printed.text}});
+  }
   if (const auto& stop = results.stop) {
     json["break"] = {{"step", stop->step},
                      {"condition", stop->condition},

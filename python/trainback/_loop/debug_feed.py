@@ -1,13 +1,14 @@
 """Stands between a loop and its data when a replay asks more of a step than to run it, or when
 the run is a fork that skips some of the data."""
 
+import itertools
 from typing import Any
 
 from trainback import _core
 from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.adapter import Probe
-from trainback._interface.source import Batch, DataContext, Source
+from trainback._interface.source import Batch, DataContext, Source, length_of
 from trainback._loop.progress import Progress
 from trainback._loop.step import facts_of
 from trainback._sources.batches import hash_batch, leaves, only_rows
@@ -15,7 +16,7 @@ from trainback._state import arrays, tree
 from trainback._state.tracked import Tracked
 
 
-class _BundledData(Source):
+class BundledData(Source):
     """Stands in for the script's data if a bundle holds every batch. It only keeps the position."""
 
     def __init__(self) -> None:
@@ -42,10 +43,13 @@ class DebugFeed:
 
     def __init__(self, session: _core.Session, tracked: Tracked) -> None:
         self._session, self._tracked = session, tracked
-        self._bundled = None if session.given_batch() is None else _BundledData()
+        self._bundled = None if session.given_batch() is None else BundledData()
         self._skipping = (-1, 0)  # Before which step, and how many batches are still to go.
         self._rows = 0  # Of the step under way.
         self._probe: Probe | None = None
+        # A replay does whatever the recording did, even if an older release let a skip go unused.
+        self._checks_skips = session.replayed_steps() is None
+        self._has_found_records = False
 
     def source_for(self, source: Source) -> Source:
         if self._bundled is None:
@@ -76,7 +80,7 @@ class DebugFeed:
         return batch
 
     def _from_bundle(
-        self, data: _BundledData, progress: Progress, context: DataContext
+        self, data: BundledData, progress: Progress, context: DataContext
     ) -> Batch | None:
         if (state := self._session.given_batch()) is None:
             raise Error(f"the bundle lacks the batch of step {progress.step}")
@@ -98,6 +102,8 @@ class DebugFeed:
         return Batch(saved.read("batch"), records, entry)
 
     def _read(self, source: Source, progress: Progress) -> Batch | None:
+        if self._checks_skips:
+            self._require_skippable_steps(source, progress)
         if self._skipping[0] != progress.step:
             self._skipping = progress.step, self._session.batches_to_skip()
         while self._skipping[1] > 0:
@@ -116,10 +122,39 @@ class DebugFeed:
             else:
                 if batch is None:
                     return None
+                if self._checks_skips and not self._has_found_records:
+                    self._require_skippable_records(batch)
                 rows = self._session.rows_not_skipped(batch.records)
                 if rows or not batch.records:
                     return _narrowed(batch, rows)
             progress.batch += 1
+
+    def _require_skippable_steps(self, source: Source, progress: Progress) -> None:
+        if not _is_counter(source.data) or (step := self._session.next_skipping_step()) is None:
+            return
+        length = length_of(source.data)
+        if length is None or step - progress.step < length - progress.batch:
+            raise Error(
+                f"this fork is to skip the batch of step {step}, but the loop counts its steps and "
+                "makes each batch by itself, so the same batches would come. Give steps the data "
+                "to iterate over; if the count alone chooses the batch, give it list(range(n))"
+            )
+
+    def _require_skippable_records(self, batch: Batch) -> None:
+        if skipped := self._session.records_to_skip():
+            origins = batch.records.origins()
+            if not origins:
+                raise Error(
+                    f"this fork is to skip {skipped[0]}, but the loop's batches do not say which "
+                    "records they hold. That takes a loader over an indexed dataset, or "
+                    "trainback.data; --skip-steps passes over whole batches"
+                )
+            if (named := [it for it in skipped if it.file]) and not origins[0].file:
+                raise Error(
+                    f"this fork is to skip {named[0]}, but the loop's samples have no file; fork "
+                    f"with --skip-record {named[0].index}"
+                )
+        self._has_found_records = True
 
     def _show_batch(self, batch: Batch) -> None:
         if self.wants("input"):
@@ -137,6 +172,12 @@ class DebugFeed:
     def end_step(self) -> None:
         if self._probe:
             self._probe.end_step()
+
+
+def _is_counter(data: Any) -> bool:
+    """A range with another stride gives places in the data."""
+    counter = getattr(data, "iterable", data)  # Within a progress bar.
+    return isinstance(counter, itertools.count) or (type(counter) is range and counter.step == 1)
 
 
 def _narrowed(batch: Batch, rows: list[int]) -> Batch:

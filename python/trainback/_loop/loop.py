@@ -2,6 +2,9 @@
 
     begin_pass, next_batch ..., end_pass or leave_pass, begin_pass ..., finish
 
+Where the script reads its batches itself, expect_batch, begin_step, add_batch and complete_step
+take the place of next_batch.
+
 State t is taken when the loop comes back for another batch after step t - 1. After a resume from
 the end of a pass, the code between two passes therefore runs again, unless a bookmark lies past it.
 """
@@ -15,16 +18,17 @@ from collections.abc import Callable, Iterator
 from trainback import _core
 from trainback._base.errors import RankEnded
 from trainback._base.messages import note
-from trainback._base.records import NO_RECORDS
 from trainback._core import Error
 from trainback._interface.source import Batch, Source
+from trainback._loop.debug_feed import DebugFeed
 from trainback._loop.launch import Launch, choose_start, first_state, process_group, python_run
 from trainback._loop.nonfinite import NonFiniteSearch
 from trainback._loop.progress import Progress
 from trainback._loop.resume import resume_after_epochs, resume_pass
 from trainback._loop.session import LoopSession
 from trainback._loop.state import HeldState, LoopState
-from trainback._loop.step import UNREAD, Step
+from trainback._loop.step import Step
+from trainback._restart.check import RestartCheck
 from trainback._sources.batches import hash_batch
 from trainback._state.tracked import Tracked
 
@@ -41,8 +45,8 @@ class Phase(enum.Enum):
 
 
 class Loop:
-    def __init__(self, launch: Launch, tracked: Tracked) -> None:
-        self.launch, self.state = launch, LoopState(launch, tracked)
+    def __init__(self, launch: Launch, tracked: Tracked, check: RestartCheck | None = None) -> None:
+        self.launch, self.state = launch, LoopState(launch, tracked, check or RestartCheck(tracked))
         self.phase = Phase.SETUP
         self.nonfinite = NonFiniteSearch(tracked)
         self._session: LoopSession | None = None
@@ -67,6 +71,18 @@ class Loop:
     @property
     def has_open_step(self) -> bool:
         return self._step.batch is not None
+
+    @property
+    def batch(self) -> Batch | None:
+        return self._step.batch
+
+    @property
+    def feed(self) -> DebugFeed | None:
+        return self._session.feed if self._session else None
+
+    @property
+    def is_repeating(self) -> bool:
+        return self._session is not None and self._session.repeating()
 
     @property
     def has_finished_epochs(self) -> bool:
@@ -219,25 +235,50 @@ class Loop:
             if session is None:
                 batch = source.fetch()
             else:
-                step.records = source.upcoming()
-                session.expect_batch()
+                self.expect_batch(source.upcoming())
                 feed = session.feed
                 batch = (
                     feed.fetch(source, state.progress, state.context) if feed else source.fetch()
                 )
             if batch is None:
                 return None
-            step.entry = batch.entry or hash_batch(batch)
+            batch.entry = hash_batch(batch)
         except Exception as error:
             self._note_failure(error)
             raise
-        step.batch, step.records, self.phase = batch, batch.records, Phase.IN_STEP
-        state.progress.batch += 1
+        self.begin_step(batch)
+        return batch
+
+    def expect_batch(self, records: _core.Records) -> None:
+        """Call before reading a batch, in case that fails."""
+        self._step.records = records
+        if self._session:
+            self._session.expect_batch()
+
+    def begin_step(self, batch: Batch) -> None:
+        """It may be called again in the same step, with a batch that says more."""
+        step, session, progress = self._step, self._session, self.progress
+        progress.batch += step.batch is None
+        step.batch, step.entry, step.records = batch, hash_batch(batch), batch.records
+        self.phase = Phase.IN_STEP
         if session:
             session.begin_step()
             if session.expected_failure:
-                self.nonfinite.begin_step(session.expected_failure, state.progress.step, batch)
-        return batch
+                self.nonfinite.begin_step(session.expected_failure, progress.step, batch)
+
+    def add_batch(self, batch: Batch) -> None:
+        """For a step that trains on more than one."""
+        self._step.add(batch, hash_batch(batch))
+        if self._session:
+            self._session.begin_step()
+
+    def drop_step(self) -> None:
+        """The pass has ended although a step seemed to begin."""
+        self.progress.batch -= self.has_open_step
+        self._step.clear()
+
+    def note_loss(self, loss: float) -> None:
+        self.state.metrics["loss"] = self._step.entry.loss = loss
 
     def log(self, values: dict[str, float]) -> None:
         if self.state.saved:
@@ -260,9 +301,12 @@ class Loop:
             self.finish(error)
 
     def complete_step(self) -> None:
+        if self._session and self._session.printer:
+            self._session.printer.after_step()
         step, state = self._step, self.state
         entry, progress = step.entry, state.progress
-        step.batch, step.entry, step.records, self.phase = None, UNREAD, NO_RECORDS, Phase.IN_PASS
+        step.clear()
+        self.phase = Phase.IN_PASS
         entry.rng = rng = _core.hash_fingerprints(self._generators)
         entry.update = state.tracked.hash_weights(progress.step)
         if state.logged:
@@ -282,7 +326,7 @@ class Loop:
     def _hash_generators(self) -> int:
         return _core.hash_fingerprints(self._generators)
 
-    def save(self) -> None:
+    def save(self, wanted: bool = True) -> None:
         """Makes the state durable, unless looking for another batch has moved it: a replay compares
         the state from before that."""
         state = self.state
@@ -291,7 +335,7 @@ class Loop:
         moved = tracks_data or self._boundary != (self._hash_generators(), state.progress.batch)
         if self._session:
             with self.finishing_on_errors():
-                self._session.save(wanted=not moved)
+                self._session.save(wanted=wanted and not moved)
 
     def save_bookmark(self) -> None:
         """Saves the state that the code after a pass has left, so that no restart runs it again."""
@@ -299,9 +343,9 @@ class Loop:
             with self.finishing_on_errors():
                 self._session.save_bookmark()
 
-    def end_pass(self, is_whole: bool = False) -> None:
+    def end_pass(self, is_whole: bool = False, saves: bool = True) -> None:
         """The loop has come to its end, and another may follow. `is_whole` counts the epoch."""
-        self.save()
+        self.save(saves)
         self._let_go_of_data()
         self.progress.epoch += is_whole
         if self._session:
@@ -311,7 +355,7 @@ class Loop:
         """The script has left the pass before its end. The pass counts as an epoch."""
         if self.in_pass:
             if by_break:
-                self._hold_state()
+                self.hold_state()
             self._let_go_of_data()
             self.progress.epoch += 1
 
@@ -322,7 +366,7 @@ class Loop:
         if self._session:
             self._session.stepping = False
 
-    def _hold_state(self) -> None:
+    def hold_state(self) -> None:
         """Copies the state at a `break`. It is saved if no other pass follows."""
         if not self.has_open_step or not self._session or not self._session.may_save_break():
             return

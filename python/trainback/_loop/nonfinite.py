@@ -1,16 +1,28 @@
 """Finds where a loss that is not finite came from."""
 
 from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
 
 from trainback import _core
 from trainback._base.errors import Blame, NonFiniteError, blamed
 from trainback._interface import registry
 from trainback._interface.adapter import NonFiniteProbe
 from trainback._interface.source import Batch
-from trainback._sources.batches import nonfinite_rows
+from trainback._sources.batches import leaves, nonfinite_rows
+from trainback._state import arrays
 from trainback._state.tracked import Tracked
 
 _PROBED_STEPS = 16  # Before the one that failed.
+
+
+class _Flaw(NamedTuple):
+    """A part of a batch that is not finite."""
+
+    words: str  # Such as "is all NaN".
+    rows: list[int]
+    records: _core.Records
 
 
 class NonFiniteSearch:
@@ -21,9 +33,12 @@ class NonFiniteSearch:
             lambda it: it.nonfinite_probe(tracked.objects)
         )
         self._probe: NonFiniteProbe | None = None
+        self._flaws: dict[int, dict[str, _Flaw]] = {}  # By step, and by part.
 
     def begin_step(self, expected: _core.Failure, step: int, batch: Batch) -> None:
         if expected.kind == "nonfinite" and expected.step - step < _PROBED_STEPS:
+            self._flaws[step] = _flaws_in(batch)
+            self._flaws.pop(step - _PROBED_STEPS, None)
             self._probe = self._probe or self.make_probe()
             if self._probe:
                 self._probe.begin_step(step, batch)
@@ -32,9 +47,46 @@ class NonFiniteSearch:
         message = f"the loss of step {step} is {loss}"
         rows = nonfinite_rows(batch.value, len(batch.records))
         blame = Blame("nonfinite", "loss", message, rows or None)
-        if self._probe and (culprit := self._probe.culprit()):
+        culprit = self._probe.culprit() if self._probe else None
+        if step not in self._flaws:
+            self._flaws[step] = _flaws_in(batch)
+        if found := self._flaw_at_fault(step, culprit):
+            at, part, flaw = found
+            message = f"{message}: in the data of step {at}, {part} {flaw.words}"
+            records = None if at == step else flaw.records
+            blame = Blame("nonfinite", "the data", message, flaw.rows or None, records)
+        elif culprit:
             message = f"{message}: {culprit.message}"
             blame = culprit._replace(message=message)
             if rows:
                 blame = blame._replace(rows=rows, records=None)
         return blamed(NonFiniteError(message), blame)
+
+    def _flaw_at_fault(self, failing: int, culprit: Blame | None) -> tuple[int, str, _Flaw] | None:
+        """The flaw in the batch of the step in which the first bad value appeared, unless earlier
+        steps took the same flaw without harm, as they do a missing label."""
+        steps = sorted(it for it in self._flaws if it <= failing)
+        suspects = [it for it in steps if culprit and f" in step {it} " in culprit.message]
+        for step in suspects or steps[-2:]:  # A bad gradient shows only in the next loss.
+            usual = {part for it in steps if it < step for part in self._flaws[it]}
+            for part, flaw in self._flaws[step].items():
+                if part not in usual:
+                    return step, part, flaw
+        return None
+
+
+def _flaws_in(batch: Batch) -> dict[str, _Flaw]:
+    flaws = {}
+    for path, leaf in leaves(batch.value):
+        floats = arrays.as_floats(leaf)
+        if floats is None or (finite := np.isfinite(floats)).all():
+            continue
+        rows, nans = nonfinite_rows(leaf, len(batch.records)), np.isnan(floats)
+        is_everywhere = len(rows) == len(batch.records) != 1
+        if is_everywhere and finite.any() and (floats[~finite] == -np.inf).all():
+            continue  # A mask.
+        kind = "NaN" if nans.any() else "Inf"
+        is_all = nans.all() or not (finite.any() or nans.any())
+        words = f"is all {kind}" if is_all else f"holds {kind}"
+        flaws[f"batch{path}"] = _Flaw(words, rows, batch.records)
+    return flaws

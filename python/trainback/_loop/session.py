@@ -14,14 +14,14 @@ from trainback._base.errors import RankEnded, RankHung
 from trainback._base.messages import note
 from trainback._core import Error
 from trainback._interface import registry
-from trainback._loop.debug_feed import DebugFeed
 from trainback._loop.environment import describe_process
 from trainback._loop.failures import FailureLog, keep_batch, open_debugger
 from trainback._loop.hooks import Hooks
 from trainback._loop.launch import Launch
+from trainback._loop.printing import Printer
 from trainback._loop.progress import NEWEST
 from trainback._loop.state import LoopState
-from trainback._loop.step import UNREAD, Step
+from trainback._loop.step import Step
 
 # While a run is younger than its first timed snapshot, these are saved. A replay of a short run
 # then goes through a restore too, and so shows state that is not tracked.
@@ -50,19 +50,22 @@ class LoopSession:
         self._exit_code = 0
         self._refusal: Error | None = None
         self._failures = FailureLog(launch, step)
-        self._hooks = Hooks(self.end, self._on_sigterm, self._on_sigusr1)
+        self._hooks = Hooks(self.end, self._on_sigterm, self._on_sigusr1, launch.unasked)
         self._cleanup = contextlib.ExitStack()
         self._open[launch.folder.resolve()] = self
         self._cleanup.callback(self._open.pop, launch.folder.resolve(), None)
         self._cleanup.callback(self._hooks.remove)
 
         needs_feed = not launch.team and core.needs_debug_feed()
-        self.feed = DebugFeed(core, state.tracked) if needs_feed else None
+        self.feed = launch.feed_class(core, state.tracked) if needs_feed else None
         self.expected_failure = core.expected_failure()
         self.stepping = False  # Whether a step boundary is coming, at which SIGTERM can be obeyed.
         for change in core.environment_changes():
             note(f"{change}, so the bits may differ from the recording's")
+        self.printer: Printer | None = None
         try:
+            if launch.channel and launch.task == "replay" and core.expressions_to_print():
+                self.printer = Printer(core, state.capture)
             for adapter in registry.adapters():
                 self._cleanup.enter_context(adapter.while_recording(launch.keep_streams))
         except Error as error:
@@ -74,7 +77,7 @@ class LoopSession:
         if launch.channel and (recorded := launch.channel.recorded_environment()):
             for adapter in registry.adapters():
                 adapter.imitate(recorded)
-        startup = describe_process(launch.processes)
+        startup = describe_process(launch.processes, launch.entropy)
         startup.settings, startup.snapshot = self._state.tracked.settings(), launch.earlier_start
         startup.accept = launch.accepts
         return _core.Session(launch.folder, client, launch.cadence, startup, launch.channel)
@@ -114,7 +117,7 @@ class LoopSession:
         if self._core:
             if self._failures.pending:
                 self._failures.note_caught(self._core.step)
-            self._core.begin_step(UNREAD, self._step.records)
+            self._core.begin_step(self._step.entry, self._step.records)
 
     def begin_step(self) -> None:
         self._at_boundary = False
@@ -202,7 +205,7 @@ class LoopSession:
         is_winding_down = self._is_winding_down()
         if (core := self._core) is None:
             return
-        self._signalled_at, self._core, self.feed = NEWEST, None, None
+        self._signalled_at, self._core, self.feed, self.printer = NEWEST, None, None, None
         error, self._failures.pending = error or self._failures.pending, None
         is_cut_off = is_winding_down and isinstance(error, Exception)
         if is_cut_off := is_cut_off and not isinstance(error, Error):
