@@ -35,7 +35,7 @@ void ProbeSet::see(const SeenOperation& operation) {
 void ProbeSet::after_step(int64_t step, const StepReport& report, const Client& client) {
   has_stepped_ = true;
   if (watcher_.active()) watcher_.end(step, report.entry, results_);
-  if (non_finite_.found()) non_finite_.end(step, client.last_batch());
+  non_finite_.end(step, non_finite_.found() ? client.last_batch() : std::vector<RecordOrigin>());
   if (request_.find_outliers) outliers_.end(step, [&] { return client.last_batch(); });
   if (request_.keep_batches || request_.list_batches || report.failure || stopped()) {
     results_.batches[step] = client.last_batch();
