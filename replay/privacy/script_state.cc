@@ -12,6 +12,9 @@ namespace {
 
 using Names = std::set<std::string>;
 
+constexpr const char* kPlace = "@record/place";
+constexpr const char* kVariables = "the script's variables";
+
 // No count of records or bytes gets there, so a larger number is taken for data.
 constexpr int64_t kLargestCounter = int64_t{1} << 40;
 // A framework's object has a few names in its lists, and a buffer has more.
@@ -79,6 +82,21 @@ Names keys_of(const Node& node) {
   return keys;
 }
 
+// Nobody chose the variables that `trainback record` stores, so they may hold anything. So may
+// their names, which have the keys of the dicts that hold them.
+Names variables_in(const StateTree& tree) {
+  const Node record = tree.read("@record");
+  if (record.is("")) return {};
+  Names variables;
+  for (const std::string& name : tree.names()) {
+    if (!name.starts_with('@')) variables.insert(name);
+  }
+  if (const Node* objects = record.child("objects")) {
+    for (const Node& object : objects->children) variables.erase(object.key);
+  }
+  return variables;
+}
+
 class Finder {
  public:
   Finder(const StateTree& tree, Names& found) : tree_(tree), found_(found) {}
@@ -87,17 +105,17 @@ class Finder {
     const Node data = tree_.read("@data");
     if (const Node* position = data.child("position")) in_position(*position);
     const Node* collections = data.child("collections");
-    const Node record = tree_.read("@record");
-    const Node* objects = record.child("objects");
-    if (const Node* place = record.child("place")) always(*place);
-    for (const std::string& name : tree_.names()) {
-      if (name.starts_with('@')) continue;
-      const Node node = tree_.read(name);
-      // Nobody chose the variables that `trainback record` stores, so they may hold anything.
-      if (record.is_mapping() && (objects == nullptr || objects->child(name) == nullptr)) {
-        always(node);
-        continue;
+    const Names variables = variables_in(tree_);
+    if (!variables.empty()) found_.insert(kVariables);
+    for (const Node& field : tree_.read("@record").children) {
+      static const Names kHashesAndNames{"loops", "objects", "route"};
+      if (!kHashesAndNames.contains(field.key) && !field.is(kWithheldKind)) {
+        found_.insert(field.path);
       }
+    }
+    for (const std::string& name : tree_.names()) {
+      if (name.starts_with('@') || variables.contains(name)) continue;
+      const Node node = tree_.read(name);
       const bool is_collection = collections != nullptr && collections->child(name) != nullptr;
       // Such as an array of batches that is both tracked and iterated over.
       if (is_collection && (node.is("array") || node.is_sequence())) found_.insert(name);
@@ -106,10 +124,6 @@ class Finder {
   }
 
  private:
-  void always(const Node& node) {
-    if (!node.is(kWithheldKind)) found_.insert(node.path);
-  }
-
   bool is_counter(const Node& node) const {
     if (node.is("") || node.is(kWithheldKind) || is_cursor(node)) return true;
     if (node.is_sequence() || node.is_mapping()) return node.children.empty() && node.entry.empty();
@@ -215,18 +229,20 @@ State left_to_script(const State& state, const std::vector<std::string>& parts) 
   for (const std::string& path : parts) {
     const auto has = [&](const char* part) { return path.find(part) != std::string::npos; };
     // The other fields of a data position are trainback's own, so the script cannot recreate them.
-    if (path.starts_with('@') && path != "@record/place" && !has("/own") && !has("/attributes/") &&
+    if (path.starts_with('@') && path != kPlace && !has("/own") && !has("/attributes/") &&
         !has("/start/")) {
       throw Error("cannot bundle without data: even state 0 may hold records in {}", path);
     }
   }
-  return StateTree::without(state, {parts.begin(), parts.end()});
+  Names variables;
+  for (const StateTree& tree : StateTree::of_each_rank(state)) variables.merge(variables_in(tree));
+  return StateTree::without(state, {parts.begin(), parts.end()}, variables);
 }
 
 State without_script_facts(const State& state) {
   const std::string name = "@script";
   for (const StateTree& tree : StateTree::of_each_rank(state)) {
-    if (std::ranges::count(tree.names(), name) > 0) return StateTree::without(state, {name});
+    if (std::ranges::count(tree.names(), name) > 0) return StateTree::without(state, {}, {name});
   }
   return state;
 }

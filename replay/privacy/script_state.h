@@ -10,7 +10,7 @@ namespace trainback {
 // - in the place in the data, and in a tracked iterable or collection, all but counters, generators
 //   and the engine's cursors;
 // - in whatever else is tracked, texts and queues of arrays;
-// - under `trainback record`, each of the script's variables, and the place in its loops.
+// - under `trainback record`, the place in the loops, and one item that stands for all variables.
 std::vector<std::string> parts_with_records(const State& state);
 
 // State 0 without those parts. A restore leaves them as the script has made them.

@@ -166,8 +166,10 @@ Node StateTree::read(const std::string& name) const {
   return {};
 }
 
-State StateTree::without(const State& state, const std::set<std::string>& paths) {
+State StateTree::without(const State& state, std::set<std::string> paths,
+                         const std::set<std::string>& names) {
   const std::vector<StateTree> trees = of_each_rank(state);
+  paths.insert(names.begin(), names.end());
   if (trees.empty() || paths.empty()) return state;
   State rest;
   std::set<std::string> needed;  // Arrays that are tied share an entry.
@@ -176,7 +178,7 @@ State StateTree::without(const State& state, const std::set<std::string>& paths)
     std::vector<std::string> members;
     for (const auto& [quoted, json] : tree.members_) {
       const std::string name = text_in(quoted);
-      if (name.starts_with('@') && paths.contains(name)) continue;
+      if (names.contains(name)) continue;
       members.push_back(fmt::format("{}: {}", quoted, withheld_in(json, name, paths, needed)));
     }
     const std::string json = fmt::format("{{{}}}", fmt::join(members, ", "));

@@ -31,8 +31,9 @@ class StateTree {
   static std::vector<StateTree> of_each_rank(const State& state);  // None without @structure.
 
   // The state with the nodes at these paths withheld on every rank, and without the entries that
-  // only they needed. A name that starts with @ is taken out altogether.
-  static State without(const State& state, const std::set<std::string>& paths);
+  // only they needed. The `names` are taken out altogether.
+  static State without(const State& state, std::set<std::string> paths,
+                       const std::set<std::string>& names);
 
   std::vector<std::string> names() const;
   Node read(const std::string& name) const;  // None if there is no such name.

@@ -64,6 +64,26 @@ TEST_CASE("in the first release's states, the tracked iterable is known by its k
   CHECK(parts_with_records(state) == Paths{"@data/position/own", "stream"});
 }
 
+TEST_CASE("of a recorded script, only the objects and the route stay") {
+  const State state = state_of({{"@structure", R"({
+      "model": ["object", ["dict", [["weight", ["array", "model/weight", "torch", {}]]]]],
+      "x": ["array", "x", "torch", {}], "count": ["number", "count"],
+      "@record": ["dict", [["route", ["str", "@record/route"]], ["place", ["str", "@record/place"]],
+                           ["objects", ["dict", [["model", null]]]]]]})"},
+                                {"model/weight", "1"},
+                                {"x", "2"},
+                                {"count", "3"},
+                                {"@record/route", "4"},
+                                {"@record/place", "5"}});
+  CHECK(parts_with_records(state) == Paths{"@record/place", "the script's variables"});
+  const State rest = left_to_script(state, parts_with_records(state));
+  CHECK(parts_with_records(rest).empty());
+  auto texts = texts_of(rest);
+  CHECK(texts["@structure"].find("count") == std::string::npos);
+  texts.erase("@structure");
+  CHECK(texts == std::map<std::string, std::string>{{"@record/route", "4"}, {"model/weight", "1"}});
+}
+
 TEST_CASE("a stranger's structure is refused by name") {
   std::string deep = "null";
   for (int depth = 0; depth < 500; ++depth) deep = fmt::format(R"(["object", {}])", deep);
