@@ -107,7 +107,7 @@ void WatchProbe::end(int64_t step, const JournalEntry& entry, ProbeResults& resu
 std::string WatchProbe::names_like(const std::string& wrong) const {
   std::vector<std::string> names;
   for (const auto& [name, wanted] : known_) {
-    const bool is_cursor = !may_be_script_ && name.starts_with("data/");
+    const bool is_cursor = name.starts_with(may_be_script_ ? "(" : "data/");
     if (!is_cursor && name.find('@') == name.npos) names.push_back(name);
   }
   const bool cut = names.size() > kNamesListed;
@@ -121,7 +121,8 @@ std::string WatchProbe::names_like(const std::string& wrong) const {
   return fmt::format(
       "There are {}{}{}", fmt::join(names, ", "), cut ? " and more, which --watch '*' lists" : "",
       known_.contains("@record/route")
-          ? ". A variable is listed once the loop has changed it, and --print shows any"
+          ? ". A variable is listed only if the loop has changed it and the script reads it later; "
+            "--print shows any"
           : "");
 }
 

@@ -26,6 +26,16 @@ TEST_CASE("conditions parse, compare, and take a NaN for large") {
   }
 }
 
+TEST_CASE("a name takes dots for slashes, and a condition takes a variable's") {
+  CHECK(name_matches("model.fc1.weight", "model/fc1.weight"));
+  CHECK(name_matches("model/fc1/*", "model/fc1.weight"));
+  const WatchedStep step{.tensors = {{.name = "stats/best", .finite = 1, .min = 2, .max = 2},
+                                     {.name = "many", .finite = 2, .min = 2, .max = 2}}};
+  for (const char* text : {"best > 1", "stats.best == 2"}) CHECK(Condition(text).test(step, {}));
+  for (const char* text : {"est > 1", "many > 1"}) CHECK_FALSE(Condition(text).test(step, {}));
+  CHECK_FALSE(Condition("best > 1").test(step, {{"best", 0}}));
+}
+
 TEST_CASE("summaries and differences read half floats, and count every NaN as equal") {
   const auto state_of = [](const std::vector<uint16_t>& bits, DType dtype) {
     State state;

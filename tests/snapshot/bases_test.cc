@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "engine/rng/stream.h"
+#include "replay/record/unchanged_entries.h"
 #include "snapshot/file/codec.h"
 #include "snapshot/run/run_check.h"
 #include "snapshot/state/digest.h"
@@ -49,6 +50,41 @@ struct Series : Scratch {
 };
 
 using Steps = std::vector<int64_t>;
+
+TEST_CASE_FIXTURE(Series, "an entry that is known to be unchanged is shared without being read") {
+  tensors["table"] = normals(600'000, "table");
+  const Hash128 digest = digest_of(snapshot_at(0).state);
+  layout.unchanged = {"table"};
+  CHECK(save(0).empty());
+  tensors["table"][400'000] += 1;  // Only a writer that reads the entry could notice.
+  for (const int64_t step : {1, 2}) {
+    CHECK(writer.add_snapshot(snapshot_at(step), layout, {}).bases == Steps{0});
+    CHECK(digest_of(read_snapshot(file(step)).state) == digest);
+    layout.previous = step;
+  }
+  remove_file(file(0));
+  CHECK(save(3).empty());
+}
+
+TEST_CASE("an entry counts as unchanged while it has the same owner, but for a check at times") {
+  const auto state_with = [](const Entry& table) {
+    State state;
+    state.add("table", table);
+    state.put_scalar("count", 1.0).incidental = true;
+    return state;
+  };
+  State first;
+  first.put("table", normals(10, "table")).incidental = true;
+  UnchangedEntries unchanged;
+  int shared = 0;
+  for (int snapshot = 0; snapshot < 32; ++snapshot) {
+    const State state = state_with(first.at("table"));
+    CHECK_FALSE(unchanged.in(state).contains("count"));
+    shared += unchanged.in(state).contains("table") ? 1 : 0;
+    unchanged.note_saved(state);
+  }
+  CHECK(shared == 30);
+}
 
 TEST_CASE("differences give back every bit pattern, of each width") {
   Stream random(1, "bits");
