@@ -12,7 +12,8 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   src/session.cc
   src/state.cc
   src/store.cc
-  src/tensor_view.cc)
+  src/tensor_view.cc
+  src/turns.cc)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_core PRIVATE trainback_engine)
 # A framework may bring other versions of what the static libraries instantiate.

@@ -59,5 +59,6 @@ void bind_reseeder(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_data(nb::module_& module);
+void bind_turns(nb::module_& module);
 
 }  // namespace trainback::python

@@ -45,4 +45,5 @@ NB_MODULE(_core, module) {
   bind_session(module);
   bind_random(module);
   bind_data(module);
+  bind_turns(module);
 }

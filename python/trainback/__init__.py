@@ -7,19 +7,16 @@
             ...
             run.log(loss=loss)
 
-Importing this package imports no framework.
+Importing this package imports no framework, and not NumPy either.
 """
 
 import importlib as _importlib
 import typing as _typing
 
-from trainback import _adapters, _core, data, random
+from trainback import _adapters, _core
 from trainback._base.errors import NonFiniteError, RankEnded
 from trainback._base.records import Record
 from trainback._core import Error
-from trainback._reader import Failure, JournalEntry, RunReader, open
-from trainback._run import Run
-from trainback._seed import seed
 
 _adapters.register_all()
 
@@ -40,11 +37,23 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from trainback import data, random
     from trainback import huggingface as huggingface
     from trainback import lightning as lightning
+    from trainback._reader import Failure, JournalEntry, RunReader, open
+    from trainback._run import Run
+    from trainback._seed import seed
 else:
+    _MODULES = ("data", "huggingface", "lightning", "random")
+    _HOMES = dict.fromkeys(("Failure", "JournalEntry", "RunReader", "open"), "_reader")
+    _HOMES |= {"Run": "_run", "seed": "_seed"}
 
     def __getattr__(name: str) -> object:
-        if name in ("huggingface", "lightning"):  # These import their frameworks.
+        if name in _MODULES:
             return _importlib.import_module(f"trainback.{name}")
-        raise AttributeError(f"module 'trainback' has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'trainback' has no attribute {name!r}")
+        return getattr(_importlib.import_module(f"trainback.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -49,6 +49,7 @@ class Run:
     """
 
     __module__ = "trainback"
+    _made = False  # Whether this process has made one.
 
     def __init__(
         self,
@@ -74,6 +75,8 @@ class Run:
         self._driver_if_made: ScriptDriver | None = None
         self._made_at = {it.f_code: it.f_lineno for it in script_frames()}
         self._closed = False
+        self._entropy: str | None = None
+        Run._made = True
 
     @property
     def _driver(self) -> ScriptDriver:
@@ -87,6 +90,7 @@ class Run:
 
     def _new_loop(self) -> Loop:
         launch = Launch(self._folder, self._cadence, self._keep_streams, self._tracked.accepts)
+        launch.entropy = self._entropy
         return Loop(launch, self._tracked)
 
     @property
@@ -262,6 +266,13 @@ class Run:
             self._driver_if_made.close(error)
         for source in sources.values():
             source.close()
+
+
+def unasked_run(folder: Path, cadence: dict[str, Any], entropy: str) -> Run:
+    """For a trainer in a script that `trainback record` has started."""
+    run = Run(folder, **cadence, keep_streams=True)
+    run._entropy = entropy
+    return run
 
 
 def take_over(run: Run, data: Any = None) -> ScriptDriver:

@@ -2,5 +2,5 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("golden", "own_files", "support", "surface")
+pytest.register_assert_rewrite("golden", "own_files", "recorded", "support", "surface", "unasked")
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"

@@ -16,8 +16,11 @@ def is_library(code: CodeType) -> bool:
 
 
 def is_library_file(path: str) -> bool:
-    installed = f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
-    return installed or path.startswith((*_LIBRARIES, "<frozen"))
+    return is_installed(path) or path.startswith((*_LIBRARIES, "<frozen"))
+
+
+def is_installed(path: str) -> bool:
+    return f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
 
 
 def script_frames() -> list[FrameType]:

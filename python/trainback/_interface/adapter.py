@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from trainback._base.errors import Blame
 from trainback._interface.arrays import ArrayLibrary
 from trainback._interface.group import ProcessGroup
+from trainback._interface.passes import LoaderPass, PassListener
 from trainback._interface.source import Batch, Source
 from trainback._interface.state import (
     Accessor,
@@ -40,6 +41,13 @@ class NonFiniteProbe(Protocol):
     def culprit(self) -> Blame | None: ...
 
 
+class UpdateListener(Protocol):
+    def backward(self, loss: Any) -> None:
+        """`loss` is a number for float(), or None."""
+
+    def update(self, weights: WeightSampler) -> None: ...
+
+
 class Adapter:
     """Each default says that the value is not this framework's, or that there is nothing to do."""
 
@@ -69,6 +77,14 @@ class Adapter:
         """Those of a model, if they are arrays of `arrays`."""
         return None
 
+    def parts_of(self, value: Any) -> dict[str, Any] | None:
+        """The objects and arrays directly within it that its accessor saves, by name."""
+        return None
+
+    def attributes_of(self, value: Any) -> dict[str, Any] | None:
+        """Those that may be state and that its accessor, if it has one, does not save."""
+        return None
+
     def weight_sampler(self, value: Any) -> WeightSampler | None:
         return None
 
@@ -83,6 +99,9 @@ class Adapter:
 
     def seed(self, value: int) -> None:
         """Seeds the global generators, and turns on deterministic kernels."""
+
+    def take_entropy(self, draw: Callable[[], int]) -> None:
+        """Seeds from `draw` what would be seeded by the operating system, now and later."""
 
     def generator_kind(self, value: Any) -> GeneratorKind | None:
         return None
@@ -112,6 +131,17 @@ class Adapter:
         """For the iterator of a loader."""
         return None
 
+    def watch_passes(self, listener: PassListener) -> None:
+        """From now on, each iterator of a loader in this process is a LoaderPass's."""
+
+    def pass_of(self, iterator: Any) -> LoaderPass | None:
+        return None
+
+    def between_passes(self, value: Any) -> Accessor | None:
+        """For a loader: what it keeps from pass to pass beside its attributes, as persistent
+        workers do. It is restored before any of its passes."""
+        return None
+
     # The process.
 
     def describe(self) -> dict[str, str]:
@@ -133,6 +163,17 @@ class Adapter:
         return None
 
     # Training and debugging.
+
+    def watch_updates(self, listener: UpdateListener) -> None:
+        """From now on, tells it of each backward pass and of each step of an optimizer."""
+
+    def compiler_test(self) -> Callable[[], bool] | None:
+        """A function that says whether its compiler is tracing the caller."""
+        return None
+
+    def is_spoiled(self, tracked: Mapping[str, Any]) -> bool:
+        """Whether weights, or gradients that are sure to be applied, are not finite."""
+        return False
 
     def fit_function(self, model: Any) -> Callable[..., Any] | None:
         """For `run.fit(model, ...)`. It takes the Run, and then the same arguments."""

@@ -1,6 +1,7 @@
 """What trainback does with the arrays of a library."""
 
 import abc
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -53,6 +54,50 @@ class ArrayLibrary(abc.ABC):
 
     def take_rows(self, array: Any, rows: list[int]) -> Any:
         return array[rows]
+
+    def size_of(self, array: Any) -> int:
+        """In bytes, roughly."""
+        return math.prod(array.shape) * 4
+
+    def can_store(self, array: Any) -> bool:
+        """As flatten() would say, but without reading it."""
+        return True
+
+    def is_read_only(self, array: Any) -> bool:
+        return not self.is_mutable
+
+    def version_of(self, array: Any) -> int | None:
+        """A number that changes with the values, if the library keeps one."""
+        return None
+
+    def can_stack(self, array: Any) -> bool:
+        return False
+
+    def stack(self, arrays: list[Any]) -> Any:
+        raise NotImplementedError
+
+    def memory_of(self, array: Any) -> Hashable | None:
+        """Equal for views of the same memory. Where it is given, define the next three."""
+        return None
+
+    def fills_memory(self, array: Any) -> bool:
+        raise NotImplementedError
+
+    def layout_of(self, array: Any) -> list[Any] | None:
+        """Where it lies in its memory, as JSON."""
+        raise NotImplementedError
+
+    def view(self, base: Any, layout: list[Any]) -> Any:
+        """Raises ValueError or RuntimeError if that does not lie within the memory of `base`."""
+        raise NotImplementedError
+
+    def graph_of(self, array: Any) -> bool:
+        """Whether gradients can flow through it into what it was computed from."""
+        return False
+
+    def with_graph(self, array: Any, had_graph: bool, name: str) -> Any:
+        """For a restored array. No graph is saved, so a gradient that reaches it has to raise."""
+        return array
 
     def assign(self, live: Any, saved: Any) -> bool:
         """Copies `saved`, of the same shape and type, into `live`. False if that cannot be."""

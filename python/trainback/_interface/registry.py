@@ -1,11 +1,14 @@
 """The known frameworks, and the adapters of those that the script has imported."""
 
+from __future__ import annotations
+
 import importlib
 import sys
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from trainback._interface.adapter import Adapter
+if TYPE_CHECKING:  # It imports NumPy, which `import trainback` does not.
+    from trainback._interface.adapter import Adapter
 
 T = TypeVar("T")
 
@@ -19,6 +22,10 @@ class Framework(NamedTuple):
     variables: tuple[str, ...] = ()  # Environment variables that steer its kernels.
     value_kinds: tuple[str, ...] = ()  # See Adapter.encode_value.
     fits: str = ""  # What Run.fit takes of it, for messages.
+    # Under `trainback record`, take_over_calls(module, claim) of the module `unasked` is called
+    # once the script has imported one of `trainer_modules`.
+    trainer_modules: tuple[str, ...] = ()
+    unasked: str = ""
 
 
 _frameworks: dict[str, Framework] = {}
@@ -38,6 +45,8 @@ def frameworks() -> list[Framework]:
 def adapter_named(name: str) -> Adapter:
     """Imports the framework if need be. Raises KeyError, and imports nothing, for another name."""
     if name not in _adapters:
+        from trainback._interface.adapter import Adapter
+
         module = _frameworks[name].adapter
         importlib.import_module(name)
         _adapters[name] = importlib.import_module(module).ADAPTER if module else Adapter()

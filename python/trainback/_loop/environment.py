@@ -26,9 +26,10 @@ _VARIABLES = (
 )
 
 
-def describe_process(processes: int) -> _core.Startup:
+def describe_process(processes: int, entropy: str | None) -> _core.Startup:
     startup = _core.Startup()
-    facts = startup.environment = _describe_environment(processes)
+    facts = _describe_environment(processes)
+    startup.environment = facts | ({"record": entropy} if entropy else {})
     startup.command = [*map(as_utf8, sys.orig_argv)]
     startup.packages = provenance.installed_versions()
     startup.sources = provenance.source_texts("git commit" in facts)

@@ -32,7 +32,7 @@ class FailureLog:
             return None
         step, kept = self._step, None
         if not self._launch.serves_command and step.batch:
-            facts = facts_of(step.batch, step.entry, step.epoch)
+            facts = facts_of(step.batch, step.batch.entry or step.entry, step.epoch)
             # After an error on a device, every read from it raises.
             with contextlib.suppress(Exception):
                 kept = storable(step.batch.value, _LARGEST_KEPT_BATCH, facts=facts)
@@ -53,7 +53,11 @@ class FailureLog:
         records = report.failure.records
         blamed = f" on {records[0]}" if len(records) == 1 else ""
         note(f"step {session.step} failed{blamed}, and the recording ends here")
-        if is_first_step and report.failure.message.startswith(NO_TURNS):
+        if (
+            is_first_step
+            and not self._launch.unasked
+            and report.failure.message.startswith(NO_TURNS)
+        ):
             note("this epoch had no steps left to take; the next start goes back a snapshot")
         elif not _in_notebook():
             note(f"to see it again: {self._launch.command_line('replay')}")

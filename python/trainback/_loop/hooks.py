@@ -21,8 +21,13 @@ class Hooks:
         on_end: Callable[[BaseException | None], None],
         on_sigterm: Callable[[], bool],
         on_sigusr1: Callable[[], None],
+        unasked: bool,
     ) -> None:
-        """`on_sigterm` returns True if the loop will stop later, and call pass_on_sigterm()."""
+        """`on_sigterm` returns True if the loop will stop later, and call pass_on_sigterm().
+
+        `unasked`, it only delays a SIGTERM that would kill the process, which then dies of that.
+        """
+        self._unasked = unasked
         self._on_end, self._on_sigterm, self._on_sigusr1 = on_end, on_sigterm, on_sigusr1
         self._process: int | None = os.getpid()
         self._earlier: dict[int, Any] = {signal.SIGTERM: signal.SIG_DFL}  # The script's handlers.
@@ -40,12 +45,16 @@ class Hooks:
         """Call again to get in front of a handler that the script has installed since."""
         for number in (signal.SIGTERM, signal.SIGUSR1):
             present = signal.getsignal(number)
+            if self._unasked and (number, present) != (signal.SIGTERM, signal.SIG_DFL):
+                continue
             if present not in (self._on_signal, signal.SIG_IGN, None) and _on_main_thread():
                 self._earlier[number] = signal.signal(number, self._on_signal)
 
     def pass_on_sigterm(self) -> None:
         owed, self._owed = self._owed, False
-        if owed:
+        if owed and self._unasked:
+            _die_of(signal.SIGTERM)
+        elif owed:
             self._call_earlier_handler(signal.SIGTERM, sys._getframe())
 
     def remove(self) -> None:
@@ -62,15 +71,18 @@ class Hooks:
             if self.active:
                 self._on_sigusr1()
             self._call_earlier_handler(number, frame)
+        elif self._unasked and self.active and signal.getsignal(number) != self._on_signal:
+            self._on_sigusr1()  # The script's handler has called ours, and decides what follows.
         elif self.active and self._on_sigterm():
             self._owed = True
         elif callable(self._earlier[number]):
             self._call_earlier_handler(number, frame)
-        elif self.active:
+        elif self.active and not self._unasked:
             raise SystemExit(128 + number)
         else:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+            if self.active:
+                self._on_end(SystemExit(128 + number))
+            _die_of(number)
 
     def _call_earlier_handler(self, number: int, frame: FrameType | None) -> None:
         # The script's handler may call the one that it replaced, which is ours.
@@ -96,6 +108,11 @@ class Hooks:
     def _on_exit(self) -> None:
         if self.active:
             self._on_end(None)
+
+
+def _die_of(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
 
 
 def _on_main_thread() -> bool:

@@ -9,6 +9,7 @@ from trainback._base.messages import command_line, note
 from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.group import ProcessGroup
+from trainback._loop.debug_feed import DebugFeed
 from trainback._loop.progress import NEWEST, Progress
 from trainback._ranks.team import Follower, Leader, join
 from trainback._restart.notes import ScriptNotes
@@ -30,17 +31,24 @@ class Launch:
     accepts: bool  # Whether to go on although the script has changed.
     task: str = "record"  # Or "replay" or "trace", if the `trainback` command says so.
     debugging: bool = False
+    entropy: str | None = None  # The run's, if `trainback record` has started the script.
     recorded: bool = True  # Not after run.restore() of an older snapshot.
     channel: _core.Channel | None = None  # To that command, on rank 0.
     earlier_start: int | None = None  # The step that it starts from, if later snapshots exist.
     has_failed: bool = False  # Whether the run had a failure when this process opened it.
     group: ProcessGroup | None = field(default_factory=process_group)
     team: Leader | Follower | None = None
+    feed_class: type[DebugFeed] = DebugFeed
 
     @property
     def serves_command(self) -> bool:
         """Whether the `trainback` command has it replay or trace, in place of recording."""
         return self.task != "record"
+
+    @property
+    def unasked(self) -> bool:
+        """Whether the script knows nothing of trainback, and has to behave as it does without."""
+        return self.entropy is not None
 
     @property
     def rank(self) -> int:
@@ -91,6 +99,8 @@ def choose_start(run: _core.RunFolder) -> Start:
     if progress.broke:  # Only the script knows whether it would break there again.
         return _earlier_start(run, step - 1) or start
     if failure and failure[0].step == step and failure[0].message.startswith(NO_TURNS):
+        return _earlier_start(run, run.snapshot_with_steps_to_compare()) or start
+    if "@record" in saved.names():  # Only repeated steps show that all its state was found.
         return _earlier_start(run, run.snapshot_with_steps_to_compare()) or start
     notes = ScriptNotes.of(saved)
     if not notes or not notes.variables or start.after_epochs:

@@ -19,6 +19,7 @@ from trainback import _core
 from trainback._base.errors import RankEnded
 from trainback._base.messages import note
 from trainback._core import Error
+from trainback._interface import registry
 from trainback._interface.source import Batch, Source
 from trainback._loop.debug_feed import DebugFeed
 from trainback._loop.launch import Launch, choose_start, first_state, process_group, python_run
@@ -286,13 +287,18 @@ class Loop:
         self.state.metrics.update(values)
         if (batch := self._step.batch) is not None and "loss" in values:
             self._step.entry.loss = loss = values.pop("loss")
-            if not math.isfinite(loss):
+            if not math.isfinite(loss) and self._cannot_train_on():
                 try:
                     raise self.nonfinite.error_for(loss, self.progress.step, batch)
                 except FloatingPointError as error:  # Recorded now, as the script may catch it.
                     self._note_failure(error)
                     raise
         self.state.logged.update(values)
+
+    def _cannot_train_on(self) -> bool:
+        """A script that has not asked for trainback is stopped only once its weights are lost."""
+        objects = self.state.tracked.objects
+        return not self.launch.unasked or any(it.is_spoiled(objects) for it in registry.adapters())
 
     def _note_failure(self, error: Exception) -> None:
         if self._session and not isinstance(error, Error | RankEnded):

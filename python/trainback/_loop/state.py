@@ -33,12 +33,12 @@ class LoopState:
 
     notify = staticmethod(note)
 
-    def __init__(self, launch: Launch, tracked: Tracked) -> None:
+    def __init__(self, launch: Launch, tracked: Tracked, check: RestartCheck) -> None:
         self._launch, self.tracked = launch, tracked
         self.progress = Progress()
         self.metrics: dict[str, float] = {}  # The last value of each name.
         self.logged: dict[str, float] = {}  # Those that wait for the next step's journal entry.
-        self.check = RestartCheck(tracked)
+        self.check = check
         self.held: HeldState | None = None
         self._overflows = OverflowMonitor(launch)
         self._left_out: set[str] = set()  # The paths that could not be stored.

@@ -16,6 +16,20 @@ class Step:
     records: _core.Records = NO_RECORDS  # They may be known before the batch is read.
     batch: Batch | None = None
     entry: _core.JournalEntry = UNREAD
+    all_records: _core.Records | None = None  # If it has more batches than that first one.
+
+    def add(self, batch: Batch, hashes: _core.JournalEntry) -> None:
+        assert self.batch
+        entry, records = _core.JournalEntry(), self.all_records or _core.Records([])
+        sums = [_core.mix(*it) for it in zip(self.entry.data, hashes.data, strict=True)]
+        entry.data, entry.cursor = (sums[0], sums[1]), _core.mix(self.entry.cursor, hashes.cursor)
+        for each in (batch,) if self.all_records else (self.batch, batch):
+            for origin in each.records.origins():
+                records.append(origin.file, origin.index, origin.offset)
+        self.entry, self.records, self.all_records = entry, records, records
+
+    def clear(self) -> None:
+        self.batch, self.entry, self.records, self.all_records = None, UNREAD, NO_RECORDS, None
 
 
 def facts_of(batch: Batch, entry: _core.JournalEntry, epoch: int) -> dict[str, Any]:

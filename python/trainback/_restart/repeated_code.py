@@ -99,13 +99,13 @@ def _effects(statements: Iterable[ast.stmt]) -> Iterator[str]:
             functions[name] = []
         elif name in ("exit", "quit"):
             yield f"line {node.lineno} could end the training early"
-        elif _writes_files(name, node):
+        elif writes_files(name, node):
             yield f"`{name}` in line {node.lineno} could write over its files, or add to them again"
         elif isinstance(node.func, ast.Name) and not hasattr(builtins, name):
             waiting += functions.pop("__call__", ())  # It may be an object of the script's own.
 
 
-def _writes_files(name: str, call: ast.Call) -> bool:
+def writes_files(name: str, call: ast.Call) -> bool:
     given = (*call.args, *(it.value for it in call.keywords))
     if name == "open":
         modes = (it.value for it in given if isinstance(it, ast.Constant))

@@ -47,6 +47,39 @@ class _NumPy(ArrayLibrary):
             array.dtype,
         )
 
+    def size_of(self, array: Any) -> int:
+        return int(array.nbytes)
+
+    def can_store(self, array: Any) -> bool:
+        is_simple = not array.dtype.hasobject and array.dtype.names is None
+        return is_simple and type(array) in (np.ndarray, np.memmap)
+
+    def is_read_only(self, array: Any) -> bool:
+        return not _root_of(array).flags.writeable
+
+    can_stack = can_store
+
+    def stack(self, arrays: list[Any]) -> Any:
+        return np.array(arrays)
+
+    def memory_of(self, array: Any) -> Hashable | None:
+        return id(_root_of(array))
+
+    def fills_memory(self, array: Any) -> bool:
+        return array is _root_of(array)
+
+    def layout_of(self, array: Any) -> list[Any] | None:
+        root = _root_of(array)
+        offset = array.__array_interface__["data"][0] - root.__array_interface__["data"][0]
+        is_plain = root.flags.c_contiguous and self.can_store(array) and array.size > 0
+        return [list(array.shape), list(array.strides), offset] if is_plain else None
+
+    def view(self, base: Any, layout: list[Any]) -> Any:
+        shape, strides, offset = layout
+        if not self.can_store(base):
+            raise ValueError("a view of an array of objects")
+        return np.ndarray(shape, base.dtype, _root_of(base), offset, strides)
+
     def assign(self, live: Any, saved: Any) -> bool:
         if live.flags.writeable:
             live[...] = saved
@@ -59,15 +92,21 @@ class _NumPy(ArrayLibrary):
         return bool(np.array_equal(a, b))
 
 
+def _root_of(array: Any) -> Any:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
 NUMPY = _NumPy()
 
 
 def library_of(value: object) -> ArrayLibrary | None:
-    return _library_of_type(type(value))  # type: ignore[arg-type]
+    return library_of_type(type(value))  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=1024)
-def _library_of_type(kind: type) -> ArrayLibrary | None:
+def library_of_type(kind: type) -> ArrayLibrary | None:
     """The answer stands, since no array type exists before its framework is imported."""
     libraries = (NUMPY, *(it.arrays for it in registry.adapters()))
     return next((it for it in libraries if it and issubclass(kind, it.array_type)), None)

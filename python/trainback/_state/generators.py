@@ -48,6 +48,13 @@ NUMPY_LEGACY = GeneratorKind(
     fingerprint=lambda g: _hash_repr(g.get_state(legacy=False)),
     seed=lambda g, seed: g.seed(seed % 2**32),
 )
+_BIT_GENERATORS = (
+    np.random.MT19937,
+    np.random.PCG64,
+    np.random.PCG64DXSM,
+    np.random.Philox,
+    np.random.SFC64,
+)
 _STREAM = GeneratorKind(lambda g: g.counter, _set_counter, lambda g: int(g.counter))
 
 
@@ -64,3 +71,17 @@ def kind_of(value: object) -> GeneratorKind | None:
     if isinstance(value, Stream):
         return _STREAM
     return registry.first_answer(lambda it: it.generator_kind(value))
+
+
+def can_make(generator: object) -> bool:
+    return type(generator) in (random.Random, np.random.Generator, np.random.RandomState)
+
+
+def make(class_name: str, state: Any) -> Any:
+    """A generator that can take the state, or None if only the script can make one."""
+    if class_name == "Random":
+        return random.Random(0)
+    if class_name not in ("Generator", "RandomState") or not isinstance(state, dict):
+        return None
+    bits = {it.__name__: it for it in _BIT_GENERATORS}[state["bit_generator"]](0)
+    return getattr(np.random, class_name)(bits)

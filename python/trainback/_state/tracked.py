@@ -60,6 +60,9 @@ class Tracked:
                 f"cannot track {name}: {a_type(value)} cannot be changed in place, so it "
                 "could not be restored. Keep it in a dict, and track that"
             )
+        self.add_as_built(name, value, captured)
+
+    def add_as_built(self, name: str, value: Any, captured: Any) -> None:
         self.objects[name] = value
         self._built[name] = settings.as_built(name, value, captured)
         if self.accepts:

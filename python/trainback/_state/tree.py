@@ -46,6 +46,15 @@ class ObjectState:
     value: Any
 
 
+class Kept:
+    """An incidental copy of an array, which one state after another shares."""
+
+    def __init__(self, array: Any) -> None:
+        writer = _Writer()
+        self.node = writer.write(Incidental(array), "array")
+        self.state = writer.state.copy()
+
+
 class Withheld(enum.Enum):
     """Stands in a bundle without data for a part of state 0, which stays as the script made it."""
 
@@ -101,6 +110,10 @@ class _Writer:
             return ["withheld"]
         if kind is ObjectState:
             return ["object", self.write(value.value, path)]
+        if kind is Kept:
+            self._paths.add(path := as_utf8(path))
+            self.state.take(path, value.state, "array")
+            return ["array", path, *value.node[2:]]
         if kind is Incidental:
             return self._write_incidental(value.value, path)
         if isinstance(value, np.generic):

@@ -8,8 +8,15 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from trainback._adapters.torch import generators, passes, private_api, settings, state, tensors
-from trainback._adapters.torch import updates
+from trainback._adapters.torch import (
+    generators,
+    passes,
+    private_api,
+    settings,
+    state,
+    tensors,
+    updates,
+)
 from trainback._adapters.torch.distributed import DefaultGroup
 from trainback._adapters.torch.loader_parts import persistent_loaders_drawing_nothing
 from trainback._adapters.torch.loaders import loader_source

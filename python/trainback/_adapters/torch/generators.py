@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from collections.abc import Callable
 
 import torch
 
@@ -35,6 +36,16 @@ def cpu_generator() -> GlobalGenerator:
 
     load()  # Checks the layout before anything is stored.
     return GlobalGenerator.of(generator, KIND, _layout(copy)._replace(load=load, store=store))
+
+
+def take_entropy(draw: Callable[[], int]) -> None:
+    @functools.wraps(torch.seed)
+    def seed() -> int:
+        torch.manual_seed(drawn := draw())
+        return drawn
+
+    torch.seed = torch.random.seed = seed
+    seed()
 
 
 def cuda_generators() -> dict[str, GlobalGenerator]:

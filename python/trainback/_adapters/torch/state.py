@@ -1,5 +1,7 @@
 """The whole state of modules, optimizers and parameters, which is more than their state_dict."""
 
+import itertools
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,12 +9,14 @@ import torch
 
 from trainback._adapters.torch import private_api
 from trainback._adapters.torch.tensors import tensor_bytes
+from trainback._base.script import is_library_file
 from trainback._base.values import is_a
 from trainback._core import Error
 from trainback._interface.state import Accessor, WeightSampler
 from trainback._state.objects import walk
 
 _DEVICE_WINDOW = 64
+_OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 
 
 def accessor_for(value: object) -> Accessor | None:
@@ -29,6 +33,30 @@ def accessor_for(value: object) -> Accessor | None:
     if isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf:
         return Accessor(lambda it: {"value": it, "gradient": it.grad}, _restore_parameter)
     return None
+
+
+def parts_of(value: object) -> dict[str, Any] | None:
+    if not isinstance(value, torch.nn.Module):
+        return None
+    own = value.named_parameters(recurse=False), value.named_buffers(recurse=False)
+    return dict(itertools.chain(value.named_children(), *own))
+
+
+def attributes_of(value: object) -> dict[str, Any] | None:
+    if isinstance(value, torch.utils.data.DataLoader):
+        names = ("dataset", "sampler", "batch_sampler", "generator", "collate_fn")
+        return {name: it for name, it in vars(value).items() if name in names}
+    if not isinstance(value, torch.nn.Module):
+        return None
+    found = {name: it for name, it in vars(value).items() if name not in _OF_EVERY_MODULE}
+    if next(value.parameters(), None) is None:  # On its own, no accessor saves such a module.
+        found["training"] = value.training
+    if not is_library_file(
+        getattr(sys.modules.get(type(value).__module__), "__file__", None) or ""
+    ):
+        return found
+    # A library's layer keeps caches too. What a script sets in one is a number, such as a rate.
+    return {k: it for k, it in found.items() if type(it) in (bool, int, float) and k[0] != "_"}
 
 
 def modules_in(tracked: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -119,7 +147,14 @@ def _restore_parameter(parameter: Any, saved: dict[str, Any]) -> None:
 
 
 def _restore_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
+    groups = optimizer.param_groups
+    held = list(groups)
     optimizer.load_state_dict(saved)
+    if optimizer.param_groups is not groups:  # The script may hold a group, and set its rate.
+        for old, new in zip(held, optimizer.param_groups, strict=True):
+            old.clear()
+            old.update(new)
+        optimizer.param_groups = groups
     if "state" not in saved or "param_groups" not in saved:
         return
     # Loading gives every slot its parameter's type, which rounds float32 moments of bf16 weights.
@@ -133,11 +168,11 @@ def _restore_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
 
 def weight_sampler(value: object) -> WeightSampler | None:
     if isinstance(value, torch.nn.Module):
-        return _WeightViews(list(value.parameters()))
-    return _WeightViews([value]) if isinstance(value, torch.nn.Parameter) else None
+        return WeightViews(list(value.parameters()))
+    return WeightViews([value]) if isinstance(value, torch.nn.Parameter) else None
 
 
-class _WeightViews:
+class WeightViews:
     """The bytes of parameters, without a copy where they are on the CPU."""
 
     def __init__(self, parameters: list[Any]) -> None:

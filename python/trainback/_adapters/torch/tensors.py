@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from trainback._adapters.torch import private_api
+from trainback._core import Error
 from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, Flattened
 
 
@@ -15,12 +16,8 @@ class Tensors(ArrayLibrary):
     name, array_type, is_mutable = "torch", torch.Tensor, True
 
     def flatten(self, array: Any) -> Flattened:
-        if torch.nn.parameter.is_lazy(array):
-            raise TypeError("it is not initialized; run a batch through the model first")
-        if array.layout != torch.strided or array.is_quantized or array.is_meta or array.is_nested:
-            raise TypeError("it is not a dense tensor with values")
-        if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-            raise TypeError("it only stands for other tensors")
+        if reason := _why_not_dense(array):
+            raise TypeError(reason)
         details: dict[str, Any] = {}
         if array.device.type != "cpu":
             details["device"] = str(array.device)
@@ -67,6 +64,57 @@ class Tensors(ArrayLibrary):
         view = array.shape, array.stride(), array.dtype, array.is_conj(), array.is_neg()
         return array.device, array.data_ptr(), *view
 
+    def size_of(self, array: Any) -> int:
+        return 0 if _why_not_dense(array) else int(array.nbytes)
+
+    def can_store(self, array: Any) -> bool:
+        return array.is_sparse or _why_not_dense(array) is None
+
+    def version_of(self, array: Any) -> int | None:
+        is_lazy = torch.nn.parameter.is_lazy(array)
+        return None if is_lazy or array.is_inference() else private_api.version(array)
+
+    def can_stack(self, array: Any) -> bool:
+        return type(array) is torch.Tensor and not _why_not_dense(array) and not array.requires_grad
+
+    def stack(self, arrays: list[Any]) -> Any:
+        return torch.stack(arrays)
+
+    def memory_of(self, array: Any) -> Hashable | None:
+        if _why_not_dense(array) or array.numel() == 0:
+            return None
+        return array.device, array.untyped_storage().data_ptr()
+
+    def fills_memory(self, array: Any) -> bool:
+        is_whole = array.nbytes == array.untyped_storage().nbytes()
+        return is_whole and _is_dense(array.shape, array.stride())
+
+    def layout_of(self, array: Any) -> list[Any] | None:
+        is_plain = not (array.requires_grad or array.is_conj() or array.is_neg())
+        return (
+            [list(array.shape), list(array.stride()), array.storage_offset()] if is_plain else None
+        )
+
+    def view(self, base: Any, layout: list[Any]) -> Any:
+        return base.detach().as_strided(*layout)
+
+    def graph_of(self, array: Any) -> bool:
+        return array.grad_fn is not None
+
+    def with_graph(self, array: Any, had_graph: bool, name: str) -> Any:
+        def refuse(_: Any) -> None:
+            raise Error(
+                f"the gradient flows through `{name}` into a step before the snapshot, and no "
+                "snapshot holds the graph of that; record again with --loop, naming a loop whose "
+                "every turn ends its graph"
+            )
+
+        if not had_graph:
+            return array
+        array.requires_grad_().register_hook(refuse)
+        with torch.enable_grad():
+            return array.clone()
+
     def assign(self, live: Any, saved: Any) -> bool:
         if live.is_sparse or saved.is_sparse or 0 in live.stride():
             return False
@@ -78,6 +126,16 @@ class Tensors(ArrayLibrary):
 
     def equal(self, a: Any, b: Any) -> bool:
         return bool(a.equal(b))
+
+
+def _why_not_dense(tensor: Any) -> str | None:
+    if torch.nn.parameter.is_lazy(tensor):
+        return "it is not initialized; run a batch through the model first"
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta or tensor.is_nested:
+        return "it is not a dense tensor with values"
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return "it only stands for other tensors"
+    return None
 
 
 def tensor_bytes(tensor: Any) -> Any:

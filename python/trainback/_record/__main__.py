@@ -1,0 +1,3 @@
+from trainback._record.launcher import main
+
+main()

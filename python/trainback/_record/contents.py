@@ -1,0 +1,87 @@
+"""What a snapshot of the script holds, and what is said of that."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from trainback._base.messages import note
+from trainback._record import logs
+from trainback._record.entropy import Entropy
+from trainback._record.heap.resting import RestingArrays
+from trainback._record.loops import LoopStack
+from trainback._record.options import Route
+from trainback._record.origin import Origin
+from trainback._record.place import Place
+from trainback._record.state import FoundCheck
+from trainback._record.step_loops import StepLoops
+from trainback._state.tree import Incidental
+
+_MOST_NAMED = 8
+
+
+class Contents:
+    def __init__(
+        self, origin: Origin, stack: LoopStack, step_loops: StepLoops, entropy: Entropy
+    ) -> None:
+        self._origin, self._stack, self._step_loops = origin, stack, step_loops
+        self._entropy = entropy
+        self.state = origin.state()
+        self.state.find = self._find
+        self.check = FoundCheck(self.state, self._look)
+        self.first_weights = self.state.hash_weights(0)
+        self.functions: set[str] = set()  # All that any snapshot of the run has lain in.
+        self.is_at_boundary = False  # Anywhere else, only the origin's objects are known.
+        self._resting = RestingArrays(origin.baseline)
+        self._told: set[str] = set()
+
+    def _look(self) -> Place | None:
+        if not self.is_at_boundary:
+            return None
+        place = Place(self._origin.baseline, self._stack.all())
+        self.functions |= place.functions
+        self.check.collect(faults := [*place.losses, *place.obstacles])
+        for fault in faults if self.check.task == "record" else ():
+            if fault not in self._told:
+                self._told.add(fault)
+                note(f"{fault}. The run is recorded, but a restart from here will stop")
+        return place
+
+    def _find(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        origin, place = self._origin, self._look()
+        objects = place.stateful if place else self.state.at_origin
+        record: dict[str, Any] = {
+            "route": Route(sorted(self.functions), origin.loop.key, origin.entry).text(),
+            "loops": self._step_loops.text(),
+            "objects": dict.fromkeys(objects),
+        }
+        if place is None:
+            return objects, {"@record": Incidental(record)}
+        beside = {
+            "entropy": self._entropy.draws,
+            "first_weights": self.first_weights,
+            "logs": logs.flushed_sizes(place.outside),
+        }
+        record["place"] = json.dumps(place.stored | beside)
+        # Timings cannot be told from other numbers, so no variable is part of the digest.
+        leaves = place.leaves | self._resting.stand_ins(place.leaves)
+        variables = {name: Incidental(it) for name, it in leaves.items()}
+        return objects, variables | {"@record": Incidental(record)}
+
+    def announce(self, folder: Path) -> None:
+        near = os.path.relpath(folder)
+        shown, loop = folder if near.startswith(os.pardir) else near, self._stack.all()[-1].loop
+        note(f"recording to {shown}; a step is a turn of the loop at {loop}")
+        place = self._look()
+        assert place
+        variables = _listed([it for it in place.changing if it not in place.stateful])
+        parts = _listed(list(place.stateful)), "the random generators"
+        note(
+            f"the state is {', '.join(filter(None, parts))}, and whatever else the loop changes"
+            + (f", such as {variables}" if variables else "")
+        )
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

@@ -1,0 +1,91 @@
+"""Gives a replay or a fork its say in the batches that the script reads by itself."""
+
+import contextlib
+from typing import Any
+
+from trainback import _core
+from trainback._core import Error
+from trainback._interface.passes import LoaderPass
+from trainback._interface.source import Batch, DataContext, Source
+from trainback._loop.debug_feed import BundledData, DebugFeed
+from trainback._loop.progress import Progress
+from trainback._record.state import OwnLoop
+
+
+class _Read(OwnLoop):
+    """A pass of the script's own, as a Source."""
+
+    def __init__(self, source: LoaderPass) -> None:
+        super().__init__()
+        self._pass, self._has_failed = source, False
+
+    def upcoming(self) -> _core.Records:
+        return self._pass.upcoming()
+
+    def fetch(self) -> Batch | None:
+        try:
+            return self._pass.read()
+        except StopIteration:
+            return None
+        except Exception:
+            self._has_failed = True
+            raise
+
+    def skip(self) -> bool:
+        if self._has_failed:  # A read that fails takes its batch with it.
+            self._has_failed = False
+            return True
+        try:
+            self._pass.skip()
+        except StopIteration:
+            return False
+        return True
+
+
+class ScriptFeed(DebugFeed):
+    def source_for(self, source: Source) -> Source:
+        return source
+
+    def read(
+        self, source: LoaderPass, is_first: bool, progress: Progress, context: DataContext
+    ) -> Batch:
+        """Only a step's first batch is kept in a bundle, narrowed and shown."""
+        if not is_first:
+            batch = self._read(_Read(source), progress)
+        elif self._session.given_batch() is None:
+            self._bundled = None
+            batch = self.fetch(_Read(source), progress, context)
+        else:
+            # The pass has to move, and to end where it does. Its data may be missing here.
+            has_ended = False
+            with contextlib.suppress(Exception):
+                has_ended = _Read(source).fetch() is None
+            if has_ended:
+                raise StopIteration
+            self._bundled = BundledData()
+            batch = self.fetch(_Read(source), progress, context)
+        if batch is None:
+            raise StopIteration
+        return batch
+
+    def items_to_skip(self, step: int) -> int:
+        """For a loop over batches that no loader has read. It counts them as skipped."""
+        count = self._session.batches_to_skip() if self._skipping[0] != step else 0
+        self._skipping = step, 0
+        return count
+
+    def show_item(self, item: Any) -> None:
+        self._rows = 0
+        self._show_batch(Batch(item))
+
+    def require_skips_done(self, step: int) -> None:
+        """Call as a step ends."""
+        if not self._checks_skips:
+            return
+        if self._session.batches_to_skip() and self._skipping[0] != step:
+            raise Error(
+                f"this fork is to skip the batch of step {step}, but the loop counts its steps and "
+                "makes each batch by itself, so the same batches would come"
+            )
+        if not self._has_found_records:
+            self._require_skippable_records(Batch(None))

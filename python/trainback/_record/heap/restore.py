@@ -1,0 +1,369 @@
+"""Puts what a Capture describes back into the script's values, in place wherever that can be done.
+
+The description comes from a stranger's file. It can make only containers, arrays and objects of
+the script's own classes, and runs no constructor.
+"""
+
+import collections
+import copy
+import enum
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from trainback._interface import registry
+from trainback._record.heap import immutables, iterators, kinds, packing
+from trainback._record.heap.baseline import Baseline, Node
+from trainback._record.heap.kinds import Kind
+from trainback._record.heap.packing import Stored
+from trainback._state import arrays, generators, objects
+from trainback._state.tree import MISSING, SavedState
+
+_MAKEABLE = {
+    it.__name__: it
+    for it in (
+        *kinds.CONTAINERS,
+        *kinds.RECORDS,
+        collections.OrderedDict,
+        collections.Counter,
+        collections.defaultdict,
+    )
+}
+_FACTORIES = {it.__name__: it for it in (list, dict, set, int, float, str, bool)}
+
+
+class Restore:
+    def __init__(self, baseline: Baseline, saved: SavedState, table: dict[str, Stored]) -> None:
+        self._baseline, self._saved, self._table = baseline, saved, table
+        self.stateful = baseline.stateful()
+        self.problems: dict[str, str] = {}  # By the name of what could not be put back.
+        self.pending: collections.deque[Callable[[], object]] = collections.deque()
+        # Set by the caller: the values that the script's own statements give to a name,
+        self.remake: Callable[[str], Iterator[Any]] = lambda name: iter(())
+        # and what takes one of its generators to a place.
+        self.move_generator: Callable[[Any, Stored], None]
+        self.takes_live_end = False  # Whether a range goes on to where the script now ends it.
+        self._made: dict[str, Any] = {}
+        self._taken: set[int] = set()
+        self._filled: set[str] = set()
+        self._keeps_tuples = False
+
+    def begin_again(self) -> None:
+        """From here on, each value is filled once more."""
+        self._filled.clear()
+
+    def fill_again(self) -> None:
+        """Fills each object once more, wherever it is held."""
+        self._keeps_tuples = True
+        labels = [it for it in self._made if it in self._table and it in self._filled]
+        self.begin_again()
+        for label in (it for it in labels if self._table[it]["is"] in ("object", "random")):
+            self.value({"is": "new", "label": label}, self._made[label], "")
+
+    def leaf(self, label: str) -> Any:
+        return self._saved.read(label)
+
+    def value(self, stored: Stored, live: Any, name: str) -> Any:
+        """What the script should hold in place of `live`. `name` is its variable or attribute."""
+        match stored["is"]:
+            case "none":
+                return None
+            case "leaf":
+                return live if (value := self.leaf(stored["leaf"])) is MISSING else value
+            case "known":
+                node = self._node_at(stored["path"])
+                is_foreign_code = node and node.kind is Kind.OUTSIDE and callable(node.value)
+                return node.value if node and not is_foreign_code else live
+            case "immutable":
+                return immutables.put_together(stored["class"], self.leaf(stored["leaf"]))
+            case "member":
+                kind = self._class_named(stored["class"], is_own=False)
+                return kind[stored["name"]] if kind and issubclass(kind, enum.Enum) else live
+            case "left":
+                return self._left(stored, live, name)
+        label = stored["label"]
+        if label not in self._filled:
+            self._filled.add(label)
+            self._made[label] = self._new(self._table[label], label, live, name)
+        return self._made.get(label, live)
+
+    def _node_at(self, path: str) -> Node | None:
+        if (node := self._baseline.by_path.get(path)) is None:
+            name = path.partition(":")[2] or path
+            self.problems[name] = f"the script no longer has `{name}` as its training begins"
+        return node
+
+    def _class_named(self, name: str, is_own: bool = True) -> Any:
+        module, _, qualified = name.partition(":")
+        found: Any = self._baseline.classes.get(name)
+        if found is None:
+            found = sys.modules.get(module)
+            for part in qualified.split("."):
+                found = getattr(found, "__dict__", {}).get(part)
+        return found if isinstance(found, type) and (kinds.is_own(found) or not is_own) else None
+
+    def _left(self, stored: Stored, live: Any, name: str) -> Any:
+        """Such as a file or a function. Without one, the script fails where it needs it."""
+        candidates = (it for each in ([live], self.remake(name)) for it in each)
+        return next(
+            (it for it in candidates if kinds.class_name(type(it)) == stored["class"]), live
+        )
+
+    def _fits(self, value: Any, stored: Stored) -> bool:
+        is_free = id(value) not in self._taken and id(value) not in self._baseline.by_id
+        return is_free and self._is_alike(value, stored)
+
+    def _is_alike(self, value: Any, stored: Stored) -> bool:
+        """Whether it has the same class, and a model the same layers."""
+        if kinds.class_name(type(value)) != stored["class"]:
+            return False
+        parts = kinds.parts_of(value) if stored.get("parts") else {}
+        inner = {
+            k: self._table[it["label"]]
+            for k, it in stored.get("parts", {}).items()
+            if it["is"] == "new"
+        }
+        return parts.keys() == stored.get("parts", {}).keys() and all(
+            self._is_alike(parts[key], it) for key, it in inner.items() if it["is"] == "stateful"
+        )
+
+    def _holder(
+        self, stored: Stored, label: str, live: Any, name: str, make: Callable[[], Any]
+    ) -> Any:
+        """The object to fill: the script's, or else a new one. None if there is none."""
+        if self._made.get(label) is None or not self._is_holder(self._made[label]):
+            found = live if self._fits(live, stored) else make()
+            if found is None:
+                found = next((it for it in self.remake(name) if self._fits(it, stored)), None)
+            if found is None and stored["is"] == "stateful":
+                found = self._twin(stored)
+            if found is None:
+                kind = stored["class"].partition(":")[2]
+                self.problems[label] = (
+                    f"the loop has made `{label}`, a {kind}, and a restart cannot"
+                )
+                return None
+            self.problems.pop(label, None)
+            self._made[label] = found
+            self._taken.add(id(found))
+        return self._made[label]
+
+    def _is_holder(self, value: Any) -> bool:
+        return id(value) in self._taken
+
+    def _twin(self, stored: Stored) -> Any:
+        """A copy of a model of the same class, for one that an earlier fold has left."""
+        alike = (it for it in self.stateful.values() if self._is_alike(it, stored))
+        return copy.deepcopy(next(filter(objects.is_model, alike), None))
+
+    def _new(self, stored: Stored, label: str, live: Any, name: str) -> Any:
+        match stored["is"]:
+            case "left":
+                return self._left(stored, live, name)
+            case "array":
+                return self._array(stored, label)
+            case "view":
+                base = self.value(stored["base"], None, "")
+                library = arrays.library_of(base)
+                if label not in self._made and library is None:
+                    self.problems[label] = f"`{label}` lies in an array that a restart cannot make"
+                return library.view(base, stored["layout"]) if library else live
+            case "objects":
+                array = np.empty(len(stored["items"]), object)
+                for at, item in enumerate(stored["items"]):
+                    array[at] = self.value(item, None, "")
+                return array.reshape(stored["shape"])
+            case "random":
+                state = self.leaf(stored["leaf"])
+                make = functools.partial(generators.make, stored["class"].partition(":")[2], state)
+                generator = self._holder(stored, label, live, name, make)
+                return live if generator is None else self._set_random(generator, state)
+            case "object" | "stateful":
+                return self._object(stored, label, live, name)
+        if label in self._made:  # An iterator is moved once.
+            return self._made[label]
+        return self._iterator(stored, label, iterators.unwrapped(live), name)
+
+    def _array(self, stored: Stored, label: str) -> Any:
+        array = self.leaf(stored["leaf"])
+        library = arrays.library_of(array)
+        if library is None or (label in self._made and arrays.assign(self._made[label], array)):
+            return self._made.get(label)
+        return library.with_graph(array, stored["graph"], label)
+
+    @staticmethod
+    def _set_random(generator: Any, state: Any) -> Any:
+        kind = generators.kind_of(generator)
+        assert kind
+        kind.set(generator, state)
+        return generator
+
+    def _object(self, stored: Stored, label: str, live: Any, name: str) -> Any:
+        form = stored.get("form")
+        kind = form and self._class_of(form)
+        if kind and issubclass(kind, tuple | frozenset):
+            if label in self._made and self._keeps_tuples:
+                packing.unpack(stored["items"], list(self._made[label]), self)
+                return self._made[label]
+            hints = list(live) if isinstance(live, tuple) else []
+            items = packing.unpack(stored["items"], hints, self)
+            return self.build(form, None, items) if form else live
+        value = self._holder(stored, label, live, name, lambda: kind and self.build(form, None, []))
+        if value is None:
+            return live
+        if stored["is"] == "stateful":
+            parts = kinds.parts_of(value)
+            for key, part in stored["parts"].items():
+                self._take_part(part, parts.get(key))
+            if stored["name"] is not None:
+                self.stateful[stored["name"]] = value
+        self._fill(value, stored)
+        return value
+
+    def _take_part(self, stored: Stored, live: Any) -> None:
+        """A part that the script's object lacks shows when its framework restores that."""
+        if live is not None and stored["is"] == "new":
+            self._made[stored["label"]] = live
+            self._taken.add(id(live))
+            self._filled.discard(stored["label"])
+            self.problems.pop(stored["label"], None)
+            self.value(stored, live, "")
+
+    def _class_of(self, form: Stored) -> Any:
+        return _MAKEABLE.get(form["class"]) or self._class_named(form["class"])
+
+    def build(self, form: Any, keys: list[Any] | None, items: list[Any]) -> Any:
+        if (kind := self._class_of(form)) is None:
+            raise ValueError(f"the script has no class {form['class']}")
+        base: Any = next((it for it in _MAKEABLE.values() if it in kind.__mro__[:-1]), object)
+        if base in (tuple, frozenset):
+            return base.__new__(kind, items)
+        value = base.__new__(kind)
+        if base is collections.deque:
+            base.__init__(value, (), form.get("limit"))
+        if isinstance(value, collections.defaultdict):
+            value.default_factory = _FACTORIES.get(form.get("factory"))
+        if issubclass(kind, kinds.CONTAINERS):
+            kinds.set_items(value, keys, items)
+        else:
+            for key, item in zip(keys or (), items, strict=True):
+                kinds.set_field(value, key, item)
+        return value
+
+    def _fill(self, value: Any, stored: Stored, skipped: Any = ()) -> None:
+        if "items" in stored and not isinstance(value, tuple | frozenset):
+            keys = packing.unpack(stored["keys"], [], self) if "keys" in stored else None
+            old_keys, hints = kinds.items_of(value)
+            if keys is not None:
+                by_key = dict(zip(old_keys or (), hints, strict=True))
+                hints = [by_key.get(it) for it in keys]
+            kinds.set_items(value, keys, packing.unpack(stored["items"], hints, self))
+        if fields := stored.get("fields"):
+            live = kinds.fields_of(value, kinds.kind_of(value))
+            for name in (it for it in fields if it not in skipped):
+                kinds.set_field(value, name, self.value(fields[name], live.get(name), name))
+        for name in stored.get("gone", ()):
+            kinds.remove_field(value, name)
+        if "between" in stored and stored["between"] not in self._made:
+            accessor = registry.first_answer(lambda it: it.between_passes(value))
+            self._made[stored["between"]] = accessor
+            if accessor:
+                state = self.leaf(stored["between"])
+                self.pending.appendleft(lambda: accessor.restore(value, state))
+
+    def change(self, path: str, stored: Stored, is_early: bool) -> None:
+        """For what the baseline holds. Early on, the script has yet to make some of it."""
+        if (node := self._baseline.by_path.get(path)) is None:
+            self.problems.update({} if stored.get("is_foreign") else {path: _gone(path)})
+            return
+        if is_early and stored.get("is_to_make"):
+            return
+        value = node.value
+        node.has_changed |= not {"leaf", "picks", "items"}.isdisjoint(stored)
+        if "picks" in stored:
+            kinds.set_items(value, None, [node.items[at] for at in self.leaf(stored["picks"])])
+        elif "leaf" in stored and node.kind is Kind.RANDOM:
+            self._set_random(value, self.leaf(stored["leaf"]))
+        elif "leaf" in stored and not arrays.assign(value, self.leaf(stored["leaf"])):
+            self.problems[node.name] = f"`{node.name}` had another shape or type"
+        self._fill(value, stored, stored.get("make", ()) if is_early else ())
+
+    def _iterator(self, stored: Stored, label: str, live: Any, name: str) -> Any:
+        match stored["is"]:
+            case "range":
+                start, stop, step = stored["rest"]
+                if self.takes_live_end and type(live) is iterators.RANGE:
+                    stop = iterators.rest_of(live).stop
+                return iter(range(start, stop, step))
+            case "pass":
+                return self._pass(stored, live)
+            case "iterator":
+                parts = iterators.take_apart(live)
+                hints = parts[1:] if parts and parts.maker == stored["maker"] else ([], [])
+                given = [
+                    [
+                        self.value(it, hint, "")
+                        for it, hint in zip(each, [*old, *[None] * len(each)], strict=False)
+                    ]
+                    for each, old in zip((stored["arguments"], stored["state"]), hints, strict=True)
+                ]
+                return iterators.put_together(iterators.Parts(stored["maker"], *given))
+        candidates = (it for each in ([live], self.remake(name)) for it in each)
+        generator = next((it for it in candidates if self._is_generator(it, stored)), None)
+        if generator is None:
+            self.problems[label] = f"the loop has made `{label}`, a generator, and a restart cannot"
+            return live
+        self._taken.add(id(generator))
+        self._move(generator, stored)
+        return generator
+
+    def _is_generator(self, value: Any, stored: Stored) -> bool:
+        is_open = type(value) is types.GeneratorType and value.gi_frame is not None
+        return is_open and value.gi_code.co_name == stored["name"] and id(value) not in self._taken
+
+    def _move(self, generator: Any, stored: Stored) -> None:
+        if "count" in stored:
+            inner = self.value(stored["inner"], iter(iterators.bar_of(generator).iterable), "")
+            iterators.move_bar(generator, stored["count"], inner)
+        elif "inner" in stored:
+            inner = self.value(stored["inner"], generator.gi_frame.f_locals[".0"], "")
+            set_variables(generator.gi_frame, {".0": inner})
+        elif "frame" in stored:
+            self.pending.append(lambda: self.move_generator(generator, stored["frame"]))
+
+    def _pass(self, stored: Stored, live: Any) -> Any:
+        source = registry.first_answer(lambda it: it.pass_of(live))
+        loader = self.value(stored["loader"], source and source.loader, "")
+        if source is None or source.loader is not loader or id(live) in self._taken:
+            if not any(it.is_loader(loader) for it in registry.adapters()):
+                return live
+            live = iter(loader)
+        self._taken.add(id(live))
+
+        def resume() -> None:
+            source = registry.first_answer(lambda it: it.pass_of(live))
+            changes = (
+                source.resume(self.leaf(stored["leaf"])) if source else ["the loader is another"]
+            )
+            self.problems.update({it: it for it in changes})
+
+        self.pending.append(resume)
+        return live
+
+
+def _gone(path: str) -> str:
+    return (
+        f"the loop has changed `{path.partition(':')[2] or path}`, which the script no longer has"
+    )
+
+
+def set_variables(frame: types.FrameType, values: dict[str, Any]) -> None:
+    frame.f_locals.update(values)
+    if sys.version_info < (3, 13) and frame.f_code.co_name != "<module>":
+        import ctypes  # Until 3.13, f_locals is a copy that has to be written back.
+
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

@@ -1,0 +1,52 @@
+"""What the `trainback` command tells the process that it starts."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainback._core import Error
+
+_VARIABLE = "TRAINBACK_RECORD"
+
+
+class Route(NamedTuple):
+    """What a restart has to know before it compiles the script. It holds only hashes and counts."""
+
+    functions: list[str]  # Those that a snapshot of the run may lie in.
+    origin: list[str]  # The key of the outermost loop in which the training began,
+    entry: int  # and how often the script had entered that loop before.
+
+    def text(self) -> str:
+        return json.dumps(self)
+
+    @staticmethod
+    def of(text: str) -> "Route":
+        try:
+            functions, origin, entry = json.loads(text)
+            return Route([*map(str, functions)], [*map(str, origin)], int(entry))
+        except (TypeError, ValueError, RecursionError):
+            raise Error("the snapshot's @record/route is not well formed") from None
+
+
+class Options(NamedTuple):
+    folder: Path
+    entropy: str
+    cadence: dict[str, Any]  # As Run takes them: every, seconds, keep and budget.
+    loop: tuple[str, int] | None  # A file and a line.
+    route: Route | None
+
+    @staticmethod
+    def take() -> "Options":
+        """Removes the variable, so that the script's own children are not recorded."""
+        if _VARIABLE not in os.environ:
+            raise Error("start the script with `trainback record -- python train.py`")
+        given = json.loads(os.environ.pop(_VARIABLE))
+        file, _, line = (given.get("loop") or "").rpartition(":")
+        return Options(
+            Path(given["folder"]),
+            given["entropy"],
+            {name: given.get(name) for name in ("every", "seconds", "keep", "budget")},
+            (file, int(line)) if file else None,
+            Route.of(given["route"]) if given.get("route") else None,
+        )

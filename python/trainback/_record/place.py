@@ -1,0 +1,290 @@
+"""Describes where the script is and what it holds there: its frames, their loops and variables."""
+
+import ast
+import functools
+import inspect
+import itertools
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+from trainback import _core
+from trainback._record.heap import iterators, kinds
+from trainback._record.heap.baseline import Baseline, variables_of
+from trainback._record.heap.capture import Capture, Loss
+from trainback._record.heap.packing import Stored
+from trainback._record.loops import Entered
+from trainback._record.source import liveness, remaking, sites, syntax
+from trainback._state.clocks import is_clock_reading
+
+
+class Place:
+    def __init__(self, baseline: Baseline, loops: list[Entered]) -> None:
+        """The last of `loops` is between two turns."""
+        baseline.looks += 1
+        self._baseline, self._loops = baseline, loops
+        self.capture = Capture(baseline, self._describe_generator)
+        self.functions: set[str] = set()  # The keys of all that a restart has to guard.
+        self.obstacles: list[str] = []  # Why no restart can get here.
+        self.changing: list[str] = []  # Variables that are stored and that the loops set.
+        self._attributes: set[str] = set()  # Those that only the script can fill.
+        self._counted: set[int] = set()  # Iterators that are read again up to their position.
+        self._overridden: set[str] = set()  # Variables and attributes of the baseline.
+
+        frames = sites.own_frames(loops[-1].frame)
+        pairs = enumerate(zip(frames, baseline.frames, strict=False))
+        shared = next(
+            (at for at, (a, b) in pairs if a is not b), min(len(frames), len(baseline.frames))
+        )
+        self.functions |= {_function_of(it).key for it in baseline.frames}
+        located = [self._locate(it, it is frames[-1]) for it in frames]
+        records = [
+            self._describe_frame(frame, at, baseline.variables[depth] if depth < shared else None)
+            for depth, (frame, at) in enumerate(zip(frames, located, strict=True))
+            if at is not None
+        ]
+        changes = self._describe_changes()
+        for frame, record in zip(frames, records, strict=False):
+            if frame.f_code.co_name == syntax.MODULE:  # A function may set these too.
+                self._attributes.update(record["make"])
+        for frame, at, record in (
+            zip(frames, located, records, strict=False) if not self.obstacles else ()
+        ):
+            assert at
+            self._add_what_remaking_reads(frame, at, record)
+        self.losses = sorted(
+            {
+                f"no snapshot can hold {it}, which the loop changes"
+                for it in self.capture.losses
+                if self._counts(it)
+            }
+        )
+        self.stored: Stored = {
+            "frames": records,
+            "shared": shared,
+            "changes": changes,
+            "attributes": sorted(self._attributes),
+            "table": self.capture.table,
+            "first_numbers": {
+                k: it for k, it in first_numbers(baseline).items() if k in self._overridden
+            },
+            "losses": self.losses,
+            "obstacles": self.obstacles,
+        }
+        # A cycle would keep the loops from ending when the script leaves them.
+        self.leaves, self.stateful = self.capture.leaves, self.capture.stateful
+        outside = (it.value for it in baseline.by_id.values() if it.kind is kinds.Kind.OUTSIDE)
+        self.outside = [*outside, *self.capture.outside]
+        del self.capture, self._loops
+
+    def _locate(self, frame: FrameType, is_innermost: bool) -> ast.stmt | None:
+        function = _function_of(frame)
+        statement = self._loops[-1].loop.node if is_innermost else function.statement_at(frame)
+        own = [it for it in self._loops if it.frame is frame]
+        why = None
+        if statement is None:
+            why = "its line has several statements"
+        elif frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE):
+            why = "it lies within a generator or a coroutine"
+        elif not _can_reach(function, statement, [it.loop.node for it in own]):
+            why = "it lies in an `except`, a `finally`, or a loop that is not watched"
+        elif repeat := next((it for it in own if it.is_repeat), None):
+            why = (
+                f"one statement enters the loop at {repeat.loop} again and again, through a "
+                "comprehension or a library; a `for` of the script's own could be moved"
+            )
+        if why:
+            where = f"{function.where(statement)}" if statement else function.name
+            self.obstacles.append(f"a restart cannot get to {where}, since {why}")
+        return None if why else statement
+
+    def _describe_frame(
+        self, frame: FrameType, at: ast.stmt, first: dict[str, Any] | None
+    ) -> Stored:
+        own = [it for it in self._loops if it.frame is frame]
+        return self._describe(frame, at, first, own, None)
+
+    def _describe_generator(self, _: Capture, generator: Any) -> Stored | None:
+        frame = generator.gi_frame
+        if (function := sites.function_of(frame.f_code)) is None:
+            return None
+        if inspect.getgeneratorstate(generator) == inspect.GEN_CREATED:
+            return {"is_unstarted": True}
+        at = function.statement_at(frame)
+        if at is None or not _is_plain_yield(at):
+            return None
+        own = turns_in(generator, function.path_to(at))
+        if not _can_reach(function, at, [sites.loops[it.site].node for it in own]):
+            return None
+        record = self._describe(frame, at, None, own, generator.gi_yieldfrom)
+        self._add_what_remaking_reads(frame, at, record)
+        return {"frame": record}
+
+    def _describe(
+        self,
+        frame: FrameType,
+        at: ast.stmt,
+        first: dict[str, Any] | None,
+        loops: Sequence[_core.Turns],
+        delegate: Any,
+    ) -> Stored:
+        function, variables = _function_of(frame), variables_of(frame)
+        self.functions.add(function.key)
+        live, set_in_loop = liveness.live_at(function, at), liveness.set_in_loops(function, at)
+        record: Stored = {"key": function.keys[at], "variables": {}, "make": [], "loops": []}
+        for name in sorted(variables.keys() if liveness.EVERY in live else variables.keys() & live):
+            value = variables[name]
+            if first is not None and name in first:
+                # At a restart the script may load its own checkpoint, and so begin otherwise.
+                is_counter = name in set_in_loop and type(value) in kinds.SCALARS
+                if kinds.is_same(first[name], value) and not is_counter:
+                    continue
+                self._overridden.add(f"{self._baseline.frames.index(frame)}:{name}")
+            losses = len(self.capture.losses)
+            self._add_variable(record, name, value)
+            if name in set_in_loop and name not in self.changing:
+                self.changing.append(name)
+            self.capture.losses[losses:] = [
+                it
+                for it in self.capture.losses[losses:]
+                if not self._is_remade(function, at, name, it)
+            ]
+        record["loops"] = [self._describe_loop(it) for it in loops]
+        if delegate is not None:
+            record["delegate"] = self.capture.value(delegate, f"({function.name})")
+        return record
+
+    def _is_remade(self, function: sites.Function, at: ast.stmt, name: str, loss: Loss) -> bool:
+        """Whether the script's own statements give a restart what cannot be stored."""
+        writes = self._baseline.writes
+        if writes is None or writes.may_change(name):
+            return False
+        is_iterator = hasattr(type(loss.value), "__next__")
+        return remaking.is_set_only_on_the_way(function, at, name) and (
+            not is_iterator or remaking.is_read_only_by_next_loop(function, at, name)
+        )
+
+    def _add_variable(self, record: Stored, name: str, value: Any) -> None:
+        to_make = self.capture.to_make
+        try:
+            record["variables"][name] = self.capture.value(value, name)
+        except Exception:  # Such as a chain of objects that is too deep.
+            self.capture.losses.append(Loss(name, value))
+        if self.capture.to_make > to_make:
+            record["make"].append(name)
+
+    def _describe_loop(self, turns: _core.Turns) -> Stored:
+        loop, capture = sites.loops[turns.site], self.capture
+        stored: Stored = {"count": turns.count}
+        if isinstance(loop.node, ast.While):
+            return stored
+        losses = len(capture.losses)
+        iterator = capture.value(
+            turns.iterator, f"({loop.function.name} {ast.unparse(loop.node.target)})"
+        )
+        if not (lost := capture.losses[losses:]):
+            return stored | {"iterator": iterator}
+        del capture.losses[losses:]
+        # One that was made before may have been read before, and then no count tells where it is.
+        is_outermost = turns is self._loops[0] and self._loops[0].frame in self._baseline.frames
+        self._counted |= {
+            id(it.value) for it in lost if is_outermost or id(it.value) not in self._baseline.by_id
+        }
+        if generators := getattr(turns, "generators", None):
+            stored["generators"] = capture.leaf(generators, "(generators)")
+        return stored | {"is_counted": True}
+
+    def _describe_changes(self) -> dict[str, Stored]:
+        capture, changes = self.capture, {}
+        for node in list(self._baseline.by_id.values()):
+            to_make = capture.to_make
+            try:
+                change = capture.change_of(node)
+            except Exception:  # Such as a chain of objects that is too deep.
+                capture.losses.append(Loss(node.name, node.value))
+                continue
+            if change is None:
+                continue
+            self._overridden.update(f"{node.path}.{it}" for it in change.get("fields", ()))
+            self._attributes.update(change.get("make", ()))
+            if capture.to_make > to_make and "items" in change:
+                change["is_to_make"] = True
+                self._attributes |= node.last_names
+            changes[node.path] = change | ({} if node.is_own else {"is_foreign": True})
+        return changes
+
+    def _add_what_remaking_reads(self, frame: FrameType, at: ast.stmt, record: Stored) -> None:
+        """The statements that a restart runs again may read variables that the run is done with."""
+        function, variables = _function_of(frame), variables_of(frame)
+        seen = set(record["variables"])
+        is_shared = frame in self._baseline.frames
+        first = self._baseline.variables[self._baseline.frames.index(frame)] if is_shared else {}
+        while record["make"] or self._attributes:
+            chosen = remaking.to_run(
+                function, at, frozenset(record["make"]), frozenset(self._attributes)
+            )
+            chosen -= set(function.path_to(at))
+            read = syntax.read_by(*(part for it in chosen for part in syntax.header_of(it)))
+            if not (more := read - seen):
+                return
+            seen |= more
+            losses = len(self.capture.losses)
+            for name in sorted(more):
+                if name in first and kinds.is_same(first[name], variables.get(name)):
+                    continue
+                if name in variables:
+                    self._add_variable(record, name, variables[name])
+                if name not in variables or not remaking.is_set_only_on_the_way(function, at, name):
+                    record.setdefault("set_anew", []).append(name)
+                    record["make"].append(name)
+            del self.capture.losses[losses:]
+
+    def _counts(self, loss: Loss) -> bool:
+        node, writes = self._baseline.by_id.get(id(loss.value)), self._baseline.writes
+        is_unused = node and node.is_own and writes and writes.mentioned.isdisjoint(node.last_names)
+        return id(loss.value) not in self._counted and not is_unused
+
+
+@functools.lru_cache(maxsize=1)
+def first_numbers(baseline: Baseline) -> dict[str, str]:
+    """Those of the baseline that a user may have chosen, by their paths."""
+    named = {
+        f"{at}:{k}": it for at, each in enumerate(baseline.variables) for k, it in each.items()
+    }
+    own = (it for it in baseline.by_id.values() if it.is_own and not it.is_data)
+    named |= {f"{node.path}.{name}": it for node in own for name, it in node.fields.items()}
+    numbers = {
+        name: it for name, it in named.items() if type(it) in (int, float) and abs(it) < 2**30
+    }
+    # A longer one is a measurement or a draw.
+    texts = {name: repr(it) for name, it in numbers.items() if not is_clock_reading(it)}
+    return {name: it for name, it in texts.items() if len(it.partition("e")[0].strip("-0.")) <= 6}
+
+
+def _function_of(frame: FrameType) -> sites.Function:
+    function = sites.function_of(frame.f_code)
+    assert function
+    return function
+
+
+def _is_plain_yield(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(ast.Yield() | ast.YieldFrom()) | ast.Assign(_, ast.Yield()):
+            return True
+    return False
+
+
+def _can_reach(function: sites.Function, statement: ast.stmt, watched: list[Any]) -> bool:
+    path = function.path_to(statement)
+    for outer, inner in itertools.pairwise(path):
+        handlers = (it.body for it in getattr(outer, "handlers", ()))
+        if any(inner in it for it in (*handlers, getattr(outer, "finalbody", ()))):
+            return False
+    return [it for it in path if isinstance(it, syntax.Loop)] == watched
+
+
+def turns_in(generator: Any, path: list[ast.stmt]) -> list[_core.Turns]:
+    """The loops that a suspended generator is in, the outermost first."""
+    held = [it for it in iterators.held_by(generator) if type(it) is _core.Turns]
+    by_node = {sites.loops[it.site].node: it for it in held if it.site != sites.DELEGATION}
+    return [by_node[it] for it in path if it in by_node]

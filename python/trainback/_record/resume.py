@@ -1,0 +1,140 @@
+"""Puts a snapshot's place and variables back into the script, on the way that a Guide leads."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from trainback._base.messages import note
+from trainback._core import Error
+from trainback._record import logs
+from trainback._record.entropy import Entropy
+from trainback._record.guide import Guide, move_generator, read_again
+from trainback._record.heap.baseline import Baseline
+from trainback._record.heap.packing import Stored
+from trainback._record.heap.restore import Restore
+from trainback._record.loops import Entered, LoopStack
+from trainback._record.place import first_numbers
+from trainback._record.source import runtime, sites
+from trainback._state.tree import SavedState
+
+_MALFORMED = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    AssertionError,
+)
+
+
+@contextlib.contextmanager
+def _reading_snapshot() -> Iterator[None]:
+    try:
+        yield
+    except _MALFORMED as error:
+        raise Error(f"the snapshot's variables do not fit the script: {error!r}") from error
+
+
+def place_in(saved: SavedState) -> Stored | None:
+    """None for the state at the script's end, and for one whose variables a bundle withholds."""
+    if "@record" not in saved.names():
+        raise Error("the run was recorded from a trainer, and the script now has a loop of its own")
+    with _reading_snapshot():
+        text = saved.read("@record").get("place")
+        return dict(json.loads(text)) if type(text) is str else None
+
+
+class Resume:
+    def __init__(
+        self,
+        place: Stored,
+        saved: SavedState,
+        baseline: Baseline,
+        stack: LoopStack,
+        on_arrival: Callable[[Entered], Any],
+    ) -> None:
+        """`on_arrival` gives the first item of the innermost loop."""
+        self.place, self._baseline, self._stack = place, baseline, stack
+        self._on_arrival = on_arrival
+        with _reading_snapshot():
+            if place["obstacles"]:
+                raise Error(str(place["obstacles"][0]))
+            self.restore = restore = Restore(baseline, saved, place["table"])
+            attributes = frozenset(place["attributes"])
+            self.guide = guide = Guide(place["frames"], restore, attributes, self._enter_on_the_way)
+            restore.remake = guide.remake
+            restore.move_generator = functools.partial(move_generator, restore=restore)
+            guide.finished_frames = baseline.frames[place["shared"] :]
+            self._set_changes(is_early=True)
+            for frame in baseline.frames[: place["shared"]]:
+                leg = guide.add_leg(frame)
+                leg.set_early(restore)
+                is_called_from = frame is not baseline.frames[-1] and not guide.finished_frames
+                leg.has_arrived = is_called_from or len(guide.legs) < place["shared"]
+
+    def is_on_the_way(self, site: int, frame: FrameType) -> bool:
+        """For the loop of the origin, which the run may have finished."""
+        leg = self.guide.legs[-1]
+        return leg.frame is frame and sites.loops[site].node in leg.loops
+
+    def _enter_on_the_way(
+        self, site: int, iterable: Any, frame: FrameType, stored: Stored
+    ) -> Entered:
+        with _reading_snapshot():
+            generators = self.restore.leaf(stored["generators"]) if "generators" in stored else None
+        entered = self._stack.enter(site, iterable, frame, generators)
+        if "is_counted" in stored and stored["count"]:
+            note(f"fast-forwarding the loop at {entered.loop} by {stored['count']} turns")
+            read_again(entered, stored["count"])
+        legs = self.guide.legs
+        if len(legs) == len(self.place["frames"]) and entered.loop.node is legs[-1].path[-1]:
+            entered.advance = self._on_arrival
+        return entered
+
+    def _set_changes(self, is_early: bool) -> None:
+        for path, change in self.place["changes"].items():
+            self.restore.change(path, change, is_early)
+
+    def _other_first_numbers(self) -> list[str]:
+        """The variables that the snapshot has set, and that the script now begins otherwise."""
+        now = first_numbers(self._baseline)
+        return [
+            f"`{name.partition(':')[2]}` began as {was} and now begins as {now[name]}"
+            for name, was in self.place["first_numbers"].items()
+            if now.get(name, was) != was
+        ]
+
+    def finish(self, first_weights: int, entropy: Entropy) -> list[str]:
+        """Call in the innermost loop. Sets everything, and says what could not be put back."""
+        runtime.guide, restore = None, self.restore
+        with _reading_snapshot():
+            for attempt in range(2):  # One object may be made from another that comes later.
+                if attempt == 0 or restore.problems:
+                    restore.begin_again()
+                    for leg in self.guide.legs:
+                        leg.set_all(restore)
+                    self._set_changes(is_early=False)
+            for entered in self._stack.all():
+                next(it for it in self.guide.legs if it.frame is entered.frame).move(
+                    entered, restore
+                )
+            while restore.pending:
+                restore.pending.popleft()()
+            restore.fill_again()  # Moving the data may have drawn from its generators.
+            self._set_changes(is_early=False)
+            entropy.draws.clear()
+            entropy.draws.update({str(k): int(it) for k, it in self.place["entropy"].items()})
+            logs.put_back({str(k): int(it) for k, it in self.place["logs"].items()})
+            objections = [*map(str, self.place["losses"]), *restore.problems.values()]
+            # With other weights, the script has loaded a checkpoint of its own and its counters.
+            if self.place["first_weights"] == first_weights:
+                objections += self._other_first_numbers()
+        return objections
+
+    @property
+    def stateful(self) -> dict[str, Any]:
+        return self.restore.stateful

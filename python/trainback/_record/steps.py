@@ -1,0 +1,135 @@
+"""Makes each turn of the script's training loop a step of a Loop."""
+
+import ast
+import math
+import time
+from typing import Any
+
+from trainback._interface import registry
+from trainback._interface.passes import LoaderPass
+from trainback._interface.source import Batch
+from trainback._interface.state import WeightSampler
+from trainback._loop.loop import Loop
+from trainback._record.feed import ScriptFeed
+from trainback._record.heap import iterators, kinds
+from trainback._record.loops import Entered
+from trainback._record.source import syntax
+from trainback._record.state import FoundState, OwnLoop
+from trainback._sources.batches import hash_batch, leaves
+from trainback._state import arrays
+
+# For the snapshots at the end of a pass that may be the last: seconds, and a share of the time.
+_FREE_SECONDS, _SHARE = 2.0, 0.01
+
+
+class Steps:
+    def __init__(self, loop: Loop, state: FoundState) -> None:
+        self.loop, self._state, self._source = loop, state, OwnLoop()
+        self.is_in_turn = False
+        self._losses: list[Any] = []
+        self._batches: list[Batch] = []
+        self._began, self._seconds_saving = time.monotonic(), 0.0
+
+    @property
+    def _feed(self) -> ScriptFeed | None:
+        feed = self.loop.feed
+        return feed if isinstance(feed, ScriptFeed) else None
+
+    def begin_pass(self) -> None:
+        """It completes a step that the script has left by `break`."""
+        self.loop.leave_pass()
+        self.loop.begin_pass(self._source, self.loop.progress.epoch)
+
+    def begin_turn(self, entered: Entered) -> Any:
+        """Gives the loop's next item, or raises StopIteration."""
+        loop = self.loop
+        self.is_in_turn, self._losses, self._batches, self._state.updated = True, [], [], {}
+        item = next(entered.iterator)
+        if not self._batches:
+            if feed := self._feed:
+                item = self._after_skips(entered, item, feed)
+                feed.show_item(item)
+            loop.begin_step(Batch(item))
+        entered.count += 1
+        return item
+
+    def _after_skips(self, entered: Entered, item: Any, feed: ScriptFeed) -> Any:
+        is_data = any(type(it) not in kinds.SCALARS for _, it in leaves(item))
+        for _ in range(feed.items_to_skip(self.loop.progress.step) if is_data else 0):
+            item, entered.count = next(entered.iterator), entered.count + 1
+        return item
+
+    def read(self, source: LoaderPass) -> Any:
+        """A batch that the step trains on."""
+        loop, is_first = self.loop, not self._batches
+        loop.expect_batch(source.upcoming())
+        if feed := self._feed:
+            batch = feed.read(source, is_first, loop.progress, loop.state.context)
+        else:
+            batch = source.read()
+        batch.entry = hash_batch(batch)
+        self._batches.append(batch)
+        (loop.begin_step if is_first else loop.add_batch)(batch)
+        return batch.value
+
+    def add_loss(self, loss: Any) -> None:
+        if loss is not None:
+            self._losses.append(loss)
+
+    def add_update(self, weights: WeightSampler) -> None:
+        self._state.updated[id(weights)] = weights
+
+    def close_turn(self) -> None:
+        """Raises NonFiniteError if the turn has spoiled the weights."""
+        loop, self.is_in_turn = self.loop, False
+        if not loop.has_open_step:
+            return
+        losses, self._losses = self._losses, []
+        if losses and not math.isfinite(loss := sum(map(float, losses))):
+            objects = self._state.find()[0]
+            if any(it.is_spoiled(objects) for it in registry.adapters()):
+                loop.note_loss(loss)
+                raise self._error_for(loss)
+        if losses:
+            loop.note_loss(loss)
+        if feed := self._feed:
+            feed.require_skips_done(loop.progress.step)
+
+    def _error_for(self, loss: float) -> Exception:
+        def is_flawed(batch: Batch) -> bool:
+            floats = (arrays.as_floats(it) for _, it in leaves(batch.value))
+            return any(it is not None and not math.isfinite(it.sum()) for it in floats)
+
+        batch = next(filter(is_flawed, self._batches), None) or self.loop.batch
+        assert batch
+        return self.loop.nonfinite.error_for(loss, self.loop.progress.step, batch)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the turn under way has yet to train."""
+        return not self._losses and not self._state.updated
+
+    def end_pass(self, outer: list[Entered]) -> None:
+        """The loop has run out. The state is saved if the training may end here."""
+        self.is_in_turn = False
+        self.loop.drop_step()
+        began, ends = time.monotonic(), [_may_end(it) for it in outer]
+        has_time = self._seconds_saving < _FREE_SECONDS + _SHARE * (began - self._began)
+        saves = False not in ends and (has_time or None not in ends)
+        self.loop.end_pass(is_whole=True, saves=saves)
+        self._seconds_saving += (time.monotonic() - began) * saves
+
+
+def _may_end(entered: Entered) -> bool | None:
+    """Whether this is the loop's last turn. None if that cannot be known."""
+    node = entered.loop.node
+    left = iterators.remaining(entered.iterator) if isinstance(node, ast.For) else None
+    if left is None or (left > 0 and _can_be_left(node)):
+        return None
+    return left == 0
+
+
+def _can_be_left(loop: Any) -> bool:
+    return syntax.jumps_out(loop.body, ast.Break) or any(
+        type(it) is ast.Return for it in syntax.in_scope(loop)
+    )
