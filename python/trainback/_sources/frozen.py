@@ -14,6 +14,7 @@ from trainback._interface.arrays import Flattened
 from trainback._state import arrays
 
 SCALARS_ONLY = 0
+_COST_OF_ARRAY = 4096  # In bytes, so that a long list of samples is given up early.
 _SCALARS = (type(None), bool, int, float, str)
 
 Frozen = list[dict[str, bytes | None]]  # For each owner. None for a value that is not plain.
@@ -43,6 +44,7 @@ class _Freezer(pickle.Pickler):
         if isinstance(value, np.number | np.bool_):
             return _scalar, (value.dtype.char, value.item())
         library = arrays.library_of(value)
+        self._room -= _COST_OF_ARRAY
         if library is None or getattr(value, "nbytes", 0) > self._room:
             raise _NotPlain
         flat = library.flatten(value)

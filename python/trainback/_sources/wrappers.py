@@ -62,6 +62,7 @@ class Accumulated(Source):
         super().__init__(inner.data)
         self.kind = f"{inner.kind} in groups"
         self._inner, self._size = inner, size
+        self.wanted = size  # Fewer, if the caller knows that the next are the last.
 
     def start(self, epoch: int, context: DataContext) -> None:
         self._inner.start(epoch, context)
@@ -74,7 +75,7 @@ class Accumulated(Source):
 
     def fetch(self) -> Batch | None:
         parts: list[Batch] = []
-        while len(parts) < self._size and (part := self._inner.fetch()) is not None:
+        while len(parts) < self.wanted and (part := self._inner.fetch()) is not None:
             parts.append(part)
         if not parts:
             return None

@@ -1,6 +1,6 @@
 """Keras's answers to the questions of the Adapter interface."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -41,6 +41,15 @@ class KerasAdapter(_AnyKeras):
             lambda: private_api.set_seed_generator(keras.random.SeedGenerator(0)),
         )
         return {"keras": shared}
+
+    def is_spoiled(self, tracked: Mapping[str, Any]) -> bool:
+        weights = (
+            weight
+            for it in tracked.values()
+            if self.is_model(it)
+            for weight in it.trainable_weights
+        )
+        return any(keras.ops.any(keras.ops.isnan(it)) for it in weights)
 
     def fit_function(self, model: Any) -> Callable[..., Any] | None:
         if not isinstance(model, keras.Model):

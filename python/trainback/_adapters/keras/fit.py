@@ -11,9 +11,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from trainback._adapters.keras import inputs, private_api
+from trainback._adapters.keras import inputs, own_inputs, private_api
 from trainback._adapters.keras.nonfinite import NonFiniteLayerProbe
-from trainback._adapters.keras.step import TrainStep, as_tensors, build
+from trainback._adapters.keras.step import RetracedStep, TrainStep, as_tensors, build
 from trainback._core import Error
 from trainback._interface.source import Source
 from trainback._loop.script_driver import ScriptDriver
@@ -95,8 +95,10 @@ def fit(
     validation_batch_size: int | None = None,
     validation_freq: Any = 1,
 ) -> Any:
-    _require_supported(model)
+    if obstacle := obstacle_in(model):
+        raise Error(obstacle)
     driver = take_over(run)
+    unasked = driver.loop.launch.unasked
     source: Source
     spec = x.element_spec if isinstance(x, tf.data.Dataset) else None
     if inputs.is_arrays(x):
@@ -104,17 +106,20 @@ def fit(
         if validation_split and validation_data is None:
             arrays, validation_data = _split(arrays, validation_split)
         size = math.ceil(inputs.row_count(arrays) / steps_per_epoch) if steps_per_epoch else 32
-        source = inputs.ArrayBatches(arrays, batch_size or size, shuffle)
+        batches = own_inputs.OwnArrayBatches if unasked else inputs.ArrayBatches
+        source = batches(arrays, batch_size or size, shuffle)
         example = keras.tree.map_structure(lambda array: array[:1], arrays)
     elif y is not None or sample_weight is not None or validation_split:
         raise Error("y, sample_weight and validation_split go only with arrays")
+    elif unasked:
+        source, example = own_inputs.stream_source(x, shuffle, not steps_per_epoch)
     else:
         example, x = inputs.first_batch(x) if spec is None else (None, x)
         take_over(run, data=x)
         source = inputs.stream_source(
             x, shuffle, not steps_per_epoch, driver.loop.launch.keep_streams
         )
-    step = TrainStep(model, class_weight, spec)
+    step = RetracedStep(model, class_weight) if unasked else TrainStep(model, class_weight, spec)
     build(model, as_tensors(example) if spec is None else spec)
     if steps_per_epoch:
         source = FixedLengthPasses(source, steps_per_epoch)
@@ -125,32 +130,36 @@ def fit(
             callbacks, add_history=True, add_progbar=verbose != 0, **settings
         )
 
+    evaluate = model.evaluate
+    own_state: dict[str, Any] = {"graphs": step.shapes} if isinstance(step, RetracedStep) else {}
+    if validation_data is not None:
+        given = inputs.evaluation_arguments(validation_data, validation_batch_size or batch_size)
+        if unasked:
+            own_state["validation"] = own_inputs.OwnValidation(model, given, validation_steps)
+            evaluate = own_state["validation"].evaluate
+
     def validate(epoch: int) -> dict[str, float]:
         listed = not isinstance(validation_freq, int)
         due = epoch + 1 in validation_freq if listed else (epoch + 1) % validation_freq == 0
         if validation_data is None or not due:
             return {}
-        scores = model.evaluate(
-            **inputs.evaluation_arguments(validation_data, validation_batch_size or batch_size),
-            steps=validation_steps,
-            callbacks=callbacks,
-            return_dict=True,
-        )
+        scores = evaluate(**given, steps=validation_steps, callbacks=callbacks, return_dict=True)
         return {f"val_{name}": value for name, value in scores.items()}
 
     driver.loop.nonfinite.make_probe = lambda: NonFiniteLayerProbe(model, step)
     with run:
         _Fitting(run, driver, model, callbacks, step).train(
-            source, range(initial_epoch, epochs), validate
+            source, range(initial_epoch, epochs), validate, own_state
         )
     return model.history
 
 
-def _require_supported(model: Any) -> None:
+def obstacle_in(model: Any) -> str | None:
     if not model.compiled:
-        raise Error("compile the model before fit")
+        return "compile the model before fit"
     if tf.distribute.has_strategy() or private_api.distribute_strategy(model) is not None:
-        raise Error("fit does not support tf.distribute strategies")
+        return "fit does not support tf.distribute strategies"
+    return None
 
 
 def _split(arrays: Any, fraction: float) -> tuple[Any, Any]:
@@ -170,14 +179,14 @@ class _Fitting:
         self._driver = driver
         self._state = _FitState(model, callbacks)
 
-    def train(self, source: Source, epochs: range, validate: Any) -> None:
+    def train(self, source: Source, epochs: range, validate: Any, more: dict[str, Any]) -> None:
         run, model, callbacks = self._run, self._model, self._callbacks
         model.stop_training = False
         for callback in callbacks.callbacks if run.step > 0 else ():
             if isinstance(callback, keras.callbacks.CSVLogger):
                 callback.append = True  # Else it would erase the rows of the finished epochs.
         callbacks.on_train_begin()  # Callbacks reset themselves here, so restoring comes after.
-        run.track(model=model, optimizer=model.optimizer, fit=self._state)
+        run.track(model=model, optimizer=model.optimizer, fit=self._state, **more)
         logs = None
         for epoch in map(epochs.__getitem__, run.epochs(len(epochs))):
             model.reset_metrics()

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import keras
+
 from trainback._interface.private_names import PrivateNames
 
 _names = PrivateNames("keras")
@@ -14,6 +16,33 @@ metrics_or_logs = _attribute("_get_metrics_result_or_logs", Callable)
 all_layers = _attribute("_flatten_layers", Callable)
 inner_layers = _attribute("_layers", list)
 learning_rate = _attribute("_learning_rate")  # The schedule itself, where there is one.
+array_adapter = _member("keras.src.trainers.data_adapters.array_data_adapter", "ArrayDataAdapter")
+_epoch_iterator = _member("keras.src.backend.tensorflow.trainer", "TFEpochIterator")
+
+
+def validation_iterator(model: Any, arguments: dict[str, Any], steps: int | None) -> Any:
+    strategy = model.distribute_strategy
+    return _epoch_iterator()(strategy, **arguments, steps_per_epoch=steps, shuffle=False)
+
+
+def evaluate_with(model: Any, iterator: Any, **arguments: Any) -> Any:
+    """As fit does, which keeps one iterator for all its epochs."""
+    model._eval_epoch_iterator = iterator
+    try:
+        return model.evaluate(**arguments, _use_cached_eval_dataset=True)
+    finally:
+        del model._eval_epoch_iterator
+
+
+def is_limited_or_resumed(model: Any, callbacks: Any) -> bool:
+    """Whether something beside fit's arguments decides where it starts or ends."""
+    limits = (
+        getattr(keras.config, it, lambda: None)() for it in ("max_epochs", "max_steps_per_epoch")
+    )
+    listed = getattr(callbacks, "callbacks", None) or keras.tree.flatten(callbacks)
+    restores = any(isinstance(it, keras.callbacks.BackupAndRestore) for it in listed)
+    return any(limits) or restores or bool(getattr(model, "_initial_epoch", None))
+
 
 # What Keras's callbacks carry from one epoch to the next.
 CALLBACK_FIELDS = {

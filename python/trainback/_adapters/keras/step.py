@@ -57,6 +57,35 @@ class TrainStep:
         return x, y, tf.gather(weights, tf.minimum(classes, len(self._class_weights)))
 
 
+class RetracedStep(TrainStep):
+    """Has the graphs of Keras's own fit: one for the first batch's shapes, and a more general one
+    whenever a batch fits none. Their shapes are state, so a restart chooses the same."""
+
+    def __init__(self, model: Any, class_weight: Mapping[int, float] | None) -> None:
+        super().__init__(model, class_weight, None)
+        self.shapes: list[list[tuple[int | None, ...]]] = []  # By graph, and then by tensor.
+
+    def __call__(self, batch: Any) -> Any:
+        batch = as_tensors(batch)
+        parts = tf.nest.flatten(batch)
+        shapes = self._shapes_for([tuple(it.shape) for it in parts])
+        specs = [tf.TensorSpec(shape, it.dtype) for shape, it in zip(shapes, parts, strict=True)]
+        return self._function(tuple(specs), tf.nest.pack_sequence_as(batch, specs))(batch)
+
+    def _shapes_for(self, met: list[Any]) -> list[Any]:
+        common = met
+        for known in self.shapes:
+            if list(map(len, known)) == list(map(len, met)):
+                common = [
+                    tuple(a if a == b else None for a, b in zip(*pair, strict=True))
+                    for pair in zip(known, met, strict=True)
+                ]
+                if common == known:
+                    return known
+        self.shapes.append(common)
+        return common
+
+
 def as_tensors(batch: Any) -> Any:
     def convert(part: Any) -> Any:
         if tf.is_tensor(part):

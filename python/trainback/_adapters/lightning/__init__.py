@@ -2,4 +2,9 @@
 
 from trainback._interface.registry import Framework
 
-FRAMEWORK = Framework("lightning", 4)
+FRAMEWORK = Framework(
+    "lightning",
+    4,
+    trainer_modules=("lightning.pytorch", "pytorch_lightning"),
+    unasked=f"{__name__}.unasked",
+)

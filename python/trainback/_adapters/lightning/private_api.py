@@ -22,15 +22,17 @@ logged_steps = _attribute("fit_loop.epoch_loop._batches_that_stepped", int)
 callback_metrics = _attribute("_logger_connector._callback_metrics", dict)
 epoch_progress = _attribute("fit_loop.epoch_progress")
 reset_epoch_loop = _attribute("fit_loop.epoch_loop.reset", Callable)
+validation_loaders = _attribute("fit_loop.epoch_loop.val_loop._combined_loader.flattened", list)
+last_reload = _attribute("fit_loop._last_train_dl_reload_epoch", int | float)
+
+# Of its own data fetcher: the iterators that it has opened, and what it has read ahead.
+open_iterators = _attribute("iterator._iterator.iterators", list)
+batches_ahead = _attribute("batches", list)
+fetcher_length = _attribute("length")
 
 # Of the results, and of one metric in them.
 update_metrics = _attribute("update_metrics", Callable)
 metric_defaults = _attribute("_defaults", dict)
-
-# Gives a training_step the loader's iterator, in place of a batch.
-iterator_fetcher_class = _names.member(
-    f"{lightning.__name__}.loops.fetchers", "_DataLoaderIterDataFetcher", type
-)
 
 
 def progress_trackers(trainer: Any) -> dict[str, Any]:

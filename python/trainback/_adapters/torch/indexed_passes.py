@@ -60,8 +60,8 @@ class _IndexedPass(TorchPass):
         self._upcoming = ahead[0], self._reader.records(ahead[0])
         return self._upcoming[1]
 
-    def _opened(self, indices: Any, reply: Reply) -> Batch:
-        known, records = self._upcoming
+    def _opened(self, reply: Reply) -> Batch:
+        (known, records), indices = self._upcoming, reply.indices
         value = self._reader.open(reply)
         return Batch(value, records if known is indices else self._reader.records(indices))
 
@@ -119,11 +119,10 @@ class DirectPass(_IndexedPass):
         return self._order.take()
 
     def read(self) -> Batch:
-        indices = self._take()
-        reply = self._reader[Request(indices, None)]
+        reply = self._reader[Request(self._take(), None)]
         if self._pins:
             reply.pin_memory()
-        return self._opened(indices, reply)
+        return self._opened(reply)
 
     def skip(self) -> None:
         self._take()
@@ -159,10 +158,7 @@ class WorkerPass(_IndexedPass):
         return changes or differences
 
     def read(self) -> Batch:
-        ahead = self._order.ahead
-        indices, count = ahead[0] if ahead else None, self.taken
-        reply = self._pool.next_reply()
-        return self._opened(indices if self.taken == count + 1 else reply.indices, reply)
+        return self._opened(self._pool.next_reply())
 
     def skip(self) -> None:
         self._pool.next_reply()

@@ -22,6 +22,7 @@ from trainback._sources.frozen import SCALARS_ONLY, PlainAttributes
 from trainback._sources.generator_states import GeneratorStates
 
 _BLANK = -1  # The number of a request that only takes up a worker's turn.
+_Task = tuple[int, Any]  # A batch's number and indices. A plain tuple is the cheapest to send.
 
 
 def _roots(loader: Any) -> dict[str, Any]:
@@ -33,8 +34,16 @@ def _unpickled(states: list[bytes]) -> list[dict[str, Any]]:
 
 
 class _Reply(Reply):
+    """Only what differs from these defaults is sent, which saves the main process time."""
+
+    indices: Any = None
+    error: Any = None
+    blame = Blame()
     number = _BLANK
     states = b""  # Pickled, so that the main process need not unpack them for each batch.
+
+    def __init__(self) -> None:
+        pass
 
 
 class _Reader(BatchReader):
@@ -51,13 +60,16 @@ class _Reader(BatchReader):
         self._start = self.starts[number]
         super().start_worker(number)
 
-    def __getitem__(self, request: Request) -> Reply:
-        reply = _Reply(None)
-        if request.indices is None and request.number == _BLANK:
+    def __getitem__(self, task: Any) -> Reply:
+        reply, request = _Reply(), Request(task[1], None, task[0])
+        if request.number == _BLANK:
             return reply
         if is_first := self._start is not None:
             self._catch_up(request, *self._start)
-        vars(reply).update(vars(super().__getitem__(request)), number=request.number)
+        read = super().__getitem__(request)
+        reply.number, reply.value = request.number, read.value
+        if read.error is not None:
+            vars(reply).update(vars(read))
         if is_first:
             self._find_generators()
         moved = {
@@ -91,7 +103,7 @@ class _Requests:
         self.first_number = 0  # Of this pass's first batch, among those of all passes.
         self.opens = 0  # How often the script's sampler is still to be opened.
         self.may_draw = True
-        self.repeated: collections.deque[Request] = collections.deque()
+        self.repeated: collections.deque[_Task] = collections.deque()
         self._seeder = seeder
         self.seed_state: Any = None  # That of the generator just before it gave the workers' seed.
 
@@ -103,14 +115,14 @@ class _Requests:
             self.seed_state = self._seeder.get_state().numpy()
         return self
 
-    def __next__(self) -> Request:
+    def __next__(self) -> _Task:
         if self.repeated:
             return self.repeated.popleft()
         if not self.may_draw:
             raise StopIteration
         order = self.order
         number = self.first_number + order.taken + len(order.ahead)
-        return Request(order.draw(), None, number)
+        return number, order.draw()
 
 
 class WorkerPool:
@@ -177,11 +189,11 @@ class WorkerPool:
         self.stop()
         # PyTorch gives its first request to worker 0.
         self._blanks = order.taken % self._count
-        blank = Request(None, None, _BLANK)
+        blank: _Task = _BLANK, None
         requests.repeated = collections.deque([blank] * self._blanks)
         for number, indices in enumerate(order.ahead, requests.first_number + order.taken):
             is_fatal = number in self._fatal
-            requests.repeated.append(blank if is_fatal else Request(indices, None, number))
+            requests.repeated.append(blank if is_fatal else (number, indices))
         self.reader.starts = list(zip(_unpickled(self._states), self._dropped, strict=True))
         self._stand_in.generator = seeder = torch.Generator(self._seeder.device)
         seeder.set_state(torch.from_numpy(requests.seed_state))
@@ -213,7 +225,7 @@ class WorkerPool:
         while first + order.taken < reply.number:  # PyTorch raised in place of these.
             order.take()
         worker = order.taken % self._count
-        order.take()
+        reply.indices = order.take()
         self._before_last = self._states[:], self._dropped[:]
         self._states[worker], self._dropped[worker] = reply.states or self._states[worker], []
         return reply
@@ -237,9 +249,7 @@ class WorkerPool:
                 self.stop()
                 continue
             if number in self._fatal:
-                assert self.order
-                reply.indices, reply.number = self.order.ahead[0], number
-                reply.error = self._fatal.pop(number)
+                reply.number, reply.error = number, self._fatal.pop(number)
                 reply.blame = blame_of(reply.error)
             return reply
 

@@ -2,4 +2,6 @@
 
 from trainback._interface.registry import Framework
 
-FRAMEWORK = Framework("transformers", 5)
+FRAMEWORK = Framework(
+    "transformers", 5, trainer_modules=("transformers.trainer",), unasked=f"{__name__}.unasked"
+)

@@ -3,15 +3,17 @@
 import contextlib
 import dataclasses
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import transformers
 
+from trainback._adapters.torch.pass_source import OtherLoaders, trainers_source
 from trainback._adapters.transformers import private_api
 from trainback._base.shadowing import shadowed
 from trainback._core import Error
+from trainback._interface.source import Source
 from trainback._loop.loop import Loop
 from trainback._run import Run, take_over
 from trainback._sources.choice import source_for
@@ -25,13 +27,26 @@ def train(run: Run, trainer: Any, *, ignore_keys_for_eval: list[str] | None = No
     A step is one update, with all the batches that it accumulates. It tracks the model, the
     optimizer, the scheduler, the loss scaler and the Trainer's state. Track anything else before.
     """
+    if obstacle := obstacle_in(trainer):
+        raise Error(obstacle)
+    return record(
+        run, trainer, lambda it: trainer.train(it, ignore_keys_for_eval=ignore_keys_for_eval)
+    )
+
+
+def obstacle_in(trainer: Any) -> str | None:
     if trainer.args.world_size > 1 or trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
-        raise Error("train supports a Trainer with one process only, without DeepSpeed or FSDP")
+        return "trainback supports a Trainer with one process only, without DeepSpeed or FSDP"
     if trainer.args.auto_find_batch_size or trainer.args.ignore_data_skip:
-        raise Error(
+        return (
             "auto_find_batch_size and ignore_data_skip keep a run from repeating itself; turn "
             "them off in the TrainingArguments"
         )
+    return None
+
+
+def record(run: Run, trainer: Any, train_from: Callable[[str | None], Any]) -> Any:
+    """`train_from` calls the Trainer with a checkpoint."""
     loop = take_over(run).loop
     driver = _Driver(run, loop, trainer)
     replaced = private_api.disabled_loaders(trainer) | {
@@ -41,7 +56,7 @@ def train(run: Run, trainer: Any, *, ignore_keys_for_eval: list[str] | None = No
     with run, _starting_point(loop) as checkpoint, shadowed(trainer, replaced):
         trainer.add_callback(driver)
         try:
-            return trainer.train(checkpoint, ignore_keys_for_eval=ignore_keys_for_eval)
+            return train_from(checkpoint)
         finally:
             trainer.remove_callback(driver)
 
@@ -69,15 +84,15 @@ class _Driver(transformers.TrainerCallback):  # type: ignore[misc]
         self._run, self._loop, self._trainer = run, loop, trainer
         self._count_items, self._train_on = trainer.get_batch_samples, trainer.training_step
         self._source: Accumulated
+        self._adopt: Callable[[Iterator[Any], list[Any]], None] | None = None
         self._in_pass = False
         self._loss = 0.0
 
     def on_train_begin(self, args: Any, *_: Any, train_dataloader: Any, **__: Any) -> None:
         trainer = self._trainer
-        # Accelerate's wrapper only moves batches to the device, which the Trainer does again.
-        loader = getattr(train_dataloader, "base_dataloader", train_dataloader)
-        source = source_for(loader, self._loop.launch.keep_streams)
-        self._source = Accumulated(source, args.gradient_accumulation_steps)
+        self._source = Accumulated(
+            self._source_for(train_dataloader), args.gradient_accumulation_steps
+        )
         if self._loop.progress.step > 0:
             private_api.note_lost_sums(trainer)
         scaler = trainer.accelerator.scaler
@@ -89,17 +104,43 @@ class _Driver(transformers.TrainerCallback):  # type: ignore[misc]
             **({} if scaler is None else {"scaler": scaler}),
         )
 
+    def _source_for(self, prepared: Any) -> Source:
+        """Accelerate's wrapper moves batches to the device, which the Trainer does again. It also
+        reads one ahead, which decides the order of the draws."""
+        loader, launch = getattr(prepared, "base_dataloader", prepared), self._loop.launch
+        if not launch.unasked:
+            return source_for(loader, launch.keep_streams)
+        others = OtherLoaders(self._evaluation_loaders, self._make_evaluation_loader)
+        source = trainers_source(loader, loader is not prepared, others)
+        self._adopt = source.adopt if loader is prepared else None  # The wrapper opens it late.
+        return source
+
+    def _evaluation_loaders(self) -> dict[str, Any]:
+        kept = private_api.kept_evaluation_loaders(self._trainer)
+        return {name: getattr(it, "base_dataloader", it) for name, it in kept.items()}
+
+    def _make_evaluation_loader(self, name: str) -> Any:
+        is_named = (
+            isinstance(self._trainer.eval_dataset, dict) and name in self._trainer.eval_dataset
+        )
+        return self._trainer.get_eval_dataloader(name if is_named else None)
+
     def on_epoch_begin(self, *_: Any, **__: Any) -> None:
         self._in_pass = False
 
     def _begin_pass(self) -> None:
         epoch = self._loop.progress.epoch + self._loop.begun
-        self._source.set_epoch(epoch)
+        if not self._loop.launch.unasked:  # Else the Trainer's own call is the only one.
+            self._source.set_epoch(epoch)
         self._loop.begin_pass(self._source, epoch)
         self._in_pass = True
 
-    def get_batch_samples(self, _iterator: Any, count: int, *args: Any) -> Any:
+    def get_batch_samples(self, iterator: Any, count: int, *args: Any) -> Any:
+        if self._loop.launch.unasked:
+            self._source.wanted = count  # Looking for more could draw.
         if not self._in_pass:
+            if self._adopt and not self._loop.state.saved:
+                self._adopt(iterator, [])
             self._begin_pass()
         finished = self._trainer.control.should_training_stop  # A finished run, started again.
         batch = None if finished else self._loop.next_batch()

@@ -1,0 +1,44 @@
+"""How a framework's own training call gets the recording, in a script under `trainback record`."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from trainback._base.messages import note
+
+
+class Claim:
+    """A run holds one training, so only the first to ask gets it."""
+
+    def __init__(self, make_run: Callable[[], Any]) -> None:
+        self._make_run = make_run
+        self._holder: str | None = None
+        self._has_noted = False
+
+    def take(self, call: str, obstacle: str | None = None) -> Any:
+        """The Run for `call`, or None if that is to go on as it does without trainback."""
+        if (run := self._make_run()) is None:
+            if self._holder and not self._has_noted:
+                self._has_noted = True
+                note(f"this {call} is not recorded: a run holds only the first {self._holder}")
+            return None
+        self._holder = call
+        if threading.current_thread() is not threading.main_thread():
+            obstacle = "it is called outside the main thread"
+        if obstacle:
+            self.give_up(run, obstacle)
+        return None if obstacle else run
+
+    def give_up(self, run: Any, obstacle: str) -> None:
+        if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0":
+            note(
+                f"{self._holder} is not recorded, and runs as it does without trainback: {obstacle}"
+            )
+        self._has_noted = True
+        run.close()
+
+    def announce(self, launch: Any, step: str, state: str) -> None:
+        if not launch.serves_command:
+            note(f"recording {self._holder} in {launch.folder.name}; a step is {step}")
+            note(f"the state is {state}, the random generators and the place in the data")
