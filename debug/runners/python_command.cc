@@ -37,10 +37,9 @@ bool is_launcher_module(std::string_view name) {
 
 // The launchers' options that take no value, and that may stand just before a script's name.
 bool is_launcher_flag(std::string_view word) {
-  return is_one_of(word,
-                   {"--standalone", "--use-env", "--use_env", "--virtual-local-rank",
-                    "--virtual_local_rank", "--wait-for-client", "--log-to-stderr", "--multi_gpu",
-                    "--multi-gpu", "--cpu", "--quiet", "--debug", "--use_fsdp", "--use_deepspeed"});
+  return is_one_of(word, {"--standalone", "--use-env", "--use_env", "--virtual-local-rank",
+                          "--virtual_local_rank", "--wait-for-client", "--multi_gpu", "--multi-gpu",
+                          "--cpu", "--quiet", "--debug", "--use_fsdp", "--use_deepspeed"});
 }
 
 class Rewriter {

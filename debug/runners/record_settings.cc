@@ -1,7 +1,6 @@
 #include "debug/runners/record_settings.h"
 
 #include <random>
-#include <ranges>
 
 #include "base/text.h"
 #include "replay/verify/record_facts.h"
@@ -44,9 +43,9 @@ std::optional<std::string> newest_route(const Recording& run) {
     const State& state = bundle->start.state;
     return state.entries().contains(kRouteEntry) ? route_from(state.at(kRouteEntry)) : std::nullopt;
   }
-  for (const int64_t step : run.saved_steps() | std::views::reverse) {
+  for (auto step = run.saved_steps().rbegin(); step != run.saved_steps().rend(); ++step) {
     try {
-      return route_in(run.folder()->snapshot_file(step));
+      return route_in(run.folder()->snapshot_file(*step));
     } catch (const Error&) {
       continue;  // Whoever loads the snapshot reports the damage.
     }

@@ -66,7 +66,8 @@ class NonFiniteSearch:
         """The flaw in the batch of the step in which the first bad value appeared, unless earlier
         steps took the same flaw without harm, as they do a missing label."""
         steps = sorted(it for it in self._flaws if it <= failing)
-        suspects = [it for it in steps if culprit and f" in step {it} " in culprit.message]
+        said = (culprit.message if culprit else None) or ""
+        suspects = [it for it in steps if f" in step {it} " in said]
         for step in suspects or steps[-2:]:  # A bad gradient shows only in the next loss.
             usual = {part for it in steps if it < step for part in self._flaws[it]}
             for part, flaw in self._flaws[step].items():
