@@ -293,7 +293,7 @@ LIGHTNING = (
 def test_a_script_is_killed_resumes_and_replays_its_failure(tmp_path, monkeypatch, capsys, text):
     monkeypatch.chdir(tmp_path)
     words = script(tmp_path, text)
-    with pytest.raises(RuntimeError, match="collate|stack") as caught:
+    with pytest.raises(RuntimeError, match=r"collate|stack") as caught:
         runpy.run_path(words[1], run_name="__main__")
     traceback.clear_frames(caught.tb)  # The collector would take seconds to end the workers.
     (weights,) = (it for it in capsys.readouterr().out.splitlines() if it.startswith("weights 2"))
