@@ -118,12 +118,11 @@ std::string WatchProbe::names_like(const std::string& wrong) const {
     names.resize(kNamesListed);
     std::ranges::sort(names);
   }
-  return fmt::format(
-      "There are {}{}{}", fmt::join(names, ", "), cut ? " and more, which --watch '*' lists" : "",
-      known_.contains("@record/route")
-          ? ". A variable is listed only if the loop has changed it and the script reads it later; "
-            "--print shows any"
-          : "");
+  return fmt::format("There are {}{}{}", fmt::join(names, ", "),
+                     cut ? " and more, which --watch '*' lists" : "",
+                     known_.contains("@record/route")
+                         ? ". A variable is listed only once the loop has set it; --print shows any"
+                         : "");
 }
 
 void WatchProbe::report_unmatched(const Notify& notify) const {

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -95,8 +95,8 @@ class ArrayLibrary(abc.ABC):
         """Whether gradients can flow through it into what it was computed from."""
         return False
 
-    def with_graph(self, array: Any, had_graph: bool, name: str) -> Any:
-        """For a restored array. No graph is saved, so a gradient that reaches it has to raise."""
+    def with_graph(self, array: Any, on_gradient: Callable[[], None]) -> Any:
+        """The array with a graph, which calls back when a gradient reaches it."""
         return array
 
     def assign(self, live: Any, saved: Any) -> bool:

@@ -100,8 +100,9 @@ def choose_start(run: _core.RunFolder) -> Start:
         return _earlier_start(run, step - 1) or start
     if failure and failure[0].step == step and failure[0].message.startswith(NO_TURNS):
         return _earlier_start(run, run.snapshot_with_steps_to_compare()) or start
-    if "@record" in saved.names():  # Only repeated steps show that all its state was found.
-        return _earlier_start(run, run.snapshot_with_steps_to_compare()) or start
+    if "@record" in saved.names():  # Only a repeated step shows that all its state was found.
+        earliest = None if run.journal(step, step + 1) else run.snapshot_with_steps_to_compare()
+        return _earlier_start(run, earliest) or start
     notes = ScriptNotes.of(saved)
     if not notes or not notes.variables or start.after_epochs:
         return start

@@ -13,7 +13,8 @@ import contextlib
 import dataclasses
 import enum
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from trainback import _core
 from trainback._base.errors import RankEnded
@@ -80,6 +81,10 @@ class Loop:
     @property
     def feed(self) -> DebugFeed | None:
         return self._session.feed if self._session else None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._session is not None and self._session.has_ended
 
     @property
     def is_repeating(self) -> bool:
@@ -287,7 +292,9 @@ class Loop:
         self.state.metrics.update(values)
         if (batch := self._step.batch) is not None and "loss" in values:
             self._step.entry.loss = loss = values.pop("loss")
-            if not math.isfinite(loss) and self._cannot_train_on():
+            if not math.isfinite(loss) and self.launch.unasked:
+                self.end_if_spoiled(loss, batch, self.state.tracked.objects)
+            elif not math.isfinite(loss):
                 try:
                     raise self.nonfinite.error_for(loss, self.progress.step, batch)
                 except FloatingPointError as error:  # Recorded now, as the script may catch it.
@@ -295,10 +302,18 @@ class Loop:
                     raise
         self.state.logged.update(values)
 
-    def _cannot_train_on(self) -> bool:
-        """A script that has not asked for trainback is stopped only once its weights are lost."""
-        objects = self.state.tracked.objects
-        return not self.launch.unasked or any(it.is_spoiled(objects) for it in registry.adapters())
+    def end_if_spoiled(self, loss: float, batch: Batch, objects: Mapping[str, Any]) -> None:
+        """For a loss that is not finite, in a script that has not asked to be stopped by one."""
+        if self.has_ended or not any(it.is_spoiled(objects) for it in registry.adapters()):
+            return
+        try:
+            raise self.nonfinite.error_for(loss, self.progress.step, batch)
+        except FloatingPointError as error:
+            if not self.launch.serves_command:
+                note(f"{error}. The weights are lost, and the script goes on unrecorded")
+            self.finish(error)
+        if self._session:
+            self._session.exit_if_stopped()
 
     def _note_failure(self, error: Exception) -> None:
         if self._session and not isinstance(error, Error | RankEnded):

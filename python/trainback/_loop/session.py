@@ -88,6 +88,10 @@ class LoopSession:
         if (earlier := cls._open.get(folder.resolve())) and earlier._hooks.active:
             earlier.end(None)
 
+    @property
+    def has_ended(self) -> bool:
+        return self._core is None
+
     def repeating(self) -> bool:
         return bool(self._core and self._core.repeating())
 

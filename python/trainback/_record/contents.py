@@ -1,5 +1,6 @@
 """What a snapshot of the script holds, and what is said of that."""
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -9,12 +10,14 @@ from trainback._base.messages import note
 from trainback._record import logs
 from trainback._record.entropy import Entropy
 from trainback._record.heap.resting import RestingArrays
+from trainback._record.heap.restore import graph_is_lost
 from trainback._record.loops import LoopStack
 from trainback._record.options import Route
 from trainback._record.origin import Origin
 from trainback._record.place import Place
 from trainback._record.state import FoundCheck
 from trainback._record.step_loops import StepLoops
+from trainback._state import arrays
 from trainback._state.tree import Incidental
 
 _MOST_NAMED = 8
@@ -40,18 +43,26 @@ class Contents:
             return None
         place = Place(self._origin.baseline, self._stack.all())
         self.functions |= place.functions
-        self.check.collect(faults := [*place.losses, *place.obstacles])
-        for fault in faults if self.check.task == "record" else ():
-            if fault not in self._told:
-                self._told.add(fault)
-                note(f"{fault}. The run is recorded, but a restart from here will stop")
+        for fault in (*place.losses, *place.obstacles):
+            self._tell(fault)
+        for name, leaf in place.leaves.items():
+            if (library := arrays.library_of(leaf)) and library.graph_of(leaf):
+                library.with_graph(leaf, functools.partial(self._tell, graph_is_lost(name)))
         return place
+
+    def _tell(self, fault: str) -> None:
+        self.check.collect([fault])
+        if self.check.task == "record" and fault not in self._told:
+            self._told.add(fault)
+            note(f"{fault}. The run is recorded, but a restart from here will stop")
 
     def _find(self) -> tuple[dict[str, Any], dict[str, Any]]:
         origin, place = self._origin, self._look()
         objects = place.stateful if place else self.state.at_origin
         record: dict[str, Any] = {
-            "route": Route(sorted(self.functions), origin.loop.key, origin.entry).text(),
+            "route": Route(
+                sorted(self.functions), origin.loop.key, origin.entry, self._step_loops.is_chosen
+            ).text(),
             "loops": self._step_loops.text(),
             "objects": dict.fromkeys(objects),
         }

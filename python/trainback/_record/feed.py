@@ -1,6 +1,7 @@
 """Gives a replay or a fork its say in the batches that the script reads by itself."""
 
 import contextlib
+from types import FrameType
 from typing import Any
 
 from trainback import _core
@@ -9,6 +10,7 @@ from trainback._interface.passes import LoaderPass
 from trainback._interface.source import Batch, DataContext, Source
 from trainback._loop.debug_feed import BundledData, DebugFeed
 from trainback._loop.progress import Progress
+from trainback._record.heap.baseline import variables_of
 from trainback._record.state import OwnLoop
 
 
@@ -77,6 +79,11 @@ class ScriptFeed(DebugFeed):
     def show_item(self, item: Any) -> None:
         self._rows = 0
         self._show_batch(Batch(item))
+
+    def show_variables(self, frame: FrameType) -> None:
+        """For --watch. The search for a NaN has no use for them, since they come in no order."""
+        if self.wants("backward") and not self.wants("optimizer"):  # As only --watch does.
+            self.show("backward", "the script's variables", {}, variables_of(frame))
 
     def require_skips_done(self, step: int) -> None:
         """Call as a step ends."""

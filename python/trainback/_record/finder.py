@@ -24,7 +24,7 @@ _UPDATES_UNTIL_NOTE = 3  # Outside every loop.
 class LoopFinder:
     def __init__(self, options: Options, entropy: Entropy) -> None:
         self._options, self._entropy = options, entropy
-        self._stack, self._step_loops = LoopStack(), StepLoops(options.loop is not None)
+        self._stack, self._step_loops = LoopStack(), StepLoops(options.is_chosen)
         self.recording: Recording | None = None
         self._stray_updates = 0
 

@@ -19,6 +19,7 @@ from trainback._record.heap.restore import Restore, set_variables
 from trainback._record.place import turns_in
 from trainback._record.source import calls, remaking, runtime, sites, syntax
 
+_KEEP_A_RANGE = {"range", "trange", "tqdm", "enumerate", "zip", "int", "cycle", "get", "getenv"}
 _EDITED = "the script no longer has the loop or the call that the snapshot lies in"
 
 
@@ -66,12 +67,12 @@ class Leg:
                 self.frame, {name: restore.value(self.record["variables"][name], live, name)}
             )
 
-    def move(self, turns: _core.Turns, restore: Restore) -> None:
+    def move(self, turns: _core.Turns, restore: Restore, is_origin: bool = False) -> None:
         """Gives a loop the iterator that it had."""
         loop = sites.loops[turns.site]
         stored, turns.advance = self.loops[loop.node], None
         if "iterator" in stored:
-            restore.takes_live_end = _has_fixed_end(loop)
+            restore.takes_live_end = _has_fixed_end(loop, is_origin)
             turns.iterator = restore.value(stored["iterator"], turns.iterator, "")
             restore.takes_live_end = False
         elif "is_counted" in stored:
@@ -88,18 +89,17 @@ def read_again(turns: _core.Turns, count: int) -> None:
         raise Error(f"the data of the loop at {sites.loops[turns.site]} now ends earlier") from None
 
 
-def _has_fixed_end(loop: sites.Site) -> bool:
+def _has_fixed_end(loop: sites.Site, is_origin: bool) -> bool:
     """Whether its header means now what it meant on entry, so that more epochs can be given."""
     header = loop.node.iter
-    for node in ast.walk(header):
-        if isinstance(node, ast.Call) and syntax.last_name(node.func) not in _KEEP_A_RANGE:
-            return False
-        if (
-            isinstance(node, ast.BinOp)
-            and isinstance(node.op, ast.Sub)
-            and type(node.right) is not ast.Constant
-        ):
-            return False  # It may count from the script's own checkpoint.
+    differences = (it for it in ast.walk(header) if type(getattr(it, "op", None)) is ast.Sub)
+    if any(type(getattr(it, "right", None)) is not ast.Constant for it in differences):
+        return False  # It may count from the script's own checkpoint.
+    if is_origin:  # The restart has evaluated it before it set any variable.
+        return True
+    called = (syntax.last_name(it.func) for it in ast.walk(header) if isinstance(it, ast.Call))
+    if not _KEEP_A_RANGE.issuperset(called):
+        return False
     ranges = [
         it
         for it in ast.walk(header)
@@ -108,9 +108,6 @@ def _has_fixed_end(loop: sites.Site) -> bool:
     ends = [it.args[min(1, len(it.args) - 1)] for it in ranges if it.args] or [header]
     stores = (it for it in ast.walk(loop.node) if type(getattr(it, "ctx", None)) is ast.Store)
     return syntax.names_in(*ends).isdisjoint(map(syntax.last_name, stores))
-
-
-_KEEP_A_RANGE = ("range", "trange", "tqdm", "enumerate", "zip", "int", "cycle")
 
 
 class Guide:

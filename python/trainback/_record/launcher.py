@@ -28,6 +28,8 @@ def main() -> None:
     at = len(sys.orig_argv) - len(words)
     if sys.orig_argv[at - 2 : at] == _OWN_WORDS:
         del sys.orig_argv[at - 2 : at]
+    if words[0].startswith("--local"):  # A launcher's argument, which it puts first.
+        words.insert(2 if words[1] == "-m" else 1, words.pop(0))
     script = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(script).update(__builtins__=builtins, __annotations__={})
     is_module = words[0] == "-m"

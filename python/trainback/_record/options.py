@@ -16,6 +16,7 @@ class Route(NamedTuple):
     functions: list[str]  # Those that a snapshot of the run may lie in.
     origin: list[str]  # The key of the outermost loop in which the training began,
     entry: int  # and how often the script had entered that loop before.
+    is_chosen: bool  # Whether --loop has named the loop with the steps.
 
     def text(self) -> str:
         return json.dumps(self)
@@ -23,9 +24,14 @@ class Route(NamedTuple):
     @staticmethod
     def of(text: str) -> "Route":
         try:
-            functions, origin, entry = json.loads(text)
-            return Route([*map(str, functions)], [*map(str, origin)], int(entry))
-        except (TypeError, ValueError, RecursionError):
+            functions, origin, entry, is_chosen = json.loads(text)
+            return Route(
+                [*map(str, functions)],
+                [str(origin[at]) for at in range(3)],
+                int(entry),
+                bool(is_chosen),
+            )
+        except (LookupError, TypeError, ValueError, RecursionError):
             raise Error("the snapshot's @record/route is not well formed") from None
 
 
@@ -35,6 +41,10 @@ class Options(NamedTuple):
     cadence: dict[str, Any]  # As Run takes them: every, seconds, keep and budget.
     loop: tuple[str, int] | None  # A file and a line.
     route: Route | None
+
+    @property
+    def is_chosen(self) -> bool:
+        return self.route.is_chosen if self.route else self.loop is not None
 
     @staticmethod
     def take() -> "Options":

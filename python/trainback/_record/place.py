@@ -149,6 +149,9 @@ class Place:
                 for it in self.capture.losses[losses:]
                 if not self._is_remade(function, at, name, it)
             ]
+        for name in sorted((variables.keys() & set_in_loop) - record["variables"].keys()):
+            if type(variables[name]) in (int, float):  # No state, but --break may name it.
+                self._add_variable(record, name, variables[name])
         record["loops"] = [self._describe_loop(it) for it in loops]
         if delegate is not None:
             record["delegate"] = self.capture.value(delegate, f"({function.name})")

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from trainback._base.arguments import cadence_of
-from trainback._base.errors import NonFiniteError, RankEnded, headline
+from trainback._base.errors import RankEnded, headline
 from trainback._base.messages import note
 from trainback._core import Error
 from trainback._interface.passes import LoaderPass
@@ -85,7 +85,9 @@ class Recording:
         runtime.guide = guide
         if not self._resume.is_on_the_way(site, frame):
             raise runtime.Leave
-        return guide.enter(site, iterable, frame)
+        entered = guide.enter(site, iterable, frame)
+        entered.origin = self._origin
+        return entered
 
     def _arrive(self, entered: Entered) -> Any:
         resume, self._resume, contents = self._resume, None, self._contents
@@ -126,10 +128,10 @@ class Recording:
         try:
             if self.is_active:
                 work(entered)
+                self.is_active = not self._loop.has_ended
         except Error as error:
             self._stop(error)
-        except (NonFiniteError, RankEnded) as error:
-            self._contents.is_at_boundary = False
+        except RankEnded as error:
             self._finish(error)  # The script goes on, as it would without trainback.
             if self._loop.launch.serves_command:
                 raise SystemExit(1) from None
@@ -138,16 +140,17 @@ class Recording:
         return self.is_active
 
     def _begin_steps(self, entered: Entered) -> None:
-        launch = self._loop.launch
-        self.steps.close_turn()
+        loop = self._loop
+        self.steps.close_turn(None)
         self._step_loop = weakref.ref(entered, self._on_leaving)
-        if not self._loop.begun and launch.rank == 0 and not launch.serves_command:
-            self._contents.announce(launch.folder)
-        self.steps.begin_pass()
-        self._is_restarting = self._is_restarting and self._loop.is_repeating
+        if not loop.begun and loop.launch.rank == 0 and not loop.launch.serves_command:
+            self._contents.announce(loop.launch.folder)
+        if not loop.has_ended:
+            self.steps.begin_pass()
+        self._is_restarting = self._is_restarting and loop.is_repeating
 
-    def _complete(self, _: Entered) -> None:
-        self.steps.close_turn()
+    def _complete(self, entered: Entered) -> None:
+        self.steps.close_turn(entered.frame)
         self._loop.complete_step()
         self._is_restarting = self._is_restarting and self._loop.is_repeating
 
@@ -183,12 +186,12 @@ class Recording:
         try:
             if error is None or (isinstance(error, SystemExit) and not error.code):
                 error = None
-                self.steps.close_turn()
+                self.steps.close_turn(None)
                 if state.objects.keys() == state.at_origin.keys():
                     loop.hold_state()
             elif isinstance(error, SystemExit):
                 error = _cause_of(error, loop.has_open_step)
-        except (Error, NonFiniteError) as failure:
+        except Error as failure:
             error = failure
         self._finish(error)
 

@@ -119,9 +119,8 @@ class Resume:
                         leg.set_all(restore)
                     self._set_changes(is_early=False)
             for entered in self._stack.all():
-                next(it for it in self.guide.legs if it.frame is entered.frame).move(
-                    entered, restore
-                )
+                leg = next(it for it in self.guide.legs if it.frame is entered.frame)
+                leg.move(entered, restore, is_origin=entered.origin is not None)
             while restore.pending:
                 restore.pending.popleft()()
             restore.fill_again()  # Moving the data may have drawn from its generators.

@@ -27,11 +27,11 @@ class StepLoops:
     def text(self) -> str:
         decided = [(it.key, it.has_steps) for it in sites.loops if it.has_steps is not None]
         earlier = [it for it in self._recorded if it not in decided]
-        return json.dumps([self.is_chosen, decided + earlier])
+        return json.dumps(decided + earlier)
 
     def take(self, record: Any) -> None:
         try:
-            self.is_chosen, decided = json.loads(record["loops"])
+            decided = json.loads(record["loops"])
             self._recorded = [([str(key[at]) for at in range(3)], bool(it)) for key, it in decided]
         except (LookupError, TypeError, ValueError):
             raise Error("the snapshot's @record/loops is not well formed") from None

@@ -3,9 +3,9 @@
 import ast
 import math
 import time
+from types import FrameType
 from typing import Any
 
-from trainback._interface import registry
 from trainback._interface.passes import LoaderPass
 from trainback._interface.source import Batch
 from trainback._interface.state import WeightSampler
@@ -79,30 +79,21 @@ class Steps:
     def add_update(self, weights: WeightSampler) -> None:
         self._state.updated[id(weights)] = weights
 
-    def close_turn(self) -> None:
-        """Raises NonFiniteError if the turn has spoiled the weights."""
+    def close_turn(self, frame: FrameType | None) -> None:
+        """The recording ends here if the turn has spoiled the weights. `frame` is its loop's."""
         loop, self.is_in_turn = self.loop, False
-        if not loop.has_open_step:
+        if (batch := loop.batch) is None:
             return
         losses, self._losses = self._losses, []
-        if losses and not math.isfinite(loss := sum(map(float, losses))):
-            objects = self._state.find()[0]
-            if any(it.is_spoiled(objects) for it in registry.adapters()):
-                loop.note_loss(loss)
-                raise self._error_for(loss)
         if losses:
-            loop.note_loss(loss)
+            loop.note_loss(loss := sum(map(float, losses)))
+        if losses and not math.isfinite(loss):
+            flawed = next(filter(_is_flawed, self._batches), batch)
+            loop.end_if_spoiled(loss, flawed, self._state.find()[0])
         if feed := self._feed:
             feed.require_skips_done(loop.progress.step)
-
-    def _error_for(self, loss: float) -> Exception:
-        def is_flawed(batch: Batch) -> bool:
-            floats = (arrays.as_floats(it) for _, it in leaves(batch.value))
-            return any(it is not None and not math.isfinite(it.sum()) for it in floats)
-
-        batch = next(filter(is_flawed, self._batches), None) or self.loop.batch
-        assert batch
-        return self.loop.nonfinite.error_for(loss, self.loop.progress.step, batch)
+            if frame:
+                feed.show_variables(frame)
 
     @property
     def is_idle(self) -> bool:
@@ -118,6 +109,11 @@ class Steps:
         saves = False not in ends and (has_time or None not in ends)
         self.loop.end_pass(is_whole=True, saves=saves)
         self._seconds_saving += (time.monotonic() - began) * saves
+
+
+def _is_flawed(batch: Batch) -> bool:
+    floats = (arrays.as_floats(it) for _, it in leaves(batch.value))
+    return any(it is not None and not math.isfinite(it.sum()) for it in floats)
 
 
 def _may_end(entered: Entered) -> bool | None:

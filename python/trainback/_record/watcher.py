@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from trainback._record.recording import Recording
     from trainback._run import Run
 
+_NUMBERED_RUNS = "trainback-runs"  # The command makes it.
 _ENTRIES_WATCHED = 64  # Of a loop that shows no sign of training.
 
 
@@ -55,7 +56,7 @@ class Watcher:
         loop.entries += 1
         if loop.entries > _ENTRIES_WATCHED and not loop.matters:
             runtime.quiet.add(site)
-        if threading.get_ident() != self._thread or not (self._finder or loop.is_chosen):
+        if threading.get_ident() != self._thread or not (self._finder or self._options.is_chosen):
             return iterable
         if self._has_own_run():
             _stop_watching()
@@ -99,6 +100,8 @@ class Watcher:
             note(self._why_unrecorded(has_own_run, error))
             with contextlib.suppress(OSError):
                 self._options.folder.rmdir()
+                if self._options.folder.parent.name == _NUMBERED_RUNS:
+                    self._options.folder.parent.rmdir()
 
     def _why_unrecorded(self, has_own_run: bool, error: BaseException | None) -> str:
         if has_own_run:

@@ -83,8 +83,9 @@ def test_fit_ends_as_it_does_alone(tmp_path, data):
 
 def test_weights_that_are_lost_end_the_run(tmp_path, monkeypatch):
     monkeypatch.setitem(DATA, "bad", lambda: {"x": np.full_like(X, np.nan), "y": Y})
-    with pytest.raises(trainback.NonFiniteError), record(tmp_path / "run"):
-        fit("bad", run_eagerly=True)
+    with record(tmp_path / "run"):
+        assert len(fit("bad", run_eagerly=True)[1]["loss"]) == 3
+    assert trainback.open(tmp_path / "run").failure.kind == "nonfinite"
 
 
 def test_what_cannot_be_recorded_runs_as_ever(tmp_path, capsys):

@@ -207,14 +207,16 @@ def test_lightning_with_two_loaders_runs_unrecorded(tmp_path, capsys):
     assert "needs one training loader" in capsys.readouterr().err
 
 
-def test_a_loss_that_is_not_finite_stops_only_with_the_weights(tmp_path, monkeypatch):
+def test_a_loss_that_is_not_finite_ends_the_run_only_with_the_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(Module, "training_step", lambda it, x, _: it.net(**x)["loss"] + np.inf)
     expected = fit()
     with record_lightning(tmp_path / "a"):
         assert fit() == expected
     monkeypatch.setattr(Module, "training_step", lambda it, x, _: it.net(**x)["loss"] * np.nan)
-    with pytest.raises(trainback.NonFiniteError), record_lightning(tmp_path / "b"):
+    with record_lightning(tmp_path / "b"):
         fit()
+    assert trainback.open(tmp_path / "a").failure is None
+    assert trainback.open(tmp_path / "b").failure.kind == "nonfinite"
 
 
 SCRIPT = """

@@ -107,7 +107,8 @@ def test_each_command_starts_an_unseeded_script_as_record_did(tmp_path):
     for run in (a, b):
         succeed(["trainback", "record", "--out", run, "--every", 4, *words])
 
-    asked = "--from", 5, "--print", "len(x)", "--break", "seen.count > 10", "--watch", "model.0.bias"
+    asked = "--from", 5, "--print", "len(x)", "--break", "seen.count > 10"
+    asked += "--watch", "model.0.bias"
     code, result = command("replay", a, *asked, "--", "trainback", "record", *words)
     assert (code, result["reproduced"], result["break"]["step"]) == (0, "identical", 11)
     assert [it["value"] for it in result["printed"]] == ["4"] * 7

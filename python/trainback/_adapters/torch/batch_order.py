@@ -11,7 +11,6 @@ from trainback._adapters.torch.loader_parts import samplers_of
 from trainback._interface.source import OTHER_BATCHES
 from trainback._sources.frozen import SCALARS_ONLY, PlainAttributes, freeze
 from trainback._sources.generator_states import GeneratorStates
-from trainback._sources.iterated import ends_early
 from trainback._sources.replayable import Replayable
 from trainback._state.objects import has_state_dict
 
@@ -92,7 +91,8 @@ class BatchOrder:
         count, self._last = last[-1] if last else (0, None)
         self._first = first[0] if first else None
         if count < self.taken:
-            raise ends_early(self.taken)
+            self.ahead.clear()
+            return [f"the pass had {self.taken} batches so far, and now has {count} in all"]
         is_same = count == position["drawn"] and self._hashes() == position["hashes"]
         ahead = position["ahead"] if is_same else None
         self.ahead = collections.deque(ahead or (it for at, it in last if at > self.taken))

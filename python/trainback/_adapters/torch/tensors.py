@@ -1,6 +1,6 @@
 """Tensors, and the values that describe them, as a state holds them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 
 from trainback._adapters.torch import private_api
-from trainback._core import Error
 from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, Flattened
 
 
@@ -101,19 +100,12 @@ class Tensors(ArrayLibrary):
     def graph_of(self, array: Any) -> bool:
         return array.grad_fn is not None
 
-    def with_graph(self, array: Any, had_graph: bool, name: str) -> Any:
-        def refuse(_: Any) -> None:
-            raise Error(
-                f"the gradient flows through `{name}` into a step before the snapshot, and no "
-                "snapshot holds the graph of that; record again with --loop, naming a loop whose "
-                "every turn ends its graph"
-            )
-
-        if not had_graph:
-            return array
-        array.requires_grad_().register_hook(refuse)
-        with torch.enable_grad():
-            return array.clone()
+    def with_graph(self, array: Any, on_gradient: Callable[[], None]) -> Any:
+        if array.grad_fn is None:
+            with torch.enable_grad():
+                array = array.requires_grad_().clone()
+        array.register_hook(lambda _: on_gradient())
+        return array
 
     def assign(self, live: Any, saved: Any) -> bool:
         if live.is_sparse or saved.is_sparse or 0 in live.stride():

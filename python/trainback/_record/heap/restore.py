@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from trainback._core import Error
 from trainback._interface import registry
 from trainback._record.heap import immutables, iterators, kinds, packing
 from trainback._record.heap.baseline import Baseline, Node
@@ -193,7 +194,11 @@ class Restore:
         library = arrays.library_of(array)
         if library is None or (label in self._made and arrays.assign(self._made[label], array)):
             return self._made.get(label)
-        return library.with_graph(array, stored["graph"], label)
+
+        def refuse() -> None:
+            raise Error(graph_is_lost(label))
+
+        return library.with_graph(array, refuse) if stored["graph"] else array
 
     @staticmethod
     def _set_random(generator: Any, state: Any) -> Any:
@@ -353,6 +358,13 @@ class Restore:
 
         self.pending.append(resume)
         return live
+
+
+def graph_is_lost(name: str) -> str:
+    return (
+        f"the gradient flows through `{name}` into earlier steps, and no snapshot holds their "
+        "graph; --loop can name a loop whose turns end their graphs"
+    )
 
 
 def _gone(path: str) -> str:

@@ -125,7 +125,8 @@ class _Rewriter:
         if self._is_generator:
             is_wanted = syntax.is_generator(node)
         else:
-            is_wanted = node.lineno == self._chosen or not syntax.is_inert(node)
+            holds_chosen = node.lineno <= (self._chosen or 0) <= (node.end_lineno or 0)
+            is_wanted = holds_chosen or self._is_guarded or not syntax.is_inert(node)
         return self._module.add_site(node, node.lineno == self._chosen) if is_wanted else None
 
     def _loop(self, node: Any, site: int) -> ast.stmt:

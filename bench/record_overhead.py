@@ -1,0 +1,136 @@
+"""What `trainback record` adds to an unchanged script, with the default cadence.
+
+    python bench/record_overhead.py mlp|cnn|gpt [--data list|generator|loader] [--seconds S]
+    python bench/record_overhead.py preparation|resting
+
+A plain and a recorded process take turns of a few steps, and the shares are worked out as in
+recording_overhead.py. `preparation` compares the processor time of plain Python that prepares text,
+as the median of several pairs. `resting` compares a snapshot's cost with and without 512 MB of
+variables, half of which the loop has filled once.
+"""
+
+import argparse
+import contextlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from recording_overhead import TURN
+
+import trainback
+
+SCRIPTS = Path(__file__).parent / "unchanged"
+TARGETS = {"mlp": 0.15, "cnn": 0.03, "gpt": 0.03, "preparation": 0.10}
+WARM_TURNS = 12
+RESTING_MEGABYTES = 512
+RESTING_TARGET_SECONDS = 0.010  # Hashing them takes several times as long.
+
+Process = subprocess.Popen[str]
+
+
+def recorded(folder: Path, *options: str) -> list[str]:
+    return ["trainback", "record", "--out", str(folder), *options, "--"]
+
+
+@contextlib.contextmanager
+def stepping(prefix: list[str], *arguments: object) -> Iterator[Process]:
+    words = [*prefix, sys.executable, str(SCRIPTS / "steps.py"), *map(str, arguments)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(words, text=True, **pipes) as process:  # type: ignore[call-overload]
+        process.stdout.readline()
+        for _ in range(WARM_TURNS - 1):
+            turn(process)
+        yield process
+
+
+def turn(process: Process) -> tuple[float, float]:
+    """The seconds of its next turn, and those of the writer so far."""
+    assert process.stdin and process.stdout
+    print(file=process.stdin, flush=True)
+    seconds, beside = map(float, process.stdout.readline().split())
+    return seconds, beside
+
+
+def verdict(text: str, value: float, target: float, shown: str) -> bool:
+    print(f"{text} (target: {shown}, {'met' if value <= target else 'MISSED'})")
+    return value <= target
+
+
+def measure_steps(workload: str, kind: str, seconds: float, folder: Path) -> bool:
+    turns = []
+    with (
+        stepping([], workload, kind, 0) as plain,
+        stepping(recorded(folder), workload, kind, 0) as it,
+    ):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            turns.append((turn(plain)[0], *turn(it)))
+    count, run = TURN[workload], trainback.open(folder)
+    assert len(run.journal()) == (WARM_TURNS + len(turns)) * count
+    saving = {saved // count - WARM_TURNS for saved in run.snapshots}
+    without, with_recording = sum(it[0] for it in turns), sum(it[1] for it in turns)
+    others = [it for number, it in enumerate(turns) if number not in saving]
+    each_step = sum(it[1] for it in others) / sum(it[0] for it in others) - 1
+    snapshots = (with_recording - without * (1 + each_step)) / (2 * without)
+    beside = (turns[-1][2] - turns[0][2]) / (2 * without)
+    total = each_step + snapshots + beside
+    text = (
+        f"{workload}: {1e3 * without / len(turns) / count:.3f} ms a step; record adds "
+        f"{each_step:.1%} at each step, {snapshots:.1%} for snapshots and {beside:.1%} for the "
+        f"writer: {total:.1%}"
+    )
+    return verdict(text, total, TARGETS[workload], f"{TARGETS[workload]:.0%}")
+
+
+def measure_preparation(folder: Path) -> bool:
+    def seconds(prefix: list[str]) -> float:
+        words = [*prefix, sys.executable, str(SCRIPTS / "preparation.py")]
+        return float(subprocess.run(words, capture_output=True, check=True).stdout.split()[0])
+
+    pairs = [(seconds([]), seconds(recorded(folder))) for _ in range(7)]
+    added = statistics.median(it / plain for plain, it in pairs) - 1
+    text = f"preparation: {statistics.median(it[0] for it in pairs):.2f} s; record adds {added:.1%}"
+    return verdict(text, added, TARGETS["preparation"], f"{TARGETS['preparation']:.0%}")
+
+
+def measure_resting(folder: Path) -> bool:
+    small, large = (recorded(folder / it, "--every", str(TURN["mlp"])) for it in ("small", "large"))
+    with (
+        stepping(small, "mlp", "list", 0) as a,
+        stepping(large, "mlp", "list", RESTING_MEGABYTES) as b,
+    ):
+        turns = [(turn(a), turn(b)) for _ in range(40)]
+    stall = statistics.median(it[0] - other[0] for other, it in turns)
+    writing = [(turns[-1][at][1] - turns[0][at][1]) / len(turns) for at in (0, 1)]
+    added = stall + writing[1] - writing[0]
+    stored = sum(it.stat().st_size for it in (folder / "large").rglob("*") if it.is_file())
+    text = (
+        f"resting: {RESTING_MEGABYTES} MB add {1e3 * added:.1f} ms to a snapshot, and "
+        f"{len(trainback.open(folder / 'large').snapshots)} snapshots take {stored / 1e6:.0f} MB"
+    )
+    return verdict(text, added, RESTING_TARGET_SECONDS, f"{1e3 * RESTING_TARGET_SECONDS:.0f} ms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=[*TARGETS, "resting"])
+    parser.add_argument("--data", choices=["list", "generator", "loader"], default="list")
+    parser.add_argument("--seconds", type=float, default=60)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name) / "run"
+        if options.workload == "preparation":
+            met = measure_preparation(folder)
+        elif options.workload == "resting":
+            met = measure_resting(folder)
+        else:
+            met = measure_steps(options.workload, options.data, options.seconds, folder)
+    sys.exit(0 if met else 1)
+
+
+if __name__ == "__main__":
+    main()

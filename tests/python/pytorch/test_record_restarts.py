@@ -1,0 +1,211 @@
+"""What a restart under `record` allows, what stops it, and what it leaves of the script's files."""
+
+import signal
+
+import pytest
+from recorded import expect_exact, plain, record, write
+from support import files_in
+
+import trainback
+
+SETUP = """
+X = torch.randn(48, 4); Y = X.sum(1, keepdim=True)
+model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.2), nn.Linear(8, 1))
+optimizer = torch.optim.Adam(model.parameters(), float(os.environ.get("RATE", 0.01)))
+loader = DataLoader(TensorDataset(X, Y), int(os.environ.get("SIZE", 4)), shuffle=True)
+def step(x, y):
+    loss = (model(x) - y).pow(2).mean()
+    optimizer.zero_grad(); loss.backward(); optimizer.step(); tick()
+    return loss.item()
+"""
+EPOCHS = """
+weight = float(os.environ.get("WEIGHT", 1))
+try:
+    for epoch in range(int(os.environ.get("EPOCHS", 3))):
+        for x, y in loader:
+            step(x, y * weight)
+        weight /= 2
+finally:
+    open("last", "w").write("saved")
+show(model)
+"""
+
+
+def killed(folder, text, at=17, **options):
+    write(folder, SETUP + text, options.pop("seeded", True))
+    done = record(folder, KILL_AT=at, **options)
+    assert done.code == -signal.SIGKILL, done.err
+    return done
+
+
+def stop_of(folder, **variables):
+    def kept():  # A kill may leave a snapshot half written, and the next start removes that.
+        return {
+            path: it for path, it in files_in(folder / "run").items() if path.suffix != ".partial"
+        }
+
+    before, done = kept(), record(folder, **variables)
+    assert done.code == 1 and kept().keys() == before.keys() and kept() == before
+    assert done.err.splitlines()[-1].startswith("trainback.Error: ")
+    return done.err.splitlines()[-1]
+
+
+def test_it_says_what_it_found_and_repeats_only_the_steps_since_the_snapshot(tmp_path):
+    first = killed(tmp_path, EPOCHS, at=19, every=5)
+    assert first.err.splitlines() == [
+        "trainback: recording to run; a step is a turn of the loop at train.py:21",
+        "trainback: the state is model, optimizer, the random generators, and whatever else the "
+        "loop changes, such as weight",
+    ]
+    newest = trainback.open(tmp_path / "run").snapshots[-1]
+    done = record(tmp_path, every=5)
+    assert (done.ticks, done.result) == (36 - newest, plain(tmp_path).result)
+    again = record(tmp_path, every=5)
+    assert (again.ticks, again.result) == (0, done.result) and "is finished" in again.err
+
+
+def test_a_finished_run_can_be_given_more_epochs(tmp_path):
+    write(tmp_path, SETUP + EPOCHS)
+    record(tmp_path, EPOCHS=2)
+    more = record(tmp_path, EPOCHS=4)
+    assert (more.ticks, more.result) == (24, plain(tmp_path, EPOCHS=4).result)
+
+
+def test_the_place_survives_edits(tmp_path):
+    killed(tmp_path, EPOCHS)
+    edited = EPOCHS.replace("in loader:", "in (loader):\n            print(epoch)")
+    edited = edited.replace('int(os.environ.get("EPOCHS", 3))', "3")
+    write(tmp_path, SETUP + "for epoch in 'ab': time.time()\n" + edited)
+    done = record(tmp_path)
+    assert "verified" in done.err and done.result == plain(tmp_path).result
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"RATE": 0.02}, "lr was 0.01 and is now 0.02"),
+        ({"SIZE": 8}, "the batch size was 4 and is now 8"),
+        ({"WEIGHT": 3}, "`weight` began as 1.0 and now begins as 3.0"),
+    ],
+)
+def test_another_setting_stops_it_before_the_script_can_save(tmp_path, change, cause):
+    killed(tmp_path, EPOCHS)
+    assert cause in stop_of(tmp_path, **change)
+    assert not (tmp_path / "last").exists()
+
+
+def test_another_rate_applies_once_it_is_accepted(tmp_path):
+    killed(tmp_path, EPOCHS)
+    assert record(tmp_path, RATE=0.02, TRAINBACK_ON_CHANGE="accept").code == 0
+    assert trainback.open(tmp_path / "run").tensors()["optimizer/param_groups/0/lr"] == 0.02
+
+
+def test_a_script_that_has_lost_its_loop_stops(tmp_path):
+    killed(tmp_path, EPOCHS)
+    write(tmp_path, SETUP + "for batch in loader:\n    step(*batch)\n")
+    assert "no longer enters the loop" in stop_of(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("made", "used", "named"),
+    [
+        ("digest = hashlib.md5()", "digest.update(b'x')", "`digest`, a _hashlib.HASH"),
+        ("import heapq; odd = heapq.merge(range(99))", "next(odd)", "`odd`, a generator"),
+        ("day = None", "day = [day, memoryview(b'x')][1:]", "`day[0]`, a memoryview"),
+    ],
+)
+def test_what_cannot_be_stored_is_named_at_once(tmp_path, made, used, named):
+    text = f"{made}\nfor epoch in range(3):\n    for x, y in loader:\n        step(x, y); {used}\n"
+    assert named in killed(tmp_path, text, at=3, every=1000).err
+    record(tmp_path, out="run", KILL_AT=17)
+    assert named in stop_of(tmp_path)
+
+
+def test_a_loop_that_cannot_be_moved_is_named_at_once(tmp_path):
+    text = "def fit():\n    for x, y in loader:\n        step(x, y)\n[fit() for _ in range(3)]\n"
+    cause = "one statement enters the loop at train.py:18 again and again"
+    assert cause in killed(tmp_path, text, at=21).err
+    assert cause in stop_of(tmp_path)
+
+
+def test_a_gradient_across_the_snapshot_stops_it_and_loop_is_the_remedy(tmp_path):
+    text = """
+for epoch in range(4):
+    total = 0
+    for i, (x, y) in enumerate(loader):
+        total = total + (model(x) - y).pow(2).mean(); tick()
+        if i % 4 == 3:
+            optimizer.zero_grad(); total.backward(); optimizer.step(); total = 0
+show(model)
+"""
+    assert "the gradient flows through `total`" in killed(tmp_path, text, at=18, every=5).err
+    assert "the gradient flows through `total`" in record(tmp_path).err
+    whole, _ = expect_exact(tmp_path, SETUP + text, (42,), loop="train.py:18", every=1)
+    assert "train.py:18" in whole.err
+    assert len(list(trainback.open(tmp_path / "whole" / "run").journal())) == 4
+
+
+def test_an_unseeded_script_stays_unseeded_and_resumes(tmp_path):
+    text = """
+noise = np.random.default_rng().normal() + random.Random().random() + np.random.rand()
+for epoch in range(3):
+    for x, y in loader:
+        step(x, y + noise + random.random() + np.random.default_rng().normal())
+show(model)
+"""
+    killed(tmp_path, text, at=18, seeded=False)
+    done = record(tmp_path)
+    assert "verified" in done.err
+    assert done.result == record(tmp_path).result != record(tmp_path, out="other").result
+
+
+def test_logs_that_the_script_empties_at_its_start_keep_their_rows(tmp_path):
+    text = """
+import csv
+with open("settings", "w") as file: file.write("the same each time")
+with open("epochs", "w") as file: file.write("epoch\\n")
+steps = open("steps", "w"); rows = csv.writer(steps); rows.writerow(["loss"])
+for epoch in range(4):
+    for x, y in loader:
+        rows.writerow([step(x, y)])
+    with open("epochs", "a") as file: file.write(f"{epoch}\\n")
+steps.close()
+show(model)
+"""
+    expect_exact(tmp_path, SETUP + text, (21, 16), ["settings", "epochs", "steps"])
+
+
+def test_a_script_that_loads_its_own_checkpoint_resumes_from_the_snapshot(tmp_path):
+    text = """
+start, patience = 0, 0
+if os.path.exists("own.pt"):
+    saved = torch.load("own.pt")
+    model.load_state_dict(saved["model"]); optimizer.load_state_dict(saved["optimizer"])
+    start, patience = saved["epoch"] + 1, 7
+for epoch in range(start, 4):
+    for x, y in loader:
+        step(x, y + patience)
+    patience = (patience + 1) % 2
+    saved = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": epoch}
+    torch.save(saved, "own.pt")
+show(model)
+"""
+    expect_exact(tmp_path, SETUP + text, (21, 14))
+
+
+def test_large_arrays_are_stored_only_once_they_change(tmp_path):
+    text = """
+dataset, table = np.random.rand(1 << 19), torch.zeros(1 << 20)
+for epoch in range(4):
+    if epoch == 1:
+        table[5] = 3
+        features = np.random.rand(1 << 19)
+    for x, y in loader:
+        step(x, y + dataset[7] + table[5] + (features[9] if epoch else 0))
+show(model)
+"""
+    expect_exact(tmp_path, SETUP + text, (30, 12))
+    run = trainback.open(tmp_path / "whole" / "run")
+    large = [{name for name, it in run.tensors(at).items() if it.size >= 1 << 19} for at in (9, 45)]
+    assert large == [set(), {"table", "features"}]
+    assert sum(map(len, files_in(tmp_path / "whole" / "run").values())) < 6 << 20
