@@ -7,6 +7,7 @@ from trainback import _core
 from trainback._base.records import NO_RECORDS
 from trainback._interface.source import Batch
 
+_MOST_RECORDS = 1 << 14  # Of a step with many batches.
 UNREAD = _core.JournalEntry()  # The entry of a step that has no batch yet.
 
 
@@ -23,7 +24,8 @@ class Step:
         entry, records = _core.JournalEntry(), self.all_records or _core.Records([])
         sums = [_core.mix(*it) for it in zip(self.entry.data, hashes.data, strict=True)]
         entry.data, entry.cursor = (sums[0], sums[1]), _core.mix(self.entry.cursor, hashes.cursor)
-        for each in (batch,) if self.all_records else (self.batch, batch):
+        is_full = len(records) >= _MOST_RECORDS
+        for each in () if is_full else (batch,) if self.all_records else (self.batch, batch):
             for origin in each.records.origins():
                 records.append(origin.file, origin.index, origin.offset)
         self.entry, self.records, self.all_records = entry, records, records

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainback._base.messages import note
-from trainback._record import logs
+from trainback._record import first_values, logs
 from trainback._record.entropy import Entropy
 from trainback._record.heap.resting import RestingArrays
 from trainback._record.heap.restore import graph_is_lost
@@ -37,6 +37,14 @@ class Contents:
         self.is_at_boundary = False  # Anywhere else, only the origin's objects are known.
         self._resting = RestingArrays(origin.baseline)
         self._told: set[str] = set()
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, str]:
+        return first_values.numbers_of(self._origin.baseline)
+
+    @functools.cached_property
+    def _dated_paths(self) -> dict[str, str]:
+        return first_values.dated_paths_of(self._origin.baseline)
 
     def _look(self) -> Place | None:
         if not self.is_at_boundary:
@@ -71,6 +79,8 @@ class Contents:
         beside = {
             "entropy": self._entropy.draws,
             "first_weights": self.first_weights,
+            "first_numbers": {k: it for k, it in self._numbers.items() if k in place.overridden},
+            "dated_paths": self._dated_paths,
             "logs": logs.flushed_sizes(place.outside),
         }
         record["place"] = json.dumps(place.stored | beside)

@@ -93,3 +93,11 @@ def flushed_sizes(values: list[Any]) -> dict[str, int]:
                 file.flush()
                 sizes[key_of(file.name)] = os.fstat(file.fileno()).st_size
     return sizes
+
+
+def stop_buffering(values: list[Any]) -> None:
+    for file in (it for it in values if type(it) in (io.TextIOWrapper, io.BufferedWriter)):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            if file.writable() and type(file.name) is str and not file.name.startswith("<"):
+                file.flush()
+                file.reconfigure(line_buffering=True)

@@ -1,7 +1,6 @@
 """Describes where the script is and what it holds there: its frames, their loops and variables."""
 
 import ast
-import functools
 import inspect
 import itertools
 from collections.abc import Sequence
@@ -15,7 +14,6 @@ from trainback._record.heap.capture import Capture, Loss
 from trainback._record.heap.packing import Stored
 from trainback._record.loops import Entered
 from trainback._record.source import liveness, remaking, sites, syntax
-from trainback._state.clocks import is_clock_reading
 
 
 class Place:
@@ -29,53 +27,40 @@ class Place:
         self.changing: list[str] = []  # Variables that are stored and that the loops set.
         self._attributes: set[str] = set()  # Those that only the script can fill.
         self._counted: set[int] = set()  # Iterators that are read again up to their position.
-        self._overridden: set[str] = set()  # Variables and attributes of the baseline.
+        self.overridden: set[str] = set()  # Variables and attributes of the baseline.
 
-        frames = sites.own_frames(loops[-1].frame)
-        pairs = enumerate(zip(frames, baseline.frames, strict=False))
-        shared = next(
-            (at for at, (a, b) in pairs if a is not b), min(len(frames), len(baseline.frames))
-        )
+        self.stored = self._describe_all(sites.own_frames(loops[-1].frame))
+        self.leaves, self.stateful = self.capture.leaves, self.capture.stateful
+        self.outside = [*baseline.outside(), *self.capture.outside]
+        del (
+            self.capture,
+            self._loops,
+        )  # A cycle would keep the loops from ending when they are left.
+
+    def _describe_all(self, frames: list[FrameType]) -> Stored:
+        baseline = self._baseline
         self.functions |= {_function_of(it).key for it in baseline.frames}
-        located = [self._locate(it, it is frames[-1]) for it in frames]
+        located = [(it, at) for it in frames if (at := self._locate(it, it is frames[-1]))]
         records = [
-            self._describe_frame(frame, at, baseline.variables[depth] if depth < shared else None)
-            for depth, (frame, at) in enumerate(zip(frames, located, strict=True))
-            if at is not None
+            self._describe(frame, at, [it for it in self._loops if it.frame is frame])
+            for frame, at in located
         ]
         changes = self._describe_changes()
-        for frame, record in zip(frames, records, strict=False):
+        for (frame, at), record in zip(located, records, strict=True):
             if frame.f_code.co_name == syntax.MODULE:  # A function may set these too.
                 self._attributes.update(record["make"])
-        for frame, at, record in (
-            zip(frames, located, records, strict=False) if not self.obstacles else ()
-        ):
-            assert at
             self._add_what_remaking_reads(frame, at, record)
-        self.losses = sorted(
-            {
-                f"no snapshot can hold {it}, which the loop changes"
-                for it in self.capture.losses
-                if self._counts(it)
-            }
-        )
-        self.stored: Stored = {
+        lost = {str(it) for it in self.capture.losses if self._counts(it)}
+        self.losses = [f"no snapshot can hold {it}, which the loop changes" for it in sorted(lost)]
+        return {
             "frames": records,
-            "shared": shared,
+            "shared": sum(it in baseline.frames for it in frames),
             "changes": changes,
             "attributes": sorted(self._attributes),
             "table": self.capture.table,
-            "first_numbers": {
-                k: it for k, it in first_numbers(baseline).items() if k in self._overridden
-            },
             "losses": self.losses,
             "obstacles": self.obstacles,
         }
-        # A cycle would keep the loops from ending when the script leaves them.
-        self.leaves, self.stateful = self.capture.leaves, self.capture.stateful
-        outside = (it.value for it in baseline.by_id.values() if it.kind is kinds.Kind.OUTSIDE)
-        self.outside = [*outside, *self.capture.outside]
-        del self.capture, self._loops
 
     def _locate(self, frame: FrameType, is_innermost: bool) -> ast.stmt | None:
         function = _function_of(frame)
@@ -98,12 +83,6 @@ class Place:
             self.obstacles.append(f"a restart cannot get to {where}, since {why}")
         return None if why else statement
 
-    def _describe_frame(
-        self, frame: FrameType, at: ast.stmt, first: dict[str, Any] | None
-    ) -> Stored:
-        own = [it for it in self._loops if it.frame is frame]
-        return self._describe(frame, at, first, own, None)
-
     def _describe_generator(self, _: Capture, generator: Any) -> Stored | None:
         frame = generator.gi_frame
         if (function := sites.function_of(frame.f_code)) is None:
@@ -116,30 +95,26 @@ class Place:
         own = turns_in(generator, function.path_to(at))
         if not _can_reach(function, at, [sites.loops[it.site].node for it in own]):
             return None
-        record = self._describe(frame, at, None, own, generator.gi_yieldfrom)
+        record = self._describe(frame, at, own)
+        if generator.gi_yieldfrom is not None:
+            record["delegate"] = self.capture.value(generator.gi_yieldfrom, f"({function.name})")
         self._add_what_remaking_reads(frame, at, record)
         return {"frame": record}
 
-    def _describe(
-        self,
-        frame: FrameType,
-        at: ast.stmt,
-        first: dict[str, Any] | None,
-        loops: Sequence[_core.Turns],
-        delegate: Any,
-    ) -> Stored:
+    def _describe(self, frame: FrameType, at: ast.stmt, loops: Sequence[_core.Turns]) -> Stored:
         function, variables = _function_of(frame), variables_of(frame)
         self.functions.add(function.key)
+        first = self._baseline.variables_in(frame)
         live, set_in_loop = liveness.live_at(function, at), liveness.set_in_loops(function, at)
         record: Stored = {"key": function.keys[at], "variables": {}, "make": [], "loops": []}
         for name in sorted(variables.keys() if liveness.EVERY in live else variables.keys() & live):
             value = variables[name]
-            if first is not None and name in first:
+            if name in first:
                 # At a restart the script may load its own checkpoint, and so begin otherwise.
                 is_counter = name in set_in_loop and type(value) in kinds.SCALARS
                 if kinds.is_same(first[name], value) and not is_counter:
                     continue
-                self._overridden.add(f"{self._baseline.frames.index(frame)}:{name}")
+                self.overridden.add(f"{self._baseline.frames.index(frame)}:{name}")
             losses = len(self.capture.losses)
             self._add_variable(record, name, value)
             if name in set_in_loop and name not in self.changing:
@@ -153,8 +128,6 @@ class Place:
             if type(variables[name]) in (int, float):  # No state, but --break may name it.
                 self._add_variable(record, name, variables[name])
         record["loops"] = [self._describe_loop(it) for it in loops]
-        if delegate is not None:
-            record["delegate"] = self.capture.value(delegate, f"({function.name})")
         return record
 
     def _is_remade(self, function: sites.Function, at: ast.stmt, name: str, loss: Loss) -> bool:
@@ -208,7 +181,7 @@ class Place:
                 continue
             if change is None:
                 continue
-            self._overridden.update(f"{node.path}.{it}" for it in change.get("fields", ()))
+            self.overridden.update(f"{node.path}.{it}" for it in change.get("fields", ()))
             self._attributes.update(change.get("make", ()))
             if capture.to_make > to_make and "items" in change:
                 change["is_to_make"] = True
@@ -220,8 +193,7 @@ class Place:
         """The statements that a restart runs again may read variables that the run is done with."""
         function, variables = _function_of(frame), variables_of(frame)
         seen = set(record["variables"])
-        is_shared = frame in self._baseline.frames
-        first = self._baseline.variables[self._baseline.frames.index(frame)] if is_shared else {}
+        first = self._baseline.variables_in(frame)
         while record["make"] or self._attributes:
             chosen = remaking.to_run(
                 function, at, frozenset(record["make"]), frozenset(self._attributes)
@@ -246,22 +218,6 @@ class Place:
         node, writes = self._baseline.by_id.get(id(loss.value)), self._baseline.writes
         is_unused = node and node.is_own and writes and writes.mentioned.isdisjoint(node.last_names)
         return id(loss.value) not in self._counted and not is_unused
-
-
-@functools.lru_cache(maxsize=1)
-def first_numbers(baseline: Baseline) -> dict[str, str]:
-    """Those of the baseline that a user may have chosen, by their paths."""
-    named = {
-        f"{at}:{k}": it for at, each in enumerate(baseline.variables) for k, it in each.items()
-    }
-    own = (it for it in baseline.by_id.values() if it.is_own and not it.is_data)
-    named |= {f"{node.path}.{name}": it for node in own for name, it in node.fields.items()}
-    numbers = {
-        name: it for name, it in named.items() if type(it) in (int, float) and abs(it) < 2**30
-    }
-    # A longer one is a measurement or a draw.
-    texts = {name: repr(it) for name, it in numbers.items() if not is_clock_reading(it)}
-    return {name: it for name, it in texts.items() if len(it.partition("e")[0].strip("-0.")) <= 6}
 
 
 def _function_of(frame: FrameType) -> sites.Function:

@@ -68,6 +68,8 @@ class Recording:
         if place is not None:
             self._resume = Resume(place, saved, self._origin.baseline, self._stack, self._arrive)
             self._resume.guide.is_step_loop = self._step_loops.has_steps
+            if not loop.launch.accepts:  # A fork must not write over its parent's files.
+                self._resume.use_dated_paths()
         elif loop.progress.step > 0 and not loop.launch.serves_command:
             raise Error(
                 f"state {loop.progress.step} was saved after the script's loop, so nothing can go "
@@ -104,6 +106,10 @@ class Recording:
     def begin_pass(self, entered: Entered) -> Any:
         """Gives the first item of a loop with steps."""
         entered.advance = self._next_turn
+        if not self._loop.begun:
+            # The baseline keeps a file open that the script would close by letting go of it.
+            outside = self._origin.baseline.outside()
+            weakref.finalize(self._stack.all()[0], logs.stop_buffering, outside)
         self._stack.note_steps()
         logs.put_back({})
         return self._next_turn(entered, is_first=True)

@@ -9,14 +9,13 @@ from typing import Any
 
 from trainback._base.messages import note
 from trainback._core import Error
-from trainback._record import logs
+from trainback._record import first_values, logs
 from trainback._record.entropy import Entropy
 from trainback._record.guide import Guide, move_generator, read_again
 from trainback._record.heap.baseline import Baseline
 from trainback._record.heap.packing import Stored
 from trainback._record.heap.restore import Restore
 from trainback._record.loops import Entered, LoopStack
-from trainback._record.place import first_numbers
 from trainback._record.source import runtime, sites
 from trainback._state.tree import SavedState
 
@@ -76,6 +75,10 @@ class Resume:
                 is_called_from = frame is not baseline.frames[-1] and not guide.finished_frames
                 leg.has_arrived = is_called_from or len(guide.legs) < place["shared"]
 
+    def use_dated_paths(self) -> None:
+        with _reading_snapshot():
+            first_values.use_dated_paths(self._baseline, self.place["dated_paths"])
+
     def is_on_the_way(self, site: int, frame: FrameType) -> bool:
         """For the loop of the origin, which the run may have finished."""
         leg = self.guide.legs[-1]
@@ -98,15 +101,6 @@ class Resume:
     def _set_changes(self, is_early: bool) -> None:
         for path, change in self.place["changes"].items():
             self.restore.change(path, change, is_early)
-
-    def _other_first_numbers(self) -> list[str]:
-        """The variables that the snapshot has set, and that the script now begins otherwise."""
-        now = first_numbers(self._baseline)
-        return [
-            f"`{name.partition(':')[2]}` began as {was} and now begins as {now[name]}"
-            for name, was in self.place["first_numbers"].items()
-            if now.get(name, was) != was
-        ]
 
     def finish(self, first_weights: int, entropy: Entropy) -> list[str]:
         """Call in the innermost loop. Sets everything, and says what could not be put back."""
@@ -131,7 +125,9 @@ class Resume:
             objections = [*map(str, self.place["losses"]), *restore.problems.values()]
             # With other weights, the script has loaded a checkpoint of its own and its counters.
             if self.place["first_weights"] == first_weights:
-                objections += self._other_first_numbers()
+                objections += first_values.other_numbers(
+                    self._baseline, self.place["first_numbers"]
+                )
         return objections
 
     @property

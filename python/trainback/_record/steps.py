@@ -1,6 +1,7 @@
 """Makes each turn of the script's training loop a step of a Loop."""
 
 import ast
+import collections
 import math
 import time
 from types import FrameType
@@ -20,6 +21,7 @@ from trainback._state import arrays
 
 # For the snapshots at the end of a pass that may be the last: seconds, and a share of the time.
 _FREE_SECONDS, _SHARE = 2.0, 0.01
+_BATCHES_KEPT = 16  # Of one step, to look for a NaN in.
 
 
 class Steps:
@@ -27,7 +29,7 @@ class Steps:
         self.loop, self._state, self._source = loop, state, OwnLoop()
         self.is_in_turn = False
         self._losses: list[Any] = []
-        self._batches: list[Batch] = []
+        self._batches: collections.deque[Batch] = collections.deque(maxlen=_BATCHES_KEPT)
         self._began, self._seconds_saving = time.monotonic(), 0.0
 
     @property
@@ -43,13 +45,14 @@ class Steps:
     def begin_turn(self, entered: Entered) -> Any:
         """Gives the loop's next item, or raises StopIteration."""
         loop = self.loop
-        self.is_in_turn, self._losses, self._batches, self._state.updated = True, [], [], {}
+        self.is_in_turn, self._losses, self._state.updated = True, [], {}
+        self._batches.clear()
         item = next(entered.iterator)
         if not self._batches:
             if feed := self._feed:
                 item = self._after_skips(entered, item, feed)
                 feed.show_item(item)
-            loop.begin_step(Batch(item))
+            loop.begin_step(_hashed(Batch(item)))
         entered.count += 1
         return item
 
@@ -67,8 +70,7 @@ class Steps:
             batch = feed.read(source, is_first, loop.progress, loop.state.context)
         else:
             batch = source.read()
-        batch.entry = hash_batch(batch)
-        self._batches.append(batch)
+        self._batches.append(_hashed(batch))
         (loop.begin_step if is_first else loop.add_batch)(batch)
         return batch.value
 
@@ -109,6 +111,14 @@ class Steps:
         saves = False not in ends and (has_time or None not in ends)
         self.loop.end_pass(is_whole=True, saves=saves)
         self._seconds_saving += (time.monotonic() - began) * saves
+
+
+def _hashed(batch: Batch) -> Batch:
+    try:
+        batch.entry = hash_batch(batch)
+    except (ValueError, TypeError, BufferError, RecursionError):  # It holds no plain values.
+        batch.entry = hash_batch(Batch(None, batch.records))
+    return batch
 
 
 def _is_flawed(batch: Batch) -> bool:

@@ -123,9 +123,11 @@ RANKS = """
         weights = b"".join(it.numpy().tobytes() for it in model.state_dict().values())
         with open(f"result{dist.get_rank()}", "w") as file:
             print(hashlib.md5(weights).hexdigest(), total, file=file)
-        dist.destroy_process_group()
+        dist.barrier()
+        return model  # Freeing it while gloo's threads finish can abort the process.
 
-    main()
+    model = main()
+    dist.destroy_process_group()
 """
 
 

@@ -193,6 +193,34 @@ show(model)
     expect_exact(tmp_path, SETUP + text, (21, 14))
 
 
+def test_a_folder_named_after_the_time_stays_the_runs(tmp_path):
+    text = """
+settings = {"folder": f"out/{time.time_ns()}"}
+os.makedirs(settings["folder"])
+best = os.path.join(settings["folder"], "best")
+for epoch in range(4):
+    for x, y in loader:
+        step(x, y)
+    if epoch == 0:
+        torch.save(model.state_dict(), best)
+show(torch.load(best), os.listdir(settings["folder"]))
+"""
+    expect_exact(tmp_path, SETUP + text, (21, 14))
+
+
+def test_a_file_that_the_script_lets_go_of_has_been_written(tmp_path):
+    text = """
+def train():
+    log = open("log", "w")
+    for x, y in itertools.chain(loader, loader):
+        print(step(x, y), file=log)
+    print("end", file=log)
+train()
+show(open("log").read())
+"""
+    expect_exact(tmp_path, SETUP + text, (17,))
+
+
 def test_large_arrays_are_stored_only_once_they_change(tmp_path):
     text = """
 dataset, table = np.random.rand(1 << 19), torch.zeros(1 << 20)

@@ -159,6 +159,12 @@ class Baseline:
             found.found += [(node.value, kind)] if (kind := generators.kind_of(node.value)) else []
         return found
 
+    def variables_in(self, frame: types.FrameType) -> dict[str, Any]:
+        return self.variables[self.frames.index(frame)] if frame in self.frames else {}
+
+    def outside(self) -> list[Any]:
+        return [it.value for it in self.by_id.values() if it.kind is Kind.OUTSIDE]
+
     def stateful(self) -> dict[str, Any]:
         """The models, optimizers and the like, by names that a state can hold."""
         found: dict[str, Any] = {}

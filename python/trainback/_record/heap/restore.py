@@ -316,6 +316,11 @@ class Restore:
                     ]
                     for each, old in zip((stored["arguments"], stored["state"]), hints, strict=True)
                 ]
+                if stored["maker"] in (
+                    "map",
+                    "filter",
+                ):  # A snapshot must not choose what is called.
+                    given[0][0] = hints[0][0]
                 return iterators.put_together(iterators.Parts(stored["maker"], *given))
         candidates = (it for each in ([live], self.remake(name)) for it in each)
         generator = next((it for it in candidates if self._is_generator(it, stored)), None)
