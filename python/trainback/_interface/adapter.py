@@ -81,6 +81,17 @@ class Adapter:
         """The objects and arrays directly within it that its accessor saves, by name."""
         return None
 
+    def structure_of(self, value: Any) -> str | None:
+        """What a restore cannot change in it, such as a layer's hooks. Not that of its parts."""
+        return None
+
+    def groups_of(self, value: Any) -> list[list[Any]] | None:
+        """For an optimizer: the weights in each of its groups."""
+        return None
+
+    def add_group(self, optimizer: Any, weights: list[Any]) -> None:
+        raise NotImplementedError
+
     def attributes_of(self, value: Any) -> dict[str, Any] | None:
         """Those that may be state and that its accessor, if it has one, does not save."""
         return None

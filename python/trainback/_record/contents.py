@@ -53,6 +53,12 @@ class Contents:
         self.functions |= place.functions
         for fault in (*place.losses, *place.obstacles):
             self._tell(fault)
+        if place.restructured and self.check.task == "record" and "" not in self._told:
+            self._told.add("")
+            note(
+                f"the script has changed the layers or hooks of `{place.restructured[0]}`. A "
+                "restart stops, unless the statements on its way back make the same change"
+            )
         for name, leaf in place.leaves.items():
             if (library := arrays.library_of(leaf)) and library.graph_of(leaf):
                 library.with_graph(leaf, functools.partial(self._tell, graph_is_lost(name)))

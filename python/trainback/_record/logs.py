@@ -8,6 +8,7 @@ import contextlib
 import io
 import os
 import stat
+import sys
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -87,12 +88,18 @@ def put_back(sizes: Mapping[str, int]) -> None:
 def flushed_sizes(values: list[Any]) -> dict[str, int]:
     """Of the text files among them that are being written. A kill would lose what is buffered."""
     sizes = {}
-    for file in (it for it in values if type(it) is io.TextIOWrapper):
+    for file in (it for it in (*values, *_streams_of_loggers()) if type(it) is io.TextIOWrapper):
         with contextlib.suppress(OSError, ValueError):
             if file.writable() and type(file.name) is str:
                 file.flush()
                 sizes[key_of(file.name)] = os.fstat(file.fileno()).st_size
     return sizes
+
+
+def _streams_of_loggers() -> list[Any]:
+    logging = sys.modules.get("logging")
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()] if logging else []
+    return [getattr(it, "stream", None) for each in loggers for it in getattr(each, "handlers", ())]
 
 
 def stop_buffering(values: list[Any]) -> None:

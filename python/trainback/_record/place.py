@@ -25,6 +25,7 @@ class Place:
         self.functions: set[str] = set()  # The keys of all that a restart has to guard.
         self.obstacles: list[str] = []  # Why no restart can get here.
         self.changing: list[str] = []  # Variables that are stored and that the loops set.
+        self.restructured: list[str] = []  # Models whose layers or hooks have changed.
         self._attributes: set[str] = set()  # Those that only the script can fill.
         self._counted: set[int] = set()  # Iterators that are read again up to their position.
         self.overridden: set[str] = set()  # Variables and attributes of the baseline.
@@ -183,6 +184,12 @@ class Place:
                 continue
             self.overridden.update(f"{node.path}.{it}" for it in change.get("fields", ()))
             self._attributes.update(change.get("make", ()))
+            if "structure" in change:
+                self.restructured.append(node.name)
+                models = [it for it in node.lineage() if it.kind is kinds.Kind.STATEFUL]
+                self._attributes |= {
+                    remaking.REBUILT + it for each in models for it in each.last_names
+                }
             if capture.to_make > to_make and "items" in change:
                 change["is_to_make"] = True
                 self._attributes |= node.last_names

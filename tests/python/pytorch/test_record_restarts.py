@@ -121,6 +121,18 @@ def test_what_cannot_be_stored_is_named_at_once(tmp_path, made, used, named):
     assert named in stop_of(tmp_path)
 
 
+def test_a_hook_that_no_restart_would_register_stops_it(tmp_path):
+    text = """
+for epoch in range(3):
+    for x, y in loader:
+        step(x, y)
+    if epoch == 0:
+        model[0].register_forward_hook(lambda *_: None)
+"""
+    assert "changed the layers or hooks of `model.0`" in killed(tmp_path, text, at=21).err
+    assert "the layers or hooks of `model.0`" in stop_of(tmp_path)
+
+
 def test_a_loop_that_cannot_be_moved_is_named_at_once(tmp_path):
     text = "def fit():\n    for x, y in loader:\n        step(x, y)\n[fit() for _ in range(3)]\n"
     cause = "one statement enters the loop at train.py:18 again and again"
@@ -161,18 +173,19 @@ show(model)
 
 def test_logs_that_the_script_empties_at_its_start_keep_their_rows(tmp_path):
     text = """
-import csv
+import csv, logging
+logging.basicConfig(filename="log", filemode="w", force=True)
 with open("settings", "w") as file: file.write("the same each time")
 with open("epochs", "w") as file: file.write("epoch\\n")
 steps = open("steps", "w"); rows = csv.writer(steps); rows.writerow(["loss"])
 for epoch in range(4):
     for x, y in loader:
-        rows.writerow([step(x, y)])
+        rows.writerow([step(x, y)]); logging.error(x.sum())
     with open("epochs", "a") as file: file.write(f"{epoch}\\n")
 steps.close()
 show(model)
 """
-    expect_exact(tmp_path, SETUP + text, (21, 16), ["settings", "epochs", "steps"])
+    expect_exact(tmp_path, SETUP + text, (21, 16), ["settings", "epochs", "steps", "log"])
 
 
 def test_a_script_that_loads_its_own_checkpoint_resumes_from_the_snapshot(tmp_path):

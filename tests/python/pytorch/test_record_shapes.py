@@ -301,6 +301,20 @@ for epoch in range(4):
         step(x, y * bump())
 show(model, visits, rows)
 """,
+    "a group that is added, and a new head between two phases": """
+optimizer = torch.optim.Adam(model[2].parameters())
+for epoch in range(2):
+    for x, y in loader:
+        step(x, y)
+    if epoch == 0:
+        optimizer.add_param_group({"params": model[0].parameters(), "lr": 0.1})
+model[2] = nn.Sequential(nn.Linear(8, 2), nn.Linear(2, 1))
+optimizer = torch.optim.Adam(model.parameters())
+for epoch in range(2):
+    for x, y in loader:
+        step(x, y)
+show(model)
+""",
     "an update that the source does not show": """
 learn = getattr(optimizer, "st" + "ep")
 def run():

@@ -21,7 +21,12 @@ class _Tensors(ArrayLibrary):
     name, array_type = "tensorflow", tf.Tensor
 
     def flatten(self, array: Any) -> Flattened:
+        if array.dtype in (tf.resource, tf.variant):
+            raise TypeError("it is only a handle")
         return NUMPY.flatten(np.asarray(array))
+
+    def can_store(self, array: Any) -> bool:
+        return array.dtype not in (tf.resource, tf.variant, tf.string)
 
     def rebuild(self, stored: Flattened) -> Any:
         return tf.constant(NUMPY.rebuild(stored))

@@ -38,6 +38,7 @@ class TorchAdapter(Adapter):
     decode_value = staticmethod(tensors.decode_value)
     accessor_for = staticmethod(state.accessor_for)
     parts_of = staticmethod(state.parts_of)
+    structure_of = staticmethod(state.structure_of)
     attributes_of = staticmethod(state.attributes_of)
     watch_updates = staticmethod(updates.watch)
     is_spoiled = staticmethod(updates.is_spoiled)
@@ -54,6 +55,13 @@ class TorchAdapter(Adapter):
 
     def parameters_of(self, value: Any) -> list[Any] | None:
         return list(value.parameters()) if self.is_model(value) else None
+
+    def groups_of(self, value: Any) -> list[list[Any]] | None:
+        is_optimizer = isinstance(value, torch.optim.Optimizer)
+        return [it["params"] for it in value.param_groups] if is_optimizer else None
+
+    def add_group(self, optimizer: Any, weights: list[Any]) -> None:
+        optimizer.add_param_group({"params": weights})
 
     def seed(self, value: int) -> None:
         torch.manual_seed(value)

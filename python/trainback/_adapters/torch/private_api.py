@@ -24,6 +24,13 @@ is_view = _attribute("_is_view", Callable)
 version = _attribute("_version", int)
 buffers = _attribute("_buffers")  # In TorchScript it is no dict.
 non_persistent_buffers = _attribute("_non_persistent_buffers_set", set)
+_HOOKS = [
+    _attribute(f"_{it}_hooks") for it in ("forward", "forward_pre", "backward", "backward_pre")
+]
+
+
+def hooks_of(module: Any) -> list[Any]:
+    return [it(module) for it in _HOOKS]
 
 
 def with_versions(weights: dict[str, Any], like: Any) -> Any:

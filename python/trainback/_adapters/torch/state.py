@@ -42,6 +42,25 @@ def parts_of(value: object) -> dict[str, Any] | None:
     return dict(itertools.chain(value.named_children(), *own))
 
 
+def structure_of(value: object) -> str | None:
+    parts = parts_of(value)
+    if parts is None:
+        return None
+    hooks = (it for each in private_api.hooks_of(value) for it in each.values())
+    count = sum(not _is_a_probes(it) for it in hooks)
+    forms = [f"{name} {type(it).__name__}{_shapes_of(it)}" for name, it in parts.items()]
+    return ", ".join([*forms, f"{count} hooks"])
+
+
+def _is_a_probes(hook: Any) -> bool:
+    return str(getattr(getattr(hook, "func", hook), "__module__", "")).startswith("trainback.")
+
+
+def _shapes_of(part: Any) -> list[list[int]]:
+    weights = part.parameters(recurse=False) if isinstance(part, torch.nn.Module) else ()
+    return [list(it.shape) for it in weights if not torch.nn.parameter.is_lazy(it)]
+
+
 def attributes_of(value: object) -> dict[str, Any] | None:
     if isinstance(value, torch.utils.data.DataLoader):
         names = ("dataset", "sampler", "batch_sampler", "generator", "collate_fn")

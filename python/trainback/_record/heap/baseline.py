@@ -41,7 +41,7 @@ class Node:
     fields: dict[str, Any] = field(default_factory=dict)
     keys: list[Any] | None = None
     items: list[Any] = field(default_factory=list)
-    first: Any = None  # What tells whether an array, a generator or an opaque value has changed.
+    first: Any = None  # What tells whether it has changed, beside its fields and items.
     has_changed: bool = False
 
     def lineage(self) -> Iterator["Node"]:
@@ -117,6 +117,7 @@ class Baseline:
             is_read = self.writes is not None and (marks.may_be_read(value) or self.must_read(node))
             node.first = marks.Marks(value, is_read)
         elif kind is Kind.STATEFUL:
+            node.first = kinds.structure_of(value), len(kinds.groups_of(value))
             for name, part in kinds.parts_of(value).items():
                 if inner := self._add(
                     part, f"{node.path}.{name}", f"{node.name}.{name}", name, node

@@ -137,6 +137,9 @@ class Capture:
 
     def _stateful(self, value: Any, name: str) -> Stored:
         stored: Stored = self._left_to_script(value) | {"is": "stateful", "name": None}
+        stored["structure"] = kinds.structure_of(value)
+        if len(kinds.groups_of(value)) > 1:
+            stored |= self._groups(value)
         was_part, self._is_part = self._is_part, True
         if not was_part and kinds.holds_state(value):
             stored["name"] = unused_label(name, self.leaves, self.stateful)
@@ -149,6 +152,13 @@ class Capture:
         stored["fields"] = self._fields(kinds.fields_of(value, Kind.STATEFUL), name)
         self._is_part = was_part
         return stored
+
+    def _groups(self, optimizer: Any) -> Stored:
+        """Only the weights that the baseline has, which are all that a restart could add."""
+        groups = [
+            [self._baseline.by_id.get(id(it)) for it in each] for each in kinds.groups_of(optimizer)
+        ]
+        return {"groups": [[it and it.path for it in each] for each in groups]}
 
     def _fields(self, fields: dict[str, Any], name: str) -> dict[str, Stored]:
         return {key: self.value(it, f"{name}.{key}") for key, it in fields.items()}
@@ -253,6 +263,10 @@ class Capture:
             self.losses += [Loss(it.name, it.value) for it in owner]  # It lives in other processes.
         elif node.kind is Kind.OBJECT:
             stored = self._between(value, node.name)
+        elif node.kind is Kind.STATEFUL:
+            stored = self._groups(value) if node.first[1] < len(kinds.groups_of(value)) else {}
+            if (structure := kinds.structure_of(value)) != node.first[0]:
+                stored["structure"] = structure
         if (
             node.fields
             or node.kind in (Kind.OBJECT, Kind.STATEFUL)

@@ -242,6 +242,16 @@ def parts_of(value: Any) -> dict[str, Any]:
     return registry.first_answer(lambda it: it.parts_of(value)) or {}
 
 
+def structure_of(stateful: Any) -> str:
+    """A hash of what only the script can change in it."""
+    text = registry.first_answer(lambda it: it.structure_of(stateful))
+    return sites.hashed(text) if text else ""
+
+
+def groups_of(stateful: Any) -> list[list[Any]]:
+    return registry.first_answer(lambda it: it.groups_of(stateful)) or []
+
+
 def _slots_of(value: Any) -> list[tuple[str, Any, Any]]:
     found = []
     for name, slot in _slots_of_type(type(value)).items():  # type: ignore[arg-type]

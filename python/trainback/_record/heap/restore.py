@@ -227,6 +227,7 @@ class Restore:
             if stored["name"] is not None:
                 self.stateful[stored["name"]] = value
         self._fill(value, stored)
+        self._check_structure(value, stored, label)
         return value
 
     def _take_part(self, stored: Stored, live: Any) -> None:
@@ -273,12 +274,27 @@ class Restore:
                 kinds.set_field(value, name, self.value(fields[name], live.get(name), name))
         for name in stored.get("gone", ()):
             kinds.remove_field(value, name)
+        self._add_groups(value, stored.get("groups", []))
         if "between" in stored and stored["between"] not in self._made:
             accessor = registry.first_answer(lambda it: it.between_passes(value))
             self._made[stored["between"]] = accessor
             if accessor:
                 state = self.leaf(stored["between"])
                 self.pending.appendleft(lambda: accessor.restore(value, state))
+
+    def _add_groups(self, optimizer: Any, groups: list[list[str]]) -> None:
+        for paths in groups[len(kinds.groups_of(optimizer)) :] if groups else ():
+            nodes = [self._baseline.by_path.get(it) for it in paths]
+            if all(nodes):
+                adapter = next(it for it in registry.adapters() if it.groups_of(optimizer))
+                adapter.add_group(optimizer, [it.value for it in nodes if it])
+
+    def _check_structure(self, value: Any, stored: Stored, name: str) -> None:
+        self.problems.pop(f"{name} structure", None)
+        if "structure" in stored and kinds.structure_of(value) != stored["structure"]:
+            self.problems[f"{name} structure"] = (
+                f"the loop has changed the layers or hooks of `{name}`"
+            )
 
     def change(self, path: str, stored: Stored, is_early: bool) -> None:
         """For what the baseline holds. Early on, the script has yet to make some of it."""
@@ -295,7 +311,10 @@ class Restore:
             self._set_random(value, self.leaf(stored["leaf"]))
         elif "leaf" in stored and not arrays.assign(value, self.leaf(stored["leaf"])):
             self.problems[node.name] = f"`{node.name}` had another shape or type"
-        self._fill(value, stored, stored.get("make", ()) if is_early else ())
+        if not (is_early and "groups" in stored):  # A statement on the way may add them.
+            self._fill(value, stored, stored.get("make", ()) if is_early else ())
+        if not is_early:
+            self._check_structure(value, stored, node.name)
 
     def _iterator(self, stored: Stored, label: str, live: Any, name: str) -> Any:
         match stored["is"]:

@@ -12,6 +12,8 @@ from trainback._record.source import calls, syntax
 from trainback._record.source.sites import Function
 from trainback._restart.repeated_code import writes_files
 
+REBUILT = "*"  # Among the attributes, before the name of a model that the script has rebuilt.
+
 
 @functools.lru_cache(maxsize=256)
 def on_the_way(function: Function, target: ast.stmt) -> list[ast.stmt]:
@@ -30,12 +32,13 @@ def to_run(
 ) -> frozenset[ast.stmt]:
     """Those that set one of these, and those that go on to set up what they have made."""
     chosen: set[ast.stmt] = set()
+    rebuilt = {it.removeprefix(REBUILT) for it in attributes if it.startswith(REBUILT)}
     declared = (it.names for it in function.parents if isinstance(it, ast.Global))
     variables |= attributes & set().union(*declared)
     made: dict[ast.AST, set[str]] = {}  # By the loop in whose turn it is made.
     for outer in on_the_way(function, target):
         loops = [it for it in function.path_to(outer)[:-1] if isinstance(it, syntax.Loop)]
-        made_here = made.setdefault(loops[-1] if loops else function.node, set())
+        made_here = made.setdefault(loops[-1] if loops else function.node, set(rebuilt))
         for statement in _units_of(outer):
             parts: list[ast.AST] = (
                 syntax.header_of(statement) if _is_split(statement) else [statement]
