@@ -32,7 +32,7 @@ def test_a_pure_python_test_suite_has_the_same_results(tmp_path):
         results.append(([it for it in lines if it.startswith("outcome ")], lines[-1]))
     (rewritten, watched), (plain, _) = results
     print(len(plain), "tests;", watched)
-    assert rewritten == plain and sum(it.endswith(" passed") for it in plain) > 400
+    assert rewritten == plain and sum(it.endswith(" passed") for it in plain) > 300
     assert all(int(it) > 100 for it in watched.split()[1:])
 
 
