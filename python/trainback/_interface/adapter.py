@@ -178,6 +178,11 @@ class Adapter:
     def watch_updates(self, listener: UpdateListener) -> None:
         """From now on, tells it of each backward pass and of each step of an optimizer."""
 
+    def native_savers(self) -> list[tuple[Any, str, int]]:
+        """Its functions that write a file without Python's open(): the holder, the name, and the
+        position of the path among the arguments."""
+        return []
+
     def compiler_test(self) -> Callable[[], bool] | None:
         """A function that says whether its compiler is tracing the caller."""
         return None

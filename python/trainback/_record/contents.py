@@ -8,13 +8,13 @@ from typing import Any
 
 from trainback._base.messages import note
 from trainback._record import first_values, logs
-from trainback._record.entropy import Entropy
 from trainback._record.heap.resting import RestingArrays
 from trainback._record.heap.restore import graph_is_lost
 from trainback._record.loops import LoopStack
 from trainback._record.options import Route
 from trainback._record.origin import Origin
 from trainback._record.place import Place
+from trainback._record.process import Process
 from trainback._record.state import FoundCheck
 from trainback._record.step_loops import StepLoops
 from trainback._state import arrays
@@ -25,10 +25,11 @@ _MOST_NAMED = 8
 
 class Contents:
     def __init__(
-        self, origin: Origin, stack: LoopStack, step_loops: StepLoops, entropy: Entropy
+        self, origin: Origin, process: Process, stack: LoopStack, step_loops: StepLoops
     ) -> None:
         self._origin, self._stack, self._step_loops = origin, stack, step_loops
-        self._entropy = entropy
+        self._process = process
+        self.own_paths = first_values.OwnPaths(origin.baseline, process.files.made_folders)
         self.state = origin.state()
         self.state.find = self._find
         self.check = FoundCheck(self.state, self._look)
@@ -41,10 +42,6 @@ class Contents:
     @functools.cached_property
     def _numbers(self) -> dict[str, str]:
         return first_values.numbers_of(self._origin.baseline)
-
-    @functools.cached_property
-    def _dated_paths(self) -> dict[str, str]:
-        return first_values.dated_paths_of(self._origin.baseline)
 
     def _look(self) -> Place | None:
         if not self.is_at_boundary:
@@ -75,7 +72,11 @@ class Contents:
         objects = place.stateful if place else self.state.at_origin
         record: dict[str, Any] = {
             "route": Route(
-                sorted(self.functions), origin.loop.key, origin.entry, self._step_loops.is_chosen
+                sorted(self.functions),
+                origin.loop.key,
+                origin.entry,
+                self._step_loops.is_chosen,
+                self._process.files.setups,
             ).text(),
             "loops": self._step_loops.text(),
             "objects": dict.fromkeys(objects),
@@ -83,10 +84,10 @@ class Contents:
         if place is None:
             return objects, {"@record": Incidental(record)}
         beside = {
-            "entropy": self._entropy.draws,
+            "entropy": self._process.entropy.draws,
             "first_weights": self.first_weights,
             "first_numbers": {k: it for k, it in self._numbers.items() if k in place.overridden},
-            "dated_paths": self._dated_paths,
+            "own_paths": self.own_paths.capture(),
             "logs": logs.flushed_sizes(place.outside),
         }
         record["place"] = json.dumps(place.stored | beside)

@@ -8,10 +8,9 @@ from trainback._core import Error
 from trainback._interface.adapter import Adapter
 from trainback._interface.passes import LoaderPass
 from trainback._interface.state import WeightSampler
-from trainback._record.entropy import Entropy
 from trainback._record.loops import Entered, LoopStack
-from trainback._record.options import Options
 from trainback._record.origin import Origin
+from trainback._record.process import Process
 from trainback._record.recording import Recording
 from trainback._record.source import calls, runtime, sites
 from trainback._record.step_loops import StepLoops
@@ -22,21 +21,21 @@ _UPDATES_UNTIL_NOTE = 3  # Outside every loop.
 
 
 class LoopFinder:
-    def __init__(self, options: Options, entropy: Entropy) -> None:
-        self._options, self._entropy = options, entropy
-        self._stack, self._step_loops = LoopStack(), StepLoops(options.is_chosen)
+    def __init__(self, process: Process) -> None:
+        self._process, self._options = process, process.options
+        self._stack, self._step_loops = LoopStack(), StepLoops(self._options.is_chosen)
         self.recording: Recording | None = None
         self._stray_updates = 0
 
     def watch(self, adapter: Adapter) -> None:
         adapter.watch_updates(self)
         adapter.watch_passes(self)
+        for saver in adapter.native_savers():
+            self._process.files.watch_saves(*saver)
         runtime.is_compiling = adapter.compiler_test() or runtime.is_compiling
 
     def _begin(self, origin: Origin) -> Recording:
-        self.recording = Recording(
-            origin, self._options, self._stack, self._step_loops, self._entropy
-        )
+        self.recording = Recording(origin, self._process, self._stack, self._step_loops)
         return self.recording
 
     def enter(self, site: int, iterable: Any, frame: FrameType) -> Any:
@@ -83,7 +82,8 @@ class LoopFinder:
                 Error(
                     f"the script trains at {entered.loop}, and no longer enters the loop in which "
                     f"the run in {self._options.folder} began; choose another folder"
-                )
+                ),
+                self._process.files,
             )
 
     def _begin_pass(self, entered: Entered) -> Any:

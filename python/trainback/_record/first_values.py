@@ -16,7 +16,8 @@ from trainback._state.clocks import is_clock_reading
 
 _MOST_DIGITS = 6  # A number with more is a measurement or a draw.
 _TIME_STAMP = re.compile(r"(\d\D{0,2}){6}")
-_LONGEST_PATH = 1024
+_DIGITS = re.compile(r"\d")
+_SHORTEST_STAMP, _LONGEST_PATH = 4, 1024
 
 
 class _Slot(NamedTuple):
@@ -69,27 +70,65 @@ def other_numbers(baseline: Baseline, recorded: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _dated_path(value: Any) -> str:
-    text = str(value) if type(value) in (str, pathlib.PosixPath) else ""
-    is_dated = len(text) <= _LONGEST_PATH and _TIME_STAMP.search(text)
-    is_path = is_dated and (os.path.exists(text) or os.path.isdir(os.path.dirname(text)))
-    return (
-        text
-        if is_path and not any(it in text for it in sys.argv[1:] if _TIME_STAMP.search(it))
-        else ""
-    )
+class OwnPaths:
+    """The names that the script makes up for its output at each start: by the time, by counting
+    folders, or at random. A restart keeps the first, since the best checkpoint lies there."""
 
+    def __init__(self, baseline: Baseline, made_folders: dict[str, bool]) -> None:
+        self._baseline, self._made = baseline, dict(made_folders)
+        self._names = {
+            it.path: str(it.value) for it in _slots_of(baseline) if self._is_made_up(it.value)
+        }
+        self._folders = {
+            k: it
+            for k, it in self._made.items()
+            if any(_names_folder(each, k) for each in self._names.values())
+        }
 
-def dated_paths_of(baseline: Baseline) -> dict[str, str]:
-    """Such as a folder for checkpoints that is named after the time at which the script started."""
-    return {it.path: text for it in _slots_of(baseline) if (text := _dated_path(it.value))}
+    def _is_made_up(self, value: Any) -> bool:
+        text = str(value) if type(value) in (str, pathlib.PosixPath) else ""
+        is_name = 0 < len(text) <= _LONGEST_PATH and "\n" not in text
+        return is_name and bool(
+            _TIME_STAMP.search(text) or any(_names_folder(text, it) for it in self._made)
+        )
 
+    def capture(self) -> dict[str, Any]:
+        return {"names": self._names, "folders": self._folders}
 
-def use_dated_paths(baseline: Baseline, recorded: Mapping[str, str]) -> None:
-    """The best checkpoint so far lies there, and the restart may never save a better one."""
-    for slot in list(_slots_of(baseline)):
-        was, now = recorded.get(slot.path, ""), _dated_path(slot.value)
-        is_same_but_for_time = was != now and re.sub(r"\d+", "0", was) == re.sub(r"\d+", "0", now)
-        if now and is_same_but_for_time and _dated_path(was):
-            slot.set(type(slot.value)(was))
+    def restore(self, saved: Mapping[str, Any]) -> list[str]:
+        """Returns the reasons to stop."""
+        other = {
+            k: str(it)
+            for k, it in saved["names"].items()
+            if self._is_renamed(str(it), self._names.get(k))
+        }
+        gone = [it for it in saved["folders"] if not os.path.isdir(it)]
+        if lost := next((it for it in gone if saved["folders"][it]), None):
+            return [
+                f"the script's temporary folder {lost} is gone, with what it had saved there"
+            ] * bool(other)
+        for slot in [it for it in _slots_of(self._baseline) if it.path in other and not gone]:
+            slot.set(type(slot.value)(was := other[slot.path]))
+            self._names[slot.path], self._folders = was, dict(saved["folders"])
             note(f"`{slot.path.partition(':')[2] or slot.path}` stays {was}, as in the run")
+        return []
+
+    def _is_renamed(self, was: str, now: str | None) -> bool:
+        if now is None or now == was:
+            return False
+        given = (it.rpartition("=")[2] for it in (*sys.argv[1:], *os.environ.values()))
+        if any(it in now and it not in was for it in given if len(it) > 1 and not it.isdigit()):
+            return False  # The user has chosen it.
+        temporary = [os.path.basename(k) for k, it in self._made.items() if it]
+        # Only digits and a temporary folder's name may differ, whatever a snapshot says.
+        parts = zip(was.split(os.sep), now.split(os.sep), strict=False)
+        return was.count(os.sep) == now.count(os.sep) and all(
+            _DIGITS.sub("", old) == _DIGITS.sub("", new)
+            or (new in temporary and old[:3] == new[:3])
+            for old, new in parts
+        )
+
+
+def _names_folder(text: str, folder: str) -> bool:
+    name = os.path.basename(folder)
+    return name in text.split(os.sep) or (len(text) >= _SHORTEST_STAMP and text in name)

@@ -11,12 +11,13 @@ _VARIABLE = "TRAINBACK_RECORD"
 
 
 class Route(NamedTuple):
-    """What a restart has to know before it compiles the script. It holds only hashes and counts."""
+    """What a restart has to know before it compiles the script. It holds no text."""
 
     functions: list[str]  # Those that a snapshot of the run may lie in.
     origin: list[str]  # The key of the outermost loop in which the training began,
     entry: int  # and how often the script had entered that loop before.
     is_chosen: bool  # Whether --loop has named the loop with the steps.
+    setups: list[list[float]]  # See OwnFiles.
 
     def text(self) -> str:
         return json.dumps(self)
@@ -24,13 +25,10 @@ class Route(NamedTuple):
     @staticmethod
     def of(text: str) -> "Route":
         try:
-            functions, origin, entry, is_chosen = json.loads(text)
-            return Route(
-                [*map(str, functions)],
-                [str(origin[at]) for at in range(3)],
-                int(entry),
-                bool(is_chosen),
-            )
+            functions, origin, entry, is_chosen, setups = json.loads(text)
+            key = [str(origin[at]) for at in range(3)]
+            times = [[float(start), float(end)] for start, end in setups]
+            return Route([*map(str, functions)], key, int(entry), bool(is_chosen), times)
         except (LookupError, TypeError, ValueError, RecursionError):
             raise Error("the snapshot's @record/route is not well formed") from None
 

@@ -161,6 +161,8 @@ class Place:
         )
         if not (lost := capture.losses[losses:]):
             return stored | {"iterator": iterator}
+        if not isinstance(turns, Entered) and any(inspect.isgenerator(it.value) for it in lost):
+            return stored  # It may draw, and only an outer loop knows what the generators were.
         del capture.losses[losses:]
         # One that was made before may have been read before, and then no count tells where it is.
         is_outermost = turns is self._loops[0] and self._loops[0].frame in self._baseline.frames

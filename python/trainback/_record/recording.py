@@ -15,11 +15,11 @@ from trainback._loop.launch import Launch
 from trainback._loop.loop import Loop
 from trainback._record import logs
 from trainback._record.contents import Contents
-from trainback._record.entropy import Entropy
 from trainback._record.feed import ScriptFeed
 from trainback._record.loops import Entered, LoopStack
 from trainback._record.options import Options
 from trainback._record.origin import Origin
+from trainback._record.process import Process
 from trainback._record.resume import Resume, place_in
 from trainback._record.source import runtime
 from trainback._record.step_loops import StepLoops
@@ -31,16 +31,11 @@ class Recording:
     """It begins at the first turn of a loop with steps, or for a restart at the origin."""
 
     def __init__(
-        self,
-        origin: Origin,
-        options: Options,
-        stack: LoopStack,
-        step_loops: StepLoops,
-        entropy: Entropy,
+        self, origin: Origin, process: Process, stack: LoopStack, step_loops: StepLoops
     ) -> None:
         self._origin, self._stack, self._step_loops = origin, stack, step_loops
-        self._entropy = entropy
-        contents = self._contents = Contents(origin, stack, step_loops, entropy)
+        self._process, options = process, process.options
+        contents = self._contents = Contents(origin, process, stack, step_loops)
         contents.functions.update(options.route.functions if options.route else ())
         stack.own_generators = origin.baseline.few_generators
         launch = Launch(options.folder, cadence_of(**options.cadence), True, contents.state.accepts)
@@ -69,7 +64,7 @@ class Recording:
             self._resume = Resume(place, saved, self._origin.baseline, self._stack, self._arrive)
             self._resume.guide.is_step_loop = self._step_loops.has_steps
             if not loop.launch.accepts:  # A fork must not write over its parent's files.
-                self._resume.use_dated_paths()
+                self._resume.use_first_paths(self._contents.own_paths)
         elif loop.progress.step > 0 and not loop.launch.serves_command:
             raise Error(
                 f"state {loop.progress.step} was saved after the script's loop, so nothing can go "
@@ -95,7 +90,7 @@ class Recording:
         resume, self._resume, contents = self._resume, None, self._contents
         assert resume
         try:
-            objections = resume.finish(contents.first_weights, self._entropy)
+            objections = resume.finish(contents.first_weights, self._process)
         except Error as error:
             self._stop(error)
         contents.state.objects, contents.check.objections = resume.stateful, objections
@@ -111,7 +106,7 @@ class Recording:
             outside = self._origin.baseline.outside()
             weakref.finalize(self._stack.all()[0], logs.stop_buffering, outside)
         self._stack.note_steps()
-        logs.put_back({})
+        self._process.files.put_back({})
         return self._next_turn(entered, is_first=True)
 
     def _next_turn(self, entered: Entered, is_first: bool = False) -> Any:
@@ -206,7 +201,7 @@ class Recording:
         try:
             self._loop.finish(error)
         except Error as refusal:
-            exit_with(refusal)
+            exit_with(refusal, self._process.files)
 
     def _stop(self, error: Error) -> NoReturn:
         self.is_active = self.steps.is_in_turn = False
@@ -214,7 +209,7 @@ class Recording:
         with contextlib.suppress(Error):
             self._loop.finish(error)
         if self._is_restarting:
-            exit_with(error)
+            exit_with(error, self._process.files)
         raise error  # Such as a full disk. The script may want to save what it has.
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from trainback._base.messages import note
 from trainback._core import Error
-from trainback._record import first_values, logs
-from trainback._record.entropy import Entropy
+from trainback._record import first_values
 from trainback._record.guide import Guide, move_generator, read_again
 from trainback._record.heap.baseline import Baseline
 from trainback._record.heap.packing import Stored
 from trainback._record.heap.restore import Restore
 from trainback._record.loops import Entered, LoopStack
+from trainback._record.process import Process
 from trainback._record.source import runtime, sites
 from trainback._state.tree import SavedState
 
@@ -75,9 +75,9 @@ class Resume:
                 is_called_from = frame is not baseline.frames[-1] and not guide.finished_frames
                 leg.has_arrived = is_called_from or len(guide.legs) < place["shared"]
 
-    def use_dated_paths(self) -> None:
+    def use_first_paths(self, paths: first_values.OwnPaths) -> None:
         with _reading_snapshot():
-            first_values.use_dated_paths(self._baseline, self.place["dated_paths"])
+            self.restore.problems.update({it: it for it in paths.restore(self.place["own_paths"])})
 
     def is_on_the_way(self, site: int, frame: FrameType) -> bool:
         """For the loop of the origin, which the run may have finished."""
@@ -102,7 +102,7 @@ class Resume:
         for path, change in self.place["changes"].items():
             self.restore.change(path, change, is_early)
 
-    def finish(self, first_weights: int, entropy: Entropy) -> list[str]:
+    def finish(self, first_weights: int, process: Process) -> list[str]:
         """Call in the innermost loop. Sets everything, and says what could not be put back."""
         runtime.guide, restore = None, self.restore
         with _reading_snapshot():
@@ -119,9 +119,11 @@ class Resume:
                 restore.pending.popleft()()
             restore.fill_again()  # Moving the data may have drawn from its generators.
             self._set_changes(is_early=False)
-            entropy.draws.clear()
-            entropy.draws.update({str(k): int(it) for k, it in self.place["entropy"].items()})
-            logs.put_back({str(k): int(it) for k, it in self.place["logs"].items()})
+            process.entropy.draws.clear()
+            process.entropy.draws.update(
+                {str(k): int(it) for k, it in self.place["entropy"].items()}
+            )
+            process.files.put_back({str(k): int(it) for k, it in self.place["logs"].items()})
             objections = [*map(str, self.place["losses"]), *restore.problems.values()]
             # With other weights, the script has loaded a checkpoint of its own and its counters.
             if self.place["first_weights"] == first_weights:

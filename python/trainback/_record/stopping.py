@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from trainback._core import Error
-from trainback._record import logs
+from trainback._record.own_files import OwnFiles
 
 SHOWS_OWN_FRAMES = "TRAINBACK_OWN_FRAMES"
 
 
-def exit_with(error: Error) -> NoReturn:
+def exit_with(error: Error, files: OwnFiles) -> NoReturn:
     """It runs no `finally` or `except` of the script's, which might save a half-restored model."""
-    logs.put_back({})
+    files.put_back({})
     sys.stdout.flush()
     if SHOWS_OWN_FRAMES in os.environ:
         sys.excepthook(Error, error, error.__traceback__)

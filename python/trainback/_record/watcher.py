@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from trainback._base.messages import note
 from trainback._interface import registry
-from trainback._record import logs, trainers
+from trainback._record import trainers
 from trainback._record.entropy import Entropy
 from trainback._record.imports import after_import
 from trainback._record.options import Options
+from trainback._record.own_files import OwnFiles
+from trainback._record.process import Process
 from trainback._record.source import runtime, sites
 
 if TYPE_CHECKING:
@@ -27,14 +29,13 @@ _ENTRIES_WATCHED = 64  # Of a loop that shows no sign of training.
 
 class Watcher:
     def __init__(self, options: Options) -> None:
-        self._options, self._entropy = options, Entropy(options.entropy)
+        self._options = options
+        self._parts = Process(options, Entropy(options.entropy), OwnFiles(options))
         self._finder: LoopFinder | None = None  # Made once there is something that could train.
         self._is_handed_over = False
         self._process, self._thread = os.getpid(), threading.get_ident()
         runtime.observer = self
-        self._entropy.install()
-        if options.route:
-            logs.keep()
+        self._parts.entropy.install()
         trainers.watch(self._claim)
         for name in (it.name for it in registry.frameworks() if it.adapter):
             after_import(name, functools.partial(self._watch, name))
@@ -44,7 +45,7 @@ class Watcher:
         if self._finder is None:
             from trainback._record.finder import LoopFinder  # It imports NumPy.
 
-            self._finder = LoopFinder(self._options, self._entropy)
+            self._finder = LoopFinder(self._parts)
         return self._finder
 
     def _watch(self, framework: str) -> None:
@@ -84,6 +85,7 @@ class Watcher:
         from trainback._run import unasked_run
 
         self._is_handed_over = True
+        self._parts.files.put_back({})
         _stop_watching()
         return unasked_run(self._options.folder, self._options.cadence, self._options.entropy)
 
@@ -93,7 +95,7 @@ class Watcher:
             return
         has_own_run = self._has_own_run()
         _stop_watching()
-        logs.put_back({})
+        self._parts.files.put_back({})
         if self._recording:
             self._recording.end(error)
         elif not self._is_handed_over and os.environ.get("RANK", "0") == "0":

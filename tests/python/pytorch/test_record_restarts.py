@@ -206,19 +206,46 @@ show(model)
     expect_exact(tmp_path, SETUP + text, (21, 14))
 
 
-def test_a_folder_named_after_the_time_stays_the_runs(tmp_path):
-    text = """
-settings = {"folder": f"out/{time.time_ns()}"}
-os.makedirs(settings["folder"])
-best = os.path.join(settings["folder"], "best")
+@pytest.mark.parametrize(
+    "made",
+    [
+        'folder = f"out/{time.time_ns()}"; os.makedirs(folder)',
+        'os.makedirs("out", exist_ok=True); os.mkdir(folder := f"out/{len(os.listdir(\'out\'))}")',
+        'import tempfile; folder = tempfile.mkdtemp(dir=".")',
+        'import shutil; shutil.rmtree(folder := "out", ignore_errors=True); os.mkdir(folder)',
+        'os.makedirs(folder := "out", exist_ok=True)',
+    ],
+    ids=["dated", "numbered", "temporary", "wiped", "the same"],
+)
+def test_the_code_before_the_loop_does_not_lose_the_best_checkpoint(tmp_path, made):
+    text = f"""
+{made}
+settings = dict(best=os.path.join(folder, "best"))
+torch.save(model.state_dict(), settings["best"])
 for epoch in range(4):
     for x, y in loader:
         step(x, y)
+    open(os.path.join(folder, str(epoch)), "w").write("done")
     if epoch == 0:
-        torch.save(model.state_dict(), best)
-show(torch.load(best), os.listdir(settings["folder"]))
+        torch.save(model.state_dict(), settings["best"])
+show(torch.load(settings["best"]), sorted(os.listdir(folder)))
 """
     expect_exact(tmp_path, SETUP + text, (21, 14))
+    assert not list(tmp_path.glob("killed/run/kept*"))
+
+
+def test_a_restart_that_dies_before_its_loop_loses_no_file(tmp_path):
+    text = """
+open("log", "w").close()
+if "EARLY" in os.environ: os.kill(os.getpid(), 9)
+for epoch in range(3):
+    for x, y in loader:
+        step(x, y)
+    open("log", "a").write(str(epoch))
+"""
+    killed(tmp_path, text, at=21)
+    assert record(tmp_path, EARLY=1).code == -signal.SIGKILL
+    assert (record(tmp_path).code, (tmp_path / "log").read_text()) == (0, "012")
 
 
 def test_a_file_that_the_script_lets_go_of_has_been_written(tmp_path):

@@ -315,6 +315,23 @@ for epoch in range(2):
         step(x, y)
 show(model)
 """,
+    "loops in a function that is compiled whole": """
+def halves(x):
+    for _ in range(2):
+        yield x / 2
+def smooth(x):
+    turn = 0
+    while turn < 2:
+        x, turn = torch.tanh(x), turn + 1
+    for half in halves(x):
+        x = torch.sin(x + half)
+    return x
+compiled = torch.compile(smooth, backend="eager", fullgraph=True)
+for epoch in range(4):
+    for x, y in loader:
+        step(compiled(x), y)
+show(model)
+""",
     "an update that the source does not show": """
 learn = getattr(optimizer, "st" + "ep")
 def run():

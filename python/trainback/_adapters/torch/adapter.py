@@ -124,6 +124,9 @@ class TorchAdapter(Adapter):
         has_others = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
         return DefaultGroup() if has_others else None
 
+    def native_savers(self) -> list[tuple[Any, str, int]]:
+        return [(torch, "save", 1)]
+
     def compiler_test(self) -> Callable[[], bool] | None:
         return getattr(torch.compiler, "is_compiling", None)
 

@@ -63,8 +63,7 @@ def _shapes_of(part: Any) -> list[list[int]]:
 
 def attributes_of(value: object) -> dict[str, Any] | None:
     if isinstance(value, torch.utils.data.DataLoader):
-        names = ("dataset", "sampler", "batch_sampler", "generator", "collate_fn")
-        return {name: it for name, it in vars(value).items() if name in names}
+        return {name: it for name, it in vars(value).items() if not name.startswith("_")}
     if not isinstance(value, torch.nn.Module):
         return None
     found = {name: it for name, it in vars(value).items() if name not in _OF_EVERY_MODULE}

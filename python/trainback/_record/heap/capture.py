@@ -11,7 +11,7 @@ import numpy as np
 
 from trainback._base.values import a_type
 from trainback._interface import registry
-from trainback._record.heap import immutables, iterators, kinds, packing
+from trainback._record.heap import immutables, iterators, kinds, packing, tables
 from trainback._record.heap.baseline import BULK, Baseline, Node, unused_label, way_to
 from trainback._record.heap.kinds import Kind
 from trainback._record.heap.packing import Stored
@@ -111,7 +111,13 @@ class Capture:
                 return self._object(value, kind, name)
             case Kind.ITERATOR:
                 return self._iterator(value, name)
-        return self._lost(value, name) if kind is Kind.OPAQUE else self._left_to_script(value)
+        if kind is Kind.OPAQUE:
+            return self._table(value, name) or self._lost(value, name)
+        return self._left_to_script(value)
+
+    def _table(self, value: Any, name: str) -> Stored | None:
+        parts = tables.take_apart(value)
+        return parts and {"is": "table", "parts": self.value(parts, name)}
 
     def _random(self, generator: Any, name: str) -> Stored:
         kind = generators.kind_of(generator)
@@ -257,7 +263,8 @@ class Capture:
         if node.kind in (Kind.ARRAY, Kind.RANDOM, Kind.CONTAINER) and not node.is_part:
             stored = self._contents(node) if self._baseline.contents_changed(node) else {}
         elif node.kind is Kind.OPAQUE and self._baseline.contents_changed(node):
-            self.losses.append(Loss(node.name, value))
+            stored = self._table(value, node.name) or {}
+            self.losses += [] if stored else [Loss(node.name, value)]
         elif node.kind is Kind.OUTSIDE and kinds.is_pipe(value):
             owner = [it for it in node.lineage() if kinds.is_environment(it.value)][-1:]
             self.losses += [Loss(it.name, it.value) for it in owner]  # It lives in other processes.

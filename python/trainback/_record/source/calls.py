@@ -135,10 +135,10 @@ def _steps_optimizer(call: ast.Call) -> bool:
 
 def _steps_by_hand(node: ast.AST) -> bool:
     match node:
+        case ast.AugAssign(ast.Attribute(_, "data")) | ast.Call(ast.Attribute(_, "sub_")):
+            return True
         case ast.AugAssign(_, ast.Sub(), value) | ast.Assign([ast.Attribute(_, "data")], value):
             return "grad" in syntax.names_in(value)
-        case ast.AugAssign(ast.Attribute(_, "data"), _, value):
-            return "grad" in syntax.names_in(value)
-        case ast.Call(ast.Attribute(_, "add_" | "sub_" | "copy_"), given):
+        case ast.Call(ast.Attribute(_, "add_" | "copy_"), given):
             return "grad" in syntax.names_in(*given)
     return False

@@ -1,9 +1,12 @@
 """Rewrites a module so that its loops can be watched, and on a restart be moved.
 
     for x in xs: ...          for x in enter(SITE, xs): ...
-    while test: ...           for _ in enter(SITE, forever):
-                                  if not test: end_while(SITE); break
-                                  ...
+    while test: ...           if watches(SITE):
+                                  for _ in enter(SITE, forever):
+                                      if not test: end_while(SITE); break
+                                      ...
+                              else:
+                                  while test: ...
 
 Only in a restart, and only in the functions in which a snapshot may lie, each statement also gets
 a guard that can skip it. Every new node has the position of the one that it serves, so tracebacks
@@ -130,13 +133,11 @@ class _Rewriter:
         return self._module.add_site(node, node.lineno == self._chosen) if is_wanted else None
 
     def _loop(self, node: Any, site: int) -> ast.stmt:
-        enter = "enter"
-        if self._is_generator:
-            enter = "enter_generator" if self._is_guarded else "Turns"
+        enter = "enter_generator" if self._is_generator else "enter"
         if type(node) is ast.For:
             node.iter = _placed(_call(enter, site, node.iter), node.iter)
             return node
-        body = node.body
+        plain, body = copy.deepcopy(node), node.body
         if not (type(node.test) is ast.Constant and node.test.value):
             test = _if_at(node, ast.Constant(True), node.test) if self._is_guarded else node.test
             ending: list[ast.stmt] = [*node.orelse, ast.Break()]
@@ -144,7 +145,9 @@ class _Rewriter:
                 ending.insert(0, ast.Expr(_call("end_while", site)))
             body = [ast.If(ast.UnaryOp(ast.Not(), test), ending, []), *body]
         loop = ast.For(_own("turn", ast.Store()), _call(enter, site, _own("forever")), body, [])
-        return _placed(loop, node)
+        if any(isinstance(it, ast.Global | ast.Nonlocal) for it in syntax.in_scope(plain)):
+            return _placed(loop, node)  # A declaration cannot come after a use of its name.
+        return _placed(ast.If(_call("watches", site), [loop], [plain]), node)
 
     def _guard(self, node: ast.stmt, new: ast.stmt) -> ast.stmt:
         position = node.lineno, node.col_offset

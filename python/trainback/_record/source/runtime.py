@@ -49,17 +49,24 @@ def enter(site: int, iterable: Any) -> Any:
     return (guide or observer).enter(site, iterable, sys._getframe(1))
 
 
+def enter_generator(site: int, iterable: Any) -> Any:
+    """Any generator may come to feed the training, so its loops are always counted."""
+    if is_compiling():
+        return iterable
+    return guide.enter(site, iterable, sys._getframe(1)) if guide else Turns(site, iterable)
+
+
+def watches(site: int) -> bool:
+    return not is_compiling() and site not in quiet
+
+
 def end_while(site: int) -> None:
-    if not is_compiling() and site not in quiet and observer:
+    if observer:
         observer.end_while(site, sys._getframe(1))
 
 
 # The rest is called only by the functions in which a snapshot may lie, and only while there is a
 # guide.
-
-
-def enter_generator(site: int, iterable: Any) -> Any:
-    return guide.enter(site, iterable, sys._getframe(1)) if guide else Turns(site, iterable)
 
 
 def runs(line: int, column: int) -> bool:

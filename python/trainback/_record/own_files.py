@@ -1,0 +1,187 @@
+"""Keeps what the training has written from the code before it, which a restart runs again.
+
+That code may empty a log, save the untrained model as the best one, or wipe a folder. Without
+trainback the training would write it all again, but a restart writes only what follows its
+snapshot. So each such file is set aside in the run's folder, and put back at the snapshot's place.
+"""
+
+import builtins
+import contextlib
+import functools
+import io
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from trainback._base.script import is_library_file
+from trainback._record.options import Options
+from trainback._record.source import sites
+
+_SETUPS_KEPT = 32
+_CLOCK_SLACK = 0.02  # The clock of a file system lags by a tick.
+
+
+class _Before:
+    """Calls `before` and then the function. An object, so that no class binds it as a method."""
+
+    def __init__(self, function: Any, before: Callable[..., object]) -> None:
+        self._function, self._before = function, before
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        after = self._before(*args, **kwargs) if args else None
+        result = self._function(*args, **kwargs)
+        if callable(after):
+            after(result)
+        return result
+
+
+class OwnFiles:
+    def __init__(self, options: Options) -> None:
+        self.is_active, self._process = True, os.getpid()
+        self.made_folders: dict[str, bool] = {}  # Whether each is a temporary one.
+        # From when to when each start of the run has been in the code before its training.
+        self.setups = list(options.route.setups) if options.route else []
+        self._start = time.time()
+        self._run = os.path.realpath(options.folder)
+        self._aside = Path(self._run, f"kept-{os.environ.get('RANK', 0)}")
+        self._open_files: dict[str, Callable[[], Any]] = {}
+        self._kept: dict[str, Path] = {}
+        self._undo = contextlib.ExitStack()
+        self._wrap(os, "mkdir", self._note_folder)
+        if self.setups and os.path.isdir(self._run):
+            for note in self._aside.glob("*.path"):  # Of a start that was killed.
+                self._kept[os.fsdecode(note.read_bytes())] = note.with_suffix("")
+            for owner in (builtins, io):
+                self._wrap(owner, "open", self._before_open)
+            for owner, name in ((os, "remove"), (os, "unlink"), (shutil, "rmtree")):
+                self._wrap(owner, name, self._before_removal)
+            for name in ("rename", "replace"):
+                self._wrap(os, name, lambda *paths, **_: [*map(self._keep_all, paths)])
+
+    def _wrap(self, owner: Any, name: str, before: Callable[..., object]) -> None:
+        def if_active(*args: Any, **kwargs: Any) -> object:
+            if not self.is_active or os.getpid() != self._process:
+                return None
+            self.is_active = False
+            try:
+                return before(*args, **kwargs)
+            finally:
+                self.is_active = True
+
+        plain, wrapper = getattr(owner, name), _Before(getattr(owner, name), if_active)
+        setattr(owner, name, wrapper)
+
+        @self._undo.callback
+        def unwrap() -> None:
+            if getattr(owner, name) is wrapper:
+                setattr(owner, name, plain)
+
+    def watch_saves(self, owner: Any, name: str, argument: int) -> None:
+        """For a function that writes from native code."""
+        if self.is_active and self.setups:
+
+            def before(*args: Any, **_: Any) -> None:
+                for file in args[argument : argument + 1]:
+                    self._before_open(file, "w")
+
+            self._wrap(owner, name, before)
+
+    def _note_folder(self, path: Any, *_: Any, **__: Any) -> Callable[[Any], None]:
+        is_temporary = sys._getframe(3).f_globals is vars(tempfile)
+        return lambda _: self.made_folders.update(
+            {os.path.abspath(os.fsdecode(path)): is_temporary}
+        )
+
+    def _before_open(self, file: Any, mode: Any = "r", *_: Any, **options: Any) -> object:
+        if "w" not in str(mode) or not isinstance(file, str | os.PathLike):
+            return None
+        path = os.path.realpath(file)
+        if path not in self._kept and self._keep(path):
+            os.unlink(path)  # Else the kept link would be emptied too.
+        if path not in self._kept:
+            return None
+        return lambda opened: self._open_files.update({path: weakref.ref(opened)})
+
+    def _before_removal(self, path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
+        if dir_fd is None:
+            self._keep_all(path)
+
+    def _keep_all(self, path: Any) -> None:
+        if isinstance(path, str | os.PathLike):
+            within = (
+                os.path.join(folder, it) for folder, _, names in os.walk(str(path)) for it in names
+            )
+            for each in (os.fspath(path), *within):
+                self._keep(
+                    os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each))
+                )
+
+    def _keep(self, path: str) -> bool:
+        if path in self._kept or not self._is_of_training(path):
+            return False
+        kept = self._aside / sites.hashed(path)
+        self._aside.mkdir(exist_ok=True)
+        kept.unlink(missing_ok=True)
+        try:
+            os.link(path, kept)
+        except OSError:
+            shutil.copy2(path, kept)
+        kept.with_suffix(".path").write_bytes(os.fsencode(path))
+        self._kept[path] = kept
+        return True
+
+    def _is_of_training(self, path: str) -> bool:
+        try:
+            facts = os.lstat(path)
+        except OSError:
+            return False
+        is_foreign = (
+            path.startswith(self._run + os.sep) or "/.cache/" in path or is_library_file(path)
+        )
+        is_later = self.setups[0][1] - _CLOCK_SLACK < facts.st_mtime < self._start - _CLOCK_SLACK
+        in_setup = any(start <= facts.st_mtime + _CLOCK_SLACK <= end for start, end in self.setups)
+        return (
+            stat.S_ISREG(facts.st_mode)
+            and facts.st_size > 0
+            and is_later
+            and not (in_setup or is_foreign)
+        )
+
+    def put_back(self, sizes: Mapping[str, int]) -> None:
+        """Ends the watch. `sizes` are those that open logs had at the snapshot, by hashed path."""
+        if not self.is_active:
+            return
+        self.is_active = False
+        self._undo.close()
+        self.setups = [
+            *self.setups[:1],
+            *self.setups[1:][-_SETUPS_KEPT:],
+            [self._start, time.time()],
+        ]
+        for path, kept in self._kept.items():
+            self._put_back(path, kept, sizes.get(sites.hashed(path)))
+            kept.with_suffix(".path").unlink()
+        with contextlib.suppress(OSError):
+            self._aside.rmdir()
+
+    def _put_back(self, path: str, kept: Path, size: int | None) -> None:
+        file = self._open_files.get(path, lambda: None)()
+        if file is None or file.closed:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            shutil.move(kept, path)
+            kept.unlink(missing_ok=True)  # Moving a link onto another of the same file keeps both.
+            return
+        file.flush()
+        shutil.copyfile(kept, path)
+        if size is not None and size < os.path.getsize(path):
+            os.truncate(path, size)
+        file.seek(0, os.SEEK_END)
+        kept.unlink()
