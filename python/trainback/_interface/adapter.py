@@ -77,6 +77,10 @@ class Adapter:
         """Those of a model, if they are arrays of `arrays`."""
         return None
 
+    def is_stateless(self, value: Any) -> bool:
+        """Whether it is a model with nothing to save, as a loss function or a transform is."""
+        return False
+
     def parts_of(self, value: Any) -> dict[str, Any] | None:
         """The objects and arrays directly within it that its accessor saves, by name."""
         return None

@@ -86,6 +86,16 @@ class Loop:
     def has_ended(self) -> bool:
         return self._session is not None and self._session.has_ended
 
+    def is_not_to_fail(self) -> bool:
+        """False in the step whose failure a replay is to bring back."""
+        expected = self._session and self._session.expected_failure
+        return not expected or expected.step != self.progress.step
+
+    def request_snapshot(self) -> None:
+        """For the end of the step under way."""
+        if self._session:
+            self._session.request_snapshot()
+
     @property
     def is_repeating(self) -> bool:
         return self._session is not None and self._session.repeating()

@@ -50,7 +50,7 @@ class LoopSession:
         self._exit_code = 0
         self._refusal: Error | None = None
         self._failures = FailureLog(launch, step)
-        self._hooks = Hooks(self.end, self._on_sigterm, self._on_sigusr1, launch.unasked)
+        self._hooks = Hooks(self.end, self._on_sigterm, self.request_snapshot, launch.unasked)
         self._cleanup = contextlib.ExitStack()
         self._open[launch.folder.resolve()] = self
         self._cleanup.callback(self._open.pop, launch.folder.resolve(), None)
@@ -200,7 +200,7 @@ class LoopSession:
             self._launch.team.messenger.deadline.note_sigterm()
         return True  # The session is ending, and obeys afterwards.
 
-    def _on_sigusr1(self) -> None:
+    def request_snapshot(self) -> None:
         if self._core:
             self._core.request_snapshot()
 

@@ -1,4 +1,4 @@
-"""The text files that the script holds open and writes to."""
+"""The files that the script holds open and writes to."""
 
 import contextlib
 import io
@@ -8,11 +8,13 @@ from typing import Any
 
 from trainback._record.source import sites
 
+_WRITTEN = (io.TextIOWrapper, io.BufferedWriter)
+
 
 def flushed_sizes(values: list[Any]) -> dict[str, int]:
-    """Of the text files among them that are being written. A kill would lose what is buffered."""
+    """Of the files among them that are being written. A kill would lose what is buffered."""
     sizes = {}
-    for file in (it for it in (*values, *_streams_of_loggers()) if type(it) is io.TextIOWrapper):
+    for file in (it for it in (*values, *_streams_of_loggers()) if type(it) in _WRITTEN):
         with contextlib.suppress(OSError, ValueError):
             if file.writable() and type(file.name) is str:
                 file.flush()
@@ -27,7 +29,7 @@ def _streams_of_loggers() -> list[Any]:
 
 
 def stop_buffering(values: list[Any]) -> None:
-    for file in (it for it in values if type(it) in (io.TextIOWrapper, io.BufferedWriter)):
+    for file in (it for it in values if type(it) in _WRITTEN):
         with contextlib.suppress(OSError, ValueError, AttributeError):
             if file.writable() and type(file.name) is str and not file.name.startswith("<"):
                 file.flush()

@@ -13,7 +13,7 @@ from trainback._core import Error
 from trainback._interface.passes import LoaderPass
 from trainback._loop.launch import Launch
 from trainback._loop.loop import Loop
-from trainback._record import logs
+from trainback._record import logs, repeats
 from trainback._record.contents import Contents
 from trainback._record.feed import ScriptFeed
 from trainback._record.loops import Entered, LoopStack
@@ -45,6 +45,7 @@ class Recording:
         self.is_active = True
         self._resume: Resume | None = None  # While the script is on its way to the snapshot.
         self._is_restarting = True  # Until it has passed the end of the journal.
+        self._repeating = contextlib.ExitStack()
         self._step_loop: Callable[[], Entered | None] = lambda: None  # Of the pass under way.
         try:
             self._loop.open()
@@ -107,6 +108,8 @@ class Recording:
             weakref.finalize(self._stack.all()[0], logs.stop_buffering, outside)
         self._stack.note_steps()
         self._process.files.put_back({})
+        if self._loop.state.saved:
+            self._repeating.enter_context(repeats.forgiven(self._loop.is_not_to_fail))
         return self._next_turn(entered, is_first=True)
 
     def _next_turn(self, entered: Entered, is_first: bool = False) -> Any:
@@ -147,11 +150,13 @@ class Recording:
         if not loop.begun and loop.launch.rank == 0 and not loop.launch.serves_command:
             self._contents.announce(loop.launch.folder)
         if not loop.has_ended:
-            self.steps.begin_pass()
+            self.steps.begin_pass(self._stack.all())
         self._is_restarting = self._is_restarting and loop.is_repeating
 
     def _complete(self, entered: Entered) -> None:
         self.steps.close_turn(entered.frame)
+        if not self._is_restarting and not self._loop.launch.serves_command:
+            self._repeating.close()  # Only now, since the step that was cut off is a repeat too.
         self._loop.complete_step()
         self._is_restarting = self._is_restarting and self._loop.is_repeating
 

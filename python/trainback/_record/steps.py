@@ -14,13 +14,14 @@ from trainback._loop.loop import Loop
 from trainback._record.feed import ScriptFeed
 from trainback._record.heap import iterators, kinds
 from trainback._record.loops import Entered
-from trainback._record.source import syntax
+from trainback._record.source import remaking, syntax
 from trainback._record.state import FoundState, OwnLoop
 from trainback._sources.batches import hash_batch, leaves
 from trainback._state import arrays
 
 # For the snapshots at the end of a pass that may be the last: seconds, and a share of the time.
 _FREE_SECONDS, _SHARE = 2.0, 0.01
+_FREE_REQUESTS, _SECONDS_A_REQUEST = 16, 10  # Likewise for those after the start of a pass.
 _BATCHES_KEPT = 16  # Of one step, to look for a NaN in.
 
 
@@ -31,16 +32,29 @@ class Steps:
         self._losses: list[Any] = []
         self._batches: collections.deque[Batch] = collections.deque(maxlen=_BATCHES_KEPT)
         self._began, self._seconds_saving = time.monotonic(), 0.0
+        self._requests = 0
 
     @property
     def _feed(self) -> ScriptFeed | None:
         feed = self.loop.feed
         return feed if isinstance(feed, ScriptFeed) else None
 
-    def begin_pass(self) -> None:
+    def begin_pass(self, loops: list[Entered]) -> None:
         """It completes a step that the script has left by `break`."""
-        self.loop.leave_pass()
-        self.loop.begin_pass(self._source, self.loop.progress.epoch)
+        loop, follows_a_pass = self.loop, self.loop.begun
+        loop.leave_pass()
+        loop.begin_pass(self._source, loop.progress.epoch)
+        has_time = (
+            self._requests < _FREE_REQUESTS + (time.monotonic() - self._began) / _SECONDS_A_REQUEST
+        )
+        # So that a restart seldom runs the code that saves an epoch's results again.
+        if (
+            follows_a_pass
+            and has_time
+            and remaking.writes_between_passes(loops[0].loop.node, loops[-1].loop.node)
+        ):
+            self._requests += 1
+            loop.request_snapshot()
 
     def begin_turn(self, entered: Entered) -> Any:
         """Gives the loop's next item, or raises StopIteration."""

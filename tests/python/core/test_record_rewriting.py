@@ -94,6 +94,35 @@ first = train((it * 2 for it in [random.random() for _ in range(9)]), extra)
 for epoch in reversed(range(4)): last = train(map(abs, drawn(7)), extra)
 print(first, last)
 """,
+    "values of every kind": """
+import collections, dataclasses, datetime, decimal, enum, fractions, pathlib, types, zlib
+Mood = enum.Enum("Mood", "calm wild")
+@dataclasses.dataclass
+class Node:
+    value: float
+    links: list
+def made(at):
+    ring, grid = Node(at / 3, []), np.arange(12.0).reshape(3, 4) + at
+    ring.links.append(ring)
+    return types.SimpleNamespace(
+        plain=(None, True, 2**80 + at, -0.0, 1j, "\\udc80", b"x", bytearray(b"y"), np.float16(at)),
+        own=[Mood(1 + at % 2), pathlib.Path(f"a/{at}"), range(at, 9, 2), slice(at), np.dtype("u2")],
+        exact=[decimal.Decimal(at) / 7, fractions.Fraction(at, 7), datetime.timedelta(at, 5)],
+        dated={datetime.date(2001, 2, 1 + at % 9): {at}, (at, "key"): frozenset([at])},
+        counts=collections.Counter("aab" * at), lists=collections.defaultdict(list, a=[at]),
+        recent=collections.deque(range(at), 3), ring=ring, grid=grid, row=grid[1, ::2],
+        odd=np.array([at, None, "x"], object), random=np.random.default_rng(at),
+        rows=[(it, None if it % 3 else np.full(2, at), {"a": str(it)}) for it in range(200)],
+        nodes=[Node(it + at, None) for it in range(200)], ragged=[[at] * it for it in range(150)],
+    )
+held = made(0)
+for at in range(1, 37):  # STEPS
+    held.row += 1; held.recent.append(at); held.lists["b"].append(held.random.random())
+    text = ascii({**vars(held), "random": None})
+    step(zlib.crc32(text.encode()), held.ring.links[0] is held.ring)
+    if at % 4 == 0:
+        held = made(at)
+""",
     "itertools": """
 for epoch in itertools.count():
     if epoch == 4: break

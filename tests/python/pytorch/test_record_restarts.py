@@ -248,6 +248,21 @@ for epoch in range(3):
     assert (record(tmp_path).code, (tmp_path / "log").read_text()) == (0, "012")
 
 
+def test_repeated_steps_find_the_files_as_they_left_them(tmp_path):
+    text = """
+count = 0
+for epoch in range(3):
+    for x, y in loader:
+        step(x, y); count += 1
+        if count % 4 == 0:
+            os.makedirs(f"saved/{count}"); open(f"saved/{count}/model", "w").close()
+            if count > 4:
+                os.remove(f"saved/{count - 4}/model")
+show(model, sorted(map(str, __import__("pathlib").Path("saved").rglob("*"))))
+"""
+    expect_exact(tmp_path, SETUP + text, (20, 19), every=10)
+
+
 def test_a_file_that_the_script_lets_go_of_has_been_written(tmp_path):
     text = """
 def train():

@@ -332,6 +332,18 @@ for epoch in range(4):
         step(compiled(x), y)
 show(model)
 """,
+    "metrics, a text in memory, and a sampler's weights that the steps set": """
+import io, torchmetrics
+sampler = torch.utils.data.WeightedRandomSampler(torch.ones(48), 48)
+mean, text = torchmetrics.MeanMetric(), io.StringIO()
+weighted = DataLoader(TensorDataset(X, Y, torch.arange(48)), 4, sampler=sampler)
+for epoch in range(4):
+    for x, y, rows in weighted:
+        mean.update(loss := step(x, y))
+        sampler.weights[rows] = loss**3
+    print(mean.compute(), file=text)
+show(model, text.getvalue())
+""",
     "an update that the source does not show": """
 learn = getattr(optimizer, "st" + "ep")
 def run():

@@ -37,6 +37,7 @@ class TorchAdapter(Adapter):
     encode_value = staticmethod(tensors.encode_value)
     decode_value = staticmethod(tensors.decode_value)
     accessor_for = staticmethod(state.accessor_for)
+    is_stateless = staticmethod(state.is_stateless)
     parts_of = staticmethod(state.parts_of)
     structure_of = staticmethod(state.structure_of)
     attributes_of = staticmethod(state.attributes_of)

@@ -23,7 +23,14 @@ def _is_torchs(sampler: Any) -> bool:
 
 
 def sampler_attributes(loader: Any, torchs: int = SCALARS_ONLY) -> PlainAttributes:
-    sizes = [(it, torchs if _is_torchs(it) else _LARGEST_ATTRIBUTE) for it in samplers_of(loader)]
+    def size_for(sampler: Any) -> int:  # A script may set a sampler's weights as it trains.
+        return (
+            torchs
+            if _is_torchs(sampler) and not hasattr(sampler, "weights")
+            else _LARGEST_ATTRIBUTE
+        )
+
+    sizes = [(it, size_for(it)) for it in samplers_of(loader)]
     return PlainAttributes(sizes, but=loader.dataset)
 
 

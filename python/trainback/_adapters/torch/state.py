@@ -35,6 +35,12 @@ def accessor_for(value: object) -> Accessor | None:
     return None
 
 
+def is_stateless(value: object) -> bool:
+    if not isinstance(value, torch.nn.Module) or next(value.parameters(), None) is not None:
+        return False
+    return not (value.state_dict() or [*value.buffers()] or any(map(_is_metric, value.modules())))
+
+
 def parts_of(value: object) -> dict[str, Any] | None:
     if not isinstance(value, torch.nn.Module):
         return None

@@ -4,6 +4,7 @@ only what has changed since, and names the rest by its path from a variable."""
 import collections
 import functools
 import inspect
+import io
 import itertools
 import operator
 import pickle
@@ -195,7 +196,8 @@ class Baseline:
     def _is_watched(self, node: Node) -> bool:
         """Whether the training may change a value that cannot be read."""
         in_environment = any(kinds.is_environment(it.value) for it in node.lineage())
-        return in_environment or (node.is_own and self.is_written(node))
+        is_written = type(node.value) is io.StringIO or self.is_written(node)
+        return in_environment or (node.is_own and is_written)
 
     def _is_suspect(self, node: Node) -> bool:
         return self.is_written(node) or not (node.is_own or node.is_data)

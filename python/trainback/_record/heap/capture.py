@@ -11,7 +11,7 @@ import numpy as np
 
 from trainback._base.values import a_type
 from trainback._interface import registry
-from trainback._record.heap import immutables, iterators, kinds, packing, tables
+from trainback._record.heap import converted, immutables, iterators, kinds, packing
 from trainback._record.heap.baseline import BULK, Baseline, Node, unused_label, way_to
 from trainback._record.heap.kinds import Kind
 from trainback._record.heap.packing import Stored
@@ -112,12 +112,12 @@ class Capture:
             case Kind.ITERATOR:
                 return self._iterator(value, name)
         if kind is Kind.OPAQUE:
-            return self._table(value, name) or self._lost(value, name)
+            return self._converted(value, name) or self._lost(value, name)
         return self._left_to_script(value)
 
-    def _table(self, value: Any, name: str) -> Stored | None:
-        parts = tables.take_apart(value)
-        return parts and {"is": "table", "parts": self.value(parts, name)}
+    def _converted(self, value: Any, name: str) -> Stored | None:
+        parts = converted.take_apart(value)
+        return parts and {"is": "converted", "parts": self.value(parts, name)}
 
     def _random(self, generator: Any, name: str) -> Stored:
         kind = generators.kind_of(generator)
@@ -263,7 +263,7 @@ class Capture:
         if node.kind in (Kind.ARRAY, Kind.RANDOM, Kind.CONTAINER) and not node.is_part:
             stored = self._contents(node) if self._baseline.contents_changed(node) else {}
         elif node.kind is Kind.OPAQUE and self._baseline.contents_changed(node):
-            stored = self._table(value, node.name) or {}
+            stored = self._converted(value, node.name) or {}
             self.losses += [] if stored else [Loss(node.name, value)]
         elif node.kind is Kind.OUTSIDE and kinds.is_pipe(value):
             owner = [it for it in node.lineage() if kinds.is_environment(it.value)][-1:]

@@ -129,6 +129,8 @@ def _kind_of_type(kind: type) -> Kind:
         return Kind.CONTAINER
     if kind in RECORDS or (is_own(kind) and not issubclass(kind, io.IOBase)):
         return Kind.OBJECT
+    if kind is io.StringIO:
+        return Kind.OPAQUE
     if issubclass(kind, (io.IOBase, *_CALLABLES)) or package_of(kind) in _OUTSIDE:
         return Kind.OUTSIDE
     is_native = any(
@@ -180,16 +182,7 @@ def is_data(value: Any) -> bool:
 
 
 def holds_state(stateful: Any) -> bool:
-    """A loss function or a transform is a model too, without weights."""
-    return (
-        not objects.is_model(stateful)
-        or not objects.has_state_dict(stateful)
-        or _has_arrays(stateful)
-    )
-
-
-def _has_arrays(model: Any) -> bool:
-    return any(arrays.library_of(it) or _has_arrays(it) for it in parts_of(model).values())
+    return not any(it.is_stateless(stateful) for it in registry.adapters())
 
 
 def is_pipe(value: Any) -> bool:

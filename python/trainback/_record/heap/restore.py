@@ -17,7 +17,7 @@ import numpy as np
 
 from trainback._core import Error
 from trainback._interface import registry
-from trainback._record.heap import immutables, iterators, kinds, packing, tables
+from trainback._record.heap import converted, immutables, iterators, kinds, packing
 from trainback._record.heap.baseline import Baseline, Node
 from trainback._record.heap.kinds import Kind
 from trainback._record.heap.packing import Stored
@@ -173,8 +173,8 @@ class Restore:
                 if label not in self._made and library is None:
                     self.problems[label] = f"`{label}` lies in an array that a restart cannot make"
                 return library.view(base, stored["layout"]) if library else live
-            case "table":
-                return tables.put_together(
+            case "converted":
+                return converted.put_together(
                     self.value(stored["parts"], None, ""), self._made.get(label)
                 )
             case "objects":
@@ -309,9 +309,9 @@ class Restore:
             return
         value = node.value
         node.has_changed |= not {"leaf", "picks", "items"}.isdisjoint(stored)
-        if stored.get("is") == "table" and tables.take_apart(value):
+        if stored.get("is") == "converted" and converted.take_apart(value):
             node.has_changed = True
-            tables.put_together(self.value(stored["parts"], None, ""), value)
+            converted.put_together(self.value(stored["parts"], None, ""), value)
         elif "picks" in stored:
             kinds.set_items(value, None, [node.items[at] for at in self.leaf(stored["picks"])])
         elif "leaf" in stored and node.kind is Kind.RANDOM:

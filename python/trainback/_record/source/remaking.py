@@ -93,6 +93,13 @@ def has_effects(node: ast.AST) -> bool:
     return is_print or any(writes_files(syntax.last_name(it.func), it) for it in reached)
 
 
+@functools.cache
+def writes_between_passes(outermost: ast.stmt, with_steps: ast.stmt) -> bool:
+    in_steps = set(ast.walk(with_steps))
+    reached = (it for it in calls.reached_by([outermost], {}) if isinstance(it, ast.Call))
+    return any(writes_files(syntax.last_name(it.func), it) for it in reached if it not in in_steps)
+
+
 @functools.lru_cache(maxsize=1024)
 def is_set_only_on_the_way(function: Function, target: ast.stmt, name: str) -> bool:
     """Whether running those statements again gives the variable the value that it had."""

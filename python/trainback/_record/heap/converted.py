@@ -1,5 +1,7 @@
-"""pandas tables with plain columns, such as a history or a column of predictions."""
+"""Native objects whose contents can be read and set as plain values: a text in memory, and a pandas
+table with plain columns, such as a history or a column of predictions."""
 
+import io
 import sys
 from typing import Any
 
@@ -9,6 +11,8 @@ _PLAIN_TYPES = ("bool", "int", "uint", "float", "object", "str")
 
 
 def take_apart(value: Any) -> dict[str, Any] | None:
+    if type(value) is io.StringIO and not value.closed:
+        return {"text": value.getvalue(), "at": value.tell()}
     if not is_a(value, "pandas", "DataFrame") or type(value).__name__ != "DataFrame":
         return None
     types = [str(it) for it in (*value.dtypes, value.index.dtype, value.columns.dtype)]
@@ -20,6 +24,17 @@ def take_apart(value: Any) -> dict[str, Any] | None:
 
 
 def put_together(parts: dict[str, Any], into: Any = None) -> Any:
+    if "text" not in parts:
+        return _table_of(parts, into)
+    text = io.StringIO() if into is None else into
+    text.seek(0)
+    text.truncate()
+    text.write(parts["text"])
+    text.seek(min(parts["at"], text.tell()))
+    return text
+
+
+def _table_of(parts: dict[str, Any], into: Any) -> Any:
     pandas, types = sys.modules["pandas"], parts["types"]
     if not all(it.startswith(_PLAIN_TYPES) for it in types):
         raise ValueError("a table with other than plain columns")
