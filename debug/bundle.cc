@@ -24,8 +24,12 @@ constexpr double kSecondsTried = 10;
 bool fails_alike(const Outcome& tried, const Failure& wanted) {
   if (!tried.failure) return false;
   const Failure& failure = *tried.failure;
+  // One line of a script can raise another error for fewer rows, as batch norm does for one.
+  const auto type_of = [](const Failure& it) {
+    return it.kind == FailureKind::kException ? it.message.substr(0, it.message.find(':')) : "";
+  };
   return failure.kind == wanted.kind && failure.step == wanted.step &&
-         failure.where == wanted.where;
+         failure.where == wanted.where && type_of(failure) == type_of(wanted);
 }
 
 void take_by_replay(BundleResult& made, int64_t from, const ReplayFunction& replay,

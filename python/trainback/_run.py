@@ -3,7 +3,7 @@
 import os
 import sys
 import weakref
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, Literal, TypeVar
@@ -76,6 +76,7 @@ class Run:
         self._made_at = {it.f_code: it.f_lineno for it in script_frames()}
         self._closed = False
         self._entropy: str | None = None
+        self._find_rest: Callable[[Mapping[str, Any]], Any] | None = None  # See unasked_run().
         Run._made = True
 
     @property
@@ -138,6 +139,9 @@ class Run:
                 with loop.finishing_on_errors():
                     self._tracked.restore_one(name, saved, with_generators=False)
         loop.state.check.monitor.note_holders()
+        if find_rest := self._find_rest:
+            self._find_rest = None
+            self.track(script=find_rest(self._tracked.objects))
 
     def epochs(self, n: int) -> Iterator[int]:
         """Yields the numbers below `n`, less those of the epochs that the run has finished.
@@ -268,10 +272,16 @@ class Run:
             source.close()
 
 
-def unasked_run(folder: Path, cadence: dict[str, Any], entropy: str) -> Run:
-    """For a trainer in a script that `trainback record` has started."""
+def unasked_run(
+    folder: Path,
+    cadence: dict[str, Any],
+    entropy: str,
+    find_rest: Callable[[Mapping[str, Any]], Any],
+) -> Run:
+    """For a trainer in a script that `trainback record` has started. From what the integration
+    tracks, `find_rest` makes an object that saves the rest of the script's state."""
     run = Run(folder, **cadence, keep_streams=True)
-    run._entropy = entropy
+    run._entropy, run._find_rest = entropy, find_rest
     return run
 
 

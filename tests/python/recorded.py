@@ -120,7 +120,7 @@ def record(folder, *arguments, out="run", every=3, loop=None, **variables):
     if (folder / out / "snapshots").exists():
         run = trainback.open(folder / out)
         options["entropy"] = run.environment["record"]
-        options["route"] = run.tensors()["@record/route"].tobytes().decode()
+        options["route"] = bytes(run.tensors().get("@record/route", b"")).decode()
     return _run(folder, arguments, variables, options | {"loop": loop})
 
 

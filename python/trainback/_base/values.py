@@ -1,6 +1,7 @@
 """Recognizes and names the values of a script."""
 
 import sys
+from typing import Any
 
 
 def is_a(value: object, module: str, class_name: str) -> bool:
@@ -23,3 +24,12 @@ def a_type(value: object) -> str:
 def as_utf8(text: str) -> str:
     """Escapes lone surrogates, which file names may hold and a run cannot store."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def instance_dict(value: object) -> dict[str, Any]:
+    """Its own attributes, past any __getattr__ of the script's."""
+    try:
+        found = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return found if type(found) is dict else {}

@@ -41,6 +41,18 @@ class Leg:
         self.is_stale = True  # Whether its variables are yet to be set.
         self.has_arrived = False
 
+    def keep_arguments(self, call: ast.stmt, set_later: set[str]) -> None:
+        """The numbers that the call passes on as they are stay the script's, such as a count of
+        epochs. `set_later` are the names that may have changed since."""
+        calls_made = [it for it in ast.walk(call) if isinstance(it, ast.Call)]
+        if len(calls_made) == 1 and set_later.isdisjoint(syntax.names_in(calls_made[0])):
+            given = variables_of(self.frame)
+            names = set(syntax.parameters_of(self.function.node)) - syntax.bound_by(
+                *self.function.node.body
+            )
+            for name in (it for it in names if type(given.get(it)) in (int, float)):
+                self.record["variables"].pop(name, None)
+
     def set_early(self, restore: Restore) -> None:
         """Sets the variables that need nothing made."""
         later = set(self.record["make"]) - set(self.record.get("set_anew", ()))
@@ -124,6 +136,7 @@ class Guide:
         self.legs: list[Leg] = []
         self.finished_frames: list[FrameType] = []  # The run has left these.
         self.is_step_loop: Callable[[int, FrameType], bool] = lambda site, frame: False
+        self.set_later: set[str] = set()  # The attributes and globals that the training sets.
         self._turns_given: list[int] = []
 
     def add_leg(self, frame: FrameType) -> Leg:
@@ -139,7 +152,10 @@ class Guide:
         function = sites.function_of(frame.f_code) if is_awaited else None
         is_next = function and function.key == self._records[len(self.legs)]["key"][0]
         if is_next and sites.own_frames(frame.f_back)[-1] is self.legs[-1].frame:
-            return self.add_leg(frame)
+            call, leg = self.legs[-1].path[-1], self.add_leg(frame)
+            if isinstance(leg.function.node, ast.FunctionDef):
+                leg.keep_arguments(call, self.set_later)
+            return leg
         return None
 
     def runs(self, frame: FrameType, line: int, column: int) -> bool:

@@ -43,6 +43,10 @@ class _Before:
         return result
 
 
+def _is_small_file(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size <= os.pathconf("/", "PC_PATH_MAX")
+
+
 class OwnFiles:
     def __init__(self, options: Options) -> None:
         self.is_active, self._process = True, os.getpid()
@@ -54,11 +58,15 @@ class OwnFiles:
         self._aside = Path(self._run, f"kept-{os.environ.get('RANK', 0)}")
         self._open_files: dict[str, Callable[[], Any]] = {}
         self._kept: dict[str, Path] = {}
+        # By a start that was killed. A run may come from a stranger, so each is put back only if
+        # this start too empties or removes its path.
+        self._left: dict[str, Path] = {}
+        self._is_busy = False
         self._undo = contextlib.ExitStack()
         self._wrap(os, "mkdir", self._note_folder)
         if self.setups and os.path.isdir(self._run):
-            for note in self._aside.glob("*.path"):  # Of a start that was killed.
-                self._kept[os.fsdecode(note.read_bytes())] = note.with_suffix("")
+            for note in (it for it in self._aside.glob("*.path") if _is_small_file(it)):
+                self._left[os.fsdecode(note.read_bytes())] = note.with_suffix("")
             for owner in (builtins, io):
                 self._wrap(owner, "open", self._before_open)
             for owner, name in ((os, "remove"), (os, "unlink"), (shutil, "rmtree")):
@@ -68,13 +76,13 @@ class OwnFiles:
 
     def _wrap(self, owner: Any, name: str, before: Callable[..., object]) -> None:
         def if_active(*args: Any, **kwargs: Any) -> object:
-            if not self.is_active or os.getpid() != self._process:
+            if self._is_busy or not self.is_active or os.getpid() != self._process:
                 return None
-            self.is_active = False
+            self._is_busy = True
             try:
                 return before(*args, **kwargs)
             finally:
-                self.is_active = True
+                self._is_busy = False
 
         plain, wrapper = getattr(owner, name), _Before(getattr(owner, name), if_active)
         setattr(owner, name, wrapper)
@@ -104,29 +112,32 @@ class OwnFiles:
         if "w" not in str(mode) or not isinstance(file, str | os.PathLike):
             return None
         path = os.path.realpath(file)
-        if path not in self._kept and self._keep(path):
-            os.unlink(path)  # Else the kept link would be emptied too.
+        self._keep_all(path)
         if path not in self._kept:
             return None
+        if os.path.exists(path) and self._kept[path].samefile(path):
+            os.unlink(path)  # Else the kept link would be emptied too.
         return lambda opened: self._open_files.update({path: weakref.ref(opened)})
 
     def _before_removal(self, path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
         if dir_fd is None:
             self._keep_all(path)
 
-    def _keep_all(self, path: Any) -> None:
-        if isinstance(path, str | os.PathLike):
-            within = (
-                os.path.join(folder, it) for folder, _, names in os.walk(str(path)) for it in names
-            )
-            for each in (os.fspath(path), *within):
-                self._keep(
-                    os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each))
-                )
+    def _keep_all(self, given: Any) -> None:
+        if not isinstance(given, str | os.PathLike):
+            return
+        folder, name = os.path.split(os.path.abspath(os.fsdecode(given)))
+        path = os.path.join(os.path.realpath(folder), name)
+        for left, kept in self._left.items():
+            is_within = os.path.commonpath([path, os.path.abspath(left)]) == path
+            if is_within and kept.is_file() and not kept.is_symlink():
+                self._kept.setdefault(os.path.abspath(left), kept)
+        within = [os.path.join(at, it) for at, _, names in os.walk(path) for it in names]
+        for each in (path, *within):
+            if each not in self._kept and self._is_of_training(each):
+                self._keep(each)
 
-    def _keep(self, path: str) -> bool:
-        if path in self._kept or not self._is_of_training(path):
-            return False
+    def _keep(self, path: str) -> None:
         kept = self._aside / sites.hashed(path)
         self._aside.mkdir(exist_ok=True)
         kept.unlink(missing_ok=True)
@@ -136,7 +147,6 @@ class OwnFiles:
             shutil.copy2(path, kept)
         kept.with_suffix(".path").write_bytes(os.fsencode(path))
         self._kept[path] = kept
-        return True
 
     def _is_of_training(self, path: str) -> bool:
         try:

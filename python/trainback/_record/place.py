@@ -10,7 +10,7 @@ from typing import Any
 from trainback import _core
 from trainback._record.heap import iterators, kinds
 from trainback._record.heap.baseline import Baseline, variables_of
-from trainback._record.heap.capture import Capture, Loss
+from trainback._record.heap.capture import Capture, Loss, cannot_hold
 from trainback._record.heap.packing import Stored
 from trainback._record.loops import Entered
 from trainback._record.source import liveness, remaking, sites, syntax
@@ -51,8 +51,7 @@ class Place:
             if frame.f_code.co_name == syntax.MODULE:  # A function may set these too.
                 self._attributes.update(record["make"])
             self._add_what_remaking_reads(frame, at, record)
-        lost = {str(it) for it in self.capture.losses if self._counts(it)}
-        self.losses = [f"no snapshot can hold {it}, which the loop changes" for it in sorted(lost)]
+        self.losses = sorted({cannot_hold(it) for it in self.capture.losses if self._counts(it)})
         return {
             "frames": records,
             "shared": sum(it in baseline.frames for it in frames),

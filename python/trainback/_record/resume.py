@@ -1,9 +1,8 @@
 """Puts a snapshot's place and variables back into the script, on the way that a Guide leads."""
 
-import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -13,36 +12,18 @@ from trainback._record import first_values
 from trainback._record.guide import Guide, move_generator, read_again
 from trainback._record.heap.baseline import Baseline
 from trainback._record.heap.packing import Stored
-from trainback._record.heap.restore import Restore
+from trainback._record.heap.restore import Restore, reading_snapshot
 from trainback._record.loops import Entered, LoopStack
 from trainback._record.process import Process
 from trainback._record.source import runtime, sites
 from trainback._state.tree import SavedState
-
-_MALFORMED = (
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    OverflowError,
-    RecursionError,
-    AssertionError,
-)
-
-
-@contextlib.contextmanager
-def _reading_snapshot() -> Iterator[None]:
-    try:
-        yield
-    except _MALFORMED as error:
-        raise Error(f"the snapshot's variables do not fit the script: {error!r}") from error
 
 
 def place_in(saved: SavedState) -> Stored | None:
     """None for the state at the script's end, and for one whose variables a bundle withholds."""
     if "@record" not in saved.names():
         raise Error("the run was recorded from a trainer, and the script now has a loop of its own")
-    with _reading_snapshot():
+    with reading_snapshot():
         text = saved.read("@record").get("place")
         return dict(json.loads(text)) if type(text) is str else None
 
@@ -59,14 +40,15 @@ class Resume:
         """`on_arrival` gives the first item of the innermost loop."""
         self.place, self._baseline, self._stack = place, baseline, stack
         self._on_arrival = on_arrival
-        with _reading_snapshot():
+        with reading_snapshot():
             if place["obstacles"]:
                 raise Error(str(place["obstacles"][0]))
-            self.restore = restore = Restore(baseline, saved, place["table"])
+            self.restore = restore = Restore(baseline, saved.read, place["table"])
             attributes = frozenset(place["attributes"])
             self.guide = guide = Guide(place["frames"], restore, attributes, self._enter_on_the_way)
             restore.remake = guide.remake
             restore.move_generator = functools.partial(move_generator, restore=restore)
+            guide.set_later = baseline.writes.bound if baseline.writes else set()
             guide.finished_frames = baseline.frames[place["shared"] :]
             self._set_changes(is_early=True)
             for frame in baseline.frames[: place["shared"]]:
@@ -76,7 +58,7 @@ class Resume:
                 leg.has_arrived = is_called_from or len(guide.legs) < place["shared"]
 
     def use_first_paths(self, paths: first_values.OwnPaths) -> None:
-        with _reading_snapshot():
+        with reading_snapshot():
             self.restore.problems.update({it: it for it in paths.restore(self.place["own_paths"])})
 
     def is_on_the_way(self, site: int, frame: FrameType) -> bool:
@@ -87,7 +69,7 @@ class Resume:
     def _enter_on_the_way(
         self, site: int, iterable: Any, frame: FrameType, stored: Stored
     ) -> Entered:
-        with _reading_snapshot():
+        with reading_snapshot():
             generators = self.restore.leaf(stored["generators"]) if "generators" in stored else None
         entered = self._stack.enter(site, iterable, frame, generators)
         if "is_counted" in stored and stored["count"]:
@@ -105,7 +87,7 @@ class Resume:
     def finish(self, first_weights: int, process: Process) -> list[str]:
         """Call in the innermost loop. Sets everything, and says what could not be put back."""
         runtime.guide, restore = None, self.restore
-        with _reading_snapshot():
+        with reading_snapshot():
             for attempt in range(2):  # One object may be made from another that comes later.
                 if attempt == 0 or restore.problems:
                     restore.begin_again()

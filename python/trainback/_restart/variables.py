@@ -15,6 +15,7 @@ import numpy as np
 
 from trainback import _core
 from trainback._base.script import PACKAGE, is_library, is_library_file, script_frames
+from trainback._base.values import instance_dict
 from trainback._interface import registry
 from trainback._interface.private_names import VersionMismatch
 from trainback._sources.choice import batches_taken
@@ -141,7 +142,7 @@ def _parts(value: Any) -> list[tuple[str, str, Any]]:
     is_derived = objects.is_model(value)
     return [
         (f".{name}", name, it)
-        for name, it in _attributes(value).items()
+        for name, it in instance_dict(value).items()
         if not (is_derived and (name.startswith("_") or name == "training"))
     ]
 
@@ -161,14 +162,6 @@ def _kept_in_code(code: Any) -> dict[str, Any]:
 
 def _is_data(value: Any) -> bool:
     return type(value) in (*_SCALARS, str, *_SEQUENCES) or issubclass(type(value), np.generic)
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    try:
-        found = object.__getattribute__(value, "__dict__")  # Past any __getattr__ of the script's.
-    except AttributeError:
-        return {}
-    return found if type(found) is dict else {}
 
 
 @_unless_it_raises("")
@@ -229,7 +222,7 @@ def contents_fingerprint(dataset: Any, depth: int = 3) -> str:
     if type(dataset) in (list, tuple):
         parts: Iterable[Any] = dataset[:_ITEMS_SAMPLED]
     elif any(it.is_dataset(dataset) for it in registry.adapters()) or _is_scripts_own(dataset):
-        parts = [it for it in _attributes(dataset).values() if type(it) not in _SCALARS]
+        parts = [it for it in instance_dict(dataset).values() if type(it) not in _SCALARS]
     else:
         return fingerprint(dataset) if type(dataset) in _SCALARS else ""
     found = [contents_fingerprint(it, depth - 1) for it in parts] if depth > 0 else []
@@ -264,7 +257,7 @@ def positions_in(value: Any, ignored: Container[int] = ()) -> list[int]:
         elif (taken := batches_taken(it)) is not None:
             found.append(taken)
         elif _is_scripts_own(it):
-            found += [number for number in _attributes(it).values() if type(number) is int]
+            found += [number for number in instance_dict(it).values() if type(number) is int]
     return found
 
 
@@ -272,7 +265,7 @@ def positions_in(value: Any, ignored: Container[int] = ()) -> list[int]:
 def is_stepper(value: Any) -> bool:
     """Whether it is like an optimizer, a scheduler or a loss scaler."""
     kind = type(value)
-    if not any(hasattr(kind, it) for it in ("step", "apply_gradients")) or not _attributes(value):
+    if not any(hasattr(kind, it) for it in ("step", "apply_gradients")) or not instance_dict(value):
         return False
     return not objects.is_model(value) and objects.accessor_for(value) is not None
 

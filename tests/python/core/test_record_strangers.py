@@ -16,7 +16,7 @@ COMMAND = {"is": "leaf", "leaf": "command"}
 
 def restored(stored, live=None):
     saved = tree.SavedState(tree.encode({"command": ["true"]}))
-    restore = Restore(Baseline([], [os.system], None), saved, {"it": stored})
+    restore = Restore(Baseline([], [os.system], None), saved.read, {"it": stored})
     return restore.value(NEW, live, ""), restore.problems
 
 
@@ -42,4 +42,4 @@ def test_a_view_stays_within_its_array():
     saved = tree.SavedState(tree.encode({"array": np.zeros(4)}))
     table = {"it": {"is": "view", "base": {"is": "leaf", "leaf": "array"}, "layout": [[9], [8], 0]}}
     with pytest.raises(ValueError, match="strides"):
-        Restore(Baseline([], None, None), saved, table).value(NEW, None, "")
+        Restore(Baseline([], None, None), saved.read, table).value(NEW, None, "")

@@ -71,6 +71,23 @@ def test_a_finished_run_can_be_given_more_epochs(tmp_path):
     assert (more.ticks, more.result) == (24, plain(tmp_path, EPOCHS=4).result)
 
 
+def test_a_later_phase_can_be_given_more_epochs(tmp_path):
+    text = """
+def fit(epochs):
+    for epoch in range(epochs):
+        for x, y in loader:
+            step(x, y)
+more = int(os.environ["EPOCHS"])
+fit(1)
+fit(more)
+show(model)
+"""
+    write(tmp_path, SETUP + text)
+    record(tmp_path, EPOCHS=1)
+    more = record(tmp_path, EPOCHS=3)
+    assert (more.ticks, more.result) == (24, plain(tmp_path, EPOCHS=3).result)
+
+
 def test_the_place_survives_edits(tmp_path):
     killed(tmp_path, EPOCHS)
     edited = EPOCHS.replace("in loader:", "in (loader):\n            print(epoch)")
@@ -245,7 +262,10 @@ for epoch in range(3):
 """
     killed(tmp_path, text, at=21)
     assert record(tmp_path, EARLY=1).code == -signal.SIGKILL
+    (tmp_path / "run" / "kept-0" / "planted").write_text("by a stranger")
+    (tmp_path / "run" / "kept-0" / "planted.path").write_text(str(tmp_path / "elsewhere"))
     assert (record(tmp_path).code, (tmp_path / "log").read_text()) == (0, "012")
+    assert not (tmp_path / "elsewhere").exists()
 
 
 def test_repeated_steps_find_the_files_as_they_left_them(tmp_path):
@@ -292,3 +312,34 @@ show(model)
     large = [{name for name, it in run.tensors(at).items() if it.size >= 1 << 19} for at in (9, 45)]
     assert large == [set(), {"table", "features"}]
     assert sum(map(len, files_in(tmp_path / "whole" / "run").values())) < 6 << 20
+
+
+def test_a_lightning_script_keeps_its_own_attributes_and_its_best_checkpoint(tmp_path):
+    text = """
+import lightning as L
+epochs = []
+class Module(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net, self.losses, self.count = model, [], 0
+    def training_step(self, batch):
+        loss = (self.net(batch[0]) - batch[1]).pow(2).mean()
+        self.losses.append(loss.detach()); self.count += 1; tick()
+        return loss
+    def on_train_epoch_end(self):
+        epochs.append(torch.stack(self.losses).mean().item()); self.losses.clear()
+        self.log("worse", float(self.count))
+    def configure_optimizers(self):
+        return optimizer
+best = L.pytorch.callbacks.ModelCheckpoint(monitor="worse")
+logger = L.pytorch.loggers.CSVLogger("logs")
+module = Module()
+trainer = L.Trainer(max_epochs=3, callbacks=[best], logger=logger, enable_progress_bar=False)
+trainer.fit(module, loader)
+show(model, epochs, module.count, os.path.relpath(best.best_model_path))
+"""
+    for name in ("plain", "killed"):
+        write(tmp_path / name, SETUP + text)
+    assert record(tmp_path / "killed", KILL_AT=21).code == -signal.SIGKILL
+    done = record(tmp_path / "killed")
+    assert done.result == plain(tmp_path / "plain").result and done.ticks < 24

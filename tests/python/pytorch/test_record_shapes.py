@@ -299,7 +299,9 @@ for epoch in range(4):
         note(visits, random.randrange(400_000))
         rows[random.randrange(300)]["seen"] += 1
         step(x, y * bump())
-show(model, visits, rows)
+        optimizer.calls = getattr(optimizer, "calls", 0) + 1
+        model.inner[0].bias.seen = getattr(model.inner[0].bias, "seen", 0) + x.sum()
+show(model, visits, rows, optimizer.calls, model.inner[0].bias.seen)
 """,
     "a group that is added, and a new head between two phases": """
 optimizer = torch.optim.Adam(model[2].parameters())

@@ -1,6 +1,8 @@
 """Drives a Loop from the callbacks and the data fetcher of a Lightning Trainer."""
 
 import math
+import os
+import re
 from typing import Any
 
 from trainback._adapters.lightning import private_api
@@ -35,7 +37,7 @@ class _Hooks:
             optimizers=list(trainer.optimizers),
             schedulers=[config.scheduler for config in trainer.lr_scheduler_configs],
             precision=trainer.precision_plugin,
-            trainer=_TrainerState(trainer),
+            trainer=_TrainerState(trainer, keeps_folder=not self._loop.launch.accepts),
             **({"datamodule": trainer.datamodule} if trainer.datamodule is not None else {}),
         )
 
@@ -211,11 +213,20 @@ class _Fetcher:
         self.source.leave()
 
 
+def _is_earlier_version(folder: Any, callback: Any) -> bool:
+    """A logger takes the next version_N at each start, and the checkpoints lie within that."""
+    names = [
+        re.sub(r"version_\d+", "", str(it)) for it in (folder, getattr(callback, "dirpath", ""))
+    ]
+    return isinstance(folder, str) and names[0] == names[1] and os.path.isdir(folder)
+
+
 class _TrainerState:
     """The Trainer's own state. Most is incidental, as it holds paths and times."""
 
-    def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
+    def __init__(self, trainer: Any, keeps_folder: bool) -> None:
+        """Unless it `keeps_folder`, as a fork must not, checkpoints go where the logger says."""
+        self._trainer, self._keeps_folder = trainer, keeps_folder
         self._results = private_api.logged_results(trainer)
         self._waiting: dict[str, dict[str, Any]] = {}
         # Lightning makes the sums behind self.log(on_epoch=True) when a name is first logged.
@@ -255,6 +266,8 @@ class _TrainerState:
         trainer.should_stop = saved["should_stop"]
         for callback in trainer.callbacks:
             if own := saved["callbacks"].get(callback.state_key):
+                if self._keeps_folder and _is_earlier_version(own.get("dirpath"), callback):
+                    callback.dirpath = own["dirpath"]  # Else it forgets the best checkpoints.
                 callback.load_state_dict(own)
         private_api.callback_metrics(trainer).update(saved["metrics"])
         self._waiting = saved["sums"]

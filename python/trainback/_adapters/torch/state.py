@@ -16,6 +16,7 @@ from trainback._interface.state import Accessor, WeightSampler
 from trainback._state.objects import walk
 
 _DEVICE_WINDOW = 64
+_OF_EVERY_OPTIMIZER = ("defaults", "param_groups", "state", "step")
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 
 
@@ -70,17 +71,17 @@ def _shapes_of(part: Any) -> list[list[int]]:
 def attributes_of(value: object) -> dict[str, Any] | None:
     if isinstance(value, torch.utils.data.DataLoader):
         return {name: it for name, it in vars(value).items() if not name.startswith("_")}
-    if not isinstance(value, torch.nn.Module):
+    if isinstance(value, torch.nn.Module):
+        found = {name: it for name, it in vars(value).items() if name not in _OF_EVERY_MODULE}
+        if next(value.parameters(), None) is None:  # On its own, no accessor saves such a module.
+            found["training"] = value.training
+    elif isinstance(value, torch.optim.Optimizer | torch.nn.Parameter):
+        found = {name: it for name, it in vars(value).items() if name not in _OF_EVERY_OPTIMIZER}
+    else:
         return None
-    found = {name: it for name, it in vars(value).items() if name not in _OF_EVERY_MODULE}
-    if next(value.parameters(), None) is None:  # On its own, no accessor saves such a module.
-        found["training"] = value.training
-    if not is_library_file(
-        getattr(sys.modules.get(type(value).__module__), "__file__", None) or ""
-    ):
-        return found
-    # A library's layer keeps caches too. What a script sets in one is a number, such as a rate.
-    return {k: it for k, it in found.items() if type(it) in (bool, int, float) and k[0] != "_"}
+    file = getattr(sys.modules.get(type(value).__module__), "__file__", None) or ""
+    # A library keeps its caches under private names.
+    return {k: it for k, it in found.items() if not (k.startswith("_") and is_library_file(file))}
 
 
 def modules_in(tracked: Mapping[str, Any]) -> list[tuple[str, Any]]:

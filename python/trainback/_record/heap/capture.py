@@ -4,7 +4,7 @@ import collections
 import enum
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +24,9 @@ class Loss(NamedTuple):
     name: str
     value: Any
 
-    def __str__(self) -> str:
-        return f"`{self.name}`, {a_type(self.value)}"
+
+def cannot_hold(loss: Loss) -> str:
+    return f"no snapshot can hold `{loss.name}`, {a_type(loss.value)}, which the loop changes"
 
 
 class Capture:
@@ -257,8 +258,9 @@ class Capture:
             else None
         )
 
-    def change_of(self, node: Node) -> Stored | None:
-        """How something that the baseline holds has changed itself, apart from what it leads to."""
+    def change_of(self, node: Node, attributes: Container[str] | None = None) -> Stored | None:
+        """How something that the baseline holds has changed itself, apart from what it leads to.
+        Of an object of the script's, only `attributes` count, if they are given."""
         value, stored = node.value, {}
         if node.kind in (Kind.ARRAY, Kind.RANDOM, Kind.CONTAINER) and not node.is_part:
             stored = self._contents(node) if self._baseline.contents_changed(node) else {}
@@ -279,7 +281,7 @@ class Capture:
             or node.kind in (Kind.OBJECT, Kind.STATEFUL)
             or type(value) is types.FunctionType
         ):
-            stored |= self._changed_fields(node)
+            stored |= self._changed_fields(node, attributes if node.is_own else None)
         return stored or None
 
     def _contents(self, node: Node) -> Stored:
@@ -302,8 +304,12 @@ class Capture:
                 return {"picks": self.leaf(picks, f"{node.name}(order)")}
         return self._items(value, node.name)
 
-    def _changed_fields(self, node: Node) -> Stored:
+    def _changed_fields(self, node: Node, attributes: Container[str] | None) -> Stored:
         now, first = kinds.fields_of(node.value, node.kind), node.fields
+        if attributes is not None:
+            now, first = (
+                {k: it for k, it in each.items() if k in attributes} for each in (now, first)
+            )
         writes = self._baseline.writes
         # The script may have loaded its own checkpoint at a restart, so these may begin otherwise.
         is_set = writes.bound if writes and node.is_own and node.kind is not Kind.CODE else ()

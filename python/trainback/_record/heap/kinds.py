@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from trainback._base.values import instance_dict
 from trainback._interface import registry
 from trainback._record.heap import immutables
 from trainback._record.source import sites
@@ -155,7 +156,7 @@ def is_own(kind: type) -> bool:
 
 def is_own_module(module: Any) -> bool:
     return issubclass(type(module), types.ModuleType) and (
-        _dict_of(module).get("__file__") in sites.modules
+        instance_dict(module).get("__file__") in sites.modules
     )
 
 
@@ -197,19 +198,11 @@ def _reaches_outside(value: Any) -> bool:
     """Whether it is a library's object that holds a file, a lock or the like, as a logger does."""
     if is_own(type(value)) or type(value) in RECORDS or is_data(value) or is_environment(value):
         return False
-    held = {type(it) for it in _dict_of(value).values()}
+    held = {type(it) for it in instance_dict(value).values()}
     is_sink = package_of(type(value)) in _OUTSIDE or "tensorboard" in type(value).__module__
     return is_sink or any(
         package_of(it) in ("_io", "_thread", "threading", "socket") for it in held
     )
-
-
-def _dict_of(value: Any) -> dict[str, Any]:
-    try:
-        found = object.__getattribute__(value, "__dict__")  # Past any __getattr__ of the script's.
-    except AttributeError:
-        return {}
-    return found if type(found) is dict else {}
 
 
 def is_hidden(name: Any) -> bool:
@@ -226,7 +219,7 @@ def fields_of(value: Any, kind: Kind) -> dict[str, Any]:
     elif kind is Kind.STATEFUL:
         found = {}
     else:
-        found = _dict_of(value) | {name: it for name, _, it in _slots_of(value)}
+        found = instance_dict(value) | {name: it for name, _, it in _slots_of(value)}
     return {name: it for name, it in found.items() if not is_hidden(name)}
 
 
@@ -285,12 +278,12 @@ def set_field(owner: Any, name: str, value: Any) -> None:
     elif slot := _slots_of_type(type(owner)).get(name):  # type: ignore[arg-type]
         slot.__set__(owner, value)
     else:
-        _dict_of(owner)[name] = value
+        instance_dict(owner)[name] = value
 
 
 def remove_field(owner: Any, name: str) -> None:
     if not is_hidden(name):
-        _dict_of(owner).pop(name, None)
+        instance_dict(owner).pop(name, None)
 
 
 def base_of(container: Any) -> Any:

@@ -5,6 +5,7 @@ the script's own classes, and runs no constructor.
 """
 
 import collections
+import contextlib
 import copy
 import enum
 import functools
@@ -22,7 +23,7 @@ from trainback._record.heap.baseline import Baseline, Node
 from trainback._record.heap.kinds import Kind
 from trainback._record.heap.packing import Stored
 from trainback._state import arrays, generators, objects
-from trainback._state.tree import MISSING, SavedState
+from trainback._state.tree import MISSING
 
 _MAKEABLE = {
     it.__name__: it
@@ -35,11 +36,31 @@ _MAKEABLE = {
     )
 }
 _FACTORIES = {it.__name__: it for it in (list, dict, set, int, float, str, bool)}
+_MALFORMED = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    AssertionError,
+)
+
+
+@contextlib.contextmanager
+def reading_snapshot() -> Iterator[None]:
+    try:
+        yield
+    except _MALFORMED as error:
+        raise Error(f"the snapshot's variables do not fit the script: {error!r}") from error
 
 
 class Restore:
-    def __init__(self, baseline: Baseline, saved: SavedState, table: dict[str, Stored]) -> None:
-        self._baseline, self._saved, self._table = baseline, saved, table
+    def __init__(
+        self, baseline: Baseline, leaf: Callable[[str], Any], table: dict[str, Stored]
+    ) -> None:
+        """`leaf` gives the value of an entry."""
+        self._baseline, self._read, self._table = baseline, leaf, table
         self.stateful = baseline.stateful()
         self.problems: dict[str, str] = {}  # By the name of what could not be put back.
         self.pending: collections.deque[Callable[[], object]] = collections.deque()
@@ -66,7 +87,7 @@ class Restore:
             self.value({"is": "new", "label": label}, self._made[label], "")
 
     def leaf(self, label: str) -> Any:
-        return self._saved.read(label)
+        return self._read(label)
 
     def value(self, stored: Stored, live: Any, name: str) -> Any:
         """What the script should hold in place of `live`. `name` is its variable or attribute."""

@@ -21,7 +21,7 @@ _IMPLICIT = re.compile(r"forward|__(?!init|post_init|new)\w+__")
 class Writes:
     def __init__(self, statements: Iterable[ast.AST]) -> None:
         self.mentioned: set[str] = set()
-        self.bound: set[str] = set()  # The attributes that are set.
+        self.bound: set[str] = set()  # The attributes and the shared variables that are set.
         self.changed: set[str] = set()  # Those whose value is changed in place,
         self.changed_within: set[str] = set()  # and those of which an item is.
         self.changed_past_version: set[str] = set()  # Through a view that keeps its own count.
@@ -56,6 +56,8 @@ class Writes:
                 | ast.keyword("out", owner)
             ):
                 self._note_change(owner)
+            case ast.Global(names) | ast.Nonlocal(names):
+                self.bound.update(names)
             case ast.Assign(targets, value):
                 self._aliases += [(syntax.last_name(it), value) for it in targets]
             case ast.For(target, value) | ast.comprehension(target, value):
