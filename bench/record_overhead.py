@@ -11,6 +11,7 @@ variables, half of which the loop has filled once.
 
 import argparse
 import contextlib
+import itertools
 import statistics
 import subprocess
 import sys
@@ -98,18 +99,22 @@ def measure_preparation(folder: Path) -> bool:
 
 
 def measure_resting(folder: Path) -> bool:
-    small, large = (recorded(folder / it, "--every", str(TURN["mlp"])) for it in ("small", "large"))
+    few, many = (recorded(folder / it, "--every", str(TURN["mlp"])) for it in ("small", "large"))
     with (
-        stepping(small, "mlp", "list", 0) as a,
-        stepping(large, "mlp", "list", RESTING_MEGABYTES) as b,
+        stepping(few, "mlp", "list", 0) as a,
+        stepping(many, "mlp", "list", RESTING_MEGABYTES) as b,
     ):
         turns = [(turn(a), turn(b)) for _ in range(40)]
-    stall = statistics.median(it[0] - other[0] for other, it in turns)
-    writing = [(turns[-1][at][1] - turns[0][at][1]) / len(turns) for at in (0, 1)]
-    added = stall + writing[1] - writing[0]
+    # With the writer's time, which shows at the end of the next turn.
+    costs = [
+        (large[0] + next_large[1] - large[1]) - (small[0] + next_small[1] - small[1])
+        for (small, large), (next_small, next_large) in itertools.pairwise(turns)
+    ]
+    added = statistics.median(costs)
     stored = sum(it.stat().st_size for it in (folder / "large").rglob("*") if it.is_file())
     text = (
-        f"resting: {RESTING_MEGABYTES} MB add {1e3 * added:.1f} ms to a snapshot, and "
+        f"resting: {RESTING_MEGABYTES} MB add {1e3 * added:.1f} ms to the median snapshot and "
+        f"{1e3 * statistics.mean(costs):.1f} ms to the mean; "
         f"{len(trainback.open(folder / 'large').snapshots)} snapshots take {stored / 1e6:.0f} MB"
     )
     return verdict(text, added, RESTING_TARGET_SECONDS, f"{1e3 * RESTING_TARGET_SECONDS:.0f} ms")

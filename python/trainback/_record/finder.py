@@ -60,16 +60,17 @@ class LoopFinder:
         if route := self._options.route:
             is_origin = loop.has_key(route.origin) and loop.outermost_entries == route.entry
             return Origin(loop, frame, iterable, trains=True) if is_origin else None
+        is_possible = False
         if loop.outermost_entries == 0:
             variables = calls.visible_in(frame)
             chosen = {it.node for it in sites.loops if it.is_chosen}
-            holds_chosen = chosen and not chosen.isdisjoint(
-                calls.reached_by([loop.node], variables)
-            )
-            loop.may_train |= bool(holds_chosen or calls.training_in(loop.node, variables))
+            holds_chosen = not chosen.isdisjoint(calls.reached_by([loop.node], variables))
+            loop.may_train |= holds_chosen or bool(calls.training_in(loop.node, variables))
             loop.matters |= loop.may_train
-        is_wanted = loop.may_train or loop.outermost_entries == 0
-        return Origin(loop, frame, iterable, loop.may_train) if is_wanted else None
+            is_possible = calls.may_call_a_library(loop.node, variables)
+        return (
+            Origin(loop, frame, iterable, loop.may_train) if loop.may_train or is_possible else None
+        )
 
     def _take_steps_from(self, entered: Entered) -> None:
         """From its next turn on."""

@@ -183,15 +183,19 @@ class OwnFiles:
             self._aside.rmdir()
 
     def _put_back(self, path: str, kept: Path, size: int | None) -> None:
-        file = self._open_files.get(path, lambda: None)()
-        if file is None or file.closed:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if not os.path.exists(path):
             shutil.move(kept, path)
-            kept.unlink(missing_ok=True)  # Moving a link onto another of the same file keeps both.
             return
-        file.flush()
-        shutil.copyfile(kept, path)
-        if size is not None and size < os.path.getsize(path):
-            os.truncate(path, size)
-        file.seek(0, os.SEEK_END)
+        held = self._open_files.get(path, lambda: None)()
+        held = None if held is None or held.closed else held
+        if held:
+            held.flush()
+        # Into the same file, which the script may hold open or have mapped.
+        if not kept.samefile(path):
+            with open(kept, "rb") as old, open(path, "r+b") as new:
+                shutil.copyfileobj(old, new)
+                new.truncate(min(new.tell(), size) if held and size is not None else new.tell())
+        if held:
+            held.seek(0, os.SEEK_END)
         kept.unlink()

@@ -194,15 +194,17 @@ import csv, logging
 logging.basicConfig(filename="log", filemode="w", force=True)
 with open("settings", "w") as file: file.write("the same each time")
 with open("epochs", "w") as file: file.write("epoch\\n")
+mapped = np.memmap("mapped", np.float32, "w+", shape=4)
 steps = open("steps", "w"); rows = csv.writer(steps); rows.writerow(["loss"])
 for epoch in range(4):
     for x, y in loader:
         rows.writerow([step(x, y)]); logging.error(x.sum())
     with open("epochs", "a") as file: file.write(f"{epoch}\\n")
+    mapped[epoch] = epoch + 1; mapped.flush()
 steps.close()
 show(model)
 """
-    expect_exact(tmp_path, SETUP + text, (21, 16), ["settings", "epochs", "steps", "log"])
+    expect_exact(tmp_path, SETUP + text, (21, 16), ["settings", "epochs", "steps", "log", "mapped"])
 
 
 def test_a_script_that_loads_its_own_checkpoint_resumes_from_the_snapshot(tmp_path):

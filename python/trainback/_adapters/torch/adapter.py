@@ -129,7 +129,7 @@ class TorchAdapter(Adapter):
         return [(torch, "save", 1)]
 
     def compiler_test(self) -> Callable[[], bool] | None:
-        return getattr(torch.compiler, "is_compiling", None)
+        return getattr(torch.compiler, "is_dynamo_compiling", None)
 
     def probe(self, tracked: Mapping[str, Any], request: ProbeRequest) -> Probe:
         return ModuleProbe(tracked, request)

@@ -113,6 +113,13 @@ def training_in(node: ast.AST, variables: Mapping[str, Any]) -> Training:
     )
 
 
+def may_call_a_library(node: ast.AST, variables: Mapping[str, Any]) -> bool:
+    """If it cannot, it cannot train in a way that the source does not show."""
+    called = (it.func for it in reached_by([node], variables) if isinstance(it, ast.Call))
+    others = (it for it in called if not syntax.is_inert_call(it))
+    return any(not isinstance(it, ast.Name) or not functions_named(it.id) for it in others)
+
+
 def is_step_loop(loop: syntax.Loop, variables: Mapping[str, Any]) -> bool:
     """Whether it is the innermost loop that both takes gradients and updates the weights."""
     if not (own := training_in(loop, variables)):

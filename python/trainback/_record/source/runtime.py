@@ -44,7 +44,7 @@ turn = None  # The target of a `while` that has become a `for`.
 
 
 def enter(site: int, iterable: Any) -> Any:
-    if is_compiling() or site in quiet or observer is None:
+    if site in quiet or is_compiling() or observer is None:
         return iterable
     return (guide or observer).enter(site, iterable, sys._getframe(1))
 
@@ -57,7 +57,7 @@ def enter_generator(site: int, iterable: Any) -> Any:
 
 
 def watches(site: int) -> bool:
-    return not is_compiling() and site not in quiet
+    return site not in quiet and not is_compiling()
 
 
 def end_while(site: int) -> None:

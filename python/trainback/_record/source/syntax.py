@@ -128,10 +128,10 @@ def names_in(*nodes: ast.AST) -> set[str]:
 
 def is_inert(loop: ast.AST) -> bool:
     """Whether it calls only what cannot train."""
-    return all(_is_inert_call(it.func) for it in ast.walk(loop) if isinstance(it, ast.Call))
+    return all(is_inert_call(it.func) for it in ast.walk(loop) if isinstance(it, ast.Call))
 
 
-def _is_inert_call(function: ast.expr) -> bool:
+def is_inert_call(function: ast.expr) -> bool:
     if isinstance(function, ast.Attribute):
         return function.attr in _INERT_METHODS or first_name(function) in _INERT_MODULES
     return isinstance(function, ast.Name) and function.id in _INERT_FUNCTIONS
