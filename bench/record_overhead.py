@@ -12,6 +12,7 @@ variables, half of which the loop has filled once.
 import argparse
 import contextlib
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -27,6 +28,10 @@ import trainback
 SCRIPTS = Path(__file__).parent / "unchanged"
 TARGETS = {"mlp": 0.15, "cnn": 0.03, "gpt": 0.03, "preparation": 0.10}
 WARM_TURNS = 12
+PAIRS = 5  # Two processes of one script differ by a few percent, so the median pair counts.
+# How often malloc hands memory back differs from process to process, and moves the cnn's plain step
+# by a third.
+STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 RESTING_MEGABYTES = 512
 RESTING_TARGET_SECONDS = 0.010  # Hashing them takes several times as long.
 
@@ -41,7 +46,7 @@ def recorded(folder: Path, *options: str) -> list[str]:
 def stepping(prefix: list[str], *arguments: object) -> Iterator[Process]:
     words = [*prefix, sys.executable, str(SCRIPTS / "steps.py"), *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(words, text=True, **pipes) as process:  # type: ignore[call-overload]
+    with subprocess.Popen(words, text=True, env=os.environ | STEADY_HEAP, **pipes) as process:  # type: ignore[call-overload]
         process.stdout.readline()
         for _ in range(WARM_TURNS - 1):
             turn(process)
@@ -61,7 +66,8 @@ def verdict(text: str, value: float, target: float, shown: str) -> bool:
     return value <= target
 
 
-def measure_steps(workload: str, kind: str, seconds: float, folder: Path) -> bool:
+def shares_of_pair(workload: str, kind: str, seconds: float, folder: Path) -> list[float]:
+    """The whole that record adds, the plain step in seconds, and the three parts of the whole."""
     turns = []
     with (
         stepping([], workload, kind, 0) as plain,
@@ -78,11 +84,24 @@ def measure_steps(workload: str, kind: str, seconds: float, folder: Path) -> boo
     each_step = sum(it[1] for it in others) / sum(it[0] for it in others) - 1
     snapshots = (with_recording - without * (1 + each_step)) / (2 * without)
     beside = (turns[-1][2] - turns[0][2]) / (2 * without)
-    total = each_step + snapshots + beside
+    return [
+        each_step + snapshots + beside,
+        without / len(turns) / count,
+        each_step,
+        snapshots,
+        beside,
+    ]
+
+
+def measure_steps(workload: str, kind: str, seconds: float, folder: Path) -> bool:
+    pairs = sorted(
+        shares_of_pair(workload, kind, seconds / PAIRS, folder / str(it)) for it in range(PAIRS)
+    )
+    total, step, each_step, snapshots, beside = pairs[PAIRS // 2]
     text = (
-        f"{workload}: {1e3 * without / len(turns) / count:.3f} ms a step; record adds "
-        f"{each_step:.1%} at each step, {snapshots:.1%} for snapshots and {beside:.1%} for the "
-        f"writer: {total:.1%}"
+        f"{workload}: {1e3 * step:.3f} ms a step; record adds {each_step:.1%} at each step, "
+        f"{snapshots:.1%} for snapshots and {beside:.1%} for the writer: {total:.1%}, "
+        f"of pairs from {pairs[0][0]:.1%} to {pairs[-1][0]:.1%}"
     )
     return verdict(text, total, TARGETS[workload], f"{TARGETS[workload]:.0%}")
 

@@ -339,7 +339,8 @@ class Restore:
             self._set_random(value, self.leaf(stored["leaf"]))
         elif "leaf" in stored and not arrays.assign(value, self.leaf(stored["leaf"])):
             self.problems[node.name] = f"`{node.name}` had another shape or type"
-        if not (is_early and "groups" in stored):  # A statement on the way may add them.
+        # A statement on the way may rebuild it, and has to find it as it was.
+        if not is_early or {"groups", "structure"}.isdisjoint(stored):
             self._fill(value, stored, stored.get("make", ()) if is_early else ())
         if not is_early:
             self._check_structure(value, stored, node.name)
