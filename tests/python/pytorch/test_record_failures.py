@@ -73,6 +73,32 @@ def test_a_nan_is_recorded_while_the_script_goes_on(tmp_path):
     assert f"(Pdb) {failure.step}\n" in debugged.stdout and "identical" in debugged.stdout
 
 
+WRONG_LABEL = """
+    import torch
+    from torch import nn
+    from torch.utils.data import DataLoader, TensorDataset
+    torch.manual_seed(0)
+    labels = torch.arange(32) % 2
+    labels[21] = 7
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 2))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for x, y in DataLoader(TensorDataset(torch.randn(32, 4), labels), 8):
+        nn.functional.cross_entropy(scores := model(x), y).backward()
+        optimizer.step()
+"""
+
+
+def test_minimizing_keeps_the_exception_and_watch_sees_a_passing_variable(tmp_path):
+    words, run = ["--", *script(tmp_path, WRONG_LABEL)], tmp_path / "run"
+    execute(["trainback", "record", "--out", run, *words])
+    succeed(["trainback", "bundle", run, "--minimize", "-o", tmp_path / "small.tbk", *words])
+    _, result = command("replay", tmp_path / "small.tbk", *words)
+    assert result["failure"]["message"].startswith("IndexError")
+    assert 21 in [it["index"] for it in result["failure"]["records"]]
+    shown = succeed(["trainback", "replay", run, "--to", 1, "--watch", "scores", *words])
+    assert "float32[8, 2]" in shown
+
+
 COUNTER = """
     import torch
     torch.manual_seed(0)
