@@ -14,7 +14,7 @@ import trainback
 SCRIPT = """
     import ctypes, datetime, os, signal, sys, time
     from pathlib import Path
-    import torch, torch.distributed as dist, trainback
+    import torch, torch.distributed as dist, trainback._loop.loop
     from trainback import _core
     from trainback._ranks import deadline
 
