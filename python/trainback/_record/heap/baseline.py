@@ -63,8 +63,9 @@ class Baseline:
         self.memories: dict[Any, Node] = {}  # Arrays, by the memory that they lie in.
         self.looks = 0
         self._waiting: collections.deque[Node] = collections.deque()
-        scopes = {id(it.f_globals) for it in frames if it.f_code.co_name == "<module>"}
-        self._modules_in_frames = scopes
+        self._modules_in_frames = {
+            id(it.f_globals) for it in frames if it.f_code.co_name == "<module>"
+        }
         for depth, variables in enumerate(self.variables):
             for name in sorted(variables, key=lambda it: it.startswith(("_", "self"))):
                 self._add(variables[name], f"{depth}:{name}", name, name, None)

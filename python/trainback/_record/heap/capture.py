@@ -231,7 +231,7 @@ class Capture:
         status, code = inspect.getgeneratorstate(generator), generator.gi_code
         stored = {"is": "generator", "name": code.co_name}
         if status == inspect.GEN_CLOSED:
-            return {"is": "range", "rest": [0, 0, 1], "has_ended": True}
+            return {"is": "range", "rest": [0, 0, 1]}
         if status == inspect.GEN_RUNNING:
             return None
         if code.co_name == "<genexpr>":

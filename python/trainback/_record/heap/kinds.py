@@ -219,7 +219,7 @@ def fields_of(value: Any, kind: Kind) -> dict[str, Any]:
     elif kind is Kind.STATEFUL:
         found = {}
     else:
-        found = instance_dict(value) | {name: it for name, _, it in _slots_of(value)}
+        found = instance_dict(value) | _slots_of(value)
     return {name: it for name, it in found.items() if not is_hidden(name)}
 
 
@@ -238,11 +238,11 @@ def groups_of(stateful: Any) -> list[list[Any]]:
     return registry.first_answer(lambda it: it.groups_of(stateful)) or []
 
 
-def _slots_of(value: Any) -> list[tuple[str, Any, Any]]:
-    found = []
+def _slots_of(value: Any) -> dict[str, Any]:
+    found = {}
     for name, slot in _slots_of_type(type(value)).items():  # type: ignore[arg-type]
         with contextlib.suppress(AttributeError):
-            found.append((name, slot, slot.__get__(value)))
+            found[name] = slot.__get__(value)
     return found
 
 

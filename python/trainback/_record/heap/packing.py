@@ -1,6 +1,7 @@
 """A long sequence as a few columns, so that a replay buffer is a few entries of a state."""
 
 import json
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,7 +24,8 @@ class Writer(Protocol):
 
 
 class Reader(Protocol):
-    def leaf(self, label: str) -> Any: ...
+    leaf: Callable[[str], Any]
+
     def value(self, stored: Stored, live: Any, name: str) -> Any: ...
     def build(self, form: Stored, keys: list[Any] | None, items: list[Any]) -> Any: ...
 
@@ -92,7 +94,7 @@ def _pack_alike(items: list[Any], shape: Any, name: str, writer: Writer) -> Stor
         }
     if library := arrays.library_of(first):
         return {"is": "stacked", "leaf": writer.leaf(library.stack(items), name)}
-    stored: Stored = {"is": "rows", "form": form_of(first), "count": len(items), "keys": None}
+    stored: Stored = {"is": "rows", "form": form_of(first), "keys": None}
     if shape[1] == -1:
         stored["lengths"] = writer.leaf([len(it) for it in items], f"{name}(lengths)")
         return stored | {"columns": [pack([it for row in items for it in row], name, writer)]}

@@ -60,7 +60,7 @@ class Restore:
         self, baseline: Baseline, leaf: Callable[[str], Any], table: dict[str, Stored]
     ) -> None:
         """`leaf` gives the value of an entry."""
-        self._baseline, self._read, self._table = baseline, leaf, table
+        self._baseline, self.leaf, self._table = baseline, leaf, table
         self.stateful = baseline.stateful()
         self.problems: dict[str, str] = {}  # By the name of what could not be put back.
         self.pending: collections.deque[Callable[[], object]] = collections.deque()
@@ -85,9 +85,6 @@ class Restore:
         self.begin_again()
         for label in (it for it in labels if self._table[it]["is"] in ("object", "random")):
             self.value({"is": "new", "label": label}, self._made[label], "")
-
-    def leaf(self, label: str) -> Any:
-        return self._read(label)
 
     def value(self, stored: Stored, live: Any, name: str) -> Any:
         """What the script should hold in place of `live`. `name` is its variable or attribute."""
@@ -157,7 +154,7 @@ class Restore:
         self, stored: Stored, label: str, live: Any, name: str, make: Callable[[], Any]
     ) -> Any:
         """The object to fill: the script's, or else a new one. None if there is none."""
-        if self._made.get(label) is None or not self._is_holder(self._made[label]):
+        if self._made.get(label) is None or id(self._made[label]) not in self._taken:
             found = live if self._fits(live, stored) else make()
             if found is None:
                 found = next((it for it in self.remake(name) if self._fits(it, stored)), None)
@@ -173,9 +170,6 @@ class Restore:
             self._made[label] = found
             self._taken.add(id(found))
         return self._made[label]
-
-    def _is_holder(self, value: Any) -> bool:
-        return id(value) in self._taken
 
     def _twin(self, stored: Stored) -> Any:
         """A copy of a model of the same class, for one that an earlier fold has left."""
@@ -241,7 +235,7 @@ class Restore:
                 return self._made[label]
             hints = list(live) if isinstance(live, tuple) else []
             items = packing.unpack(stored["items"], hints, self)
-            return self.build(form, None, items) if form else live
+            return self.build(form, None, items)
         value = self._holder(stored, label, live, name, lambda: kind and self.build(form, None, []))
         if value is None:
             return live
