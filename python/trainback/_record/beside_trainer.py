@@ -9,13 +9,13 @@ from typing import Any
 from trainback import _core
 from trainback._base.messages import note
 from trainback._core import Error
-from trainback._record.heap import kinds
-from trainback._record.heap.baseline import Baseline, Node, variables_of
-from trainback._record.heap.capture import Capture, cannot_hold
-from trainback._record.heap.kinds import Kind
-from trainback._record.heap.restore import Restore, reading_snapshot
-from trainback._record.source import sites
-from trainback._record.source.writes import Writes
+from trainback._heap import kinds
+from trainback._heap.baseline import Baseline, Node, variables_of
+from trainback._heap.capture import Capture, cannot_hold
+from trainback._heap.kinds import Kind
+from trainback._heap.restore import Restore, reading_snapshot
+from trainback._script import sites
+from trainback._script.writes import Writes
 from trainback._state import objects
 from trainback._state.tree import Incidental
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from trainback._base.messages import note
+from trainback._heap.resting import RestingArrays
+from trainback._heap.restore import graph_is_lost
 from trainback._record import first_values, logs
-from trainback._record.heap.resting import RestingArrays
-from trainback._record.heap.restore import graph_is_lost
 from trainback._record.loops import LoopStack
 from trainback._record.options import Route
 from trainback._record.origin import Origin

@@ -6,11 +6,11 @@ from typing import Any
 
 from trainback import _core
 from trainback._core import Error
+from trainback._heap.baseline import variables_of
 from trainback._interface.passes import LoaderPass
 from trainback._interface.source import Batch, DataContext, Source
 from trainback._loop.debug_feed import BundledData, DebugFeed
 from trainback._loop.progress import Progress
-from trainback._record.heap.baseline import variables_of
 from trainback._record.state import OwnLoop
 
 

@@ -12,10 +12,11 @@ from trainback._record.loops import Entered, LoopStack
 from trainback._record.origin import Origin
 from trainback._record.process import Process
 from trainback._record.recording import Recording
-from trainback._record.source import calls, runtime, sites
+from trainback._record.source import runtime
 from trainback._record.step_loops import StepLoops
 from trainback._record.steps import Steps
 from trainback._record.stopping import exit_with
+from trainback._script import calls, sites
 
 _UPDATES_UNTIL_NOTE = 3  # Outside every loop.
 

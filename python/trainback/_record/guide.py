@@ -12,12 +12,13 @@ from typing import Any
 
 from trainback import _core
 from trainback._core import Error
-from trainback._record.heap import iterators
-from trainback._record.heap.baseline import variables_of
-from trainback._record.heap.packing import Stored
-from trainback._record.heap.restore import Restore, set_variables
+from trainback._heap import iterators
+from trainback._heap.baseline import variables_of
+from trainback._heap.packing import Stored
+from trainback._heap.restore import Restore, set_variables
 from trainback._record.place import turns_in
-from trainback._record.source import calls, remaking, runtime, sites, syntax
+from trainback._record.source import remaking, runtime
+from trainback._script import calls, sites, syntax
 
 _KEEP_A_RANGE = {"range", "trange", "tqdm", "enumerate", "zip", "int", "cycle", "get", "getenv"}
 _EDITED = "the script no longer has the loop or the call that the snapshot lies in"

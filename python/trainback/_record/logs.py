@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from trainback._record.source import sites
+from trainback._script import sites
 
 _WRITTEN = (io.TextIOWrapper, io.BufferedWriter)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from trainback import _core
 from trainback._interface import registry
-from trainback._record.source import runtime, sites
+from trainback._record.source import runtime
+from trainback._script import sites
 from trainback._state.global_generators import GlobalGenerators
 from trainback._state.tracked import TrackedGenerators
 

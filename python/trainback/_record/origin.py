@@ -3,10 +3,10 @@
 from types import FrameType
 from typing import Any
 
-from trainback._record.heap.baseline import Baseline
-from trainback._record.source import sites, syntax
-from trainback._record.source.writes import Writes
+from trainback._heap.baseline import Baseline
 from trainback._record.state import FoundState
+from trainback._script import sites, syntax
+from trainback._script.writes import Writes
 
 
 class Origin:

@@ -22,7 +22,7 @@ from typing import Any
 
 from trainback._base.script import is_library_file
 from trainback._record.options import Options
-from trainback._record.source import sites
+from trainback._script import sites
 
 _SETUPS_KEPT = 32
 _CLOCK_SLACK = 0.02  # The clock of a file system lags by a tick.

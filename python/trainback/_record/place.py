@@ -8,12 +8,13 @@ from types import FrameType
 from typing import Any
 
 from trainback import _core
-from trainback._record.heap import iterators, kinds
-from trainback._record.heap.baseline import Baseline, variables_of
-from trainback._record.heap.capture import Capture, Loss, cannot_hold
-from trainback._record.heap.packing import Stored
+from trainback._heap import iterators, kinds
+from trainback._heap.baseline import Baseline, variables_of
+from trainback._heap.capture import Capture, Loss, cannot_hold
+from trainback._heap.packing import Stored
 from trainback._record.loops import Entered
-from trainback._record.source import liveness, remaking, sites, syntax
+from trainback._record.source import liveness, remaking
+from trainback._script import sites, syntax
 
 
 class Place:

@@ -8,14 +8,15 @@ from typing import Any
 
 from trainback._base.messages import note
 from trainback._core import Error
+from trainback._heap.baseline import Baseline
+from trainback._heap.packing import Stored
+from trainback._heap.restore import Restore, reading_snapshot
 from trainback._record import first_values
 from trainback._record.guide import Guide, move_generator, read_again
-from trainback._record.heap.baseline import Baseline
-from trainback._record.heap.packing import Stored
-from trainback._record.heap.restore import Restore, reading_snapshot
 from trainback._record.loops import Entered, LoopStack
 from trainback._record.process import Process
-from trainback._record.source import runtime, sites
+from trainback._record.source import runtime
+from trainback._script import sites
 from trainback._state.tree import SavedState
 
 

@@ -5,7 +5,7 @@ from types import FrameType
 from typing import Any
 
 from trainback._core import Error
-from trainback._record.source import calls, sites
+from trainback._script import calls, sites
 
 
 class StepLoops:

@@ -7,15 +7,16 @@ import time
 from types import FrameType
 from typing import Any
 
+from trainback._heap import iterators, kinds
 from trainback._interface.passes import LoaderPass
 from trainback._interface.source import Batch
 from trainback._interface.state import WeightSampler
 from trainback._loop.loop import Loop
 from trainback._record.feed import ScriptFeed
-from trainback._record.heap import iterators, kinds
 from trainback._record.loops import Entered
-from trainback._record.source import remaking, syntax
+from trainback._record.source import remaking
 from trainback._record.state import FoundState, OwnLoop
+from trainback._script import syntax
 from trainback._sources.batches import hash_batch, leaves
 from trainback._state import arrays
 

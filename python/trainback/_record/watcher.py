@@ -16,7 +16,8 @@ from trainback._record.imports import after_import
 from trainback._record.options import Options
 from trainback._record.own_files import OwnFiles
 from trainback._record.process import Process
-from trainback._record.source import runtime, sites
+from trainback._record.source import runtime
+from trainback._script import sites
 
 if TYPE_CHECKING:
     from trainback._record.finder import LoopFinder

@@ -13,7 +13,8 @@ import pytest
 from trainback import _core
 from trainback._record import imports
 from trainback._record.options import Options
-from trainback._record.source import runtime, sites
+from trainback._record.source import runtime
+from trainback._script import sites
 
 counts = collections.Counter()
 

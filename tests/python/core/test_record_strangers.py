@@ -6,8 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from trainback._record.heap.baseline import Baseline
-from trainback._record.heap.restore import Restore
+from trainback._heap.baseline import Baseline
+from trainback._heap.restore import Restore
 from trainback._state import tree
 
 NEW = {"is": "new", "label": "it"}

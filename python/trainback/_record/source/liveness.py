@@ -4,8 +4,8 @@ import ast
 import functools
 from typing import NamedTuple
 
-from trainback._record.source import syntax
-from trainback._record.source.sites import Function
+from trainback._script import syntax
+from trainback._script.sites import Function
 
 Names = frozenset[str]
 

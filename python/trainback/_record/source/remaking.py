@@ -8,9 +8,9 @@ import ast
 import functools
 from collections.abc import Iterator, Sequence
 
-from trainback._record.source import calls, syntax
-from trainback._record.source.sites import Function
 from trainback._restart.repeated_code import writes_files
+from trainback._script import calls, syntax
+from trainback._script.sites import Function
 
 REBUILT = "*"  # Among the attributes, before the name of a model that the script has rebuilt.
 

@@ -20,7 +20,8 @@ from collections.abc import Container
 from types import CodeType
 from typing import Any, TypeVar
 
-from trainback._record.source import runtime, sites, syntax
+from trainback._record.source import runtime
+from trainback._script import sites, syntax
 
 N = TypeVar("N", bound=ast.AST)
 

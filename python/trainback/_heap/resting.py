@@ -8,8 +8,8 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from trainback._record.heap import marks
-from trainback._record.heap.baseline import Baseline
+from trainback._heap import marks
+from trainback._heap.baseline import Baseline
 from trainback._state import arrays, tree
 
 

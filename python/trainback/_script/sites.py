@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from trainback._record.source import syntax
+from trainback._script import syntax
 
 DELEGATION = -1  # In place of a site's number, for `yield from`.
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trainback._base.values import a_type
+from trainback._heap import converted, immutables, iterators, kinds, packing
+from trainback._heap.baseline import BULK, Baseline, Node, unused_label, way_to
+from trainback._heap.kinds import Kind
+from trainback._heap.packing import Stored
 from trainback._interface import registry
-from trainback._record.heap import converted, immutables, iterators, kinds, packing
-from trainback._record.heap.baseline import BULK, Baseline, Node, unused_label, way_to
-from trainback._record.heap.kinds import Kind
-from trainback._record.heap.packing import Stored
 from trainback._state import arrays, generators
 
 

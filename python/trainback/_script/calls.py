@@ -11,8 +11,8 @@ import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from trainback._record.source import sites, syntax
-from trainback._record.source.sites import Function
+from trainback._script import sites, syntax
+from trainback._script.sites import Function
 
 _GRADIENTS = frozenset({"backward", "manual_backward", "gradient", "grad"})
 _NO_OPTIMIZER = re.compile(r"sched|lr|env|prof|bar|ema", re.IGNORECASE)

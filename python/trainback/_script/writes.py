@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from trainback._record.source import calls, sites, syntax
+from trainback._script import calls, sites, syntax
 
 _CHANGING_METHOD = re.compile(
     r"\w*[a-z]_|append(left)?|extend(left)?|insert|pop(left|item)?|remove|discard|clear|sort|reverse"

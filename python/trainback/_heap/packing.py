@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from trainback._record.heap import kinds
-from trainback._record.heap.kinds import Kind
+from trainback._heap import kinds
+from trainback._heap.kinds import Kind
 from trainback._state import arrays
 
 Stored = dict[str, Any]  # JSON. Its "is" says how to read the rest.

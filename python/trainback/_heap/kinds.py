@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from trainback._base.values import instance_dict
+from trainback._heap import immutables
 from trainback._interface import registry
-from trainback._record.heap import immutables
-from trainback._record.source import sites
+from trainback._script import sites
 from trainback._state import arrays, generators, objects
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from trainback import _core
 from trainback._interface.arrays import ArrayLibrary
-from trainback._record.source.writes import Writes
+from trainback._script.writes import Writes
 from trainback._state import arrays
 
 LARGE = 1 << 20  # Bytes.

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainback import _core
-from trainback._record.heap import kinds, marks
-from trainback._record.heap.kinds import Kind
-from trainback._record.source.writes import Writes
+from trainback._heap import kinds, marks
+from trainback._heap.kinds import Kind
+from trainback._script.writes import Writes
 from trainback._state import arrays, generators
 from trainback._state.tracked import TrackedGenerators
 

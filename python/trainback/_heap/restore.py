@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 
 from trainback._core import Error
+from trainback._heap import converted, immutables, iterators, kinds, packing
+from trainback._heap.baseline import Baseline, Node
+from trainback._heap.kinds import Kind
+from trainback._heap.packing import Stored
 from trainback._interface import registry
-from trainback._record.heap import converted, immutables, iterators, kinds, packing
-from trainback._record.heap.baseline import Baseline, Node
-from trainback._record.heap.kinds import Kind
-from trainback._record.heap.packing import Stored
 from trainback._state import arrays, generators, objects
 from trainback._state.tree import MISSING
 
