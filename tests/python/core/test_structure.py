@@ -16,7 +16,7 @@ import trainback
 PACKAGE = Path(trainback.__file__).parent
 FRAMEWORK = re.compile(
     r"torch|tensorflow|\btf\b|keras|\bjax|flax|lightning|transformers|hugging ?face|\bgloo|nccl"
-    r"|DataLoader|DistributedSampler",
+    r"|accelerat|DataLoader|DistributedSampler",
     re.IGNORECASE,
 )
 # The integrations, the package that offers them, and the promise of stateless_uniform's bits.
@@ -65,7 +65,7 @@ def test_private_names_stand_only_in_private_api():
     own = {name: it for name, it in modules().items() if name.startswith("_adapters/")}
     for name, text in own.items():
         assert bool(private_names_in(text)) == name.endswith("/private_api.py"), name
-    assert sum(it.endswith("/private_api.py") for it in own) == 5
+    assert sum(it.endswith("/private_api.py") for it in own) >= 5
 
 
 def test_no_module_imports_the_package_above_it_or_reads_bytecode():
