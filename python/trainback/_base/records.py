@@ -1,10 +1,12 @@
 """Where the rows of a batch came from."""
 
+import contextlib
+import copy
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from trainback import _core
 
@@ -32,3 +34,23 @@ def records_at(indices: Iterable[Any]) -> _core.Records:
         return _core.Records([operator.index(index) for index in indices])
     except TypeError:
         return NO_RECORDS
+
+
+@dataclass(slots=True)
+class Samples:
+    """What a batch was collated from, one for each of its records."""
+
+    are_wanted: ClassVar[bool] = False  # Set before workers start, if batches may be narrowed.
+
+    collate: Callable[[list[Any]], Any] | None
+    kept: list[Any] | None = None  # From kept_copy().
+    dataset: Any = None  # If they can be read again, by `indices`.
+    indices: Any = None
+
+
+def kept_copy(samples: Any) -> list[Any] | None:
+    """Call before collating, which may change the samples. None unless they are wanted."""
+    if Samples.are_wanted and type(samples) is list:
+        with contextlib.suppress(Exception):
+            return copy.deepcopy(samples)
+    return None
