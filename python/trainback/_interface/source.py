@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from trainback import _core
-from trainback._base.records import NO_RECORDS
+from trainback._base.records import NO_RECORDS, Samples
 from trainback._core import Error
 
 OTHER_BATCHES = "the data has other batches than it had; if something shuffles it, seed that"
@@ -16,6 +16,8 @@ class Batch:
     value: Any
     records: _core.Records = NO_RECORDS
     entry: _core.JournalEntry | None = None  # Its hashes, if the source has them already.
+    samples: Samples | None = None
+    parts: tuple["Batch", ...] = ()  # If its value is a list of these batches' values.
 
 
 class Generators(Protocol):
@@ -23,12 +25,16 @@ class Generators(Protocol):
     def set(self, states: Any, /) -> None: ...
 
 
+class TrackedGenerators(Generators, Protocol):
+    found: list[tuple[Any, Any]]  # Each with its kind.
+
+
 @dataclass
 class DataContext:
     """The randomness that reading data may draw on."""
 
     global_generators: Generators
-    tracked_generators: Generators
+    tracked_generators: TrackedGenerators
     seeds: dict[str, int]  # By global generator: its fingerprint when the run began.
     keep_streams: bool  # Leave the script's draws exactly as they would be without trainback.
     debugging: bool = False
@@ -73,6 +79,9 @@ class Source(abc.ABC):
             "as many as it had"
         )
 
+    def open(self) -> None:  # noqa: B027
+        """Opens the pass, if start() has left that to the first batch, and reads nothing."""
+
     @abc.abstractmethod
     def fetch(self) -> Batch | None:
         """The next batch, or None at the end of the pass."""
@@ -88,6 +97,10 @@ class Source(abc.ABC):
     def length(self) -> int | None:
         """The batches in a pass, if that is known beforehand. It may be an estimate."""
         return length_of(self.data)
+
+    def collate_function(self) -> Any:
+        """What makes a batch of a list of samples, if anything does."""
+        return getattr(self.data, "collate_fn", None)
 
     def is_used_up(self) -> bool:
         """Whether the pass is known to have no batch left."""
