@@ -3,9 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "debug/open.h"
+#include "debug/search/rows.h"
 #include "debug/sharing.h"
 #include "engine/data/blank_rows.h"
 #include "replay/privacy/redaction.h"
@@ -18,19 +18,6 @@ namespace {
 
 // A replay from state 0 may take as long as the run did, so only its beginning is tried.
 constexpr double kSecondsTried = 10;
-
-// With other rows, another tensor of the same operation may fail first, so messages are not
-// compared.
-bool fails_alike(const Outcome& tried, const Failure& wanted) {
-  if (!tried.failure) return false;
-  const Failure& failure = *tried.failure;
-  // One line of a script can raise another error for fewer rows, as batch norm does for one.
-  const auto type_of = [](const Failure& it) {
-    return it.kind == FailureKind::kException ? it.message.substr(0, it.message.find(':')) : "";
-  };
-  return failure.kind == wanted.kind && failure.step == wanted.step &&
-         failure.where == wanted.where && type_of(failure) == type_of(wanted);
-}
 
 void take_by_replay(BundleResult& made, int64_t from, const ReplayFunction& replay,
                     const BundleOptions& options) {
@@ -208,31 +195,6 @@ void replay_alone(BundleResult& made, Runner& runner, const BundleOptions& optio
 }
 
 }  // namespace
-
-std::vector<size_t> fewest_rows(size_t count, const std::vector<size_t>& likely,
-                                const std::function<bool(const std::vector<size_t>&)>& fails) {
-  std::vector<size_t> rows(count);
-  std::iota(rows.begin(), rows.end(), 0);
-  if (!likely.empty() && likely.size() < count && fails(likely)) rows = likely;
-  // Takes away ever smaller runs of rows. Single ones are tried until none can go.
-  for (size_t length = (rows.size() + 1) / 2; rows.size() > 1;) {
-    bool shrank = false;
-    for (size_t start = 0; start < rows.size() && length < rows.size();) {
-      std::vector<size_t> rest = rows;
-      rest.erase(rest.begin() + static_cast<ptrdiff_t>(start),
-                 rest.begin() + static_cast<ptrdiff_t>(std::min(start + length, rows.size())));
-      if (fails(rest)) {
-        rows = std::move(rest);
-        shrank = true;
-      } else {
-        start += length;
-      }
-    }
-    if (length == 1 && !shrank) break;
-    length = (std::min(length, rows.size()) + 1) / 2;
-  }
-  return rows;
-}
 
 BundleResult bundle(const BundleOptions& options) {
   if (options.minimize && options.no_data)

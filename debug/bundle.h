@@ -28,9 +28,4 @@ struct BundleResult {
 // Throws if the replay diverges on the way, or if a bundle without data has no state to start from.
 BundleResult bundle(const BundleOptions& options);
 
-// The smallest set of rows found for which `fails` is true: no single row can be removed from it.
-// `fails` must be true for all `count` rows together. `likely` is tried first.
-std::vector<size_t> fewest_rows(size_t count, const std::vector<size_t>& likely,
-                                const std::function<bool(const std::vector<size_t>&)>& fails);
-
 }  // namespace trainback::debug

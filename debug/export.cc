@@ -26,7 +26,7 @@ ExportResult export_from_script(const Recording& run, const ExportOptions& optio
       options.step ? state_at(run, runner->replay_function(run), *options.step, notify)
                    : run.load_nearest(kEndless, notify);
   if (!saved) throw Damage("{} has no whole snapshot", run.path().string());
-  const State tensors = script_weights(saved->state, options.model, notify);
+  const State tensors = script_weights(saved->state, options.model, options.tied_once, notify);
   write_tensors(options.out, tensors, saved->step);
   return {{.step = saved->step, .digest = saved->digest, .metrics = saved->metrics},
           tensors.entries().size()};
@@ -35,12 +35,16 @@ ExportResult export_from_script(const Recording& run, const ExportOptions& optio
 }  // namespace
 
 ExportResult export_state(const ExportOptions& options) {
+  if (path_exists(options.run) && !is_folder(options.run)) {
+    const Recording bundle = open_recording(options.run);
+    if (bundle.info().client == kPythonClient) return export_from_script(bundle, options);
+  }
   const RunFolder folder = open_run(options.run);
   if (folder.info().client == kPythonClient) {
     return export_from_script(Recording::despite_damage(folder, options.runner.notify), options);
   }
-  if (options.model || !options.runner.program.words.empty()) {
-    throw Error("--model and a program after -- are for the run of a Python script");
+  if (options.model || options.tied_once || !options.runner.program.words.empty()) {
+    throw Error("--model, --tied-once and a program after -- are for the run of a Python script");
   }
   const int64_t step = options.step.value_or(last_saved_step(folder));
   RecordedEngine engine(folder, options.runner);

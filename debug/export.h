@@ -13,6 +13,7 @@ struct ExportOptions {
   std::optional<int64_t> step;       // By default, that of the last snapshot.
   ExportSelection selection;         // For the engine.
   std::optional<std::string> model;  // Which of a script's modules.
+  bool tied_once = false;            // A script's tied weights stand under their first name alone.
   RunnerOptions runner;
 };
 

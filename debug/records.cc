@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "debug/open.h"
-#include "debug/runners/engine.h"
+#include "debug/runners/runner.h"
 #include "engine/data/io/file_list.h"
 
 namespace trainback::debug {
@@ -34,10 +35,46 @@ RecordsResult survey_run_file(const Path& path, const RunnerOptions& options) {
   return result;
 }
 
+// Only the program knows how it orders its data, so it replays up to that step.
+RecordsResult list_programs_batch(const Recording& run, int64_t step,
+                                  const RunnerOptions& options) {
+  const bool has_begun = step == run.end() && (run.failure() || run.was_cut_short(step));
+  if (step < run.first() || (step >= run.end() && !has_begun)) {
+    throw Error("{} has no step {}: it goes from state {} to state {}", run.path().string(), step,
+                run.first(), run.end());
+  }
+  if (options.program.words.empty()) {
+    throw Error(
+        "only the program can read the batch of step {} again: name it after --, as in `{}`", step,
+        command_line("records", run.path(), fmt::format("--step {}", step),
+                     program_to_show(run.info(), {})));
+  }
+  const ReplayerOptions one_step{.from = step, .to = step + 1, .probes = {.list_batches = true}};
+  const Outcome outcome = make_runner(run.info(), options)->replay(run, one_step).outcome;
+  const auto& batches = outcome.probe_results.batches;
+  if (outcome.divergence || !batches.contains(step)) require_reached(outcome, step + 1);
+  const std::vector<RecordOrigin>& batch = batches.at(step);
+  if (batch.empty()) {
+    throw Error(
+        "the batch of step {} does not say which samples it holds. That takes a loader, or "
+        "trainback.data",
+        step);
+  }
+  if (run.info().environment.processes) options.notify("these are the samples of rank 0");
+  RecordsResult result{.count = std::ssize(batch), .batch = BatchListing{.records = batch}};
+  if (outcome.failure && outcome.failure->records.size() < batch.size()) {
+    result.bad = {*outcome.failure};
+  }
+  return result;
+}
+
 RecordsResult list_batch(const Path& path, std::optional<int64_t> step,
                          const RunnerOptions& options) {
-  const RunFolder folder = open_run(path);
+  const Recording run = open_recording(path);
   if (!step) throw Error("{} is a run: say which batch to list, with --step T", path.string());
+  if (!engine_recorded(run.info())) return list_programs_batch(run, *step, options);
+  if (!options.program.words.empty()) throw Error("the engine's run takes no program after --");
+  const RunFolder folder = open_run(path);
   RecordedEngine engine(folder, options);
   engine.require_recorded_batch(*step);
   engine.go_to(*step);
@@ -69,6 +106,7 @@ RecordsResult records(const RecordsOptions& options) {
     throw Error("name one run or run file, and nothing beside it");
   if (!of_run_file && !options.runner.changes.empty()) throw Error("--set is for a run file");
   if (of_run) return list_batch(paths.front(), options.step, options.runner);
+  if (!options.runner.program.words.empty()) throw Error("a program after -- is for its run");
   return of_run_file ? survey_run_file(paths.front(), options.runner) : survey_files(paths);
 }
 

@@ -9,7 +9,7 @@
 namespace trainback::debug {
 
 struct RecordsOptions {
-  std::vector<std::string> paths;  // Data files, or one run file, or one run of the engine.
+  std::vector<std::string> paths;  // Data files, or one run file, or one run.
   std::optional<int64_t> step;     // With a run: the step whose batch to list.
   RunnerOptions runner;
 };

@@ -6,6 +6,7 @@
 #include "debug/open.h"
 #include "debug/runners/python_command.h"
 #include "debug/search/cause.h"
+#include "debug/search/compiled_code.h"
 #include "replay/probes/condition.h"
 #include "replay/verify/launches.h"
 #include "replay/verify/record_facts.h"
@@ -102,12 +103,13 @@ ReplayResult replay(const ReplayOptions& options) {
 
   const std::unique_ptr<Runner> runner = make_runner(run.info(), options.runner);
   const ReplayFunction replay_run = runner->replay_function(run);
-  Outcome outcome = replay_in_stretches(run, replay_run, range);
+  const bool in_debugger = options.runner.gdb || options.runner.pdb;
+  Outcome outcome = replay_in_stretches(
+      run, in_debugger ? replay_run : seeing_into_compiled_code(replay_run, notify), range);
   if (prints && outcome.probe_results.printed.empty()) {
     notify("no step was completed, so nothing was printed; give --from an earlier state");
   }
   const bool began_at_zero = options.from && run.saved_before(*options.from) == 0;
-  const bool in_debugger = options.runner.gdb || options.runner.pdb;
   if (began_at_zero && !in_debugger && !runner->traits().tracks_all_state &&
       outcome.reproduced == Reproduced::kIdentical) {
     outcome = with_restore_tried(run, replay_run, outcome, notify);
@@ -120,7 +122,15 @@ ReplayResult replay(const ReplayOptions& options) {
 ExplainResult explain(const ExplainOptions& options) {
   const Recording run = open_recording(options.path);
   const std::unique_ptr<Runner> runner = make_runner(run.info(), options.runner);
-  if (run.failure()) return {trace_cause(run, runner->replay_function(run)).outcome};
+  if (run.failure()) {
+    const ReplayFunction replay =
+        seeing_into_compiled_code(runner->replay_function(run), options.runner.notify);
+    TracedFailure cause = trace_cause(run, replay);
+    if (run.info().client == kPythonClient && !run.info().environment.processes) {
+      blame_by_subsets(cause.outcome, replay, options.runner.notify);
+    }
+    return {std::move(cause.outcome)};
+  }
   if (run.crashed()) return {runner->replay(run, {}).outcome};
   throw Error(
       "{} has no failure to explain. For a spike in its loss, try: {}", options.path.string(),

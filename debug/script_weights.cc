@@ -13,6 +13,7 @@ struct Module {
   std::string name;
   std::map<std::string, Node> tensors;  // By their keys in the state_dict.
   std::set<std::string> entries;        // Tied tensors share one.
+  std::vector<std::string> tied;        // The keys whose tensor an earlier key has too.
   std::vector<std::string> others;      // The keys whose values are no tensors.
 };
 
@@ -34,7 +35,8 @@ Module module_from(const Node& state_dict) {
     if (item.key.starts_with('@')) continue;
     if (item.is("array")) {
       module.tensors[without_wrappers(item.key)] = item;
-      module.entries.insert(item.entry);
+      if (!module.entries.insert(item.entry).second)
+        module.tied.push_back(without_wrappers(item.key));
     } else {
       module.others.push_back(item.key);
     }
@@ -92,7 +94,7 @@ void add_arrays(State& tensors, const Node& node, const StateTree& tree) {
 
 }  // namespace
 
-State script_weights(const State& state, const std::optional<std::string>& model,
+State script_weights(const State& state, const std::optional<std::string>& model, bool tied_once,
                      const Notify& notify) {
   const std::vector<StateTree> ranks = StateTree::of_each_rank(state);
   if (ranks.empty()) throw Damage("the snapshot does not say what its entries are");
@@ -123,8 +125,16 @@ State script_weights(const State& state, const std::optional<std::string>& model
         "file that load_state_dict takes, choose one with --model NAME",
         names_of(modules)));
   }
-  for (const Module& module : modules) {
+  for (Module& module : modules) {
     const std::string prefix = modules.size() > 1 ? module.name + "." : "";
+    if (tied_once) {
+      for (const std::string& key : module.tied) module.tensors.erase(key);
+    } else if (!module.tied.empty()) {
+      notify(fmt::format(
+          "{} is tied, and stands under each of its names, as load_state_dict wants it. For "
+          "safetensors.torch.load_model, add --tied-once",
+          module.tied.front()));
+    }
     for (const auto& [key, array] : module.tensors) add_tensor(tensors, prefix + key, array, tree);
     if (module.others.empty()) continue;
     notify(fmt::format("safetensors holds only dense tensors, so the file lacks {} of {}",

@@ -1,7 +1,9 @@
 #include "debug/search/cause.h"
 
 #include <algorithm>
+#include <set>
 
+#include "debug/search/rows.h"
 #include "replay/verify/loss_spike.h"
 
 namespace trainback::debug {
@@ -60,6 +62,37 @@ std::vector<Outlier> rows_that_went_first(const ProbeResults& probe_results) {
   return suspects;
 }
 
+// The rows of `step` that bring about the failure of that step or of a later one.
+std::vector<Outlier> guilty_rows(int64_t step, const std::vector<RecordOrigin>& batch,
+                                 const Failure& wanted, const ReplayFunction& replay) {
+  const bool is_non_finite = wanted.kind == FailureKind::kNonFinite;
+  const auto fails = [&](const Rows& rows) {
+    const Outcome tried = replay({.from = step,
+                                  .to = wanted.step + 1,
+                                  .verify = false,
+                                  .probes = {.rows = {{step, rows}}}})
+                              .outcome;
+    if (tried.status == Status::kInterrupted) throw Error("the search was interrupted");
+    // Fewer rows weigh more, so an overflow may come sooner and elsewhere.
+    return is_non_finite ? tried.failure && tried.failure->kind == wanted.kind
+                         : fails_alike(tried, wanted);
+  };
+  const Rows found = fewest_rows_of_one_half(batch.size(), fails);
+  if (found.empty()) return {};
+  std::vector<Outlier> suspects;
+  Rows others;
+  for (size_t row = 0; row < batch.size(); ++row) {
+    if (std::ranges::count(found, row) == 0) {
+      others.push_back(row);
+    } else {
+      suspects.push_back({step, row, batch.size(), batch[row]});
+    }
+  }
+  const bool is_cleared =
+      is_non_finite ? passes_without(suspects, wanted.step, replay) : !fails(others);
+  return is_cleared ? suspects : std::vector<Outlier>{};
+}
+
 }  // namespace
 
 TracedFailure trace_cause(const Recording& recording, const ReplayFunction& replay) {
@@ -76,12 +109,14 @@ TracedFailure trace_cause(const Recording& recording, const ReplayFunction& repl
   if (!explanation || explanation->phase != Phase::kInput) {
     const int64_t calm = state_before_loss_spike(recording);
     const int64_t earliest = std::max(calm, recording.first());
-    std::vector<Outlier> suspects =
-        replay({.from = recording.saved_before(earliest), .probes = {.find_outliers = true}})
-            .outcome.probe_results.outliers;
+    ProbeResults seen = replay({.from = recording.saved_before(earliest),
+                                .probes = {.find_outliers = true, .list_batches = true}})
+                            .outcome.probe_results;
+    std::vector<Outlier> suspects = std::move(seen.outliers);
     if (suspects.empty() && calm == failing - 1) {
       suspects = rows_that_went_first(cause.outcome.probe_results);
     }
+    cause.outcome.probe_results.batches.merge(seen.batches);
     const std::vector<Outlier> guilty = confirm_suspects(suspects, failing, replay);
     if (guilty.empty()) onset = std::min(onset, earliest);
     failure->records.clear();
@@ -95,6 +130,33 @@ TracedFailure trace_cause(const Recording& recording, const ReplayFunction& repl
   cause.failure.failure = *failure;
   cause.failure.onset = cause.outcome.onset = onset;
   return cause;
+}
+
+void blame_by_subsets(Outcome& outcome, const ReplayFunction& replay, const Notify& notify) {
+  if (!outcome.failure || outcome.divergence || outcome.reproduced == Reproduced::kNo) return;
+  Failure& failure = *outcome.failure;
+  const auto& batches = outcome.probe_results.batches;
+  if (failure.records.size() == 1) return;
+  // A batch that spoils the weights may leave its own loss finite.
+  std::set<int64_t, std::greater<>> steps{failure.step, outcome.onset.value_or(failure.step)};
+  if (const auto& explanation = outcome.probe_results.explanation) steps.insert(explanation->step);
+  for (const int64_t step : steps) {
+    if (!batches.contains(step) || batches.at(step).size() < 2) continue;
+    notify(fmt::format("replaying with parts of the batch of step {}, to find a record to blame",
+                       step));
+    std::vector<Outlier> guilty;
+    try {
+      guilty = guilty_rows(step, batches.at(step), failure, replay);
+    } catch (const Error& error) {
+      notify(fmt::format("no record is singled out: {}", error.what()));
+      return;
+    }
+    if (guilty.empty()) continue;
+    failure.records.clear();
+    for (const Outlier& row : guilty) failure.records.push_back(row.record);
+    if (outcome.onset) outcome.onset = step;
+    return;
+  }
 }
 
 }  // namespace trainback::debug

@@ -15,4 +15,8 @@ struct TracedFailure {
 // gets past the failure without it. The cost is a few replays from the snapshot before the onset.
 TracedFailure trace_cause(const Recording& recording, const ReplayFunction& replay);
 
+// For a failure that has come back and singles out no record: replays with parts of the batch, and
+// blames the fewest records that fail alike, provided that the rest of the batch gets past it.
+void blame_by_subsets(Outcome& outcome, const ReplayFunction& replay, const Notify& notify);
+
 }  // namespace trainback::debug

@@ -65,8 +65,25 @@ void bind_replay_methods(nb::class_<Self> type) {
       .def("expressions_to_print",
            [](Self& self) {
              const Replayer* replayer = self.session().replayer();
-             return replayer != nullptr ? replayer->expressions_to_print()
+             return replayer != nullptr ? replayer->probe_request().print
                                         : std::vector<std::string>();
+           })
+      .def("may_narrow_batches",
+           [](Self& self) {
+             if (!self.session().skips().records.empty()) return true;
+             const Replayer* replayer = self.session().replayer();
+             if (replayer == nullptr) return false;
+             const ProbeRequest& asked = replayer->probe_request();
+             return asked.keep_batches || !asked.rows.empty();
+           })
+      .def("runs_uncompiled",
+           [](Self& self) {
+             const Replayer* replayer = self.session().replayer();
+             return replayer != nullptr && replayer->probe_request().uncompiled;
+           })
+      .def("note_compiled_code",
+           [](Self& self) {
+             if (Replayer* replayer = self.session().replayer()) replayer->note_compiled_code();
            })
       .def("add_printed",
            [](Self& self, std::string expression, std::string text, bool raised) {

@@ -103,6 +103,30 @@ std::map<int64_t, JournalEntry> journal_steps(const RunFolder& run, int64_t firs
   return std::move(part.steps);
 }
 
+std::optional<std::pair<Failure, JournalEntry>> failure_with_entry(
+    const std::optional<RecordedFailure>& recorded) {
+  if (!recorded) return std::nullopt;
+  return std::pair(recorded->failure, recorded->entry);
+}
+
+// With those of RunFolder's methods that a reader needs.
+void bind_bundle(nb::module_& module) {
+  nb::class_<Recording>(module, "Bundle")
+      .def("__init__",
+           [](Recording* self, const Path& path) { new (self) Recording(read_bundle(path), path); })
+      .def("environment",
+           [](const Recording& it) { return to_facts(it.info().environment, it.info().fork); })
+      .def("journal", [](const Recording& it, int64_t first,
+                         int64_t end) { return it.journal(first, end).steps; })
+      .def("snapshots", &Recording::saved_steps)
+      .def("load_nearest",
+           [](const Recording& it, int64_t step, const nb::callable& /*notify*/) {
+             return numbered(it.load_nearest(step, {}));
+           })
+      .def("past_failures", [](const Recording&) { return std::vector<Failure>(); })
+      .def("failure", [](const Recording& it) { return failure_with_entry(it.failure()); });
+}
+
 }  // namespace
 
 void bind_store(nb::module_& module) {
@@ -122,6 +146,7 @@ void bind_store(nb::module_& module) {
       .def_rw("loss", &JournalEntry::loss)
       .def_rw("metrics", &JournalEntry::metrics);
 
+  bind_bundle(module);
   nb::class_<RunFolder>(module, "RunFolder")
       .def(nb::init<Path>())
       .def_static("holds_run", RunFolder::holds_run)
@@ -149,11 +174,7 @@ void bind_store(nb::module_& module) {
            [](const RunFolder& run) { return is_unstarted_fork(quietly_opened(run)); })
       .def("snapshot_with_steps_to_compare",
            [](const RunFolder& run) { return snapshot_with_steps_to_compare(quietly_opened(run)); })
-      .def("failure", [](const RunFolder& run) -> std::optional<std::pair<Failure, JournalEntry>> {
-        const auto recorded = run.failure();
-        if (!recorded) return std::nullopt;
-        return std::pair(recorded->failure, recorded->entry);
-      });
+      .def("failure", [](const RunFolder& run) { return failure_with_entry(run.failure()); });
 }
 
 }  // namespace trainback::python

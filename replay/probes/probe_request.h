@@ -30,7 +30,8 @@ struct ProbeRequest {
   bool keep_batches = false;
   bool list_batches = false;  // List each batch's records, without their contents.
   std::map<int64_t, std::vector<size_t>> rows;  // In these steps, train on these rows alone.
-  bool trap = false;  // Raise SIGTRAP, for a debugger, before the step that failed.
+  bool uncompiled = false;  // Run the observed steps without the program's compiler.
+  bool trap = false;        // Raise SIGTRAP, for a debugger, before the step that failed.
 };
 
 // As a name to watch or to break on: the norm of all the weights' gradients.
@@ -88,6 +89,8 @@ struct ProbeResults {
   std::map<int64_t, Hash128> digests;
   std::map<int64_t, std::vector<RecordOrigin>>
       batches;  // Of the steps that fail, stop or are asked for.
+  // Set if compiled code has hidden tensors from the probes: the names of those that they did see.
+  std::optional<std::vector<std::string>> seen_beside_compiled_code;
   // A crash's frames, innermost first. The runner fills this in.
   std::vector<std::string> backtrace;
 };

@@ -34,6 +34,7 @@ void ProbeSet::see(const SeenOperation& operation) {
 
 void ProbeSet::after_step(int64_t step, const StepReport& report, const Client& client) {
   has_stepped_ = true;
+  has_non_finite_loss_ = report.failure && report.failure->kind == FailureKind::kNonFinite;
   if (watcher_.active()) watcher_.end(step, report.entry, results_);
   non_finite_.end(step, non_finite_.found() ? client.last_batch() : std::vector<RecordOrigin>());
   if (request_.find_outliers) outliers_.end(step, [&] { return client.last_batch(); });
@@ -43,7 +44,12 @@ void ProbeSet::after_step(int64_t step, const StepReport& report, const Client& 
 }
 
 ProbeResults ProbeSet::finish(const Notify& notify) {
-  if (has_stepped_) watcher_.report_unmatched(notify);
+  const bool looks_inside = has_non_finite_loss_ || watcher_.wants(Phase::kForward);
+  if (has_compiled_code_ && looks_inside && !request_.uncompiled) {
+    results_.seen_beside_compiled_code = watcher_.matched_names();
+  } else if (has_stepped_) {
+    watcher_.report_unmatched(notify);
+  }
   results_.explanation = non_finite_.found();
   results_.outliers = outliers_.found();
   return std::move(results_);

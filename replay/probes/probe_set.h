@@ -22,6 +22,9 @@ class ProbeSet : private Probe {
 
   void add_printed(Printed printed) { results_.printed.push_back(std::move(printed)); }
 
+  // The client has run code that it cannot show.
+  void note_compiled_code() { has_compiled_code_ = true; }
+
   bool stopped() const { return results_.stop.has_value(); }
   const ProbeResults& results() const { return results_; }
   ProbeResults finish(const Notify& notify);
@@ -36,6 +39,8 @@ class ProbeSet : private Probe {
   OutlierProbe outliers_;
   std::vector<Probe*> active_;  // Those of the step under way.
   bool has_stepped_ = false;
+  bool has_compiled_code_ = false;
+  bool has_non_finite_loss_ = false;
   ProbeResults results_;
 };
 

@@ -125,6 +125,14 @@ std::string WatchProbe::names_like(const std::string& wrong) const {
                          : "");
 }
 
+std::vector<std::string> WatchProbe::matched_names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, wanted] : known_) {
+    if (wanted) names.push_back(name);
+  }
+  return names;
+}
+
 void WatchProbe::report_unmatched(const Notify& notify) const {
   for (const std::string& pattern : patterns_) {
     if (is_scalar(pattern) || std::ranges::any_of(known_, [&](const auto& known) {

@@ -21,6 +21,7 @@ class WatchProbe : public Probe {
   void see(const SeenOperation& operation) override;
   void end(int64_t step, const JournalEntry& entry, ProbeResults& results);
 
+  std::vector<std::string> matched_names() const;
   // Reports the patterns that never matched a name, and the conditions that were never tested.
   void report_unmatched(const Notify& notify) const;
 

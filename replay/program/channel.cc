@@ -27,7 +27,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, step, where, message, expected
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, step, cause, message, records)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeRequest, watch, break_when, print, explain_from,
                                    find_outliers, digests, keep_states, keep_batches, list_batches,
-                                   rows, trap)
+                                   rows, uncompiled, trap)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorSummary, name, dtype, shape, nonfinite, finite, min, max,
                                    sum, squares)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WatchedStep, step, loss, gradient_norm, tensors)
@@ -37,10 +37,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Explanation, step, phase, operation, made, va
                                    outputs, rows, records)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outlier, step, row, batch_rows, record, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeResults, watched, printed, stop, explanation, outliers,
-                                   digests, batches)
+                                   digests, batches, seen_beside_compiled_code)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, step, digest, loss, metrics, failure,
                                    ms_per_step, signal, reproduced, verified_steps, divergence,
-                                   onset, probe_results)
+                                   unverified, onset, probe_results)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trace, states, steps, epoch_ends, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Untracked, all, generators, variables, objections)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProgramRequest, task, run, from, to, save_at, debug, any_folder,

@@ -40,6 +40,18 @@ void look_back(const Recording& run, ReplayerOptions& options) {
   }
 }
 
+// A bundle is made to travel. A state that a replay hands on must be the recorded one, though.
+std::optional<std::string> other_processor(const Recording& run, const ProgramRequest& request,
+                                           const Environment& here) {
+  if (run.bundle() == nullptr || request.probes.digests || !request.probes.keep_states.empty()) {
+    return std::nullopt;
+  }
+  const Environment recorded = launch_at(run.info(), replayed_step(request, run)).environment;
+  const std::vector<std::string> differences = differing_processors(recorded, here, kWasAndIs);
+  if (differences.empty()) return std::nullopt;
+  return fmt::format("{}", fmt::join(differences, "; "));
+}
+
 Launch describe_launch(const Path& folder, const ProgramOptions& options) {
   Launch launch = options.recorder.restart.launch.value_or(Launch{});
   launch.environment = options.info.environment;
@@ -146,6 +158,7 @@ void ProgramSession::start_replay(const ProgramOptions& options) {
   replay.notify = options.recorder.notify;
   replay.explains_itself = options.explains_itself;
   look_back(run, replay);
+  replay.other_processor = other_processor(run, request_, launch_.environment);
   keep_batch_ = replay.keep_batch;
   session_ = std::make_unique<Replayer>(run, client_, std::move(replay));
 }

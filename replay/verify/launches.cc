@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <set>
 
@@ -15,6 +16,9 @@ namespace trainback {
 namespace {
 
 constexpr size_t kPackagesListed = 8;
+// The processors, and the variables with which a library takes another one's instructions.
+constexpr std::array<std::string_view, 5> kProcessorFacts{"cpu", "gpu", "ATEN_CPU_CAPABILITY",
+                                                          "MKL_CBWR", "ONEDNN_MAX_CPU_ISA"};
 
 std::string processor_name() {
   std::ifstream file("/proc/cpuinfo");
@@ -135,6 +139,17 @@ std::vector<std::string> differing_facts(const Facts& a, const Facts& b, std::st
         fmt::format(fmt::runtime(wording), fact, shown(both.first), shown(both.second)));
   }
   return lines;
+}
+
+std::vector<std::string> differing_processors(const Environment& a, const Environment& b,
+                                              std::string_view wording) {
+  const auto processor_of = [](Facts facts) {
+    std::erase_if(facts, [](const auto& fact) {
+      return std::ranges::count(kProcessorFacts, fact.first) == 0;
+    });
+    return facts;
+  };
+  return differing_facts(processor_of(a.facts), processor_of(b.facts), wording);
 }
 
 std::vector<std::string> differing_environments(const Environment& a, const Environment& b,

@@ -42,4 +42,8 @@ std::vector<std::string> differing_facts(const Facts& a, const Facts& b, std::st
 std::vector<std::string> differing_environments(const Environment& a, const Environment& b,
                                                 std::string_view wording);
 
+// Only the differences in what computes the bits.
+std::vector<std::string> differing_processors(const Environment& a, const Environment& b,
+                                              std::string_view wording);
+
 }  // namespace trainback

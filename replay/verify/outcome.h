@@ -34,6 +34,8 @@ struct Outcome {
   std::optional<Reproduced> reproduced;  // Empty if there was nothing to compare with.
   std::optional<int64_t> verified_steps;
   std::optional<Divergence> divergence;
+  // Why the bits are not the recording's, where that is no fault: the processor is another.
+  std::optional<std::string> unverified;
   std::optional<int64_t> onset;  // As in RecordedFailure.
   ProbeResults probe_results;
 };

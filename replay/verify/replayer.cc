@@ -164,14 +164,13 @@ std::optional<Outcome> Replayer::outcome_of_crash(const JournalEntry& entry,
   if (!divergence && has_batch(recorded) && has_batch(entry)) {
     divergence = compare_data(step(), recorded, entry, client());
   }
-  Outcome outcome{.status = divergence ? Status::kDiverged : Status::kFailed,
-                  .step = divergence ? divergence->step : step(),
-                  .failure = crash_failure(0, {records.begin(), records.end()}),
-                  .reproduced = options_.verify && !divergence && unverified_steps_ == 0
-                                    ? Reproduced::kIdentical
-                                    : Reproduced::kSameFailure,
-                  .verified_steps = verified_steps_,
-                  .divergence = divergence};
+  Outcome outcome{
+      .status = divergence ? Status::kDiverged : Status::kFailed,
+      .step = divergence ? divergence->step : step(),
+      .failure = crash_failure(0, {records.begin(), records.end()}),
+      .reproduced = !divergence && is_exact() ? Reproduced::kIdentical : Reproduced::kSameFailure,
+      .verified_steps = verified_steps_,
+      .divergence = divergence};
   outcome.failure->step = step();
   outcome.probe_results = probes_.results();
   outcome.probe_results.batches[step()] = outcome.failure->records;
@@ -207,13 +206,14 @@ void Replayer::check_step(int64_t number, const StepReport& report) {
     if (!report.failure && !run_.was_cut_short(number)) ++unverified_steps_;
   } else if (report.failure) {
     diverge(compare_data(number, *recorded, report.entry, client()));
-    diverge(Divergence{number, Divergence::Cause::kArithmetic,
-                       fmt::format("step {} passed when it was recorded, and fails now on the same "
-                                   "batch: the program or its settings changed",
-                                   number)});
+    note_difference(
+        Divergence{number, Divergence::Cause::kArithmetic,
+                   fmt::format("step {} passed when it was recorded, and fails now on the same "
+                               "batch: the program or its settings changed",
+                               number)});
   } else {
-    diverge(compare_steps(number, *recorded, report.entry, client()));
-    if (!divergence_ && number >= from_) ++verified_steps_;
+    note_difference(compare_steps(number, *recorded, report.entry, client()));
+    if (!divergence_ && !other_bits_from_ && number >= from_) ++verified_steps_;
   }
 }
 
@@ -243,16 +243,28 @@ void Replayer::check_state() {
     return;
   }
   const std::string where = differing.empty() ? "" : ", first in " + differing.front();
-  diverge(Divergence{step(), Divergence::Cause::kState,
-                     fmt::format("state {} differs from its snapshot{}", step(), where)});
+  note_difference(Divergence{step(), Divergence::Cause::kState,
+                             fmt::format("state {} differs from its snapshot{}", step(), where)});
 }
 
 void Replayer::diverge(std::optional<Divergence> divergence) {
   if (!divergence_) divergence_ = std::move(divergence);
 }
 
+void Replayer::note_difference(std::optional<Divergence> difference) {
+  if (difference && options_.other_processor && difference->cause != Divergence::Cause::kData) {
+    other_bits_from_ = other_bits_from_.value_or(difference->step);
+  } else {
+    diverge(std::move(difference));
+  }
+}
+
+bool Replayer::is_exact() const {
+  return options_.verify && !divergence_ && !other_bits_from_ && unverified_steps_ == 0;
+}
+
 std::optional<Reproduced> Replayer::verdict() const {
-  const bool exact = options_.verify && !divergence_ && unverified_steps_ == 0;
+  const bool exact = is_exact();
   if (failure()) {
     if (!recorded_failure()) return divergence_ ? std::optional(Reproduced::kNo) : std::nullopt;
     if (!same_failure(*failure(), recorded_failure()->failure)) return Reproduced::kNo;
@@ -318,6 +330,11 @@ Outcome Replayer::finish() {
   if (unverified_steps_ > 0) {
     options_.notify(fmt::format("{} steps are not in the journal, and could not be verified",
                                 unverified_steps_));
+  }
+  if (other_bits_from_) {
+    outcome.unverified = fmt::format(
+        "the steps from {} on are not verified: they give other bits on this processor ({})",
+        *other_bits_from_, *options_.other_processor);
   }
   if (divergence_) {
     outcome.status = Status::kDiverged;

@@ -18,6 +18,9 @@ struct ReplayerOptions {
   std::optional<int64_t> to;
   // Off when the client was changed on purpose, to try a fix.
   bool verify = true;
+  // How the processor differs from the recording's. If it does, other bits are no divergence: the
+  // replay goes on, unverified but for its data.
+  std::optional<std::string> other_processor;
   bool may_end_early = false;     // It is no error if the run has fewer steps than `to`.
   std::optional<double> seconds;  // End the stretch once it has taken this long.
   ProbeRequest probes;
@@ -47,8 +50,9 @@ class Replayer : public Session {
   std::optional<Outcome> outcome_of_crash(const JournalEntry& entry,
                                           std::span<const RecordOrigin> records);
 
+  const ProbeRequest& probe_request() const { return options_.probes; }
+  void note_compiled_code() { probes_.note_compiled_code(); }
   // For a client that evaluates ProbeRequest::print, before it reports the step.
-  const std::vector<std::string>& expressions_to_print() const { return options_.probes.print; }
   void add_printed(Printed printed) { probes_.add_printed(std::move(printed)); }
   // Only the first divergence counts.
   void diverge(std::optional<Divergence> divergence);
@@ -73,6 +77,8 @@ class Replayer : public Session {
   bool failure_ahead() const;
   void check_step(int64_t number, const StepReport& report);
   void check_state();
+  void note_difference(std::optional<Divergence> difference);
+  bool is_exact() const;
   void judge_early_end();
   void explain(Outcome& outcome) const;
   std::optional<Reproduced> verdict() const;
@@ -94,6 +100,7 @@ class Replayer : public Session {
   int64_t unverified_steps_ = 0;  // Since the last state that matched its digest.
   std::optional<std::pair<int64_t, Hash128>> last_digest_;
   std::optional<Divergence> divergence_;
+  std::optional<int64_t> other_bits_from_;  // On another processor.
 };
 
 // A replay's outcome, with the states and batches that its ProbeRequest asked to keep.

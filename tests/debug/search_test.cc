@@ -3,8 +3,8 @@
 #include <cmath>
 #include <random>
 
-#include "debug/bundle.h"
 #include "debug/search/bisection.h"
+#include "debug/search/rows.h"
 #include "tests/support/check.h"
 
 namespace trainback::testing {

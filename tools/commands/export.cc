@@ -18,6 +18,8 @@ class ExportCommand : public Command {
     arguments.required("-o,--out", "FILE", options_.out, "The file to write");
     arguments.count("--step", "T", options_.step, "State T (default: the last snapshot's)");
     arguments.option("--model", "NAME", options_.model, "Which of a Python script's modules");
+    arguments.flag("--tied-once", options_.tied_once,
+                   "Write tied weights under one name, as safetensors' load_model wants them");
     arguments.flag("--optimizer", options_.selection.optimizer,
                    "Add the optimizer's slots, as NAME.SLOT");
     arguments.flag("--batch", options_.selection.batch, "Add step T's batch, as batch.FIELD");

@@ -84,7 +84,8 @@ class RecordsCommand : public Command {
     return {"records", "Count the records of files, find the bad ones, or list a step's batch",
             "  trainback records train-*.tfrecord       count them, and show their fields\n"
             "  trainback records mlp.toml               list every record that would fail a step\n"
-            "  trainback records runs/a --step 1230     list that step's batch"};
+            "  trainback records runs/a --step 1230     list that step's batch\n"
+            "  trainback records runs/b --step 1230 -- python train.py"};
   }
 
   void declare(Arguments& arguments) override {
@@ -92,7 +93,7 @@ class RecordsCommand : public Command {
     arguments.count("--step", "T", options_.step, "With a run: the step");
     arguments.repeated("--set", "KEY=VALUE", options_.runner.changes,
                        "With a run file: change a setting");
-    declare_engine(arguments, options_.runner.engine);
+    declare_runner(arguments, options_.runner);
   }
 
   Result run() override {

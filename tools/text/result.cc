@@ -95,6 +95,7 @@ Json to_json(const Outcome& outcome) {
   json["metrics"] = Json::object();
   for (const auto& [name, value] : outcome.metrics) json["metrics"][name] = number_json(value);
   if (outcome.failure) json["failure"] = to_json(*outcome.failure);
+  if (outcome.unverified) json["message"] = *outcome.unverified;
   if (const auto& divergence = outcome.divergence) {
     json["message"] = divergence->message;
     json["divergence"] = {{"step", divergence->step},
@@ -167,6 +168,7 @@ Result replay_result(const Outcome& outcome) {
                         outcome.status == Status::kInterrupted ? "Stopped at" : "Reached",
                         outcome.step, describe_state(outcome));
   }
+  if (outcome.unverified) text += fmt::format("Note: {}\n", printable(*outcome.unverified));
   return {exit_code(outcome), to_json(outcome), text + describe_verdict(outcome)};
 }
 
