@@ -43,9 +43,9 @@ class JournalEntry:
 
 
 class RunReader:
-    """A run on disk, from open(). It may be read while it is recorded, and is never changed."""
+    """A run or a bundle, from open(). It is never changed, and a run may be read as it trains."""
 
-    def __init__(self, _run: _core.RunFolder) -> None:
+    def __init__(self, _run: _core.RunFolder | _core.Bundle) -> None:
         self._run = _run
 
     @property
@@ -91,6 +91,8 @@ class RunReader:
 
 
 def open(folder: str | os.PathLike[str]) -> RunReader:
-    """Opens a run for reading."""
+    """Opens a run's folder, or a bundle, for reading."""
     _core.refuse_url(Path(folder))
+    if Path(folder).is_file():
+        return RunReader(_core.Bundle(Path(folder).absolute()))
     return RunReader(_core.RunFolder(Path(folder).absolute()))

@@ -1,7 +1,5 @@
 """Where the rows of a batch came from."""
 
-import contextlib
-import copy
 import operator
 import os
 from collections.abc import Callable, Iterable
@@ -36,6 +34,14 @@ def records_at(indices: Iterable[Any]) -> _core.Records:
         return NO_RECORDS
 
 
+def places_in_stream(first: int, count: int) -> _core.Records:
+    """For samples that have no index. They are counted from the start of their pass."""
+    records = _core.Records([])
+    for place in range(first, first + count):
+        records.append(b"stream", place, -1)
+    return records
+
+
 @dataclass(slots=True)
 class Samples:
     """What a batch was collated from, one for each of its records."""
@@ -43,14 +49,6 @@ class Samples:
     are_wanted: ClassVar[bool] = False  # Set before workers start, if batches may be narrowed.
 
     collate: Callable[[list[Any]], Any] | None
-    kept: list[Any] | None = None  # From kept_copy().
+    kept: list[Any] | None = None  # Copies from before they were collated.
     dataset: Any = None  # If they can be read again, by `indices`.
     indices: Any = None
-
-
-def kept_copy(samples: Any) -> list[Any] | None:
-    """Call before collating, which may change the samples. None unless they are wanted."""
-    if Samples.are_wanted and type(samples) is list:
-        with contextlib.suppress(Exception):
-            return copy.deepcopy(samples)
-    return None

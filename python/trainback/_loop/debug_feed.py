@@ -1,19 +1,28 @@
 """Stands between a loop and its data when a replay asks more of a step than to run it, or when
 the run is a fork that skips some of the data."""
 
+import dataclasses
 import itertools
 from typing import Any
 
 from trainback import _core
+from trainback._base.messages import note
+from trainback._base.records import Samples
 from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.adapter import Probe
 from trainback._interface.source import Batch, DataContext, Source, length_of
+from trainback._loop import kept_batches
+from trainback._loop.kept_batches import LATER, Stored
 from trainback._loop.progress import Progress
 from trainback._loop.step import facts_of
-from trainback._sources.batches import hash_batch, leaves, only_rows
+from trainback._sources.batches import hash_batch, leaves
+from trainback._sources.subsets import copy_of, narrowed, rows_within
 from trainback._state import arrays, tree
 from trainback._state.tracked import Tracked
+
+_MOST_BATCHES_KEPT = 256  # Of one step. They are written again with each further one.
+_NOTHING_NEW = Batch(None)  # The step has no more of the records that it is to train on.
 
 
 class BundledData(Source):
@@ -22,6 +31,7 @@ class BundledData(Source):
     def __init__(self) -> None:
         super().__init__(None)
         self.kept_position: Any = None
+        self.collate: Any = None
 
     def start(self, epoch: int, context: DataContext) -> None:
         pass
@@ -37,13 +47,33 @@ class BundledData(Source):
     def fetch(self) -> None:
         """The feed reads the bundle."""
 
+    def collate_function(self) -> Any:
+        return self.collate
+
+
+@dataclasses.dataclass
+class _Reads:
+    """The batches of the step under way."""
+
+    step: int = -1
+    given: int = 0  # To the script.
+    taken: int = 0  # From the data or the bundle,
+    rows: int = 0  # with this many records in all.
+    last: dict[int, Any] = dataclasses.field(default_factory=dict)  # Given, by the id of the data.
+    bundled: list[Stored] | None = None
+    kept: list[Stored] | None = dataclasses.field(default_factory=list)  # None if that has failed.
+
 
 class DebugFeed:
     """It is also the ProbeRequest that an adapter's probe is given."""
 
+    _reads_once = True  # Whether each step has one batch.
+
     def __init__(self, session: _core.Session, tracked: Tracked) -> None:
         self._session, self._tracked = session, tracked
         self._bundled = None if session.given_batch() is None else BundledData()
+        self._reads = _Reads()
+        Samples.are_wanted = session.may_narrow_batches() or bool(session.expected_failure())
         self._skipping = (-1, 0)  # Before which step, and how many batches are still to go.
         self._rows = 0  # Of the step under way.
         self._probe: Probe | None = None
@@ -56,50 +86,104 @@ class DebugFeed:
             return source
         self._bundled.kind, self._bundled.data = source.kind, source.data
         self._bundled.keeper, self._bundled.restores_data = source.keeper, True
+        self._bundled.collate = source.collate_function()
         return self._bundled
 
-    def fetch(self, source: Source, progress: Progress, context: DataContext) -> Batch | None:
-        if self._bundled:
-            batch = self._from_bundle(self._bundled, progress, context)
-        else:
-            batch = self._read(source, progress)
-        if batch is None:
+    def fetch(
+        self, source: Source, progress: Progress, context: DataContext, is_first: bool = True
+    ) -> Batch | None:
+        """A step's first batch, or a further one. Its rows are counted through all of them."""
+        if self._reads.step != progress.step or (is_first and self._reads.given):
+            self._reads = _Reads(progress.step)
+        reads, wanted = self._reads, self._session.rows()
+        if (batch := self._next_wanted(source, progress, context, wanted)) is None:
             return None
-        if (rows := self._session.rows()) is not None:
-            batch = _narrowed(batch, rows)
+        reads.given += 1
+        if batch is _NOTHING_NEW:  # The script still needs a batch, so it gets one again.
+            last = reads.last.get(id(source.data), [*reads.last.values()][-1])
+            return Batch(copy_of(last))
+        if wanted is not None or self._bundled:
+            reads.last[id(source.data)] = batch.value if self._reads_once else copy_of(batch.value)
         if self._session.keeps_batch():
-            facts = facts_of(batch, hash_batch(batch), progress.epoch) | {
-                "position": source.position(),
-                "generators": context.generator_states(),
-                "batch": progress.batch,
-            }
-            kept = tree.encode({"batch": batch.value, "facts": facts})
-            self._session.keep_batch(kept, batch.records)
-        self._rows = len(batch.records)
-        self._show_batch(batch)
+            self._keep(batch, source, progress, context)
+        self._rows = len(batch.records) if is_first else 0
+        if is_first:
+            self._show_batch(batch)
+        return batch
+
+    def _next_wanted(
+        self, source: Source, progress: Progress, context: DataContext, wanted: list[int] | None
+    ) -> Batch | None:
+        reads = self._reads
+        while True:
+            is_past = wanted is not None and reads.rows > max(wanted, default=-1)
+            has_given = id(source.data) in reads.last
+            if is_past and reads.taken > reads.given:  # This read was made up for earlier.
+                return _NOTHING_NEW
+            batch = self._take(source, progress, context)
+            if batch is None or batch is _NOTHING_NEW or wanted is None or not batch.records:
+                return batch
+            rows = rows_within(wanted, reads.rows, batch)
+            reads.rows += len(batch.records)
+            if is_past and has_given:
+                return _NOTHING_NEW
+            if rows or is_past:  # Another loader's batch cannot stand in for this one.
+                return narrowed(batch, rows or ([0] if reads.given else []))
+
+    def _take(self, source: Source, progress: Progress, context: DataContext) -> Batch | None:
+        reads = self._reads
+        if self._bundled and reads.bundled is None:
+            if (state := self._session.given_batch()) is None:
+                raise Error(f"the bundle lacks the batch of step {progress.step}")
+            first = kept_batches.read_stored(state)
+            later = first.get(LATER, [])
+            reads.bundled = [first, *later] if type(later) is list else [first]
+        if not self._bundled:
+            batch = self._read(source, progress)
+        elif reads.bundled and reads.taken < len(reads.bundled):
+            batch = self._from_bundle(reads.bundled[reads.taken], source, progress, context)
+        else:
+            return _NOTHING_NEW if reads.given else None
+        reads.taken += batch is not None
         return batch
 
     def _from_bundle(
-        self, data: BundledData, progress: Progress, context: DataContext
+        self, kept: Stored, source: Source, progress: Progress, context: DataContext
     ) -> Batch | None:
-        if (state := self._session.given_batch()) is None:
-            raise Error(f"the bundle lacks the batch of step {progress.step}")
-        saved = tree.SavedState(state)
+        assert self._bundled
+        batch, facts = kept_batches.restored(kept, source.collate_function())
         try:
-            kept = saved.read("facts")
-            if kept["epoch"] > progress.epoch:
+            if facts["epoch"] > progress.epoch:
                 return None
-            records, entry = _core.Records([]), _core.JournalEntry()
-            files, places = kept["files"].split(b"\0"), kept["places"]
-            for file, index, offset in zip(files, places[::2], places[1::2], strict=False):
-                records.append(file, index, offset)
-            entry.data, entry.cursor = tuple(kept["hashes"][:2]), kept["hashes"][2]
-            if "generators" in kept:  # Reading the batch may have drawn from them.
-                context.set_generator_states(kept["generators"])
-                data.kept_position, progress.batch = kept["position"], int(kept["batch"])
+            if "generators" in facts:  # Reading the batch may have drawn from them.
+                context.set_generator_states(facts["generators"])
+                self._bundled.kept_position, progress.batch = facts["position"], int(facts["batch"])
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise Error(f"the bundle's batch is not well formed: {error!r}") from error
-        return Batch(saved.read("batch"), records, entry)
+        return batch
+
+    def _keep(self, batch: Batch, source: Source, progress: Progress, context: DataContext) -> None:
+        """Hands over all the step's batches so far, since the step may crash on this one."""
+        if (kept := self._reads.kept) is None:
+            return
+        facts = facts_of(batch, hash_batch(batch), progress.epoch) | {
+            "position": source.position(),
+            "generators": context.generator_states(),
+            "batch": progress.batch,
+        }
+        try:
+            if len(kept) == _MOST_BATCHES_KEPT:
+                raise Error(f"the step has more than {_MOST_BATCHES_KEPT}")
+            state = tree.encode(kept_batches.stored(batch, facts, with_samples=True))
+        except Error as error:
+            note(f"a batch of step {progress.step} cannot be kept: {error}")
+            self._reads.kept = None
+            if kept:  # Without the list of the later ones, a replay reads them from the data.
+                self._session.keep_batch(tree.encode(kept[0]), kept_batches.records_in(kept[:1]))
+            return
+        kept.append(kept_batches.read_stored(state))  # A copy, since the script may change it.
+        whole = tree.encode(kept[0] | {LATER: kept[1:]})
+        self._session.keep_batch(whole, kept_batches.records_in(kept))
 
     def _read(self, source: Source, progress: Progress) -> Batch | None:
         if self._checks_skips:
@@ -126,7 +210,7 @@ class DebugFeed:
                     self._require_skippable_records(batch)
                 rows = self._session.rows_not_skipped(batch.records)
                 if rows or not batch.records:
-                    return _narrowed(batch, rows)
+                    return narrowed(batch, rows)
             progress.batch += 1
 
     def _require_skippable_steps(self, source: Source, progress: Progress) -> None:
@@ -162,6 +246,8 @@ class DebugFeed:
             self.show("input", "batch", {}, parts)
         if self._probe is None and self.wants("gradients"):
             self._probe = registry.first_answer(lambda it: it.probe(self._tracked.objects, self))
+            for adapter in registry.adapters() if self._session.runs_uncompiled() else ():
+                adapter.stop_compiling()
 
     def wants(self, phase: str) -> bool:
         return self._session.wants(phase)
@@ -172,6 +258,7 @@ class DebugFeed:
     def end_step(self) -> None:
         if self._probe:
             self._probe.end_step()
+            note_compiled_code(self._session)
 
 
 def _is_counter(data: Any) -> bool:
@@ -180,14 +267,10 @@ def _is_counter(data: Any) -> bool:
     return isinstance(counter, itertools.count) or (type(counter) is range and counter.step == 1)
 
 
-def _narrowed(batch: Batch, rows: list[int]) -> Batch:
-    origins = batch.records.origins()
-    if len(rows) == len(origins):
-        return batch
-    records = _core.Records([])
-    for row in rows:
-        records.append(origins[row].file, origins[row].index, origins[row].offset)
-    return Batch(only_rows(batch.value, rows, len(origins)), records)
+def note_compiled_code(session: _core.Session) -> None:
+    """Call before reporting a replayed step."""
+    if any(it.has_compiled() for it in registry.adapters()):
+        session.note_compiled_code()
 
 
 def _as_path(subscripts: str) -> str:

@@ -11,9 +11,10 @@ from trainback._base.messages import note
 from trainback._base.script import PACKAGE, line_of
 from trainback._base.values import as_utf8
 from trainback._core import Error
+from trainback._loop.debug_feed import note_compiled_code
+from trainback._loop.kept_batches import failing_batch_state
 from trainback._loop.launch import NO_TURNS, Launch
 from trainback._loop.step import Step, facts_of
-from trainback._sources.batches import storable
 
 _LONGEST_MESSAGE = 4000
 _LARGEST_KEPT_BATCH = 256 << 20
@@ -35,7 +36,7 @@ class FailureLog:
             facts = facts_of(step.batch, step.batch.entry or step.entry, step.epoch)
             # After an error on a device, every read from it raises.
             with contextlib.suppress(Exception):
-                kept = storable(step.batch.value, _LARGEST_KEPT_BATCH, facts=facts)
+                kept = failing_batch_state(step.batch, facts, _LARGEST_KEPT_BATCH)
         return FailureReport(_failure_of(error, step.records), step.entry, kept)
 
     def note_caught(self, step: int) -> None:
@@ -47,6 +48,8 @@ class FailureLog:
 
     def record(self, session: _core.Session, report: FailureReport, is_first_step: bool) -> None:
         """For the failure that ends the recording. `is_first_step` is that after a restart."""
+        if self._launch.task == "replay" and not self._launch.team:
+            note_compiled_code(session)
         session.report(report.entry, report.failure)
         if self._launch.serves_command:
             return

@@ -6,6 +6,7 @@ from trainback import _core
 from trainback._base.messages import note
 from trainback._core import Error
 from trainback._interface.source import Batch, DataContext, Source
+from trainback._loop.kept_batches import read_stored, restored
 from trainback._loop.progress import Progress
 from trainback._loop.resume import resume_source
 from trainback._sources.batches import hash_batch
@@ -15,7 +16,7 @@ from trainback._state.tracked import Tracked
 from trainback._state.tree import SavedState
 
 
-def snapshot_at(run: _core.RunFolder, step: int) -> _core.State:
+def snapshot_at(run: _core.RunFolder | _core.Bundle, step: int) -> _core.State:
     steps = run.snapshots()
     found = run.load_nearest(step, note) if step in steps else None
     if found and found[0] == step:
@@ -30,7 +31,7 @@ def batch_at(
 ) -> Any:
     failure = run.failure()
     if kept := run.failing_batch(step):
-        return SavedState(kept[1]).read("batch")
+        return restored(read_stored(kept[1]), None).batch.value
     if failure and failure[0].step == step:
         recorded = failure[1] if any(failure[1].data) else None
     elif (recorded := run.journal(step, step + 1).get(step)) is None:

@@ -11,6 +11,7 @@ from trainback._interface import registry
 from trainback._interface.adapter import NonFiniteProbe
 from trainback._interface.source import Batch
 from trainback._sources.batches import leaves, nonfinite_rows
+from trainback._sources.subsets import records_of, spoiled_samples
 from trainback._state import arrays
 from trainback._state.tracked import Tracked
 
@@ -21,8 +22,16 @@ class _Flaw(NamedTuple):
     """A part of a batch that is not finite."""
 
     words: str  # Such as "is all NaN".
-    rows: list[int]
-    records: _core.Records
+    path: str
+    batches: list[Batch]  # Those of the step that have it.
+
+    def records(self) -> _core.Records:
+        """Of the samples that brought it, or else of its batches."""
+        origins = []
+        for batch in self.batches:
+            own = batch.records.origins()
+            origins += [own[row] for row in spoiled_samples(batch, self.path)] or own
+        return records_of(origins)
 
 
 class NonFiniteSearch:
@@ -37,29 +46,35 @@ class NonFiniteSearch:
 
     def begin_step(self, expected: _core.Failure, step: int, batch: Batch) -> None:
         if expected.kind == "nonfinite" and expected.step - step < _PROBED_STEPS:
-            self._flaws[step] = _flaws_in(batch)
+            self._flaws[step] = _add_flaws(batch, {})
             self._flaws.pop(step - _PROBED_STEPS, None)
             self._probe = self._probe or self.make_probe()
             if self._probe:
                 self._probe.begin_step(step, batch)
 
+    def add_batch(self, step: int, batch: Batch) -> None:
+        """For a step that reads more than one."""
+        if step in self._flaws:
+            _add_flaws(batch, self._flaws[step])
+            if self._probe and batch.records:
+                self._probe.add_batch(batch)
+
     def error_for(self, loss: float, step: int, batch: Batch) -> Exception:
         message = f"the loss of step {step} is {loss}"
         rows = nonfinite_rows(batch.value, len(batch.records))
-        blame = Blame("nonfinite", "loss", message, rows or None)
+        blame = Blame("nonfinite", "loss", message, rows or None, batch.records if rows else None)
         culprit = self._probe.culprit() if self._probe else None
         if step not in self._flaws:
-            self._flaws[step] = _flaws_in(batch)
+            self._flaws[step] = _add_flaws(batch, {})
         if found := self._flaw_at_fault(step, culprit):
             at, part, flaw = found
             message = f"{message}: in the data of step {at}, {part} {flaw.words}"
-            records = None if at == step else flaw.records
-            blame = Blame("nonfinite", "the data", message, flaw.rows or None, records)
+            blame = Blame("nonfinite", "the data", message, None, flaw.records())
         elif culprit:
             message = f"{message}: {culprit.message}"
             blame = culprit._replace(message=message)
             if rows:
-                blame = blame._replace(rows=rows, records=None)
+                blame = blame._replace(rows=rows, records=batch.records)
         return blamed(NonFiniteError(message), blame)
 
     def _flaw_at_fault(self, failing: int, culprit: Blame | None) -> tuple[int, str, _Flaw] | None:
@@ -76,9 +91,10 @@ class NonFiniteSearch:
         return None
 
 
-def _flaws_in(batch: Batch) -> dict[str, _Flaw]:
-    flaws = {}
-    for path, leaf in leaves(batch.value):
+def _add_flaws(batch: Batch, flaws: dict[str, _Flaw]) -> dict[str, _Flaw]:
+    for part in batch.parts:
+        _add_flaws(part, flaws)
+    for path, leaf in () if batch.parts else leaves(batch.value):
         floats = arrays.as_floats(leaf)
         if floats is None or (finite := np.isfinite(floats)).all():
             continue
@@ -89,5 +105,5 @@ def _flaws_in(batch: Batch) -> dict[str, _Flaw]:
         kind = "NaN" if nans.any() else "Inf"
         is_all = nans.all() or not (finite.any() or nans.any())
         words = f"is all {kind}" if is_all else f"holds {kind}"
-        flaws[f"batch{path}"] = _Flaw(words, rows, batch.records)
+        flaws.setdefault(f"batch{path}", _Flaw(words, path, [])).batches.append(batch)
     return flaws

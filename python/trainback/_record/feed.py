@@ -1,6 +1,5 @@
 """Gives a replay or a fork its say in the batches that the script reads by itself."""
 
-import contextlib
 from types import FrameType
 from typing import Any
 
@@ -10,6 +9,7 @@ from trainback._heap.baseline import variables_of
 from trainback._interface.passes import LoaderPass
 from trainback._interface.source import Batch, DataContext, Source
 from trainback._loop.debug_feed import BundledData, DebugFeed
+from trainback._loop.kept_batches import holds_later_batches
 from trainback._loop.progress import Progress
 from trainback._record.state import OwnLoop
 
@@ -19,7 +19,7 @@ class _Read(OwnLoop):
 
     def __init__(self, source: LoaderPass) -> None:
         super().__init__()
-        self._pass, self._has_failed = source, False
+        self.data, self._pass, self._has_failed = source.loader, source, False
 
     def upcoming(self) -> _core.Records:
         return self._pass.upcoming()
@@ -45,30 +45,33 @@ class _Read(OwnLoop):
 
 
 class ScriptFeed(DebugFeed):
+    _reads_once = False
+    _lacks_data = False
+
     def source_for(self, source: Source) -> Source:
         return source
 
     def read(
         self, source: LoaderPass, is_first: bool, progress: Progress, context: DataContext
     ) -> Batch:
-        """Only a step's first batch is kept in a bundle, narrowed and shown."""
-        if not is_first:
-            batch = self._read(_Read(source), progress)
-        elif self._session.given_batch() is None:
-            self._bundled = None
-            batch = self.fetch(_Read(source), progress, context)
-        else:
-            # The pass has to move, and to end where it does. Its data may be missing here.
-            has_ended = False
-            with contextlib.suppress(Exception):
-                has_ended = _Read(source).fetch() is None
-            if has_ended:
-                raise StopIteration
-            self._bundled = BundledData()
-            batch = self.fetch(_Read(source), progress, context)
+        given = self._session.given_batch()
+        is_bundled = given is not None and (is_first or holds_later_batches(given))
+        self._bundled = BundledData() if is_bundled else None
+        if is_bundled and self._ends(source):
+            raise StopIteration
+        batch = self.fetch(_Read(source), progress, context, is_first)
         if batch is None:
             raise StopIteration
         return batch
+
+    def _ends(self, source: LoaderPass) -> bool:
+        """Beside a bundle, the pass has to move and to end where it does. If its data is missing,
+        it may end anywhere."""
+        try:
+            return _Read(source).fetch() is None and not self._lacks_data
+        except Exception:
+            self._lacks_data |= source.remaining() is None
+            return False
 
     def items_to_skip(self, step: int) -> int:
         """For a loop over batches that no loader has read. It counts them as skipped."""

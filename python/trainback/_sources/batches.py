@@ -1,32 +1,52 @@
 """Looks inside a batch, whatever the script made it of."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from trainback import _core
+from trainback._interface import registry
 from trainback._interface.source import Batch
-from trainback._state import arrays, tree
+from trainback._sources import late_hash
+from trainback._sources.batch_objects import attributes_of, is_own_class
+from trainback._state import arrays
 from trainback._state.objects import fields_of
 
 _SCALARS = (int, float, complex, str, bytes)
 
 
-def leaves(value: Any, path: str = "") -> list[tuple[str, Any]]:
+def leaves(value: Any, path: str = "", enclosing: tuple[int, ...] = ()) -> list[tuple[str, Any]]:
     """The arrays and scalars in a batch or a sample, each with its path, such as "[0]"."""
+    if id(value) in enclosing:
+        return []
+    if (items := _items_of(value)) is None:
+        return [(path, value)]
+    enclosing = (*enclosing, id(value))
+    return [leaf for key, item in items for leaf in leaves(item, f"{path}[{key!r}]", enclosing)]
+
+
+def _items_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(value, Mapping):
-        return [leaf for key in value for leaf in leaves(value[key], f"{path}[{key!r}]")]
+        return ((key, value[key]) for key in value)
     if isinstance(value, list | tuple):
-        return [leaf for at, item in enumerate(value) for leaf in leaves(item, f"{path}[{at}]")]
-    if (fields := fields_of(value)) is not None:
-        return leaves(fields, path)
-    return [(path, value)]
+        return enumerate(value)
+    if value is None or isinstance(value, _SCALARS) or arrays.library_of(value):
+        return None
+    fields = attributes_of(value) if is_own_class(type(value)) else fields_of(value)  # type: ignore[arg-type]
+    if fields is None:
+        fields = registry.first_answer(lambda it: it.contents_of(value))
+    return None if fields is None else fields.items()
+
+
+def begin_hash(batch: Batch) -> _core.JournalEntry:
+    """Waits for no device. See late_hash."""
+    return batch.entry or late_hash.begin(batch.value, batch.records, _buffers_of)
 
 
 def hash_batch(batch: Batch) -> _core.JournalEntry:
-    return batch.entry or _core.hash_batch(batch.value, batch.records, _buffers_of)
+    return late_hash.completed(begin_hash(batch))
 
 
 def _buffers_of(value: Any) -> list[Any]:
@@ -40,6 +60,11 @@ def _buffers_of(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return [list(value)]
     return [] if (fields := fields_of(value)) is None else [[fields]]
+
+
+def is_finite(leaf: Any) -> bool:
+    floats = arrays.as_floats(leaf)
+    return floats is None or bool(np.isfinite(floats).all())
 
 
 def nonfinite_rows(value: Any, count: int) -> list[int]:
@@ -84,13 +109,3 @@ def _like(original: Any, items: dict[Any, Any]) -> Any:
         return type(original)(items)
     except TypeError:
         return items
-
-
-def storable(value: Any, most_bytes: int, **more: Any) -> _core.State | None:
-    """The value as a state of its own, named "batch", unless it is too odd or too large."""
-    if sum(getattr(leaf, "nbytes", 0) for _, leaf in leaves(value)) > most_bytes:
-        return None
-    try:
-        return tree.encode({"batch": value, **more})
-    except _core.Error:
-        return None

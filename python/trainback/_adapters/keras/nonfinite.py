@@ -26,6 +26,9 @@ class NonFiniteLayerProbe:
         self._model, self._step = model, step
         self._found: Blame | None = None
 
+    def add_batch(self, batch: Batch) -> None:
+        """A step of `fit` has one."""
+
     def culprit(self) -> Blame | None:
         return self._found
 

@@ -1,13 +1,13 @@
 """Finds the first module whose output or gradient is not finite. Its hooks change no bits."""
 
 import contextlib
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from trainback._adapters.torch import private_api
+from trainback._adapters.torch.compiler import outside_compiled_code
 from trainback._adapters.torch.state import modules_in
 from trainback._base.errors import Blame
 from trainback._interface.source import Batch
@@ -29,17 +29,17 @@ class NonFiniteModuleProbe:
     def _hook(self, path: str, module: Any) -> None:
         where = f"{path} ({type(module).__name__})"
         with contextlib.suppress(RuntimeError):  # TorchScript takes no hooks.
-            module.register_forward_hook(functools.partial(self._after_forward, where))
+            module.register_forward_hook(outside_compiled_code(self._after_forward, where))
         for name, parameter in module.named_parameters(recurse=False):
             self._parameters[f"{path}.{name}"] = parameter
             if parameter.requires_grad:
-                parameter.register_hook(functools.partial(self._check, "gradient", where))
+                parameter.register_hook(outside_compiled_code(self._check, "gradient", where))
 
     def _after_forward(self, where: str, module: Any, inputs: Any, output: Any) -> None:
         self._check("output", where, output)
         for _, value in leaves(inputs):
             if torch.is_tensor(value) and value.requires_grad and not value.is_leaf:
-                value.register_hook(functools.partial(self._check, "gradient", where))
+                value.register_hook(outside_compiled_code(self._check, "gradient", where))
 
     def _check(self, what: str, where: str, value: Any) -> None:
         bad = next(filter(None, (_nonfinite_in(leaf) for _, leaf in leaves(value))), None)
@@ -58,6 +58,9 @@ class NonFiniteModuleProbe:
             pending = any(_nonfinite_in(it.grad) for it in self._parameters.values())
             self._found = [it for it in self._found if pending and it[1] == "gradient"]
         self._step, self._batch, self._spoiled_before = step, batch, spoiled
+
+    def add_batch(self, batch: Batch) -> None:
+        self._batch = batch
 
     def culprit(self) -> Blame | None:
         found = [

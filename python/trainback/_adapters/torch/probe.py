@@ -1,12 +1,12 @@
 """Shows a replay each module's outputs and gradients. Its hooks change no bits."""
 
 import contextlib
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from trainback._adapters.torch.compiler import outside_compiled_code
 from trainback._adapters.torch.state import modules_in
 from trainback._interface.adapter import ProbeRequest, Tensors
 from trainback._sources.batches import leaves
@@ -27,11 +27,13 @@ class ModuleProbe:
         own = module.named_parameters(recurse=False)
         weights = {f"{entry}{'.' if path else '/'}{key}": weight for key, weight in own}
         with contextlib.suppress(RuntimeError):  # TorchScript takes no hooks.
-            module.register_forward_hook(functools.partial(self._forward, where, entry, weights))
+            module.register_forward_hook(
+                outside_compiled_code(self._forward, where, entry, weights)
+            )
         for key, weight in weights.items():
             if weight.requires_grad:
                 weight.register_post_accumulate_grad_hook(
-                    functools.partial(self._backward, where, key)
+                    outside_compiled_code(self._backward, where, key)
                 )
 
     def _forward(
@@ -43,7 +45,7 @@ class ModuleProbe:
         self._show("forward", where, _named(f"input/{entry}", inputs) | weights, outputs)
         for name, tensor in _named(f"gradient/{entry}", output).items():
             if tensor.requires_grad and not tensor.is_leaf:
-                tensor.register_hook(functools.partial(self._arrive, where, name))
+                tensor.register_hook(outside_compiled_code(self._arrive, where, name))
 
     def _arrive(self, where: str, name: str, gradient: Any) -> None:
         if gradient is not None and self._wants("backward"):
