@@ -167,7 +167,7 @@ class Finder {
       in_each(field, &Finder::in_attributes);
     } else if (key == "start" || key == "inner") {
       in_position(field);
-    } else if (key == "passes" || key == "workers") {
+    } else if (key == "passes" || key == "workers" || key == "anchors") {
       in_each(field, &Finder::in_position);
     } else if (key == "own" && of_start) {
       in_each(field, &Finder::in_own);  // One for each sampler.

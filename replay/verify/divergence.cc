@@ -6,6 +6,8 @@
 #include <bit>
 #include <cmath>
 
+#include "snapshot/state/stream_record.h"
+
 namespace trainback {
 namespace {
 
@@ -37,7 +39,8 @@ std::optional<Divergence> compare_data(int64_t step, const JournalEntry& recorde
     return found;
   }
   const std::vector<RecordOrigin> batch = client.last_batch();
-  if (const auto position = recorded.data.sole_difference(replayed.data, batch.size())) {
+  const auto position = recorded.data.sole_difference(replayed.data, batch.size());
+  if (position && !are_places_in_stream(batch)) {
     found.records = {batch[*position]};
     found.message += fmt::format("{} has other bytes than it had", describe(batch[*position]));
   } else {

@@ -40,7 +40,8 @@ def describe_process(processes: int, entropy: str | None) -> _core.Startup:
 def _describe_environment(processes: int) -> dict[str, str]:
     names = (*_VARIABLES, *(name for it in registry.frameworks() for name in it.variables))
     facts = {name: os.environ[name] for name in names if name in os.environ}
-    facts |= {name: str(sys.modules[name].__version__) for name in registry.imported()}
+    packages = (name.partition(".")[0] for name in registry.imported())
+    facts |= {name: str(sys.modules[name].__version__) for name in packages}
     facts |= {
         "numpy": np.__version__,
         "python": platform.python_version(),

@@ -12,7 +12,7 @@ from trainback._interface.source import Source
 from trainback._sources.iterated import FastForwarded, StatefulIterable
 from trainback._sources.listed import Listed
 from trainback._sources.pipeline import Pipeline, PipelineSource
-from trainback._state.objects import has_state_dict
+from trainback._sources.trail import Verified, keeper_of
 
 
 def is_loader(data: object) -> bool:
@@ -40,4 +40,6 @@ def source_for(data: Any, keep_streams: bool) -> Source:
             f"steps was given {a_type(data)}, so it cannot see the data within and may not resume "
             "it exactly; give it the data itself, and count with run.step"
         )
-    return StatefulIterable(data) if has_state_dict(data) else FastForwarded(data, [data])
+    if (keeper := keeper_of(data)) is None:
+        return FastForwarded(data, [data])
+    return Verified(StatefulIterable(data, keeper))

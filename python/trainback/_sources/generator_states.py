@@ -1,26 +1,21 @@
 """The generators that data may draw from, read cheaply enough for every batch."""
 
-import collections
 import contextlib
-import functools
 import random
 import struct
-import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trainback._base.script import is_library
 from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.state import GeneratorKind, GlobalGenerator
+from trainback._sources.within import find_within
 from trainback._state import generators
 from trainback._state.global_generators import data_generators
 
 _PYTHONS: Any = random.random.__self__  # type: ignore[attr-defined]
 _SPARE_NORMAL = struct.Struct("?d")
 _NO_SPARE = _SPARE_NORMAL.pack(False, 0)
-_LEAVES = (type(None), bool, int, float, str, bytes, types.ModuleType)
-_DEPTH, _MOST_VISITS, _LONGEST_CONTAINER = 8, 2000, 64
 
 
 class _Object:
@@ -87,7 +82,7 @@ class GeneratorStates:
 
     def __init__(self, roots: Mapping[str, Any], with_globals: bool = True) -> None:
         self._all: dict[str, _Object | _Twister] = {
-            path: _Object(generator, kind) for path, generator, kind in _generators_in(roots)
+            path: _Object(generator, kind) for path, generator, kind in generators_in(roots)
         }
         if with_globals:
             self._all |= {
@@ -126,50 +121,6 @@ def _global(name: str, generator: GlobalGenerator) -> _Object | _Twister:
     return _Object(generator, by_calls)
 
 
-def _generators_in(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any, GeneratorKind]]:
-    """Breadth first, so that a large object cannot use up the visits before a near generator."""
-    waiting = collections.deque((path, it, _DEPTH) for path, it in roots.items() if it is not None)
-    seen: set[int] = set()
-    while waiting and len(seen) < _MOST_VISITS:
-        path, value, depth = waiting.popleft()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if kind := generators.kind_of(value):
-            yield path, value, kind
-        elif depth > 0:
-            parts = (it for it in _parts_of(value) if type(it[1]) not in _LEAVES)
-            waiting.extend((f"{path}.{name}", part, depth - 1) for name, part in parts)
-
-
-def _parts_of(value: Any) -> Iterator[tuple[Any, Any]]:
-    kind = type(value)
-    if kind is types.FunctionType:
-        yield from _variables_of(value)
-    elif kind is types.MethodType:
-        yield from (("self", value.__self__), ("function", value.__func__))
-    elif kind is functools.partial:
-        yield from enumerate((value.func, *value.args, *value.keywords.values()))
-    elif issubclass(kind, list | tuple | dict):
-        if len(value) <= _LONGEST_CONTAINER:
-            yield from enumerate(value.values() if isinstance(value, dict) else value)
-    elif issubclass(kind, type):
-        methods = [it for it in vars(value).values() if type(it) is types.FunctionType]
-        if not all(is_library(it.__code__) for it in methods):
-            yield from vars(value).items()
-    else:
-        if type(fields := getattr(value, "__dict__", None)) is dict:
-            yield from fields.items()
-        yield from ((it.__name__, it) for it in kind.__mro__[:-1])
-
-
-def _variables_of(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-    """Those outside it that a function of the script's uses, such as a module's own generator."""
-    code = function.__code__
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # It is not assigned yet.
-            yield name, cell.cell_contents
-    codes = [] if is_library(code) else [code]
-    for each in codes:
-        codes.extend(it for it in each.co_consts if isinstance(it, types.CodeType))
-        yield from ((name, function.__globals__.get(name)) for name in each.co_names)
+def generators_in(roots: Mapping[str, Any]) -> list[tuple[str, Any, GeneratorKind]]:
+    found = find_within(roots, generators.kind_of)
+    return [(path, it, kind) for path, it in found if (kind := generators.kind_of(it))]

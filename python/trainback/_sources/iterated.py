@@ -2,16 +2,19 @@
 
 import contextlib
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from trainback._base.messages import note
 from trainback._base.values import type_name
 from trainback._core import Error, JournalEntry
 from trainback._interface.source import OTHER_BATCHES, Batch, DataContext, Source
-from trainback._sources.attributes import Attributes
-from trainback._sources.batches import hash_batch
+from trainback._sources import late_hash
+from trainback._sources.attributes import Attributes, differing
+from trainback._sources.batches import begin_hash
+from trainback._sources.generator_states import GeneratorStates
 from trainback._sources.keyed_streams import KeyedStreams
+from trainback._sources.trail import Positioned
 from trainback._state.objects import load_own_state
 
 _END = object()
@@ -30,6 +33,7 @@ class _Iterated(Source):
         super().__init__(data)
         self.epoch = 0
         self.taken = 0
+        self.items: Iterable[Any] = data  # What is read in the data's place.
         self.iterator: Iterator[Any] = iter(())
         self._streams: KeyedStreams | None = None
 
@@ -45,7 +49,7 @@ class _Iterated(Source):
         self._streams = None if seeds is None else KeyedStreams(seeds)
         self.epoch, self.taken = epoch, 0
         with self._streams.at(epoch, _OPENING) if self._streams else contextlib.nullcontext():
-            self.iterator = iter(self.data)
+            self.iterator = iter(self.items)
 
     def fetch(self) -> Batch | None:
         if self._streams is None:
@@ -65,26 +69,28 @@ class _Iterated(Source):
         self.iterator = iter(())
 
 
-class StatefulIterable(_Iterated):
+class StatefulIterable(_Iterated, Positioned):
     """An iterable that keeps its own position, through state_dict and load_state_dict."""
 
     kind = "an iterable with state_dict"
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, keeper: Any) -> None:
         super().__init__(data)
-        self.keeper = data
+        self.keeper, self.owners = data, [data]
+        self.items = self._keeper = keeper
         self._ended = False
 
     def start(self, epoch: int, context: DataContext) -> None:
         self._ended = False
+        self.leave()
         self.open(epoch, context)
 
     def position(self) -> Any:
-        return {"taken": self.taken, "ended": self._ended, "own": self.keeper.state_dict()}
+        return {"taken": self.taken, "ended": self._ended, "own": self._keeper.state_dict()}
 
     def resume(self, epoch: int, position: Any, context: DataContext) -> None:
-        note(f"the {type_name(self.keeper)} goes on from its own state_dict")
-        load_own_state(self.keeper, position["own"])
+        self.leave()
+        load_own_state(self._keeper, position["own"])
         self._ended = position["ended"]
         if not self._ended:  # Else its state is already that of the next pass.
             self.open(epoch, context)
@@ -104,16 +110,28 @@ class FastForwarded(_Iterated):
     # to be read again as well.
     remembers_passes = False
 
-    def __init__(self, data: Any, owners: Sequence[Any]) -> None:
+    def __init__(self, data: Any, owners: Sequence[Any], holders: Sequence[Any] = ()) -> None:
+        """The attributes of `owners` are saved, and the generators within those and `holders`."""
         super().__init__(data)
-        self._attributes = Attributes(owners)
+        self._attributes, self._holders = Attributes(owners), {"data": [*owners, *holders]}
         self._passes: list[dict[str, Any]] = []
+        self._values: list[dict[str, Any]] = []  # Of the attributes, as the pass began.
         self._last: JournalEntry | None = None
+
+    def _held_generators(self) -> GeneratorStates:
+        return GeneratorStates(self._holders, with_globals=False)
 
     def start(self, epoch: int, context: DataContext) -> None:
         earlier = self.position()["passes"] if self.remembers_passes else []
-        start = {"generators": context.generator_states(), "attributes": self._attributes.capture()}
-        self._passes = [*earlier, {"epoch": epoch, **start}]
+        generators = context.generator_states() | {"held": self._held_generators().get()}
+        start = {"epoch": epoch, "generators": generators, "attributes": self._attributes.capture()}
+        if self.remembers_passes:
+            # A restart may find the attributes as the script has set them for a later pass.
+            before, self._values = self._values, self._attributes.values()
+            if earlier:
+                earlier = [_with_values(it, differing(before, self._values)) for it in earlier]
+                start = _with_values(start, differing(self._values, before))
+        self._passes = [*earlier, start]
         self._last = None
         self.open(epoch, context)
 
@@ -128,6 +146,8 @@ class FastForwarded(_Iterated):
         for each in self._passes:
             context.set_generator_states(each["generators"])
             self._attributes.restore(each["attributes"])
+            self._held_generators().set(each["generators"].get("held", {}))
+            self._values = self._attributes.values() if self.remembers_passes else []
             self._last = None
             self.open(each["epoch"], context)
             self.forward(each["taken"])
@@ -148,11 +168,17 @@ class FastForwarded(_Iterated):
     def fetch(self) -> Batch | None:
         batch = _Iterated.fetch(self)
         if batch is not None:
-            self._last = batch.entry = hash_batch(batch)
+            self._last = batch.entry = begin_hash(batch)
         return batch
 
     def _last_hashes(self) -> tuple[int, ...] | None:
         if self._last is None:
             return None
         # On the script's own streams, a batch read again meets other draws, and that does no harm.
-        return (self._last.cursor, *(self._last.data if self._streams else ()))
+        last = late_hash.completed(self._last)
+        return (last.cursor, *(last.data if self._streams else ()))
+
+
+def _with_values(start: dict[str, Any], values: list[dict[str, Any]]) -> dict[str, Any]:
+    pairs = zip(values, start["attributes"], strict=False)
+    return start | {"attributes": [more | own for more, own in pairs]}

@@ -2,13 +2,11 @@
 
 from typing import Any
 
+from trainback._core import Error
 from trainback._interface.source import OTHER_BATCHES, Batch, DataContext, Source
-from trainback._sources.batches import hash_batch, storable
+from trainback._sources.batches import hash_batch
 from trainback._sources.indexed import Indexed
-from trainback._state import arrays
-
-_MOST_BATCHES_KEPT = 1 << 15
-_MOST_BYTES_KEPT = 64 << 20
+from trainback._state import arrays, tree
 
 
 class Listed(Indexed):
@@ -34,8 +32,7 @@ class Listed(Indexed):
 
     def follow_draws(self, previous: Source | None) -> None:
         before = self._sample_before if previous is self else getattr(previous, "_sample", None)
-        is_new = before != self._sample and len(self.data) <= _MOST_BATCHES_KEPT
-        self.restores_data = is_new and storable(self.data, _MOST_BYTES_KEPT) is not None
+        self.restores_data = before != self._sample and _can_be_stored(self.data)
 
     def position(self) -> Any:
         batches = self._batches if self.restores_data else None
@@ -73,3 +70,11 @@ class Listed(Indexed):
 
     def read(self, number: int) -> Batch:
         return Batch(self._batches[number])
+
+
+def _can_be_stored(batches: Any) -> bool:
+    try:
+        tree.encode({"batches": batches})
+    except Error:
+        return False
+    return True

@@ -14,9 +14,18 @@ class _Passes:
     def __init__(self, data: Any) -> None:
         self._data = data
         self.adopted: Iterator[Any] | None = None
+        self._has_begun = False
+
+    def open(self) -> None:
+        if self.adopted is None and not self._has_begun:
+            self.adopted = iter(self._data)
 
     def __iter__(self) -> Iterator[Any]:
-        adopted, self.adopted = self.adopted, None
+        self._has_begun = False
+        return self._batches()
+
+    def _batches(self) -> Iterator[Any]:
+        adopted, self.adopted, self._has_begun = self.adopted, None, True
         yield from self._data if adopted is None else adopted
 
 
@@ -43,6 +52,9 @@ class Reopened(Source):
     def start(self, epoch: int, context: DataContext) -> None:
         self._ahead = None
         self._inner.start(epoch, context)
+
+    def open(self) -> None:
+        self._passes.open()
 
     def position(self) -> Any:
         ahead = self._ahead

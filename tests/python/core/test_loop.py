@@ -28,11 +28,11 @@ class Buffered:
 
 class Counting:
     def __init__(self):
-        self.next = self.reads = 0
+        self.next = 0
 
     def __iter__(self):
         while self.next < 4:
-            self.next, self.reads = self.next + 1, self.reads + 1
+            self.next += 1
             yield self.next
         self.next = 0
 
@@ -156,9 +156,7 @@ def test_says_how_an_iterable_is_resumed(tmp_path, capsys):
     for name, data in (("own", Counting), ("other", Buffered)):
         for until in (3, None):
             with trainback.Run(tmp_path / name) as run:
-                list(run.steps(source := data(), until=until))
-        if name == "own":
-            assert source.reads == 1
+                list(run.steps(data(), until=until))
     notes = capsys.readouterr().err
     assert "the test_loop.Counting goes on from its own state_dict" in notes
     assert "fast-forwarding the test_loop.Buffered by 3 batches" in notes

@@ -36,7 +36,8 @@ class Listener:
     def next_batch(self, source):
         upcoming = source.upcoming()
         self.batch = source.read()
-        assert indices_of(upcoming) == indices_of(self.batch.records)
+        if not isinstance(source.loader.dataset, IterableDataset):
+            assert indices_of(upcoming) == indices_of(self.batch.records)
         return self.batch.value
 
 

@@ -47,10 +47,11 @@ class BatchOrder:
             f"sampler{number}": getattr(it, "generator", None) if _is_torchs(it) else it
             for number, it in enumerate(samplers)
         }
+        self._attributes = sampler_attributes(loader)
         self._indices = Replayable(
             functools.partial(iter, self.sampler),
             GeneratorStates(roots),
-            sampler_attributes(loader),
+            self._attributes,
             [it for it in samplers if has_state_dict(it)],
         )
         self.open = self._indices.open
@@ -90,6 +91,16 @@ class BatchOrder:
         return [_hash_of(it) for it in compared]
 
     def resume(self, position: Any) -> list[str]:
+        before = self._attributes.freeze()
+        changes, saved = self._resume(position), position["sampler"]
+        if changes and any(it["own"] for it in saved["starts"].values()):
+            # A sampler's state_dict may tell how far the last pass got, and not what this one is.
+            starts = {call: it | {"own": []} for call, it in saved["starts"].items()}
+            self._attributes.apply(self._attributes.changes(self._attributes.freeze(), before))
+            return self._resume(position | {"sampler": saved | {"starts": starts}})
+        return changes
+
+    def _resume(self, position: Any) -> list[str]:
         self.taken = position["taken"]
         items = self._indices.replay(position["sampler"])
         first = [copy.copy(it) for it in itertools.islice(items, 1)]

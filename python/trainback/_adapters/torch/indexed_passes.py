@@ -61,9 +61,8 @@ class _IndexedPass(TorchPass):
         return self._upcoming[1]
 
     def _opened(self, reply: Reply) -> Batch:
-        (known, records), indices = self._upcoming, reply.indices
-        value = self._reader.open(reply)
-        return Batch(value, records if known is indices else self._reader.records(indices))
+        known, records = self._upcoming
+        return self._reader.open(reply, records if known is reply.indices else None)
 
     def remaining(self) -> int | None:
         length = length_of(self._order.sampler)

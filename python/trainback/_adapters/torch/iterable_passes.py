@@ -1,31 +1,30 @@
 """A script's own pass over an iterable dataset."""
 
-import copy
-import functools
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from trainback import _core
-from trainback._adapters.torch import private_api
 from trainback._adapters.torch.indexed_passes import Mark, TorchPass
 from trainback._adapters.torch.loader_parts import (
     changed_settings,
     datasets_of,
+    generators_of,
+    keep_workers,
     pass_settings,
-    start_worker,
+    samplers_of,
 )
+from trainback._adapters.torch.streams import Passes, is_stream
 from trainback._base.messages import note
 from trainback._base.records import NO_RECORDS
 from trainback._base.values import type_name
 from trainback._core import Error
 from trainback._interface.source import OTHER_BATCHES, Batch
-from trainback._sources.batches import hash_batch
+from trainback._sources import late_hash
+from trainback._sources.batches import begin_hash
 from trainback._sources.frozen import PlainAttributes
-from trainback._sources.generator_states import GeneratorStates
 from trainback._sources.replayable import Replayable
-from trainback._state.objects import has_state_dict, load_own_state
+from trainback._sources.trail import NOT_WHOLE, Reader, Trail, keeper_of
+from trainback._state.objects import load_own_state
 
-PlainIter = Callable[[Any], Iterator[Any]]  # DataLoader's own __iter__.
 _LARGEST_ATTRIBUTE = 1 << 20
 
 
@@ -34,9 +33,8 @@ def dataset_attributes(loader: Any) -> PlainAttributes:
 
 
 def keeps_position(loader: Any) -> bool:
-    """The state_dict of a Hugging Face dataset lacks its shuffle buffer."""
-    is_whole = not type(loader.dataset).__module__.startswith("datasets.")
-    return loader.num_workers == 0 and has_state_dict(loader.dataset) and is_whole
+    is_direct = is_stream(loader) and loader.num_workers == 0
+    return is_direct and keeper_of(loader.dataset) is loader.dataset
 
 
 class _IterablePass(TorchPass):
@@ -52,64 +50,78 @@ class _IterablePass(TorchPass):
 
 class StatefulPass(_IterablePass):
     taken = 0
-    iterator: Any = None
 
-    def __init__(self, loader: Any, plain_iter: PlainIter) -> None:
-        self.loader, self._plain_iter = loader, plain_iter
-        self.iterator, self._ended = plain_iter(loader), False
+    def __init__(self, loader: Any) -> None:
+        self.loader, self._passes = loader, Passes(loader)
+        self._batches, self._ended = iter(self._passes), False
+        self._trail = Trail([*datasets_of(loader), loader.collate_fn], sees_training=True)
+        self._trail.begin(self._reader, with_globals=True)
+
+    @property
+    def iterator(self) -> Any:
+        return self._batches.iterator
+
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self._place, self._go_to, self._fetch)
+
+    def _place(self) -> Any:
+        counts = {"taken": self.taken, "ended": self._ended, "place": self._batches.place}
+        return {"own": self.loader.dataset.state_dict(), **counts}
+
+    def _go_to(self, place: Any) -> None:
+        load_own_state(self.loader.dataset, place["own"])
+        self.taken, self._ended = place["taken"], place["ended"]
+        if not self._ended:
+            self._batches = iter(self._passes)
+        self._batches.place = place.get("place", 0)
+
+    def _fetch(self) -> Batch | None:
+        batch = None if self._ended else next(self._batches, None)
+        self.taken += batch is not None
+        self._ended = batch is None or self._batches.ended
+        return batch
 
     def position(self) -> Any:
-        own = copy.deepcopy(self.loader.dataset.state_dict())
-        counts = {"taken": self.taken, "ended": self._ended}
-        return {"settings": pass_settings(self.loader), "own": own, **counts}
+        return {"settings": pass_settings(self.loader), **self._trail.position(self._reader)}
 
     def mark(self) -> Mark:
         position = self.position()
         return lambda: position
 
     def resume(self, position: Any) -> list[str]:
+        changes = changed_settings(position["settings"], self.loader)
         if "own" not in position:
-            return changed_settings(position["settings"], self.loader) or [OTHER_BATCHES]
-        note(f"the {type_name(self.loader.dataset)} goes on from its own state_dict")
-        load_own_state(self.loader.dataset, copy.deepcopy(position["own"]))
-        self.taken, self._ended = position["taken"], position["ended"]
-        self.iterator = iter(()) if self._ended else self._plain_iter(self.loader)
-        return changed_settings(position["settings"], self.loader)
+            return changes or [OTHER_BATCHES]
+        has_arrived = self._trail.resume(self._reader, position, with_globals=True)
+        return changes or ([] if has_arrived else [NOT_WHOLE])
 
     def read(self) -> Batch:
-        try:
-            value = next(self.iterator)
-        except StopIteration:
-            self._ended = True
-            raise
-        self.taken += 1
-        self._ended = private_api.dataset_has_ended(self.iterator)  # Within a short last batch.
-        return Batch(value)
+        if (batch := self._trail.fetch(self._reader)) is None:
+            raise StopIteration
+        return batch
 
 
 class Rereader:
     """Lives as long as the workers would. Persistent ones are restored by all their passes."""
 
-    def __init__(self, loader: Any, plain_iter: PlainIter) -> None:
-        self._loader = own = copy.copy(loader)  # The script's holds this object.
-        private_api.persistent_iterator.set(own, None)
-        if own.num_workers > 0:
-            own.worker_init_fn = functools.partial(start_worker, None, loader.worker_init_fn)
-        self._make = functools.partial(plain_iter, own)
-        self._attributes = dataset_attributes(own)
+    def __init__(self, opener: Passes) -> None:
+        self._opener, self._loader = opener, opener.loader
+        owners = [*datasets_of(self._loader), *samplers_of(self._loader)]
+        self._attributes = PlainAttributes([(it, _LARGEST_ATTRIBUTE) for it in owners])
         self.passes: list[Replayable] = []
         self.taken = 0
         self._last: _core.JournalEntry | None = None
         self._is_just_resumed = False
 
-    def _generators(self) -> GeneratorStates:
-        own = self._loader
-        return GeneratorStates(
-            {"loader": own.generator, "dataset": own.dataset, "collate": own.collate_fn}
-        )
-
     def _add_pass(self) -> Replayable:
-        self.passes.append(Replayable(self._make, self._generators(), self._attributes))
+        self.passes.append(
+            Replayable(
+                self._opener.__iter__,
+                generators_of(self._loader, with_globals=True),
+                self._attributes,
+            )
+        )
         self.taken, self._last, self._is_just_resumed = 0, None, False
         return self.passes[-1]
 
@@ -120,31 +132,35 @@ class Rereader:
         self._is_just_resumed = False
         return self._counted(next(self.passes[-1]))
 
-    def _counted(self, value: Any) -> Batch:
-        batch = Batch(value)
-        self._last = batch.entry = hash_batch(batch)
+    def _counted(self, batch: Batch) -> Batch:
+        self._last = batch.entry = begin_hash(batch)
         self.taken += 1
         return batch
 
     def _end(self) -> list[int]:
-        return [self.taken, *(self._last.data if self._last else ())]
+        return _end_at(self.taken, self._last)
 
     def capture(self, between_passes: bool = False) -> Any:
-        return {"passes": [it.position() for it in self.passes], "end": self._end()}
+        passes = [it.position() for it in self.passes]
+        return {"passes": passes, "end": self._end(), "start": self._opener.start()}
 
     def mark(self) -> Mark:
-        (*earlier, present), end = self.passes, self._end()
+        (*earlier, present), taken, last = self.passes, self.taken, self._last
         calls = present.calls
         return lambda: {
             "passes": [*(it.position() for it in earlier), present.position(calls)],
-            "end": end,
+            "end": _end_at(taken, last),
+            "start": self._opener.start(),
         }
 
     def restore(self, saved: Any) -> None:
         """Between passes."""
         if self._is_just_resumed:
             return
-        with self._generators().preserved(), self._attributes.as_in(self._attributes.freeze()):
+        with (
+            generators_of(self._loader, with_globals=True).preserved(),
+            self._attributes.as_in(self._attributes.freeze()),
+        ):
             if not self.resume(saved):
                 raise Error(OTHER_BATCHES)
 
@@ -153,12 +169,16 @@ class Rereader:
         if count := sum(it["calls"] - it["opens"] for it in saved["passes"]):
             note(f"fast-forwarding the {type_name(self._loader.dataset)} by {count} batches")
         self.passes = []
-        private_api.persistent_iterator.set(self._loader, None)
+        self._opener.rewind(saved.get("start"))
         for position in saved["passes"]:
-            for value in self._add_pass().replay(position):
-                self._counted(value)
+            for batch in self._add_pass().replay(position):
+                self._counted(batch)
         self._is_just_resumed = True
         return bool(self._end() == saved["end"])
+
+
+def _end_at(taken: int, last: _core.JournalEntry | None) -> list[int]:
+    return [taken, *(late_hash.completed(last).data if last else ())]
 
 
 class RereadPass(_IterablePass):
@@ -172,7 +192,7 @@ class RereadPass(_IterablePass):
 
     @property
     def iterator(self) -> Any:
-        return self._rereader.passes[-1].iterator
+        return getattr(self._rereader.passes[-1].iterator, "iterator", None)
 
     def position(self) -> Any:
         return {"settings": pass_settings(self.loader), **self._rereader.capture()}
@@ -184,7 +204,7 @@ class RereadPass(_IterablePass):
     def resume(self, position: Any) -> list[str]:
         is_same = "passes" in position and self._rereader.resume(position)
         if self.loader.persistent_workers:
-            private_api.persistent_iterator.set(self.loader, self._rereader)
+            keep_workers(self.loader, self._rereader)
         changes = changed_settings(position["settings"], self.loader)
         return changes or ([] if is_same else [OTHER_BATCHES])
 

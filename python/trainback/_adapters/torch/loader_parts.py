@@ -13,7 +13,10 @@ from trainback import _core
 from trainback._adapters.torch import generators, private_api
 from trainback._adapters.torch.workers import SupervisedLoader
 from trainback._interface.source import DataContext, length_of
+from trainback._sources.generator_states import GeneratorStates
 
+plain_iter = torch.utils.data.DataLoader.__iter__  # `record` replaces it in the class.
+_WORKERS = "@workers"
 _WORKER_SETTINGS = (
     "multiprocessing_context",
     "num_workers",
@@ -80,9 +83,34 @@ def datasets_of(loader: Any) -> list[Any]:
 def samplers_of(loader: Any) -> list[Any]:
     """Outermost first."""
     chain = [loader.batch_sampler if loader.batch_sampler is not None else loader.sampler]
-    while (inner := getattr(chain[-1], "sampler", None)) is not None and len(chain) < 8:
+    while (inner := _sampler_within(chain[-1])) is not None and len(chain) < 8:
         chain.append(inner)
     return chain
+
+
+def _sampler_within(sampler: Any) -> Any:
+    inner = getattr(sampler, "sampler", None)
+    return getattr(sampler, "batch_sampler", None) if inner is None else inner
+
+
+def generators_of(loader: Any, with_globals: bool) -> GeneratorStates:
+    roots = {"loader": loader.generator, "dataset": loader.dataset, "collate": loader.collate_fn}
+    return GeneratorStates(roots | {"sampler": samplers_of(loader)}, with_globals)
+
+
+def kept_workers(loader: Any) -> Any:
+    if private_api.makes_plain_iterators(loader):
+        return private_api.persistent_iterator(loader)
+    return vars(loader).get(_WORKERS)
+
+
+def keep_workers(loader: Any, workers: Any) -> None:
+    """Where PyTorch keeps persistent ones, since libraries clear that to end them. A loader with
+    iterators of its own needs that place itself."""
+    if private_api.makes_plain_iterators(loader):
+        private_api.persistent_iterator.set(loader, workers)
+    else:
+        vars(loader)[_WORKERS] = workers
 
 
 def set_epoch_of(loader: Any, epoch: int) -> None:

@@ -1,9 +1,8 @@
 """Sources for a DataLoader. The script's own loader is read for its settings and left unchanged."""
 
 import copy
-import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,17 +11,18 @@ from torch.utils.data import DataLoader, IterableDataset
 from trainback import _core
 from trainback._adapters.torch import private_api
 from trainback._adapters.torch.loader_parts import (
+    datasets_of,
     generator_holder,
     samplers_of,
     seed_of,
     set_epoch_of,
     settings_of,
     stand_in_for,
-    start_worker,
 )
 from trainback._adapters.torch.reader import BatchReader, Request
 from trainback._adapters.torch.resharding import Reshard, resharded_batches, samples_a_step
 from trainback._adapters.torch.stateful_loader import StatefulLoader
+from trainback._adapters.torch.streams import Passes, numbered
 from trainback._base.errors import Blame, blamed
 from trainback._base.records import NO_RECORDS
 from trainback._interface.source import (
@@ -30,13 +30,13 @@ from trainback._interface.source import (
     Batch,
     DataContext,
     Source,
-    length_of,
 )
 from trainback._sources.attributes import Attributes
 from trainback._sources.batches import hash_batch
 from trainback._sources.indexed import Indexed
 from trainback._sources.iterated import FastForwarded, StatefulIterable
 from trainback._sources.keyed_streams import KeyedStreams
+from trainback._sources.trail import Verified, keeper_of
 from trainback._state.objects import has_state_dict, load_own_state
 
 # A sampler of no known length is read this many batches at a time.
@@ -44,25 +44,50 @@ _PLANNED_AHEAD = 256
 _LONGEST_PLAN = 1 << 24
 
 
-def loader_source(loader: Any, keep_streams: bool) -> Source:
-    is_plain = type(loader).__iter__ is DataLoader.__iter__
-    if not isinstance(loader.dataset, IterableDataset):
-        if is_plain and keep_streams:
-            return UnchangedLoader(loader)
-        if not keep_streams and (is_plain or type(loader).__module__.startswith("torchdata.")):
-            return RandomAccessLoader(loader)
-    if has_state_dict(loader):
-        return _LoaderWithStateDict(loader)
+def loader_source(loader: Any, keep_streams: bool, is_plain: bool = False) -> Source:
+    """`is_plain` vouches that it gives the batches which DataLoader would."""
+    is_plain |= type(loader).__iter__ is DataLoader.__iter__
+    if is_plain and not isinstance(loader.dataset, IterableDataset):
+        return UnchangedLoader(loader) if keep_streams else RandomAccessLoader(loader)
+    if keeper_of(loader) is not None and not loader.persistent_workers:
+        dataset = loader.dataset
+        if not has_state_dict(dataset) or keeper_of(dataset) is dataset:
+            return Verified(_LoaderWithStateDict(loader))
     # The generators in workers cannot be restored, so with keep_streams it is read again.
-    can_save = is_plain and has_state_dict(loader.dataset)
-    if can_save and not (keep_streams and loader.num_workers > 0):
-        return StatefulLoader(loader)
-    return IterableLoader(loader)
+    can_save = is_plain and not (keep_streams and loader.num_workers > 0)
+    if can_save and (keeper := keeper_of(loader.dataset)) is not None:
+        return Verified(StatefulLoader(loader, keeper))
+    return IterableLoader(loader, Passes(loader, None if is_plain else iter))
 
 
 class _LoaderWithStateDict(StatefulIterable):
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader, loader)
+        self.owners = [*datasets_of(loader), loader.collate_fn]
+        self.sees_training = loader.num_workers == 0
+        self._place = 0  # Of the next sample.
+
+    def start(self, epoch: int, context: DataContext) -> None:
+        self._place = 0
+        super().start(epoch, context)
+
+    def position(self) -> Any:
+        return {**super().position(), "place": self._place}
+
+    def resume(self, epoch: int, position: Any, context: DataContext) -> None:
+        self._place = position.get("place", 0)
+        super().resume(epoch, position, context)
+
+    def to_batch(self, item: Any) -> Batch:
+        batch = numbered(item, self._place, self.data.batch_size)
+        self._place += len(batch.records)
+        return batch
+
     def settings(self) -> dict[str, str]:
         return settings_of(self.data)
+
+    def set_epoch(self, epoch: int) -> None:
+        set_epoch_of(self.data, epoch)
 
 
 class _Requests:
@@ -122,6 +147,8 @@ class RandomAccessLoader(Indexed):
     def plan(self, context: DataContext) -> None:
         self.leave()
         self._rank = context.rank
+        if self.data.num_workers == 0:
+            self._reader.tracked = [it for it, _ in context.tracked_generators.found]
         self._seed = _core.mix(seed_of(self.data, context), self.epoch)
         # The debugger cannot open a frame in a worker.
         self._direct |= context.debugging and self.data.worker_init_fn is None
@@ -160,6 +187,9 @@ class RandomAccessLoader(Indexed):
     def resume(self, epoch: int, position: Any, context: DataContext) -> None:
         self._reshard = position["deal"] and Reshard(*position["deal"])
         super().resume(epoch, position, context)
+        if self._first != position["first"] and position["start"]["own"]:
+            # A sampler's state_dict may tell how far the last pass got, and not what this one is.
+            super().resume(epoch, position | {"start": position["start"] | {"own": []}}, context)
         if self._first != position["first"]:
             context.changes.append(OTHER_BATCHES)
 
@@ -195,7 +225,7 @@ class RandomAccessLoader(Indexed):
     def read(self, number: int) -> Batch:
         reply = self._reader[self._request(number)] if self._direct else self._await(number)
         known = self._upcoming[0] is self._planned[number]
-        return Batch(self._reader.open(reply), self._upcoming[1] if known else self.upcoming())
+        return self._reader.open(reply, self._upcoming[1] if known else None)
 
     def _await(self, number: int) -> Any:
         """A worker that dies takes finished batches with it. New workers read those again."""
@@ -239,23 +269,16 @@ class RandomAccessLoader(Indexed):
 
 
 class _ForwardedLoader(FastForwarded):
-    def __init__(self, loader: Any, stand_in: Any, owners: list[Any]) -> None:
-        super().__init__(stand_in, [generator_holder(loader), *samplers_of(loader), *owners])
-        self._loader = loader
-        self.remembers_passes = loader.persistent_workers
-
-    def length(self) -> int | None:
-        return length_of(self._loader)
+    def __init__(self, loader: Any, items: Any, owners: list[Any]) -> None:
+        owners = [generator_holder(loader), *samplers_of(loader), *owners]
+        super().__init__(loader, owners, [loader.dataset, loader.collate_fn])
+        self.items, self.remembers_passes = items, loader.persistent_workers
 
     def settings(self) -> dict[str, str]:
-        return settings_of(self._loader)
+        return settings_of(self.data)
 
     def set_epoch(self, epoch: int) -> None:
-        set_epoch_of(self._loader, epoch)
-
-    def close(self) -> None:
-        if self.data is not self._loader:
-            private_api.persistent_iterator.set(self.data, None)
+        set_epoch_of(self.data, epoch)
 
 
 class UnchangedLoader(_ForwardedLoader):
@@ -271,7 +294,10 @@ class UnchangedLoader(_ForwardedLoader):
         super().__init__(loader, stand_in, [])
 
     def to_batch(self, item: Any) -> Batch:
-        return Batch(self._reader.open(item), self._reader.records(item.indices))
+        return self._reader.open(item)
+
+    def close(self) -> None:
+        private_api.persistent_iterator.set(self.items, None)
 
 
 class IterableLoader(_ForwardedLoader):
@@ -279,15 +305,24 @@ class IterableLoader(_ForwardedLoader):
 
     kind = "an iterating DataLoader"
 
-    def __init__(self, loader: Any) -> None:
-        stand_in = loader
-        if type(loader) is DataLoader and loader.num_workers > 0:
-            stand_in = copy.copy(loader)
-            private_api.persistent_iterator.set(stand_in, None)
-            stand_in.worker_init_fn = functools.partial(start_worker, None, loader.worker_init_fn)
-        super().__init__(loader, stand_in, [loader.dataset])
+    def __init__(self, loader: Any, passes: Passes, owners: Sequence[Any] = ()) -> None:
+        super().__init__(loader, passes, [loader.dataset, *owners])
+        self._opener = passes
+
+    def position(self) -> Any:
+        return {**super().position(), "start": self._opener.start()}
+
+    def resume(self, epoch: int, position: Any, context: DataContext) -> None:
+        self._opener.rewind(position.get("start"))
+        super().resume(epoch, position, context)
+
+    def close(self) -> None:
+        self._opener.close()
+
+    def to_batch(self, item: Batch) -> Batch:
+        return item
 
     def seeds(self, context: DataContext) -> dict[str, int] | None:
         if context.keep_streams:
             return None
-        return dict.fromkeys(("python", "numpy", "torch"), seed_of(self._loader, context))
+        return dict.fromkeys(("python", "numpy", "torch"), seed_of(self.data, context))

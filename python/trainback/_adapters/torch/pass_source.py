@@ -10,12 +10,11 @@ from trainback._adapters.torch import passes
 from trainback._adapters.torch.batch_order import sampler_attributes
 from trainback._adapters.torch.indexed_passes import Mark, TorchPass
 from trainback._adapters.torch.iterable_passes import dataset_attributes
-from trainback._adapters.torch.loader_parts import pass_settings, samplers_of
+from trainback._adapters.torch.loader_parts import generators_of, pass_settings, samplers_of
 from trainback._base.errors import blame_of
 from trainback._base.records import NO_RECORDS
 from trainback._core import Error
 from trainback._interface.source import Batch, DataContext, Source
-from trainback._sources.generator_states import GeneratorStates
 from trainback._sources.reopened import Reopened
 
 
@@ -35,20 +34,11 @@ class _LoaderState:
         self._first = [it.freeze() for it in self._attributes]
         self._workers = passes.between_passes(loader)
 
-    def generators(self, with_globals: bool) -> GeneratorStates:
-        loader = self.loader
-        roots = {
-            "loader": loader.generator,
-            "dataset": loader.dataset,
-            "collate": loader.collate_fn,
-        }
-        return GeneratorStates(roots | {"sampler": samplers_of(loader)}, with_globals)
-
     def capture(self, with_workers: bool) -> Any:
         pairs = zip(self._attributes, self._first, strict=True)
         state = {
             "attributes": [it.changes(first, it.freeze()) for it, first in pairs],
-            "generators": self.generators(with_globals=False).get(),
+            "generators": generators_of(self.loader, with_globals=False).get(),
         }
         if with_workers and self._workers:
             state["workers"] = self._workers.capture(self.loader)
@@ -57,7 +47,7 @@ class _LoaderState:
     def restore(self, state: Any) -> None:
         for attributes, changes in zip(self._attributes, state["attributes"], strict=False):
             attributes.apply(changes)
-        self.generators(with_globals=False).set(state["generators"])
+        generators_of(self.loader, with_globals=False).set(state["generators"])
         if self._workers and "workers" in state:
             self._workers.restore(self.loader, state["workers"])
 
@@ -81,7 +71,7 @@ class PassSource(Source):
         self._state = _LoaderState(loader)
         self._other_states: dict[str, _LoaderState] = {}
         self._find_others()
-        self._generators = self._state.generators(with_globals=True)
+        self._generators = generators_of(loader, with_globals=True)
         self._pass: TorchPass | None = None
         self._ahead: _Ahead | None = None
         self._adopted: tuple[TorchPass, _Ahead | None] | None = None
@@ -110,6 +100,9 @@ class PassSource(Source):
         self.leave()
         if self._adopted and self._adopted[1] is None:
             self._opened()
+
+    def open(self) -> None:
+        self._opened()
 
     def position(self) -> Any:
         ahead, opened = self._ahead, self._pass
@@ -203,6 +196,6 @@ class PassSource(Source):
 def trainers_source(data: Any, reads_ahead: bool, others: OtherLoaders) -> PassSource | Reopened:
     if not issubclass(type(data), DataLoader):
         return Reopened(data, reads_ahead, [data])
-    if passes.can_follow(data) and type(data).__iter__ is DataLoader.__iter__:
+    if passes.opens_plainly(data):
         return PassSource(data, reads_ahead, others)
     return Reopened(data, reads_ahead, [data, *samplers_of(data), data.dataset])

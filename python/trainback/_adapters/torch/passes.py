@@ -1,8 +1,10 @@
 """Makes each iterator of a DataLoader one whose position can be saved, with the same draws."""
 
+import copy
 import functools
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, MapDataPipe
@@ -15,12 +17,19 @@ from trainback._adapters.torch.iterable_passes import (
     StatefulPass,
     keeps_position,
 )
-from trainback._adapters.torch.loader_parts import samplers_of
+from trainback._adapters.torch.loader_parts import (
+    keep_workers,
+    kept_workers,
+    plain_iter,
+    samplers_of,
+)
+from trainback._adapters.torch.streams import Passes
 from trainback._adapters.torch.worker_pool import WorkerPool
 from trainback._interface.passes import PassListener
 from trainback._interface.state import Accessor
 
-_plain_iter = DataLoader.__iter__
+# Libraries' subclasses with iterators of their own. Their passes are resumed by reading them again.
+_openers: dict[type, Callable[[Any], Passes]] = {}
 
 
 class _ScriptsIterator:
@@ -38,48 +47,65 @@ class _ScriptsIterator:
         return getattr(object.__getattribute__(self, "trainback_pass").iterator, name)
 
 
-def watch(listener: PassListener) -> None:
-    process = os.getpid()
+def watch(listener: PassListener, kind: Any = DataLoader) -> None:
+    process, own_iter = os.getpid(), plain_iter if kind is DataLoader else kind.__iter__
 
-    @functools.wraps(_plain_iter)
+    @functools.wraps(own_iter)
     def iterate(loader: Any) -> Any:
-        is_watched = (
-            threading.current_thread() is threading.main_thread() and os.getpid() == process
-        )
+        is_watched = is_main(process)
         if not can_follow(loader) or not (is_watched or _workers_of(loader)):
-            return _plain_iter(loader)
-        kind = private_api.iterator_class(_ScriptsIterator, loader.num_workers > 0)
-        return kind(open_pass(loader), listener if is_watched else None)
+            return own_iter(loader)
+        iterator = private_api.iterator_class(_ScriptsIterator, loader.num_workers > 0)
+        return iterator(open_pass(loader), listener if is_watched else None)
 
-    DataLoader.__iter__ = iterate
+    kind.__iter__ = iterate
 
 
 def unwatch() -> None:
-    DataLoader.__iter__ = _plain_iter
+    DataLoader.__iter__ = plain_iter
+
+
+def is_main(process: int) -> bool:
+    return threading.current_thread() is threading.main_thread() and os.getpid() == process
+
+
+def follow_with(kind: type, opener: Callable[[Any], Passes]) -> None:
+    _openers[kind] = opener
+
+
+def _opener_for(loader: Any) -> Callable[[Any], Passes] | None:
+    return next((it for kind, it in _openers.items() if issubclass(type(loader), kind)), None)
 
 
 def can_follow(loader: Any) -> bool:
     """Not if it makes another kind of iterator, or PyTorch has started its persistent workers."""
     if not issubclass(type(loader), DataLoader):  # Accelerate's wrapper passes isinstance().
         return False
-    is_started = private_api.persistent_iterator(loader) is not None and not _workers_of(loader)
-    return private_api.makes_plain_iterators(loader) and not is_started
+    if not private_api.makes_plain_iterators(loader):
+        return _opener_for(loader) is not None
+    return kept_workers(loader) is None or _workers_of(loader) is not None
+
+
+def opens_plainly(loader: Any) -> bool:
+    """Whether open_pass() does all that its __iter__ does."""
+    kinds = (DataLoader, *_openers)
+    return can_follow(loader) and any(type(loader).__iter__ is it.__iter__ for it in kinds)
 
 
 def open_pass(loader: Any) -> TorchPass:
     """Does what iter(loader) does."""
-    if not _is_iterable(loader) and loader.num_workers == 0:
+    if not _is_read_again(loader) and loader.num_workers == 0:
         return DirectPass(loader)
-    if _is_iterable(loader) and keeps_position(loader):
-        return StatefulPass(loader, _plain_iter)
+    if not _opener_for(loader) and keeps_position(loader):
+        return StatefulPass(loader)
     workers = _workers_of(loader) or _new_workers(loader)
     found = (
         WorkerPass(loader, workers)
         if isinstance(workers, WorkerPool)
         else RereadPass(loader, workers)
     )
-    if _persists(loader):  # Where PyTorch keeps them, since libraries clear that to end them.
-        private_api.persistent_iterator.set(loader, workers)
+    if _persists(loader):
+        keep_workers(loader, workers)
     return found
 
 
@@ -92,8 +118,9 @@ def between_passes(value: Any) -> Accessor | None:
     return _PERSISTENT_WORKERS if is_kept else None
 
 
-def _is_iterable(loader: Any) -> bool:
-    return isinstance(loader.dataset, IterableDataset | MapDataPipe)  # PyTorch shards a pipe.
+def _is_read_again(loader: Any) -> bool:
+    is_pipe = isinstance(loader.dataset, MapDataPipe)  # PyTorch shards it among the workers.
+    return is_pipe or isinstance(loader.dataset, IterableDataset) or bool(_opener_for(loader))
 
 
 def _persists(loader: Any) -> bool:
@@ -101,12 +128,17 @@ def _persists(loader: Any) -> bool:
 
 
 def _workers_of(loader: Any) -> WorkerPool | Rereader | None:
-    kept = private_api.persistent_iterator(loader)
+    kept = kept_workers(loader)
     return kept if isinstance(kept, WorkerPool | Rereader) else None
 
 
 def _new_workers(loader: Any) -> WorkerPool | Rereader:
-    return Rereader(loader, _plain_iter) if _is_iterable(loader) else WorkerPool(loader)
+    if not _is_read_again(loader):
+        return WorkerPool(loader)
+    if opener := _opener_for(loader):
+        return Rereader(opener(loader))
+    keep_workers(own := copy.copy(loader), None)  # A cycle would keep the workers alive.
+    return Rereader(Passes(own))
 
 
 def _capture_workers(loader: Any) -> Any:
@@ -119,7 +151,7 @@ def _restore_workers(loader: Any, saved: Any) -> None:
     if saved is not None:
         workers = _workers_of(loader) or _new_workers(loader)
         workers.restore(saved)
-    private_api.persistent_iterator.set(loader, workers)
+    keep_workers(loader, workers)
 
 
 _PERSISTENT_WORKERS = Accessor(_capture_workers, _restore_workers)

@@ -1,7 +1,8 @@
 """Reads one batch of a map-style dataset, in a worker or in the main process alike."""
 
 import collections
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,12 +12,14 @@ from trainback._adapters.torch import private_api
 from trainback._adapters.torch.loader_parts import WorkerResult, start_worker
 from trainback._adapters.torch.workers import WorkerStatus
 from trainback._base.errors import Blame, blamed, headline
-from trainback._base.records import records_at
+from trainback._base.records import Samples, records_at
 from trainback._base.script import line_of
-from trainback._sources.attributes import generators_within
+from trainback._interface.source import Batch
+from trainback._sources.attributes import generators_to_seed
 from trainback._sources.batches import leaves
 from trainback._sources.generator_states import GeneratorStates
 from trainback._sources.keyed_streams import KeyedStreams
+from trainback._sources.subsets import kept_copy
 
 
 class Request(NamedTuple):
@@ -30,9 +33,41 @@ class Request(NamedTuple):
 
 
 class Reply(WorkerResult):
+    is_batched = True
+    kept: list[Any] | None = None  # Its samples, if they are wanted.
+
     def __init__(self, indices: Any, value: Any = None, error: Any = None) -> None:
         self.indices, self.value, self.error = indices, value, error
         self.blame = Blame()
+
+    def fail(
+        self,
+        error: Exception,
+        where: str,
+        find_blame: Callable[[], Blame],
+        called: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Call while handling the error. `called` are the objects that `find_blame` calls."""
+        self.error = error
+        if worker := torch.utils.data.get_worker_info():
+            place = f"in DataLoader worker process {worker.id}"
+            self.error = private_api.exception_wrapper()(where=place)
+        with GeneratorStates(called or {}).preserved():
+            blame = find_blame()
+        compared = f" (expected {blame.expected}, got {blame.actual})" if blame.actual else ""
+        self.blame = blame._replace(where=line_of(error, where), message=headline(error) + compared)
+
+    def open(self, records: _core.Records) -> Any:
+        """The batch, or the exception as DataLoader would have raised it."""
+        if self.error is None:
+            return self.value
+        try:
+            if isinstance(self.error, Exception):
+                raise self.error
+            self.error.reraise()
+        except Exception as error:
+            blamed(error, self.blame._replace(records=records))
+            raise
 
 
 class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
@@ -45,6 +80,7 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
         self._start_worker = loader.worker_init_fn
         self._streams = KeyedStreams({"torch": 0})
         self._own_generators: list[Any] | None = None
+        self.tracked: list[Any] = []  # Generators whose states are saved, and so need no seed.
         self.status = WorkerStatus(loader.num_workers) if loader.num_workers else None
         self._cells: Any = None  # In a worker: its own part of the status.
 
@@ -60,17 +96,11 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
     def records(self, indices: Any) -> _core.Records:
         return records_at(indices if self._batched or isinstance(indices, list) else [indices])
 
-    def open(self, reply: Reply) -> Any:
-        """The batch, or the exception as DataLoader would have raised it."""
-        if reply.error is None:
-            return reply.value
-        try:
-            if isinstance(reply.error, Exception):
-                raise reply.error
-            reply.error.reraise()
-        except Exception as error:
-            blamed(error, reply.blame._replace(records=self.records(reply.indices)))
-            raise
+    def open(self, reply: Reply, records: _core.Records | None = None) -> Batch:
+        """Raises the loader's error. `records` are those of the reply, if they are at hand."""
+        records = self.records(reply.indices) if records is None else records
+        samples = Samples(self._collate, reply.kept, self.dataset, reply.indices)
+        return Batch(reply.open(records), records, samples=samples if self._batched else None)
 
     def __getitem__(self, request: Request) -> Reply:
         if self._cells is None:
@@ -84,8 +114,7 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
         if request.seed is None:
             return self._read(request.indices)
         if self._own_generators is None:
-            found = generators_within([self.dataset, self._collate])
-            self._own_generators = [(it, kind) for it, kind in found if kind.seed]
+            self._own_generators = generators_to_seed([self.dataset, self._collate], self.tracked)
         states = [kind.get(generator) for generator, kind in self._own_generators]
         for number, (generator, kind) in enumerate(self._own_generators):
             kind.seed(generator, _core.mix(request.seed, number))
@@ -113,26 +142,25 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
                 for self._cells[2], index in enumerate(indices):
                     samples.append(self.dataset[index])
                 self._cells[2] = -1
-            return Reply(indices, self._collate(samples))
+            kept = kept_copy(samples)
+            reply = Reply(indices, self._collate(samples))
+            reply.kept = kept
         except Exception as error:
-            reply = Reply(indices, error=error)
-            if self._cells is not None:
-                worker = torch.utils.data.get_worker_info().id
-                where = f"in DataLoader worker process {worker}"
-                reply.error = private_api.exception_wrapper()(where=where)
-            with GeneratorStates({"dataset": self.dataset, "collate": self._collate}).preserved():
-                blame = self._blame(indices, samples) if self._batched else Blame()
             collating = self._batched and len(samples) == len(indices)
-            where = line_of(error, "the collate function" if collating else "the dataset")
-            compared = f" (expected {blame.expected}, got {blame.actual})" if blame.actual else ""
-            reply.blame = blame._replace(where=where, message=headline(error) + compared)
-            return reply
+            reply = Reply(indices)
+            reply.fail(
+                error,
+                "the collate function" if collating else "the dataset",
+                functools.partial(self._blame, indices, samples) if self._batched else Blame,
+                {"dataset": self.dataset, "collate": self._collate},
+            )
+        return reply
 
     def _blame(self, indices: Sequence[Any], samples: Any) -> Blame:
         if not isinstance(samples, list):
             return Blame()
         if len(samples) == len(indices):
-            return _blame_collation(samples, self._collate)
+            return blame_collation(samples, self._collate)
         if not getattr(self.dataset, "__getitems__", None):
             return Blame(rows=[len(samples)])
         rows = [at for at, it in enumerate(indices) if _raises(self.dataset.__getitems__, [it])]
@@ -156,7 +184,7 @@ def _form(sample: Any) -> dict[str, str]:
     }
 
 
-def _blame_collation(samples: list[Any], collate: Callable[[Any], Any]) -> Blame:
+def blame_collation(samples: list[Any], collate: Callable[[Any], Any]) -> Blame:
     """Blames the samples that are unlike most, if the rest go together without them."""
     forms = [_form(sample) for sample in samples]
     usual, count = collections.Counter(map(repr, forms)).most_common(1)[0]

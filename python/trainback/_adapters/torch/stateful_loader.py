@@ -8,39 +8,36 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from trainback._adapters.torch import loader_parts
-from trainback._base.messages import note
-from trainback._base.values import type_name
+from trainback._adapters.torch.streams import StreamReader, StreamReply
 from trainback._core import Error, mix
-from trainback._interface.source import Batch, DataContext, Source
+from trainback._interface.source import Batch, DataContext
 from trainback._sources.keyed_streams import KeyedStreams
+from trainback._sources.trail import Positioned
 from trainback._state.objects import load_own_state
 
 _FRESH: dict[str, Any] = {"own": None, "taken": 0, "ended": False}
 
 
-class _Turn(loader_parts.WorkerResult):
+class _Turn(NamedTuple):
     """A worker's turn. It may bring a batch, a new position, both, or neither."""
 
-    def __init__(self, worker: int, position: Any = None, batches: Any = ()) -> None:
-        self.worker, self.position, self.value = worker, position, list(batches)
+    worker: int
+    position: Any
+    reply: StreamReply
 
 
-class _Reader(torch.utils.data.IterableDataset):  # type: ignore[misc]
-    def __init__(self, loader: Any) -> None:
-        self.dataset, self._collate = loader.dataset, loader.collate_fn
-        self._size, self._drop_last = loader.batch_size, loader.drop_last
-        self._start_worker = loader.worker_init_fn
+class _Reader(StreamReader):
+    def __init__(self, loader: Any, keeper: Any) -> None:
+        super().__init__(loader)
+        self._keeper = keeper
         self.positions = [_FRESH] * max(1, loader.num_workers)
         self.turn = 0  # The worker whose batch comes next.
         self.seed: int | None = None
-
-    def start_worker(self, number: int) -> None:
-        loader_parts.start_worker(self.dataset, self._start_worker, number)
 
     def streams_at(self, *address: int) -> Any:
         if self.seed is None:
@@ -52,61 +49,60 @@ class _Reader(torch.utils.data.IterableDataset):  # type: ignore[misc]
         worker = info.id if info else 0
         position = self.positions[worker]
         if info and position["own"] is not None:
-            self.dataset.load_state_dict(position["own"])
+            self._keeper.load_state_dict(position["own"])
         if info and worker < self.turn:
-            yield _Turn(worker)  # DataLoader always asks worker 0 first.
+            yield _Turn(worker, None, StreamReply())  # DataLoader always asks worker 0 first.
         if position["ended"]:
             return
         with self.streams_at(worker, -1):
-            samples = iter(self.dataset)
+            samples = iter(self._keeper)
         for taken in itertools.count(position["taken"]):
             with self.streams_at(worker, taken):
-                batches, ended = self._next_batch(samples)
+                reply = self.read(samples)
             # In the main process the dataset itself can be asked, when a snapshot is due.
-            own = copy.deepcopy(self.dataset.state_dict()) if info else None
-            yield _Turn(worker, {"own": own, "taken": taken + 1, "ended": ended}, batches)
-            if ended:
+            own = copy.deepcopy(self._keeper.state_dict()) if info else None
+            yield _Turn(worker, {"own": own, "taken": taken + 1, "ended": reply.ended}, reply)
+            if reply.ended:
                 return
 
-    def _next_batch(self, samples: Iterator[Any]) -> tuple[list[Any], bool]:
-        taken = list(itertools.islice(samples, self._size or 1))
-        ended = len(taken) < (self._size or 1)
-        if not taken or (ended and self._drop_last):
-            return [], ended
-        return [self._collate(taken if self._size else taken[0])], ended
 
-
-class StatefulLoader(Source):
+class StatefulLoader(Positioned):
     kind = "an iterating DataLoader with state_dict"
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: Any, keeper: Any) -> None:
         super().__init__(loader)
-        self.keeper = loader.dataset
-        self._reader = _Reader(loader)
+        self.keeper, self._keeper = loader.dataset, keeper
+        self.owners = [*loader_parts.datasets_of(loader), loader.collate_fn]
+        self.sees_training = loader.num_workers == 0
+        self._reader = _Reader(loader, keeper)
         self._turns: Iterator[_Turn] = iter(())
+        self._place = 0  # Of the next sample.
 
     def start(self, epoch: int, context: DataContext) -> None:
-        # Workers are always started anew. For persistent ones, their states carry over.
-        carried = self.data.persistent_workers
+        # Workers are always started anew. For persistent ones, the dataset's own states carry over.
+        carried = self.data.persistent_workers and self._keeper is self.keeper
         positions = [
             {**_FRESH, "own": it["own"] if carried else None} for it in self._reader.positions
         ]
+        self._place = 0
         self._open(epoch, positions, 0, context)
 
     def position(self) -> Any:
-        own = self.keeper.state_dict() if self.data.num_workers == 0 else None
-        return {"own": own, "workers": self._reader.positions, "turn": self._reader.turn}
+        reader, own = self._reader, None if self.data.num_workers else self._keeper.state_dict()
+        counts = {"count": self.data.num_workers, "turn": reader.turn, "place": self._place}
+        return {"own": own, "workers": reader.positions[:], **counts}
 
     def resume(self, epoch: int, position: Any, context: DataContext) -> None:
-        workers = len(position["workers"]) if position["own"] is None else 0
+        workers = position.get("count", len(position["workers"]) * (position["own"] is None))
         if workers != self.data.num_workers:
             raise Error(
                 f"the run read its iterable dataset with {workers} workers, each at its own "
                 f"position, and this script has {self.data.num_workers}; set num_workers as it was"
             )
-        note(f"the {type_name(self.keeper)} goes on from its own state_dict")
+        self.leave()
+        self._place = position.get("place", 0)
         if workers == 0:
-            load_own_state(self.keeper, position["own"])
+            load_own_state(self._keeper, position["own"])
         self._open(epoch, position["workers"], position["turn"], context)
 
     def _open(self, epoch: int, positions: list[Any], turn: int, context: DataContext) -> None:
@@ -127,8 +123,9 @@ class StatefulLoader(Source):
             if turn.position is not None:
                 self._reader.positions[turn.worker] = turn.position
                 self._reader.turn = (turn.worker + 1) % len(self._reader.positions)
-            if turn.value:
-                return Batch(turn.value[0])
+            if count := turn.reply.count:
+                self._place += count
+                return turn.reply.batch(self._place - count, self.data.collate_fn)
         return None
 
     def settings(self) -> dict[str, str]:

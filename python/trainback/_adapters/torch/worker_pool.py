@@ -68,7 +68,7 @@ class _Reader(BatchReader):
             self._catch_up(request, *self._start)
         read = super().__getitem__(request)
         reply.number, reply.value = request.number, read.value
-        if read.error is not None:
+        if read.error is not None or read.kept is not None:
             vars(reply).update(vars(read))
         if is_first:
             self._find_generators()
