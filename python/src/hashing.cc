@@ -8,6 +8,7 @@
 #include "python/src/bindings.h"
 #include "python/src/tensor_view.h"
 #include "snapshot/state/journal_entry.h"
+#include "snapshot/state/stream_record.h"
 
 namespace trainback::python {
 namespace {
@@ -76,22 +77,37 @@ class BatchHasher {
   std::vector<uint64_t> hashes_;
 };
 
-// One window of each part, and the next one at the next step.
-uint64_t hash_sample(const nb::list& samplers, size_t step) {
+// One window of each part, and the next one at the next step. If a part is no buffer, since it lies
+// on a device, the result is a list: for each part its hash, or the part and its window's bounds.
+nb::object hash_sample(const nb::list& samplers, size_t step) {
   std::vector<nb::object> parts;
   for (const nb::handle take : samplers) {
     for (const nb::handle part : take(step)) parts.push_back(nb::borrow(part));
   }
   const size_t window = std::max(kSmallestWindow, kSampleBytes / std::max<size_t>(parts.size(), 1));
+  const auto window_in = [&](size_t size) {
+    const size_t start = step % ((size + window - 1) / window) * window;
+    return std::pair(start, std::min(start + window, size));
+  };
+  const auto is_buffer = [](nb::handle part) { return PyObject_CheckBuffer(part.ptr()) != 0; };
+  const bool is_on_host = std::ranges::all_of(parts, is_buffer);
+  nb::list listed;
   uint64_t hash = 0;
   for (const nb::object& part : parts) {
+    if (!is_buffer(part)) {
+      const auto [start, end] = window_in(std::max<size_t>(nb::len(part), 1));
+      listed.append(nb::make_tuple(part, start, end));
+      continue;
+    }
     const BorrowedBytes borrowed(part);
     const Bytes bytes = borrowed.bytes();
     if (bytes.empty()) continue;
-    const size_t start = step % ((bytes.size() + window - 1) / window) * window;
-    hash = chain(hash, hash64(bytes.subspan(start, std::min(window, bytes.size() - start))));
+    const auto [start, end] = window_in(bytes.size());
+    const uint64_t own = hash64(bytes.subspan(start, end - start));
+    hash = chain(hash, own);
+    if (!is_on_host) listed.append(own);
   }
-  return hash;
+  return is_on_host ? nb::cast(hash) : nb::object(listed);
 }
 
 // Hashes the same pieces of memory again and again.
@@ -136,7 +152,8 @@ void bind_hashing(nb::module_& module) {
   module.def(
       "hash_batch",
       [](nb::handle value, const Records& records, nb::handle buffers_of) {
-        BatchHasher hasher(records, buffers_of);
+        static const Records kNone;
+        BatchHasher hasher(are_places_in_stream(records.origins) ? kNone : records, buffers_of);
         hasher.add(value);
         return hasher.entry();
       },

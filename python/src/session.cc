@@ -193,6 +193,7 @@ void bind_session(nb::module_& module) {
   using namespace nb::literals;
   using Self = PythonSession;
   module.attr("client_name") = kClientName;
+  module.attr("unread_data") = nb::make_tuple(kUnreadData.sum, kUnreadData.weighted);
   bind_channel(module);
   bind_startup(module);
   module.def("parse_byte_count", parse_byte_count);
@@ -213,6 +214,14 @@ void bind_session(nb::module_& module) {
       .def("expected_failure", &Self::expected_failure)
       .def("begin_step", &Self::begin_step)
       .def("report", &Self::report, "entry"_a, "failure"_a = nb::none())
+      .def("amend",
+           [](Self& self, int64_t step, const JournalEntry& entry) {
+             if (Recorder* recorder = self.session().recorder()) recorder->amend(step, entry);
+           })
+      .def("take_back",
+           [](Self& self, int64_t step) {
+             if (Recorder* recorder = self.session().recorder()) recorder->take_back(step);
+           })
       .def("request_snapshot", [](Self& self) { self.requests().snapshot = true; })
       .def("request_stop", [](Self& self, int signal) { self.requests().stop_signal = signal; })
       .def("save_now", &Self::save_now)

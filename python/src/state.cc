@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "python/src/bindings.h"
 #include "snapshot/state/digest.h"
 
@@ -19,6 +20,23 @@ void lend(PythonState& self, const std::string& path, std::string_view dtype_nam
                         .shape = std::move(shape),
                         .bytes = self.lent.emplace_back(data).bytes(),
                         .incidental = incidental});
+}
+
+// Adds an entry that the state owns, and gives its memory to be filled.
+nb::object allocate(PythonState& self, const std::string& path, std::string_view dtype_name,
+                    Shape shape, size_t size, bool incidental) {
+  const auto dtype = dtype_named(dtype_name);
+  if (!dtype) throw Error("{} has the unknown type {}", path, dtype_name);
+  using Owner = std::shared_ptr<std::byte>;
+  const Owner memory = allocate_untouched<std::byte>(size);
+  self.state.add(path, {.dtype = *dtype,
+                        .shape = std::move(shape),
+                        .bytes = {memory.get(), size},
+                        .owner = memory,
+                        .incidental = incidental});
+  const nb::capsule owner(new Owner(memory),
+                          [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  return nb::ndarray<nb::numpy, uint8_t>(memory.get(), {size}, owner).cast();
 }
 
 nb::tuple entry_at(PythonState& self, const std::string& path) {
@@ -61,6 +79,7 @@ void bind_state(nb::module_& module) {
   nb::class_<PythonState>(module, "State")
       .def(nb::init<>())
       .def("lend", lend)
+      .def("allocate", allocate)
       .def("entry", entry_at)
       .def("paths", paths)
       .def("fingerprint", fingerprint)

@@ -1,5 +1,6 @@
 #include "replay/record/recorder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/parallel.h"
@@ -178,8 +179,27 @@ void Recorder::after_step() {
   } else if (save_is_due()) {
     save();
   } else if (!restart_ && flush_is_due() && background_.idle()) {
-    flush_journal();
+    const auto& steps = unwritten_.steps;
+    const auto unread = std::ranges::find_if(steps, [](auto& it) { return is_unread(it.second); });
+    flush_journal(unread == steps.end() ? kEndless : unread->first);
   }
+}
+
+void Recorder::amend(int64_t number, JournalEntry entry) {
+  const auto known = unwritten_.steps.find(number);
+  if (known == unwritten_.steps.end()) return;  // A failure has had it written as it was.
+  if (marker_) marker_->amend(number, entry);
+  if (number + 1 == step()) set_last_loss(entry.loss);
+  known->second = std::move(entry);
+}
+
+void Recorder::take_back(int64_t number) {
+  if (number >= step() || number < saved_step_) return;
+  const bool is_written = !unwritten_.steps.contains(number);
+  unwritten_.steps.erase(unwritten_.steps.lower_bound(number), unwritten_.steps.end());
+  if (marker_) marker_->begin(number, {}, {});
+  if (is_written) write_now([&] { writer_.cut_history(number, note_later_); });
+  arrive_at(number);
 }
 
 bool Recorder::note_failure(StepReport report) {
@@ -309,11 +329,14 @@ bool Recorder::flush_is_due() const {
          unwritten_.steps.size() >= StepMarker::kRecentSteps / 2;
 }
 
-void Recorder::flush_journal() {
+void Recorder::flush_journal(int64_t end) {
   since_flush_.restart();
-  if (unwritten_.steps.empty()) return;
-  submit(
-      [this, steps = std::exchange(unwritten_, {})] { writer_.write_journal(steps, note_later_); });
+  JournalPart steps = std::exchange(unwritten_, {});
+  while (!steps.steps.empty() && steps.steps.rbegin()->first >= end) {
+    unwritten_.steps.insert(steps.steps.extract(std::prev(steps.steps.end())));
+  }
+  if (steps.steps.empty()) return;
+  submit([this, steps = std::move(steps)] { writer_.write_journal(steps, note_later_); });
 }
 
 void Recorder::submit(std::function<void()> write) {

@@ -48,6 +48,14 @@ class Recorder : public Session {
   // complete. Returns false if the run already has that step.
   bool note_failure(StepReport report);
 
+  // Completes a recent step that was reported as unread. The client has to complete them all before
+  // its capture() returns, so that no snapshot is ahead of a step that may yet prove to have
+  // failed.
+  void amend(int64_t number, JournalEntry entry);
+
+  // Forgets the steps from an unread one on, so that its failure can be reported.
+  void take_back(int64_t number);
+
   // Saves the present state, unless that is done. On return everything new is durable.
   void save_now();
 
@@ -80,7 +88,7 @@ class Recorder : public Session {
   void write_held_snapshot();
   bool save_is_due();
   bool flush_is_due() const;
-  void flush_journal();
+  void flush_journal(int64_t end = kEndless);
   void submit(std::function<void()> write);
   void write_now(const std::function<void()>& write);
   void wait_for_writer();

@@ -27,6 +27,15 @@ int64_t end_of_steps(const Recording& run) {
   return std::max(end_of_journal_file(run), run.marker() ? run.marker()->step : 0);
 }
 
+// The process may have ended before its device delivered the results of its last steps.
+int64_t end_of_read_steps(const Recording& run) {
+  int64_t end = end_of_steps(run);
+  if (!run.marker()) return end;
+  const auto& recent = run.marker()->recent.steps;
+  while (recent.contains(end - 1) && is_unread(recent.at(end - 1))) --end;
+  return end;
+}
+
 // A number or a text of the program's own may be a clock's reading, which never repeats.
 bool may_be_time(const State& state, const std::string& path) {
   if (!state.entries().contains(path)) return false;
@@ -53,7 +62,7 @@ std::optional<int64_t> snapshot_with_steps_to_compare(const Recording& run) {
   const int64_t newest = run.saved_steps().back();
   const int64_t earlier = run.saved_before(newest - 1);
   const std::vector<int64_t> changed = changed_steps(run.info());
-  const int64_t following = end_of_steps(run) - newest;
+  const int64_t following = end_of_read_steps(run) - newest;
   if (following < 0 || following >= kStepsToCompare) return std::nullopt;
   return changed.empty() || changed.back() <= earlier ? std::optional(earlier) : std::nullopt;
 }
@@ -68,9 +77,11 @@ Restart::Restart(Recording run, int64_t from, const RestartOptions& options, Not
       file_end_(end_of_journal_file(run_)),
       end_(std::max(from, end_of_steps(run_))) {
   options_.accept = environment_accepts_changes() || options.accept || is_unstarted_fork(run_);
-  const JournalEntry* last = end_ > from ? recorded_step(end_ - 1) : nullptr;
-  replaces_last_step_ = last != nullptr && last->metrics.contains(kBreakMetric);
-  if (replaces_last_step_) newest_ = std::min(run_.saved_before(--end_), newest_);
+  while (const JournalEntry* last = end_ > from ? recorded_step(end_ - 1) : nullptr) {
+    if (!is_unread(*last) && (replaces_last_step_ || !last->metrics.contains(kBreakMetric))) break;
+    replaces_last_step_ = true;
+    newest_ = std::min(run_.saved_before(--end_), newest_);
+  }
 }
 
 const JournalEntry* Restart::recorded_step(int64_t step) {
@@ -136,7 +147,7 @@ std::optional<RunChange> Restart::check_step(int64_t step, const StepReport& rep
   std::optional<Divergence> found;
   if (!report.failure) {
     found = compare_steps(step, *recorded, report.entry, client);
-    verified_steps_ += found ? 0 : 1;
+    verified_steps_ += found || is_unread(*recorded) ? 0 : 1;
   } else if (has_batch(report.entry) && !recorded_.environment.processes) {
     found = compare_data(step, *recorded, report.entry, client);  // A rank has only its share.
   }

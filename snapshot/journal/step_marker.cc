@@ -243,6 +243,11 @@ void StepMarker::leave_at(int64_t step) {
 }
 
 void StepMarker::complete(int64_t step, const JournalEntry& entry) {
+  amend(step, entry);
+  publish({.step = step + 1});
+}
+
+void StepMarker::amend(int64_t step, const JournalEntry& entry) {
   Slot slot{step,
             entry.data,
             entry.cursor,
@@ -252,7 +257,6 @@ void StepMarker::complete(int64_t step, const JournalEntry& entry) {
             entry.loss.has_value() ? 1U : 0U};
   slot.checksum = checksum_of(slot);
   mapped_->recent[step % kRecentSteps] = slot;
-  publish({.step = step + 1});
 }
 
 }  // namespace trainback

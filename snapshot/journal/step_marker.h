@@ -46,6 +46,8 @@ class StepMarker {
   // May be called again, as more becomes known of the step.
   void begin(int64_t step, const JournalEntry& entry, std::span<const RecordOrigin> records);
   void complete(int64_t step, const JournalEntry& entry);
+  // Replaces the entry of a recent step.
+  void amend(int64_t step, const JournalEntry& entry);
 
   // Keeps the file after destruction, with no step under way.
   void leave_at(int64_t step);

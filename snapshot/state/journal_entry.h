@@ -49,6 +49,11 @@ struct JournalEntry {
   std::vector<RecordOrigin> skipped;  // Bad records that the step passed over.
 };
 
+// Stands for `data` in an entry whose data, update and loss a device had yet to deliver when it was
+// written. Only its cursor and its random streams can be compared.
+inline constexpr BatchHash kUnreadData{~uint64_t{0}, ~uint64_t{0}};
+inline bool is_unread(const JournalEntry& entry) { return entry.data == kUnreadData; }
+
 // Compares bits, but counts every NaN as the same value.
 inline bool same_loss(std::optional<double> a, std::optional<double> b) {
   if (!a || !b) return !a && !b;

@@ -38,6 +38,7 @@ class NonFiniteProbe(Protocol):
     """Looks into a model during the last steps before a loss that was recorded as not finite."""
 
     def begin_step(self, step: int, batch: Batch) -> None: ...
+    def add_batch(self, batch: Batch) -> None: ...
     def culprit(self) -> Blame | None: ...
 
 
@@ -63,6 +64,10 @@ class Adapter:
     def decode_value(self, kind: str, parts: Any) -> Any:
         """The parts come from a stranger's file."""
         raise ValueError(f"an unknown kind of value, {kind}")
+
+    def contents_of(self, value: Any) -> dict[Any, Any] | None:
+        """For an object that is a sample or a batch: its arrays and values, by name."""
+        return None
 
     # Objects with state.
 
@@ -95,6 +100,26 @@ class Adapter:
 
     def add_group(self, optimizer: Any, weights: list[Any]) -> None:
         raise NotImplementedError
+
+    def share_memory(self, array: Any, other: Any) -> bool:
+        """Has an array of its own lie where `other` does from now on, if they are alike."""
+        return False
+
+    def recipe_of(self, value: Any) -> dict[str, Any] | None:
+        """What make() needs for another such object, if restoring does the rest."""
+        return None
+
+    def make(self, kind: type, recipe: dict[str, Any]) -> Any:
+        """None for a class that it has no recipes of. Both come from a stranger's file."""
+        return None
+
+    def regroup(self, optimizer: Any, groups: list[list[Any]]) -> None:
+        """Gives it just these groups of weights. A restore then sets their other values."""
+        raise NotImplementedError
+
+    def adding_groups_again(self, optimizer: Any) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile, the script may add a group that the optimizer has already."""
+        return contextlib.nullcontext()
 
     def attributes_of(self, value: Any) -> dict[str, Any] | None:
         """Those that may be state and that its accessor, if it has one, does not save."""
@@ -141,6 +166,14 @@ class Adapter:
     def is_dataset(self, value: Any) -> bool:
         """Whether its attributes hold samples."""
         return False
+
+    def omits_state(self, part: Any) -> bool:
+        """Whether data that holds this has a state_dict which is known not to be whole."""
+        return False
+
+    def keeper_for(self, data: Any) -> Any:
+        """An iterable of the same items, where the data's own state_dict needs care."""
+        return None
 
     def batches_taken(self, iterator: Any) -> int | None:
         """For the iterator of a loader."""
@@ -190,6 +223,13 @@ class Adapter:
     def compiler_test(self) -> Callable[[], bool] | None:
         """A function that says whether its compiler is tracing the caller."""
         return None
+
+    def has_compiled(self) -> bool:
+        """Whether the process has compiled code, into which the probes cannot see."""
+        return False
+
+    def stop_compiling(self) -> None:
+        """From now on, compiled functions run as they are written."""
 
     def is_spoiled(self, tracked: Mapping[str, Any]) -> bool:
         """Whether weights, or gradients that are sure to be applied, are not finite."""

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from trainback._interface.late import Late
+
 # The store's own element types. Any other is kept as bytes, with its name in the details.
 STORED_DTYPES = frozenset(
     ["bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"]
@@ -25,6 +27,26 @@ class Flattened(NamedTuple):
         if "dtype" in self.details:
             return self.details["dtype"], self.shape[:-1]
         return self.dtype, self.shape
+
+
+class DeviceReader(abc.ABC):
+    """Reads the arrays of one device. Only copy() waits for it."""
+
+    @abc.abstractmethod
+    def number(self, array: Any) -> Late[float]:
+        """Of an array with one element."""
+
+    @abc.abstractmethod
+    def joined(self, pieces: Sequence[Any]) -> Late[NDArray[Any]]:
+        """Flat arrays of bytes, one after the other."""
+
+    @abc.abstractmethod
+    def digest(self, array: Any, rows: int) -> Late[NDArray[Any]]:
+        """Cuts the array into that many rows, and gives a few bytes that depend on all of each."""
+
+    @abc.abstractmethod
+    def copy(self, pairs: Sequence[tuple[Any, NDArray[Any]]]) -> None:
+        """Copies each array's bytes, in row-major order, into the buffer beside it."""
 
 
 class ArrayLibrary(abc.ABC):
@@ -47,6 +69,22 @@ class ArrayLibrary(abc.ABC):
     @abc.abstractmethod
     def as_floats(self, array: Any) -> NDArray[Any] | None:
         """The values in NumPy, if they are floating-point numbers."""
+
+    def reader_of(self, array: Any) -> DeviceReader | None:
+        """For a dense array on a device. Where it is given, define the next three."""
+        return None
+
+    def outline(self, array: Any) -> Flattened:
+        """As flatten(), but without the data."""
+        raise NotImplementedError
+
+    def rebuild_on_host(self, stored: Flattened) -> Any:
+        """As rebuild(), but it takes none of a device's memory until it is placed()."""
+        return self.rebuild(stored)
+
+    def placed(self, array: Any) -> Any:
+        """On the device that it was saved from."""
+        return array
 
     def identity(self, array: Any) -> Hashable:
         """Equal for two arrays that are the same memory read the same way, as tied weights are."""

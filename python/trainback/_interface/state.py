@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 from trainback import _core
 
 Keys = tuple[Any, ...]
-WeightSampler = Callable[[int], list[Any]]  # From a step to the buffers that its hash covers.
+# From a step to what its hash covers: buffers, or flat arrays of bytes on a device.
+WeightSampler = Callable[[int], list[Any]]
 
 
 class Accessor(NamedTuple):
@@ -14,6 +15,8 @@ class Accessor(NamedTuple):
 
     capture: Callable[[Any], Any]
     restore: Callable[[Any, Any], object]
+    # Whether restore() copies arrays into place from the host, and itself places the others.
+    takes_host_arrays: bool = False
 
 
 class GeneratorKind(NamedTuple):

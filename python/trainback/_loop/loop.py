@@ -12,26 +12,32 @@ the end of a pass, the code between two passes therefore runs again, unless a bo
 import contextlib
 import dataclasses
 import enum
+import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from trainback import _core
+from trainback._base.arguments import logged_number
 from trainback._base.errors import RankEnded
 from trainback._base.messages import note
 from trainback._core import Error
 from trainback._interface import registry
+from trainback._interface.late import Late, value_of, when_ready
 from trainback._interface.source import Batch, Source
 from trainback._loop.debug_feed import DebugFeed
+from trainback._loop.late_steps import LateStep
 from trainback._loop.launch import Launch, choose_start, first_state, process_group, python_run
 from trainback._loop.nonfinite import NonFiniteSearch
 from trainback._loop.progress import Progress
 from trainback._loop.resume import resume_after_epochs, resume_pass
 from trainback._loop.session import LoopSession
 from trainback._loop.state import HeldState, LoopState
-from trainback._loop.step import Step
+from trainback._loop.step import Step, entry_from
 from trainback._restart.check import RestartCheck
-from trainback._sources.batches import hash_batch
+from trainback._sources.batches import begin_hash
+from trainback._sources.late_hash import UnreadEntry, completed
+from trainback._state import arrays
 from trainback._state.tracked import Tracked
 
 _ROOM_FOR_BREAK = 4  # The budget, in states, that saving the state at a `break` takes.
@@ -51,6 +57,8 @@ class Loop:
         self.launch, self.state = launch, LoopState(launch, tracked, check or RestartCheck(tracked))
         self.phase = Phase.SETUP
         self.nonfinite = NonFiniteSearch(tracked)
+        # The objects among which a loss that is not finite may have spoiled weights.
+        self.find_objects: Callable[[], Mapping[str, Any]] = lambda: tracked.objects
         self._session: LoopSession | None = None
         self._after_epochs: _core.State | None = None  # See Start.
         self._step = Step()
@@ -258,7 +266,7 @@ class Loop:
                 )
             if batch is None:
                 return None
-            batch.entry = hash_batch(batch)
+            batch.entry = begin_hash(batch)
         except Exception as error:
             self._note_failure(error)
             raise
@@ -275,7 +283,7 @@ class Loop:
         """It may be called again in the same step, with a batch that says more."""
         step, session, progress = self._step, self._session, self.progress
         progress.batch += step.batch is None
-        step.batch, step.entry, step.records = batch, hash_batch(batch), batch.records
+        step.batch, step.entry, step.records = batch, self._hashes_of(batch), batch.records
         self.phase = Phase.IN_STEP
         if session:
             session.begin_step()
@@ -284,46 +292,77 @@ class Loop:
 
     def add_batch(self, batch: Batch) -> None:
         """For a step that trains on more than one."""
-        self._step.add(batch, hash_batch(batch))
+        self._step.add(batch, self._hashes_of(batch))
+        self.nonfinite.add_batch(self.progress.step, batch)
         if self._session:
             self._session.begin_step()
+
+    def _hashes_of(self, batch: Batch) -> _core.JournalEntry:
+        entry = batch.entry = begin_hash(batch)
+        if type(entry) is UnreadEntry and not self._reads_late():
+            entry = batch.entry = completed(entry)
+        return entry
+
+    def _reads_late(self) -> bool:
+        """A step that is compared with a recorded one has to be read at once."""
+        is_new = not self.launch.serves_command and not self.is_repeating
+        return is_new and self._session is not None and not self.has_ended
 
     def drop_step(self) -> None:
         """The pass has ended although a step seemed to begin."""
         self.progress.batch -= self.has_open_step
         self._step.clear()
 
-    def note_loss(self, loss: float) -> None:
-        self.state.metrics["loss"] = self._step.entry.loss = loss
+    def note_losses(self, losses: Sequence[Any], find_flawed: Callable[[], Batch | None]) -> None:
+        """The step's loss is their sum."""
+        self._step.find_flawed = find_flawed
+        self._set_loss(when_ready([self._number_of("loss", it) for it in losses], sum))
 
-    def log(self, values: dict[str, float]) -> None:
+    def log(self, values: Mapping[str, Any]) -> None:
+        numbers = {name: self._number_of(name, it) for name, it in values.items()}
         if self.state.saved:
             return  # The script is passing through epochs that are done.
-        self.state.metrics.update(values)
-        if (batch := self._step.batch) is not None and "loss" in values:
-            self._step.entry.loss = loss = values.pop("loss")
-            if not math.isfinite(loss) and self.launch.unasked:
-                self.end_if_spoiled(loss, batch, self.state.tracked.objects)
-            elif not math.isfinite(loss):
-                try:
-                    raise self.nonfinite.error_for(loss, self.progress.step, batch)
-                except FloatingPointError as error:  # Recorded now, as the script may catch it.
-                    self._note_failure(error)
-                    raise
-        self.state.logged.update(values)
+        self.state.latest.update(numbers)
+        if self._step.batch is not None and "loss" in numbers:
+            self._set_loss(numbers.pop("loss"))
+        self.state.logged.update(numbers)
 
-    def end_if_spoiled(self, loss: float, batch: Batch, objects: Mapping[str, Any]) -> None:
-        """For a loss that is not finite, in a script that has not asked to be stopped by one."""
-        if self.has_ended or not any(it.is_spoiled(objects) for it in registry.adapters()):
+    def _number_of(self, name: str, value: Any) -> float | Late[float]:
+        reader = arrays.reader_of(value)
+        if reader and math.prod(value.shape) == 1 and self._reads_late():
+            return reader.number(value)
+        return logged_number(name, value)
+
+    def _set_loss(self, loss: float | Late[float]) -> None:
+        step, self.state.latest["loss"] = self._step, loss
+        if isinstance(loss, Late):
+            step.late_loss = loss
+            return
+        step.entry.loss, step.late_loss = loss, None
+        if math.isfinite(loss) or not (error := self._error_for(step, self.progress.step, loss)):
             return
         try:
-            raise self.nonfinite.error_for(loss, self.progress.step, batch)
-        except FloatingPointError as error:
-            if not self.launch.serves_command:
-                note(f"{error}. The weights are lost, and the script goes on unrecorded")
-            self.finish(error)
-        if self._session:
-            self._session.exit_if_stopped()
+            raise error
+        except FloatingPointError:
+            if not self.launch.unasked:
+                self._note_failure(error)  # Recorded now, as the script may catch it.
+                raise
+            assert self._session
+            self._session.end_at_nonfinite(error)
+        self._session.exit_if_stopped()
+
+    def _error_for(self, step: Step, number: int, loss: float) -> Exception | None:
+        """For a loss that is not finite. In a script that has not asked to be stopped by one, it is
+        a failure only if it has spoiled the weights."""
+        if self.launch.unasked:
+            if self._session is None or (self.has_ended and not self._session.late.unread):
+                return None
+            objects = self.find_objects()
+            if not any(it.is_spoiled(objects) for it in registry.adapters()):
+                return None
+        batch = (step.find_flawed and step.find_flawed()) or step.batch
+        assert batch
+        return self.nonfinite.error_for(loss, number, batch)
 
     def _note_failure(self, error: Exception) -> None:
         if self._session and not isinstance(error, Error | RankEnded):
@@ -332,27 +371,47 @@ class Loop:
             self.finish(error)
 
     def complete_step(self) -> None:
-        if self._session and self._session.printer:
-            self._session.printer.after_step()
-        step, state = self._step, self.state
+        session, step, state = self._session, self._step, self.state
+        if session and session.printer:
+            session.printer.after_step()
         entry, progress = step.entry, state.progress
+        rng = _core.hash_fingerprints(self._generators)
+        update = state.tracked.begin_weights_hash(progress.step)
+        if session and session.late.unread:
+            session.read_late(only_ready=True)
+        is_plain = step.late_loss is None and type(entry) is not UnreadEntry
+        if is_plain and type(update) is int and not state.logged:
+            entry.rng, entry.update = rng, update
+        else:
+            entry = self._entry_to_report(rng, update)
         step.clear()
         self.phase = Phase.IN_PASS
-        entry.rng = rng = _core.hash_fingerprints(self._generators)
-        entry.update = state.tracked.hash_weights(progress.step)
-        if state.logged:
-            entry.metrics, state.logged = state.logged, {}
         progress.step += 1
         self._boundary = rng, progress.batch
         self._steps_taken = taken = self._steps_taken + 1
-        if self._session:
+        if session:
             try:
-                if taken & (taken - 1) == 0:  # At powers of two, to stop a faulty script early.
-                    self.state.check.look()
-                self._session.complete_step(entry, progress.step)
+                # At powers of two, to stop a faulty script early. A look may wait for a device.
+                if taken & (taken - 1) == 0 and not session.late.unread:
+                    state.check.look()
+                session.complete_step(entry, progress.step)
             except (Error, RankEnded) as error:
                 self.finish(error)
                 raise
+
+    def _entry_to_report(self, rng: int, update: int | Late[int]) -> _core.JournalEntry:
+        step, state, number = self._step, self.state, self.progress.step
+        whole = entry_from(step.entry, rng, update, step.late_loss or step.entry.loss, state.logged)
+        state.logged = {}
+        if not isinstance(whole, Late) or not self._reads_late():
+            return value_of(whole)
+        assert self._session
+        kept = dataclasses.replace(step)
+        judge = functools.partial(self._error_for, kept, number) if step.late_loss else None
+        self._session.late.unread.append(LateStep(number, kept, whole, judge))
+        entry = _core.JournalEntry()
+        entry.data, entry.cursor, entry.rng = _core.unread_data, step.entry.cursor, rng
+        return entry
 
     def _hash_generators(self) -> int:
         return _core.hash_fingerprints(self._generators)
@@ -401,15 +460,16 @@ class Loop:
         """Copies the state at a `break`. It is saved if no other pass follows."""
         if not self.has_open_step or not self._session or not self._session.may_save_break():
             return
-        state, cadence, read = self.state, self.launch.cadence, self._step.entry
-        entry = _core.JournalEntry()
-        entry.data, entry.cursor, entry.loss = read.data, read.cursor, read.loss
-        entry.metrics = {**state.logged, "@break": 1}  # So that a whole step starts a new history.
+        state, cadence, step = self.state, self.launch.cadence, self._step
+        metrics = {**state.logged, "@break": 1}  # So that a whole step starts a new history.
         after = dataclasses.replace(state.progress, step=state.progress.step + 1, broke=1)
         try:
-            entry.rng = self._hash_generators()
-            entry.update = state.tracked.hash_weights(state.progress.step)
-            copy = state.capture_at(after).copy()
+            rng, update = self._hash_generators(), state.tracked.hash_weights(state.progress.step)
+            loss = step.late_loss.value() if step.late_loss else step.entry.loss
+            if step.late_loss and not math.isfinite(step.late_loss.value()):
+                raise FloatingPointError(f"the loss of step {state.progress.step} is {loss}")
+            entry = value_of(entry_from(step.entry, rng, update, loss, metrics))
+            copy = state.draft_at(after).complete().copy()
         except Exception as error:  # A generator that is being closed cannot raise.
             note(f"the state at `break` is not saved: {error}")
             return

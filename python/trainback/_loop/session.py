@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from trainback import _core
-from trainback._base.errors import RankEnded, RankHung
+from trainback._base.errors import FailureReport, NonFiniteError, RankEnded, RankHung
 from trainback._base.messages import note
 from trainback._core import Error
 from trainback._interface import registry
 from trainback._loop.environment import describe_process
 from trainback._loop.failures import FailureLog, keep_batch, open_debugger
 from trainback._loop.hooks import Hooks
+from trainback._loop.late_steps import LateSteps
 from trainback._loop.launch import Launch
 from trainback._loop.printing import Printer
 from trainback._loop.progress import NEWEST
@@ -42,6 +43,8 @@ class LoopSession:
             launch.team.open(state, self._make_core, launch.serves_command, launch.debugging)
         core: Any = launch.team or self._make_core(state)
         self._core: _core.Session | None = core  # Until the end.
+        self.late = LateSteps(core, has_ranks=bool(launch.team))
+        state.before_capture = self.late.read_all
         is_chosen = launch.cadence.every or launch.cadence.seconds
         self._early_until = 0.0 if is_chosen else time.monotonic() + _EARLY_SECONDS
         self._resumed_at = state.progress.step if state.saved else None
@@ -137,28 +140,51 @@ class LoopSession:
                 self.feed.end_step()
             if reached in _EARLY_SNAPSHOTS and time.monotonic() < self._early_until:
                 core.request_snapshot()
-            if core.report(entry):
-                return
+            try:
+                if core.report(entry):
+                    return
+            except NonFiniteError as error:  # Of a step that was read for a snapshot.
+                self.end_at_nonfinite(error)
         self.exit_if_stopped()
 
+    def read_late(self, only_ready: bool = False) -> None:
+        try:
+            (self.late.read_ready if only_ready else self.late.read_all)()
+        except NonFiniteError as error:
+            self.end_at_nonfinite(error)
+
+    def end_at_nonfinite(self, error: Exception) -> None:
+        """For a loss that the script has trained on. Raises the error, unless the script knows
+        nothing of trainback."""
+        if self._launch.unasked and not self._launch.serves_command:
+            note(f"{error}. The weights are lost, and the script goes on unrecorded")
+        self.end(error)
+        if not self._launch.unasked:
+            raise error
+
     def save(self, wanted: bool) -> None:
+        self.read_late()
         if self._core and self.all_agree(wanted):
             self._core.save_now()
             self._at_boundary = True
 
     def save_bookmark(self) -> None:
+        self.read_late()
         if self._core:
             self._core.save_bookmark()
 
     def note_failure(self, error: Exception) -> None:
         """Records an error that is on its way to the script, which may catch it and train on."""
         self._at_boundary = False
+        self.late.read_at_end(has_error=True)
+        if self._core and self.late.failed:
+            self.end_at_nonfinite(self.late.failed[1])
         expected, team = self.expected_failure, self._launch.team
         if self._is_winding_down() or (expected and expected.step == self._state.progress.step):
             self.end(error)
         elif self._core:
             self._failures.pending = error
-            if self._launch.serves_command or not (report := self._failures.report_of(error)):
+            if self._launch.serves_command or not (report := self._report_of(error)):
                 return
             try:
                 if team:
@@ -168,6 +194,18 @@ class LoopSession:
             except Error as refusal:
                 self.end(refusal)
                 raise
+
+    def _report_of(self, error: BaseException | None) -> FailureReport | None:
+        step, number = self._step, self._state.progress.step
+        if self.late.failed and self.late.failed[1] is error:
+            step, number = self.late.failed[0].step, self.late.failed[0].number
+        # Any other error may mean that the device is stuck in a collective.
+        if isinstance(error, NonFiniteError) or (error and not self._launch.team):
+            with contextlib.suppress(RuntimeError):
+                step.read_hashes()
+        if report := FailureLog(self._launch, step).report_of(error):
+            report.failure.step = number
+        return report
 
     def exit_if_stopped(self) -> None:
         """Call between two steps."""
@@ -211,6 +249,10 @@ class LoopSession:
             return
         self._signalled_at, self._core, self.feed, self.printer = NEWEST, None, None, None
         error, self._failures.pending = error or self._failures.pending, None
+        self.late.read_at_end(has_error=error is not None)
+        is_stopped = isinstance(error, Error | KeyboardInterrupt)
+        if self.late.failed and not is_stopped and not (self._launch.team and error):
+            error = self.late.failed[1]  # Whatever came after it may only follow from it.
         is_cut_off = is_winding_down and isinstance(error, Exception)
         if is_cut_off := is_cut_off and not isinstance(error, Error):
             error, self._at_boundary = None, False
@@ -241,7 +283,7 @@ class LoopSession:
                 error = ended
         if isinstance(error, KeyboardInterrupt):
             core.request_stop(signal.SIGINT)
-        own = self._failures.report_of(error)
+        own = self._report_of(error)
         report = team.settle(error, own) if team else own
         refused = not report and bool(own or isinstance(error, Error))
         if launch.channel and refused and launch.serves_command:
@@ -250,6 +292,8 @@ class LoopSession:
         ends_well = error is None or (isinstance(error, SystemExit) and not error.code)
         if ends_well and core.running() and not core.stop_requested():
             self._note_end(core)
+        if report and report.failure.kind == "nonfinite":
+            core.take_back(report.failure.step)
         if report:
             self._failures.record(core, report, is_first_step=core.step == self._resumed_at)
         elif error or not self._at_boundary:

@@ -1,18 +1,21 @@
 """The whole state of a loop: the tracked objects, the generators, the data and the counters."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from trainback import _core
 from trainback._base.messages import note
 from trainback._core import Error
 from trainback._interface.group import Replica
+from trainback._interface.late import Late, value_of
 from trainback._interface.source import DataContext, Source
 from trainback._loop.launch import Launch
 from trainback._loop.overflow import OverflowMonitor
 from trainback._loop.progress import Progress
 from trainback._restart import notes
 from trainback._restart.check import RestartCheck
-from trainback._state import rank_states, tree
+from trainback._state import layouts, rank_states, tree
+from trainback._state.drafts import Copies, Draft
 from trainback._state.global_generators import GlobalGenerators
 from trainback._state.tracked import Tracked
 
@@ -36,8 +39,10 @@ class LoopState:
     def __init__(self, launch: Launch, tracked: Tracked, check: RestartCheck) -> None:
         self._launch, self.tracked = launch, tracked
         self.progress = Progress()
-        self.metrics: dict[str, float] = {}  # The last value of each name.
-        self.logged: dict[str, float] = {}  # Those that wait for the next step's journal entry.
+        self.latest: dict[str, float | Late[float]] = {}  # The last value of each name.
+        self.logged: dict[str, float | Late[float]] = {}  # For the next step's journal entry.
+        self.before_capture: Callable[[], None] = lambda: None
+        self._copies: Copies = {}
         self.check = check
         self.held: HeldState | None = None
         self._overflows = OverflowMonitor(launch)
@@ -50,6 +55,10 @@ class LoopState:
         self.context: DataContext
         self.replicas: list[Replica]
         self.source: Source | None = None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {name: value_of(it) for name, it in self.latest.items()}
 
     def find_ambient_parts(self) -> None:
         """Finds the state that the script does not have to track."""
@@ -69,7 +78,7 @@ class LoopState:
         """Takes the counters of a saved state, and keeps the rest to be restored later."""
         self.whole = whole
         self.saved = tree.SavedState(rank_states.state_of_rank(whole, self._launch.rank))
-        self.progress, self.metrics = Progress.of(self.saved), self.saved.read("@metrics")
+        self.progress, self.latest = Progress.of(self.saved), self.saved.read("@metrics")
         self.logged = self.saved.read("@logged") if "@logged" in self.saved.names() else {}
         self.check.resume_from(notes.ScriptNotes.of(self.saved))
 
@@ -84,11 +93,16 @@ class LoopState:
         return first if first >= 0 else self.progress.step - self.progress.batch
 
     def capture(self) -> _core.State:
-        return self.held.state if self.held else self.capture_at(self.progress)
+        return self.draft().complete()
 
-    def capture_at(self, progress: Progress) -> _core.State:
+    def draft(self) -> Draft:
+        return Draft.of(self.held.state) if self.held else self.draft_at(self.progress)
+
+    def draft_at(self, progress: Progress) -> Draft:
+        self.before_capture()
         source, launch = self.source, self._launch
         assert source
+        captured = self.tracked.capture()  # First, since it shows which generators are in use.
         data = {
             "kind": kind_of_data(source, launch.keep_streams),
             "position": source.position(),
@@ -102,13 +116,16 @@ class LoopState:
             notes.NAME: self.check.capture(),
         }
         if self.logged:
-            own["@logged"] = tree.Incidental(self.logged)
+            own["@logged"] = tree.Incidental({k: value_of(it) for k, it in self.logged.items()})
         if self.replicas:
             own["@replicas"] = [it.capture() for it in self.replicas]
-        captured = self.tracked.capture()
+        if changed := self.tracked.layouts.capture(self.tracked.objects):
+            own[layouts.NAME] = tree.Incidental(changed)
         if not launch.serves_command and launch.rank == 0:
             self._overflows.look_at(self.tracked.objects, captured, progress.step)
-        return tree.encode({**captured, **own}, self._leave_out)
+        draft = tree.draft({**captured, **own}, self._leave_out)
+        draft.earlier = self._copies
+        return draft
 
     def _leave_out(self, path: str, error: Error) -> None:
         if path not in self._left_out:

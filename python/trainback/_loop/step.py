@@ -1,11 +1,15 @@
 """What is known so far of the step under way."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from trainback import _core
 from trainback._base.records import NO_RECORDS
+from trainback._interface.late import Late, when_ready
 from trainback._interface.source import Batch
+from trainback._sources.late_hash import UnreadEntry, completed, whole_of
 
 _MOST_RECORDS = 1 << 14  # Of a step with many batches.
 UNREAD = _core.JournalEntry()  # The entry of a step that has no batch yet.
@@ -18,12 +22,18 @@ class Step:
     batch: Batch | None = None
     entry: _core.JournalEntry = UNREAD
     all_records: _core.Records | None = None  # If it has more batches than that first one.
+    late_loss: Late[float] | None = None
+    find_flawed: Callable[[], Batch | None] | None = None  # Among its batches, for a NaN.
+    late_hashes: tuple[Any, ...] = ()  # Of its batches, once one of them is unread.
 
     def add(self, batch: Batch, hashes: _core.JournalEntry) -> None:
         assert self.batch
-        entry, records = _core.JournalEntry(), self.all_records or _core.Records([])
-        sums = [_core.mix(*it) for it in zip(self.entry.data, hashes.data, strict=True)]
-        entry.data, entry.cursor = (sums[0], sums[1]), _core.mix(self.entry.cursor, hashes.cursor)
+        records = self.all_records or _core.Records([])
+        parts = *(self.late_hashes or [whole_of(self.entry)]), whole_of(hashes)
+        entry = when_ready(parts, functools.partial(functools.reduce, _joined))
+        if isinstance(entry, Late):
+            self.late_hashes = parts
+            entry = UnreadEntry(_core.mix(self.entry.cursor, hashes.cursor), entry)
         is_full = len(records) >= _MOST_RECORDS
         for each in () if is_full else (batch,) if self.all_records else (self.batch, batch):
             for origin in each.records.origins():
@@ -32,6 +42,38 @@ class Step:
 
     def clear(self) -> None:
         self.batch, self.entry, self.records, self.all_records = None, UNREAD, NO_RECORDS, None
+        self.late_loss, self.find_flawed, self.late_hashes = None, None, ()
+
+    def read_hashes(self) -> None:
+        """Waits for those that a device has yet to deliver."""
+        loss, self.entry = self.entry.loss, completed(self.entry)
+        self.entry.loss = loss
+        if self.batch and self.batch.entry:
+            self.batch.entry = completed(self.batch.entry)
+
+
+def _joined(first: _core.JournalEntry, second: _core.JournalEntry) -> _core.JournalEntry:
+    entry = _core.JournalEntry()
+    sums = [_core.mix(*it) for it in zip(first.data, second.data, strict=True)]
+    entry.data, entry.cursor = (sums[0], sums[1]), _core.mix(first.cursor, second.cursor)
+    return entry
+
+
+def entry_from(
+    hashes: _core.JournalEntry,
+    rng: int,
+    update: int | Late[int],
+    loss: float | Late[float] | None,
+    metrics: dict[str, float | Late[float]],
+) -> _core.JournalEntry | Late[_core.JournalEntry]:
+    def fill(values: list[Any]) -> _core.JournalEntry:
+        entry = _core.JournalEntry()
+        read, entry.update, entry.loss, *numbers = values
+        entry.data, entry.cursor, entry.rng = read.data, read.cursor, rng
+        entry.metrics = dict(zip(metrics, numbers, strict=True))
+        return entry
+
+    return when_ready([whole_of(hashes), update, loss, *metrics.values()], fill)
 
 
 def facts_of(batch: Batch, entry: _core.JournalEntry, epoch: int) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from trainback._core import Error
 from trainback._ranks.deadline import WaitInterrupted
 from trainback._ranks.messenger import Message, Messenger, packed, unpacked
 
-_FAILURE_FIELDS = ("kind", "where", "message", "expected", "actual")
+_FAILURE_FIELDS = ("kind", "step", "where", "message", "expected", "actual")
 _GRACE_SECONDS = 3  # For a rank that is ending to say why.
 _DIED = "it ended in the middle of the step"
 _TIMED_OUT = "it did not come to a collective within the process group's timeout"

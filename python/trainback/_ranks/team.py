@@ -25,6 +25,7 @@ from trainback._ranks import endings
 from trainback._ranks.deadline import WaitInterrupted
 from trainback._ranks.messenger import Message, Messenger, packed, unpacked
 from trainback._state import rank_states
+from trainback._state.drafts import Draft
 
 _WORD = 2**64
 
@@ -95,6 +96,7 @@ class Leader(Team):
         self._session: _core.Session
         self._records = NO_RECORDS
         self._in_meeting = False
+        self._unread: dict[int, list[Message]] = {}  # By step: what each rank has said of it.
 
     def share(self, state: _core.State | None, facts: Any) -> tuple[_core.State | None, Any]:
         """Gives every rank the state to go on from, so that they need not see the folder."""
@@ -147,8 +149,22 @@ class Leader(Team):
         if any(it.get("wants_snapshot") for it in said):
             self._session.request_snapshot()
         for rank, it in enumerate(said, 1):
+            self._take_amendments(rank, it)
+        for rank, it in enumerate(said, 1):
             if it.get("caught"):
                 self._note(endings.caught_failure(self.messenger, rank))
+
+    def _take_amendments(self, rank: int, message: Message) -> None:
+        for step, hashes in message.get("amended", ()):
+            self._amend(step, rank, hashes)
+
+    def _amend(self, step: int, rank: int, hashes: Message) -> None:
+        parts = self._unread.get(step)
+        if parts is None:
+            return  # The meeting after that step has not taken place.
+        parts[rank] |= hashes
+        if not any(map(_is_unread, parts)):
+            self._session.amend(step, _combined(self._unread.pop(step))[0])
 
     def _hear(self, rank: int, occasion: str) -> Message:
         message = self.messenger.take(rank)
@@ -172,12 +188,14 @@ class Leader(Team):
         assert self._in_meeting
         self.messenger.deadline.occasion = "a snapshot"
         self._tell({"do": "capture"})
-        own: _core.State = self._client.capture()
-        self._tell({"fingerprints": {path: own.fingerprint(path) for path in own.paths()}})
+        draft: Draft = self._client.draft()
+        self._tell({"fingerprints": draft.fingerprints()})
+        own = draft.complete()
         return rank_states.joined(own, [self._differences_of(rank) for rank in self._others])
 
     def _differences_of(self, rank: int) -> _core.State:
-        listing = self._hear(rank, "a snapshot")["listing"]
+        self._take_amendments(rank, message := self._hear(rank, "a snapshot"))
+        listing = message["listing"]
         return unpacked(listing, lambda size: self.messenger.take_bytes(rank, size))
 
     def restore(self, state: _core.State) -> None:
@@ -217,14 +235,19 @@ class Leader(Team):
         if failure:
             return self._session.report(entry, failure)
         with self._meeting("the end of a step") as (said, _):
-            own = _described(entry, endings.listed(self._records.origins()))
-            whole, records = _combined([own, *said])
-            whole.metrics = entry.metrics
+            own = {"records": endings.listed(self._records.origins()), "metrics": entry.metrics}
+            parts = [_described(entry) | own, *said]
+            whole, records = _combined(parts)
+            if any(map(_is_unread, parts)):
+                self._unread[self._session.step], whole.data = parts, _core.unread_data
             self._session.begin_step(whole, records)  # A replay names a changed record from these.
             self._session.report(whole)
             if "@break" in entry.metrics:  # No later meeting would cover the wait for the disk.
                 self._session.save_now()
         return self._running
+
+    def amend(self, step: int, entry: _core.JournalEntry) -> None:
+        self._amend(step, 0, _described(entry) | {"metrics": entry.metrics})
 
     def all_agree(self, yes: bool) -> bool:
         with self._meeting("the end of its data") as (said, verdict):
@@ -294,9 +317,12 @@ class Leader(Team):
         return getattr(self._session, name)
 
 
-def _described(entry: _core.JournalEntry, records: list[Any]) -> Message:
-    hashes = {name: getattr(entry, name) for name in ("data", "cursor", "rng", "update", "loss")}
-    return hashes | {"records": records}
+def _described(entry: _core.JournalEntry) -> Message:
+    return {name: getattr(entry, name) for name in ("data", "cursor", "rng", "update", "loss")}
+
+
+def _is_unread(part: Message) -> bool:
+    return tuple(part["data"]) == _core.unread_data
 
 
 def _combined(parts: list[Message]) -> tuple[_core.JournalEntry, _core.Records]:
@@ -306,7 +332,7 @@ def _combined(parts: list[Message]) -> tuple[_core.JournalEntry, _core.Records]:
         total += part["data"][0]
         weighted += part["data"][1] + rows * part["data"][0]
         rows += max(len(part["records"]), 1)
-    whole.data = total % _WORD, weighted % _WORD
+    whole.data, whole.metrics = (total % _WORD, weighted % _WORD), parts[0]["metrics"]
     for name in ("cursor", "rng", "update"):
         setattr(whole, name, _core.mix(*(part[name] for part in parts)))
     if losses := [part["loss"] for part in parts if part["loss"] is not None]:
@@ -358,12 +384,15 @@ class Follower(Team):
 
     def _give_differences(self) -> None:
         self.messenger.deadline.occasion = "a snapshot"
-        own: _core.State = self._client.capture()
-        ours = {path: own.fingerprint(path) for path in own.paths()}  # While rank 0 does its own.
+        draft: Draft = self._client.draft()
+        ours = draft.fingerprints()  # While rank 0 does its own.
         theirs = self._order(self.messenger.take(0))["fingerprints"]
         differing = [path for path in ours if ours[path] != theirs.get(path)]
-        listing, buffers = packed(own, differing)
-        self.messenger.post(0, {"at": "a snapshot", "listing": listing}, buffers)
+        listing, buffers = packed(draft.complete(set(differing)), differing)
+        amended = self._requests.pop("amended", [])
+        self.messenger.post(
+            0, {"at": "a snapshot", "listing": listing, "amended": amended}, buffers
+        )
 
     def expected_failure(self) -> _core.Failure | None:
         return self._expected
@@ -377,8 +406,11 @@ class Follower(Team):
             endings.note_step(self.messenger, self.step, self._records)
 
     def report(self, entry: _core.JournalEntry) -> bool:
-        self._meet("the end of a step", **_described(entry, self._records))
+        self._meet("the end of a step", **_described(entry), records=self._records)
         return self._running
+
+    def amend(self, step: int, entry: _core.JournalEntry) -> None:
+        self._requests.setdefault("amended", []).append((step, _described(entry)))
 
     def all_agree(self, yes: bool) -> bool:
         return bool(self._meet("the end of its data", yes=yes)["all"])

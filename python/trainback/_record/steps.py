@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import functools
 import math
 import time
 from types import FrameType
@@ -17,7 +18,7 @@ from trainback._record.loops import Entered
 from trainback._record.source import remaking
 from trainback._record.state import FoundState, OwnLoop
 from trainback._script import syntax
-from trainback._sources.batches import hash_batch, leaves
+from trainback._sources.batches import begin_hash, leaves
 from trainback._state import arrays
 
 # For the snapshots at the end of a pass that may be the last: seconds, and a share of the time.
@@ -29,6 +30,7 @@ _BATCHES_KEPT = 16  # Of one step, to look for a NaN in.
 class Steps:
     def __init__(self, loop: Loop, state: FoundState) -> None:
         self.loop, self._state, self._source = loop, state, OwnLoop()
+        loop.find_objects = lambda: state.find()[0]
         self.is_in_turn = False
         self._losses: list[Any] = []
         self._batches: collections.deque[Batch] = collections.deque(maxlen=_BATCHES_KEPT)
@@ -99,14 +101,11 @@ class Steps:
     def close_turn(self, frame: FrameType | None) -> None:
         """The recording ends here if the turn has spoiled the weights. `frame` is its loop's."""
         loop, self.is_in_turn = self.loop, False
-        if (batch := loop.batch) is None:
+        if loop.batch is None:
             return
         losses, self._losses = self._losses, []
         if losses:
-            loop.note_loss(loss := sum(map(float, losses)))
-        if losses and not math.isfinite(loss):
-            flawed = next(filter(_is_flawed, self._batches), batch)
-            loop.end_if_spoiled(loss, flawed, self._state.find()[0])
+            loop.note_losses(losses, functools.partial(_first_flawed, tuple(self._batches)))
         if feed := self._feed:
             feed.require_skips_done(loop.progress.step)
             if frame:
@@ -130,10 +129,14 @@ class Steps:
 
 def _hashed(batch: Batch) -> Batch:
     try:
-        batch.entry = hash_batch(batch)
+        batch.entry = begin_hash(batch)
     except (ValueError, TypeError, BufferError, RecursionError):  # It holds no plain values.
-        batch.entry = hash_batch(Batch(None, batch.records))
+        batch.entry = begin_hash(Batch(None, batch.records))
     return batch
+
+
+def _first_flawed(batches: tuple[Batch, ...]) -> Batch | None:
+    return next(filter(_is_flawed, batches), None)
 
 
 def _is_flawed(batch: Batch) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainback._interface import registry
-from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, Flattened
+from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, DeviceReader, Flattened
 
 
 class _NumPy(ArrayLibrary):
@@ -115,6 +115,12 @@ def library_of_type(kind: type) -> ArrayLibrary | None:
 def mutable_library_of(value: object) -> ArrayLibrary | None:
     library = library_of(value)
     return library if library and library.is_mutable else None
+
+
+def reader_of(value: object) -> DeviceReader | None:
+    """For an array on a device."""
+    library = library_of(value)
+    return library.reader_of(value) if library else None
 
 
 def library_named(name: str) -> ArrayLibrary:

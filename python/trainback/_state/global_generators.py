@@ -49,9 +49,9 @@ class GlobalGenerators:
         return {name: each.get() for name, each in self._globals.items()}
 
     def set(self, states: dict[str, Any]) -> None:
-        for name, state in states.items():
-            if name in self._globals:
-                self._globals[name].set(state)
+        for name, each in self._globals.items():
+            if name in states:
+                each.set(states[name])
 
     def branch(self, number: int) -> None:
         """Seeds each from where it is and this number, for a process that is a copy of another."""

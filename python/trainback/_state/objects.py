@@ -98,8 +98,25 @@ def walk(value: Any) -> Iterator[Any]:
         yield value
 
 
+def placed(saved: Any) -> Any:
+    """A value that was read on the host, with its arrays on the devices that they came from."""
+    if library := arrays.library_of(saved):
+        return library.placed(saved)
+    if isinstance(saved, dict):
+        for key, item in saved.items():
+            saved[key] = placed(item)
+    elif isinstance(saved, list | tuple | collections.deque):
+        items = [it if type(it) in _PLAIN else placed(it) for it in saved]
+        if isinstance(saved, tuple):
+            return tuple(items)
+        saved.clear()
+        saved.extend(items)
+    return saved
+
+
 class Restorer:
-    """Changes objects in place wherever it can, since the script holds references to them."""
+    """Changes objects in place wherever it can, since the script holds references to them. It takes
+    values that were read on the host, so that a device does not hold the state twice."""
 
     def __init__(self, with_generators: bool) -> None:
         self._with_generators = with_generators
@@ -124,16 +141,16 @@ class Restorer:
             return self._restore_sequence(live, saved, path)
         if isinstance(saved, set | collections.deque | bytearray) and type(live) is type(saved):
             live.clear()
-            (live.update if isinstance(live, set) else live.extend)(saved)
+            (live.update if isinstance(live, set) else live.extend)(placed(saved))
             return live
-        return self._restore_array(live, saved) if arrays.library_of(saved) else saved
+        return self._restore_array(live, saved) if arrays.library_of(saved) else placed(saved)
 
     def _restore_object(self, live: Any, state: Any, path: str) -> Any:
         if generators.kind_of(live) and not self._with_generators:
             return live
         if accessor := accessor_for(live):
             try:
-                accessor.restore(live, state)
+                accessor.restore(live, state if accessor.takes_host_arrays else placed(state))
             except (Error, LookupError, RuntimeError, TypeError, ValueError) as error:
                 reason = str(error).rstrip(". ")
                 raise Error(f"cannot restore {path}: {reason}; {AS_IT_WAS}") from error
@@ -166,7 +183,7 @@ class Restorer:
         assert library
         is_taken = arrays.library_of(live) is library and library.identity(live) in self._filled
         if is_taken or not arrays.assign(live, saved):
-            live = saved
+            live = library.placed(saved)
         self._filled[library.identity(live)] = live
         self._homes[id(saved)] = live, saved
         return live

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from trainback import _core
+from trainback._base.messages import note
 from trainback._base.values import a_type
 from trainback._core import Error
 from trainback._interface import registry
+from trainback._interface.late import Late, value_of
 from trainback._interface.state import GeneratorKind, Schedule, Setting, WeightSampler
-from trainback._state import arrays, generators, objects, settings, tree
+from trainback._state import arrays, generators, layouts, objects, settings, tree, weight_hash
 
 _CHANGEABLE = (MutableMapping, list, set, collections.deque, bytearray)
 
@@ -47,13 +48,14 @@ class Tracked:
         self._schedules: list[Schedule] = []
         self.generators = TrackedGenerators()
         self._samplers: list[WeightSampler] = []
+        self.layouts = layouts.Layouts()
 
     def add(self, name: str, value: Any) -> None:
         """Raises Error, and adds nothing, if the value could not be saved and restored."""
         if not name or name.startswith("@") or "/" in name:
             raise Error(f"cannot track {name!r}: a name has no / in it, and no @ in front")
         captured = objects.capture(value, name)
-        tree.encode({name: captured})
+        tree.draft({name: captured})
         changeable = isinstance(value, _CHANGEABLE) or arrays.mutable_library_of(value)
         if not changeable and not _holds_objects(captured):
             raise Error(
@@ -65,6 +67,7 @@ class Tracked:
     def add_as_built(self, name: str, value: Any, captured: Any) -> None:
         self.objects[name] = value
         self._built[name] = settings.as_built(name, value, captured)
+        self.layouts.add(name, value)
         if self.accepts:
             # A schedule that is built on a restored optimizer does not have the script's rates.
             restored = {id(part) for it in self._changes for part in objects.walk(self.objects[it])}
@@ -101,15 +104,28 @@ class Tracked:
             if not self.accepts:
                 raise Error(f"{change}; track the same things, or {objects.WAYS_ON}")
             self._other_changes[""] = change
-        for name in filter(theirs.__contains__, self.objects):
+        regrouped = {name for (name, _), it in layouts.changes_in(saved).items() if it["groups"]}
+        # An optimizer may hold weights that its model has only once that is restored.
+        for name in sorted(filter(theirs.__contains__, self.objects), key=regrouped.__contains__):
             self.restore_one(name, saved, with_generators=True)
 
     def restore_one(self, name: str, saved: tree.SavedState, with_generators: bool) -> None:
-        live, value = self.objects[name], saved.read(name)
+        """Without the generators, it is for a script that has yet to reach its loop."""
+        try:
+            self.layouts.regroup(name, self.objects, saved, early=not with_generators)
+            self._restore_one(name, saved, with_generators)
+        except Error:
+            if with_generators or not layouts.changes_in(saved):
+                raise
+            # The code on the way to the loop may make the change again.
+            note(f"{name} is restored only when the loop begins, as the run has changed its parts")
+
+    def _restore_one(self, name: str, saved: tree.SavedState, with_generators: bool) -> None:
+        live, value = self.objects[name], saved.read(name, on_host=True)
         built, recorded = self._built[name], self.recorded_settings
         if recorded is None:
             first = self.first_state
-            earliest = first.read(name) if first and name in first.names() else value
+            earliest = first.read(name, on_host=True) if first and name in first.names() else value
             recorded = settings.saved_rates(built, earliest)
         self._changes[name] = settings.changes(built, recorded, value)
         if self.accepts:
@@ -144,8 +160,14 @@ class Tracked:
                 elif sampler := _weight_sampler(part):
                     self._samplers.append(sampler)
 
+    def samplers(self) -> list[WeightSampler]:
+        return self._samplers
+
+    def begin_weights_hash(self, step: int) -> int | Late[int]:
+        return weight_hash.begin(self.samplers(), step)
+
     def hash_weights(self, step: int) -> int:
-        return _core.hash_sample(self._samplers, step)
+        return value_of(self.begin_weights_hash(step))
 
 
 def _holds_objects(captured: Any) -> bool:

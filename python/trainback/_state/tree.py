@@ -20,6 +20,7 @@ from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.arrays import ArrayLibrary, Flattened
 from trainback._state import arrays
+from trainback._state.drafts import DeviceEntry, Draft
 
 STRUCTURE = "@structure"
 MISSING = object()  # Reads in place of a value that could not be stored.
@@ -52,7 +53,7 @@ class Kept:
     def __init__(self, array: Any) -> None:
         writer = _Writer()
         self.node = writer.write(Incidental(array), "array")
-        self.state = writer.state.copy()
+        self.state = writer.draft.complete().copy()
 
 
 class Withheld(enum.Enum):
@@ -66,18 +67,25 @@ def encode(
 ) -> _core.State:
     """The state borrows the arrays' memory. Raises Error for what cannot be stored, by its path;
     or gives both to `leave_out`, unless the name begins with @."""
+    return draft(values, leave_out).complete()
+
+
+def draft(
+    values: Mapping[str, Any], leave_out: Callable[[str, Error], None] | None = None
+) -> Draft:
+    """As encode(), but it reads nothing from a device."""
     writer, structure = _Writer(), {}
     for name, value in values.items():
         writer.leave_out = None if name.startswith("@") else leave_out
         structure[name] = writer.write(value, name)
     writer.incidental = True  # The order of a dict's keys is not part of what a state is.
     writer.add_bytes(STRUCTURE, json.dumps(structure).encode())
-    return writer.state
+    return writer.draft
 
 
 class _Writer:
     def __init__(self) -> None:
-        self.state = _core.State()
+        self.draft = Draft()
         self.incidental = False
         self.leave_out: Callable[[str, Error], None] | None = None
         self._paths: set[str] = set()
@@ -112,7 +120,7 @@ class _Writer:
             return ["object", self.write(value.value, path)]
         if kind is Kept:
             self._paths.add(path := as_utf8(path))
-            self.state.take(path, value.state, "array")
+            self.draft.state.take(path, value.state, "array")
             return ["array", path, *value.node[2:]]
         if kind is Incidental:
             return self._write_incidental(value.value, path)
@@ -133,11 +141,15 @@ class _Writer:
         return self._add(path, "uint8", (len(data),), data)
 
     def _add(self, path: str, dtype: str, shape: Any, data: Any) -> str:
+        path = self._claim(path)
+        self.draft.state.lend(path, dtype, list(shape), data, self.incidental)
+        return path
+
+    def _claim(self, path: str) -> str:
         path = as_utf8(path)
         while path in self._paths:  # The keys 1 and "1" read the same.
             path += "'"
         self._paths.add(path)
-        self.state.lend(path, dtype, list(shape), data, self.incidental)
         return path
 
     def _write_incidental(self, value: Any, path: str) -> Node:
@@ -172,16 +184,23 @@ class _Writer:
         return [self.write(item, f"{path}/{index}") for index, item in enumerate(items)]
 
     def _write_array(self, value: Any, library: ArrayLibrary, path: str) -> Node:
+        reader = library.reader_of(value)
         try:
-            flat = library.flatten(value)
+            flat = library.outline(value) if reader else library.flatten(value)
         except TypeError as reason:
             raise Error(f"cannot store {path}: {reason}") from None
         identity = library.identity(value), self.incidental
         if identity in self._arrays:
             return self._arrays[identity][0]
-        entry = self._add(path, flat.dtype, flat.shape, flat.data)
+        if reader:
+            entry, size = self._claim(path), library.size_of(value)
+            self.draft.on_devices[entry] = DeviceEntry(
+                flat.dtype, flat.shape, self.incidental, value, size, reader
+            )
+        else:
+            entry = self._add(path, flat.dtype, flat.shape, flat.data)
         node = ["array", entry, library.name, flat.details]
-        if flat.data.size > 0:
+        if 0 not in flat.shape:
             self._arrays[identity] = node, value
         return node
 
@@ -213,10 +232,10 @@ class SavedState:
     def names(self) -> list[str]:
         return list(self._structure)
 
-    def read(self, name: str) -> Any:
-        return _checked(
-            name, lambda: _Reader(self._state, self.missing).read(self._structure[name])
-        )
+    def read(self, name: str, on_host: bool = False) -> Any:
+        """Arrays go to the devices that they were saved from, unless they stay `on_host`."""
+        reader = _Reader(self._state, self.missing, on_host)
+        return _checked(name, lambda: reader.read(self._structure[name]))
 
 
 def _checked(name: str, read: Callable[[], Any]) -> Any:
@@ -227,8 +246,8 @@ def _checked(name: str, read: Callable[[], Any]) -> Any:
 
 
 class _Reader:
-    def __init__(self, state: _core.State, missing: set[str]) -> None:
-        self._state, self._missing = state, missing
+    def __init__(self, state: _core.State, missing: set[str], on_host: bool) -> None:
+        self._state, self._missing, self._on_host = state, missing, on_host
         self._arrays: dict[str, Any] = {}
         self._objects_entered = 0
 
@@ -261,7 +280,9 @@ class _Reader:
             case ["array", path, library, details]:
                 if path not in self._arrays:
                     flat = Flattened(*self._state.entry(path), details)
-                    self._arrays[path] = arrays.library_named(library).rebuild(flat)
+                    maker = arrays.library_named(library)
+                    rebuild = maker.rebuild_on_host if self._on_host else maker.rebuild
+                    self._arrays[path] = rebuild(flat)
                 return self._arrays[path]
             case [name, pairs] if name in _MAPPINGS:
                 return _MAPPINGS[name]({_key_from(key): self.read(item) for key, item in pairs})

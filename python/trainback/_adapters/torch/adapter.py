@@ -9,13 +9,18 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from trainback._adapters.torch import (
+    compiler,
+    determinism,
     generators,
+    optimizers,
     passes,
     private_api,
+    recipes,
     settings,
     state,
     tensors,
     updates,
+    weights,
 )
 from trainback._adapters.torch.distributed import DefaultGroup
 from trainback._adapters.torch.loader_parts import persistent_loaders_drawing_nothing
@@ -41,12 +46,20 @@ class TorchAdapter(Adapter):
     parts_of = staticmethod(state.parts_of)
     structure_of = staticmethod(state.structure_of)
     attributes_of = staticmethod(state.attributes_of)
+    recipe_of = staticmethod(recipes.recipe_of)
+    make = staticmethod(recipes.make)
+    share_memory = staticmethod(recipes.share_memory)
     watch_updates = staticmethod(updates.watch)
     is_spoiled = staticmethod(updates.is_spoiled)
     take_entropy = staticmethod(generators.take_entropy)
-    weight_sampler = staticmethod(state.weight_sampler)
+    weight_sampler = staticmethod(weights.weight_sampler)
+    is_deterministic = staticmethod(determinism.is_on)
+    regroup = staticmethod(optimizers.regroup)
+    adding_groups_again = staticmethod(optimizers.adding_groups_again)
     settings_of = staticmethod(settings.as_built)
     schedule_of = staticmethod(settings.ScheduleReplay.of)
+    has_compiled = staticmethod(private_api.has_compiled)
+    stop_compiling = staticmethod(compiler.stop_compiling)
     watch_passes = staticmethod(passes.watch)
     pass_of = staticmethod(passes.pass_of)
     between_passes = staticmethod(passes.between_passes)
@@ -66,8 +79,7 @@ class TorchAdapter(Adapter):
 
     def seed(self, value: int) -> None:
         torch.manual_seed(value)
-        private_api.use_deterministic_algorithms()
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+        determinism.turn_on()
 
     def generator_kind(self, value: Any) -> GeneratorKind | None:
         return generators.KIND if isinstance(value, torch.Generator) else None
@@ -100,15 +112,10 @@ class TorchAdapter(Adapter):
         }
         if torch.cuda.is_initialized():
             facts["gpu"] = torch.cuda.get_device_name()
+            facts["torch strictly deterministic"] = str(determinism.is_strict())
             facts["cudnn benchmark"] = str(torch.backends.cudnn.benchmark)
             facts["cudnn deterministic"] = str(torch.backends.cudnn.deterministic)
         return facts
-
-    def is_deterministic(self) -> bool:
-        has_flags = (
-            torch.are_deterministic_algorithms_enabled() and not torch.backends.cudnn.benchmark
-        )
-        return bool(has_flags or not torch.cuda.is_initialized())
 
     def imitate(self, recorded: Mapping[str, str]) -> None:
         """The number of threads decides the order of a long sum."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from trainback import _core
-from trainback._adapters.torch import private_api
+from trainback._adapters.torch import private_api, rnn_dropout
 from trainback._interface.state import GeneratorKind, GlobalGenerator, MersenneMemory
 from trainback._state.mersenne import WORDS, memory_at
 
@@ -50,7 +50,8 @@ def take_entropy(draw: Callable[[], int]) -> None:
 
 def cuda_generators() -> dict[str, GlobalGenerator]:
     found = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-    return {f"cuda{index}": GlobalGenerator.of(it, KIND) for index, it in enumerate(found)}
+    own = {f"cuda{index}": GlobalGenerator.of(it, KIND) for index, it in enumerate(found)}
+    return own | {f"cudnn{index}": rnn_dropout.on_gpu(index, it) for index, it in enumerate(found)}
 
 
 def _layout(memory: memoryview) -> MersenneMemory:

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch and torchmetrics that trainback uses."""
+"""Every private name of PyTorch, torchmetrics and bitsandbytes that trainback uses."""
 
 import collections
 import ctypes
@@ -6,6 +6,7 @@ import datetime
 import functools
 import re
 import struct
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,16 @@ _HOOKS = [
 ]
 
 
+forward_pre_hooks = _HOOKS[1]
+pruned_name = _attribute("_tensor_name", str)
+_TABLES = _attribute("_parameters"), _attribute("_modules")
+
+
+def tables_of(module: Any) -> list[Any]:
+    """Its own parameters and its own layers, by name. In TorchScript they are no dicts."""
+    return [it(module) for it in _TABLES]
+
+
 def hooks_of(module: Any) -> list[Any]:
     return [it(module) for it in _HOOKS]
 
@@ -45,6 +56,12 @@ metric_defaults = _metrics.attribute("_defaults", dict)
 metric_update_count = _metrics.attribute("_update_count")
 metric_cache = _metrics.attribute("_computed")
 
+_quantized = PrivateNames("bitsandbytes")
+pack_for_cpu = _quantized.member("bitsandbytes.functional", "_convert_weight_packed_for_cpu")
+unpack_for_cpu = _quantized.member(
+    "bitsandbytes.functional", "_convert_weight_packed_for_cpu_inverse"
+)
+
 # In a scheduler's state: what follows from the rate, says how far it has got, or changes no bit.
 # A name that is missing here counts as a setting, so a restart would name it.
 SCHEDULER_PROGRESS = re.compile(
@@ -56,11 +73,39 @@ SCHEDULER_PROGRESS = re.compile(
 _set_deterministic = _member("torch._C", "_set_deterministic_algorithms")
 
 
-def use_deterministic_algorithms() -> None:
+def use_deterministic_algorithms(warn_only: bool) -> None:
     try:
-        _set_deterministic()(True, warn_only=True)
+        _set_deterministic()(True, warn_only=warn_only)
     except (VersionMismatch, TypeError):  # The public call imports the compiler, for seconds.
-        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.use_deterministic_algorithms(True, warn_only=warn_only)
+
+
+def stop_timing_kernels() -> None:
+    """For a compiler that has read its environment variables already."""
+    config: Any = sys.modules.get("torch._inductor.config")
+    if hasattr(config, "deterministic"):
+        config.deterministic = True
+
+
+_dispatch_mode = _member("torch.utils._python_dispatch", "TorchDispatchMode", type)
+_schema = _attribute("_schema")
+
+
+def showing_operators(look: Callable[[Any, Any], None]) -> Any:
+    """A context in which `look` sees each operator and its arguments before it runs."""
+
+    def dispatch(_self: Any, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        look(operator, args)
+        return operator(*args, **(kwargs or {}))
+
+    return type("Showing", (_dispatch_mode(),), {"__torch_dispatch__": dispatch})()
+
+
+def dropout_buffer_among(operator: Any, args: Any) -> Any:
+    """None unless the operator is cuDNN's RNN."""
+    schema = _schema(operator)
+    names = [it.name for it in schema.arguments] if schema.name == "aten::_cudnn_rnn" else []
+    return dict(zip(names, args, strict=False)).get("dropout_state")
 
 
 @functools.cache
@@ -116,6 +161,19 @@ def _seed_offset() -> int | None:
     return offset
 
 
+# The compiler.
+
+_compiler_counters = _member("torch._dynamo.utils", "counters", dict)
+
+
+def is_compiler_loaded() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
+def has_compiled() -> bool:
+    return is_compiler_loaded() and bool(_compiler_counters().get("stats", {}).get("unique_graphs"))
+
+
 # DataLoader.
 
 _LOADER = "torch.utils.data.dataloader"
@@ -128,7 +186,6 @@ persistent_iterator = _attribute("_iterator")
 make_iterator = _attribute("_get_iterator", Callable)
 shut_down_workers = _attribute("_shutdown_workers", Callable)
 pins_memory = _attribute("_pin_memory", bool)
-dataset_has_ended = _attribute("_dataset_fetcher.ended", bool)
 _worker_processes = _attribute("_workers", list)
 _is_shut_down = _attribute("_shutdown", bool)
 _raises_on_death = _attribute("_worker_pids_set", bool)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.optim import lr_scheduler
 
-from trainback._adapters.torch import private_api
+from trainback._adapters.torch import parametrizations, private_api, pruning
 from trainback._interface.state import Setting
 from trainback._state.settings import listed, of_value, plain_values
 
@@ -21,7 +21,8 @@ def as_built(live: Any, state: Any) -> dict[str, Setting] | None:
         return _of_optimizer(live, state)
     if isinstance(live, torch.nn.Module):
         frozen = of_value(state["@frozen"], ("@frozen",))
-        return {"modules": Setting(listed(_layers_of(live))), "frozen parameters": frozen}
+        found = {"modules": Setting(listed(_layers_of(live))), "frozen parameters": frozen}
+        return found | {"masks and buffers": Setting(listed(_remade_parts_of(live)))}
     if _is_scheduler(live) or isinstance(live, _SCALER):
         found = plain_values(state) | {"class": Setting(_library_class(live))}
         if arguments := listed(_schedule_arguments(live)):
@@ -63,6 +64,19 @@ def _layers_of(module: Any) -> Iterator[str]:
         # A container's description names its device.
         if package == "torch.nn.modules" and file != "container" and not list(part.children()):
             yield f"{type(part).__name__}({part.extra_repr()})"
+
+
+def _remade_parts_of(module: Any) -> Iterator[str]:
+    """What a restore would make as the run had it, whatever the script has built."""
+    for prefix, part in module.named_modules():
+        start = prefix and f"{prefix}."
+        yield from (f"{start}{it} pruned" for it in pruning.pruned_in(part))
+        for name, chain in parametrizations.parametrized_in(part).items():
+            yield f"{start}{name} parametrized {len(chain)} times"
+        for name, it in part.named_buffers(recurse=False):
+            is_saved = name not in private_api.non_persistent_buffers(part)
+            if is_saved and not torch.nn.parameter.is_lazy(it):
+                yield f"{start}{name} of {it.numel()} elements"
 
 
 def _schedule_arguments(scheduler: Any) -> Iterator[str]:

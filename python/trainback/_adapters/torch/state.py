@@ -6,16 +6,24 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.nn.utils import parametrize
 
-from trainback._adapters.torch import private_api
-from trainback._adapters.torch.tensors import tensor_bytes
+from trainback._adapters.torch import (
+    optimizers,
+    parametrizations,
+    private_api,
+    pruning,
+    quantized,
+    rnn_dropout,
+    tensors,
+)
 from trainback._base.script import is_library_file
 from trainback._base.values import is_a
 from trainback._core import Error
-from trainback._interface.state import Accessor, WeightSampler
-from trainback._state.objects import walk
+from trainback._interface.state import Accessor
+from trainback._state.objects import placed, walk
+from trainback._state.tree import Incidental
 
-_DEVICE_WINDOW = 64
 _OF_EVERY_OPTIMIZER = ("defaults", "param_groups", "state", "step")
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 
@@ -26,14 +34,13 @@ def accessor_for(value: object) -> Accessor | None:
         return Accessor(
             lambda it: _capture_module(it.module),
             lambda it, saved: _restore_module(it.module, saved),
+            takes_host_arrays=True,
         )
     if isinstance(value, torch.nn.Module):
-        return Accessor(_capture_module, _restore_module)
-    if isinstance(value, torch.optim.Optimizer):
-        return Accessor(lambda optimizer: optimizer.state_dict(), _restore_optimizer)
+        return Accessor(_capture_module, _restore_module, takes_host_arrays=True)
     if isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf:
-        return Accessor(lambda it: {"value": it, "gradient": it.grad}, _restore_parameter)
-    return None
+        return Accessor(_capture_parameter, _restore_parameter, takes_host_arrays=True)
+    return optimizers.accessor_for(value)
 
 
 def is_stateless(value: object) -> bool:
@@ -46,33 +53,54 @@ def parts_of(value: object) -> dict[str, Any] | None:
     if not isinstance(value, torch.nn.Module):
         return None
     own = value.named_parameters(recurse=False), value.named_buffers(recurse=False)
-    return dict(itertools.chain(value.named_children(), *own))
+    parts = dict(itertools.chain(value.named_children(), *own))
+    for name in pruning.pruned_in(value):  # A restore prunes by itself.
+        parts[name] = parts.pop(f"{name}_orig", None)
+        parts.pop(f"{name}_mask", None)
+    return parts
 
 
 def structure_of(value: object) -> str | None:
-    parts = parts_of(value)
-    if parts is None:
+    if not isinstance(value, torch.nn.Module):
         return None
     hooks = (it for each in private_api.hooks_of(value) for it in each.values())
-    count = sum(not _is_a_probes(it) for it in hooks)
-    forms = [f"{name} {type(it).__name__}{_shapes_of(it)}" for name, it in parts.items()]
-    return ", ".join([*forms, f"{count} hooks"])
+    count = sum(map(_is_scripts, hooks))
+    parts = _plain_parts_of(value).items()
+    layers = [f"{k} {_form_of(it)}" for k, it in parts if isinstance(it, torch.nn.Module)]
+    others = sorted(k for k, it in parts if not isinstance(it, torch.nn.Module))
+    return ", ".join([*layers, *others, f"{count} hooks"])
 
 
-def _is_a_probes(hook: Any) -> bool:
-    return str(getattr(getattr(hook, "func", hook), "__module__", "")).startswith("trainback.")
+def _plain_parts_of(layer: Any) -> dict[str, Any]:
+    """As without the parametrizations that a restore can make, and the last original of each."""
+    parts, chains = parts_of(layer) or {}, parametrizations.parametrized_in(layer)
+    if chains and parametrizations.can_remake(layer):
+        del parts["parametrizations"]
+        for name, chain in chains.items():
+            parts[name] = [*chain.buffers(recurse=False), *chain.parameters(recurse=False)][-1]
+    return parts
 
 
-def _shapes_of(part: Any) -> list[list[int]]:
-    weights = part.parameters(recurse=False) if isinstance(part, torch.nn.Module) else ()
-    return [list(it.shape) for it in weights if not torch.nn.parameter.is_lazy(it)]
+def _is_scripts(hook: Any) -> bool:
+    """Libraries add and remove their own hooks as they go."""
+    module = sys.modules.get(str(getattr(getattr(hook, "func", hook), "__module__", "")))
+    return not pruning.is_mask(hook) and not is_library_file(
+        getattr(module, "__file__", None) or ""
+    )
+
+
+def _form_of(layer: Any) -> str:
+    weights = (it for it in _plain_parts_of(layer).values() if isinstance(it, torch.nn.Parameter))
+    shapes = sorted(list(it.shape) for it in weights if not torch.nn.parameter.is_lazy(it))
+    return f"{parametrize.type_before_parametrizations(layer).__name__}{shapes}"
 
 
 def attributes_of(value: object) -> dict[str, Any] | None:
     if isinstance(value, torch.utils.data.DataLoader):
         return {name: it for name, it in vars(value).items() if not name.startswith("_")}
     if isinstance(value, torch.nn.Module):
-        found = {name: it for name, it in vars(value).items() if name not in _OF_EVERY_MODULE}
+        saved = _OF_EVERY_MODULE.union(pruning.pruned_in(value))
+        found = {name: it for name, it in vars(value).items() if name not in saved}
         if next(value.parameters(), None) is None:  # On its own, no accessor saves such a module.
             found["training"] = value.training
     elif isinstance(value, torch.optim.Optimizer | torch.nn.Parameter):
@@ -98,8 +126,23 @@ def _capture_module(module: Any) -> dict[str, Any]:
         for prefix, part in parts
         if _is_metric(part)
     }
+    layers = dict(parts)
+    rnn_dropout.note_layers(layers.values())
+    with quantized.as_they_are(quantized.layers_in(layers)):
+        weights = module.state_dict()
+    rare = {
+        "@pruned": pruning.capture(layers),
+        "@parametrized": parametrizations.capture(layers),
+        # Freezing a norm layer turns this off, and thawing turns it on.
+        "@tracking": {
+            prefix: part.track_running_stats
+            for prefix, part in parts
+            if type(vars(part).get("track_running_stats")) is bool
+        },
+    }
     return {
-        **module.state_dict(),
+        **weights,
+        **{name: Incidental(it) for name, it in rare.items() if it},
         "@metrics": metrics,
         "@buffers": {
             f"{prefix}.{name}".lstrip("."): private_api.buffers(part).get(name)
@@ -123,18 +166,18 @@ def _metric_fields(metric: Any) -> list[str]:
 
 
 def _restore_module(module: Any, saved: dict[str, Any]) -> None:
-    metrics = saved.pop("@metrics")
+    metrics = placed(saved.pop("@metrics"))
     buffers, gradients = saved.pop("@buffers"), saved.pop("@gradients")
     evaluating, frozen = saved.pop("@evaluating"), saved.pop("@frozen")
-    present = module.state_dict()
-    for name, value in saved.items():
-        live = present.get(name)
-        # load_state_dict would convert the type in silence.
-        if torch.is_tensor(live) and torch.is_tensor(value) and live.dtype != value.dtype:
-            raise Error(f"{name} is {value.dtype} in the snapshot, and {live.dtype} here")
-    module.load_state_dict(private_api.with_versions(saved, like=present))
-
+    pruned, tracking = saved.pop("@pruned", {}), saved.pop("@tracking", {})
+    pruning.match(dict(module.named_modules()), saved)
+    parametrizations.match(module, saved.pop("@parametrized", {}), saved)
     parts = dict(module.named_modules())
+    _match_order_and_sizes(parts, saved)
+    _load(module, parts, saved)
+    pruning.restore(parts, pruned)
+    for name, is_tracking in tracking.items():
+        parts[name].track_running_stats = is_tracking
     for path, value in buffers.items():
         prefix, _, name = path.rpartition(".")
         _restore_buffer(parts[prefix], name, value)
@@ -149,10 +192,47 @@ def _restore_module(module: Any, saved: dict[str, Any]) -> None:
         _set_gradient(parameter, gradients.get(name))
 
 
+def _match_order_and_sizes(layers: dict[str, Any], saved: dict[str, Any]) -> None:
+    """Pruning moves a weight behind the bias, and a sum over parameters() follows their order.
+    Buffers may grow, as those of quantization's observers do."""
+    places = {name: at for at, name in enumerate(saved)}
+    for prefix, layer in layers.items():
+        start, own = prefix and f"{prefix}.", private_api.tables_of(layer)[0]
+        if not isinstance(own, dict):
+            continue
+        names = [it for it in own if start + it in places]
+        if names != (ordered := sorted(names, key=lambda it: places[start + it])):
+            own.update({name: own.pop(name) for name in ordered})
+        for name, live in list(private_api.buffers(layer).items()):
+            value = saved.get(start + name)
+            if torch.is_tensor(live) and torch.is_tensor(value) and _is_resized(live, value):
+                live.data = live.new_empty(value.shape)
+
+
+def _is_resized(live: Any, saved: Any) -> bool:
+    is_plain = type(live) is torch.Tensor and live.layout == torch.strided
+    return is_plain and live.shape != saved.shape
+
+
+def _load(module: Any, layers: dict[str, Any], saved: dict[str, Any]) -> None:
+    scaled = quantized.layers_in(layers)
+    quantized.match_packing(scaled, saved)
+    with quantized.as_they_are(scaled):
+        quantized.take_scales(scaled, saved)
+        present = module.state_dict()
+    for name, value in saved.items():
+        live = present.get(name)
+        if not torch.is_tensor(live) or not torch.is_tensor(value) or name.endswith("extra_state"):
+            saved[name] = placed(value)  # The module may keep it, and not copy from it.
+        elif live.dtype != value.dtype:  # load_state_dict would convert the type in silence.
+            raise Error(f"{name} is {value.dtype} in the snapshot, and {live.dtype} here")
+    module.load_state_dict(private_api.with_versions(saved, like=present))
+
+
 def _restore_buffer(module: Any, name: str, value: Any) -> None:
     live = private_api.buffers(module).get(name)
     if live is None or value is None:
-        module.register_buffer(name, value, persistent=False)
+        module.register_buffer(name, placed(value), persistent=False)
     elif (live.shape, live.dtype) != (value.shape, value.dtype) or 0 in live.stride():
         module.register_buffer(name, value.to(live.device), persistent=False)
     else:
@@ -160,7 +240,18 @@ def _restore_buffer(module: Any, name: str, value: Any) -> None:
 
 
 def _set_gradient(parameter: Any, gradient: Any) -> None:
-    parameter.grad = None if gradient is None else gradient.to(parameter.device)
+    live = parameter.grad
+    # A view lies in a bucket of DistributedDataParallel's, which decides that for itself.
+    is_own = live is not None and not live.requires_grad and not private_api.is_view(live)()
+    if is_own and tensors.can_take(live, gradient):
+        live.copy_(gradient)
+    else:
+        parameter.grad = live = None  # Frees it first.
+        parameter.grad = None if gradient is None else gradient.to(parameter.device, copy=True)
+
+
+def _capture_parameter(parameter: Any) -> dict[str, Any]:
+    return {"value": parameter, "gradient": parameter.grad}
 
 
 def _restore_parameter(parameter: Any, saved: dict[str, Any]) -> None:
@@ -169,58 +260,3 @@ def _restore_parameter(parameter: Any, saved: dict[str, Any]) -> None:
         raise Error(f"it is {value.dtype}{list(value.shape)} in the snapshot")
     parameter.detach().copy_(value)
     _set_gradient(parameter, saved["gradient"])
-
-
-def _restore_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
-    groups = optimizer.param_groups
-    held = list(groups)
-    optimizer.load_state_dict(saved)
-    if optimizer.param_groups is not groups:  # The script may hold a group, and set its rate.
-        for old, new in zip(held, optimizer.param_groups, strict=True):
-            old.clear()
-            old.update(new)
-        optimizer.param_groups = groups
-    if "state" not in saved or "param_groups" not in saved:
-        return
-    # Loading gives every slot its parameter's type, which rounds float32 moments of bf16 weights.
-    for saved_group, group in zip(saved["param_groups"], optimizer.param_groups, strict=True):
-        for number, parameter in zip(saved_group["params"], group["params"], strict=True):
-            for name, value in saved["state"].get(number, {}).items():
-                slots = optimizer.state[parameter]
-                if torch.is_tensor(value) and slots[name].dtype != value.dtype:
-                    slots[name] = value.to(slots[name].device)
-
-
-def weight_sampler(value: object) -> WeightSampler | None:
-    if isinstance(value, torch.nn.Module):
-        return WeightViews(list(value.parameters()))
-    return WeightViews([value]) if isinstance(value, torch.nn.Parameter) else None
-
-
-class WeightViews:
-    """The bytes of parameters, without a copy where they are on the CPU."""
-
-    def __init__(self, parameters: list[Any]) -> None:
-        self._parameters = [it for it in parameters if not it.is_sparse]
-        self._addresses: list[int] = []
-        self._on_cpu: list[Any] = []
-        self._elsewhere: list[Any] = []
-
-    def __call__(self, step: int) -> list[Any]:
-        addresses = [*map(torch.Tensor.data_ptr, self._parameters)]
-        if addresses != self._addresses:
-            self._addresses = addresses
-            rows = [_in_memory_order(it.detach()) for it in self._parameters if it.numel() > 0]
-            self._on_cpu = [memoryview(tensor_bytes(row)) for row in rows if row.is_cpu]
-            self._elsewhere = [row for row in rows if not row.is_cpu]
-        if not self._elsewhere:
-            return self._on_cpu
-        # One small transfer a step.
-        row = self._elsewhere[step % len(self._elsewhere)]
-        return [*self._on_cpu, tensor_bytes(row[:_DEVICE_WINDOW])]
-
-
-def _in_memory_order(tensor: Any) -> Any:
-    """A flat view. Of a tensor with gaps in its memory, it shows the first element only."""
-    ordered = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
-    return tensor.as_strided((tensor.numel() if ordered.is_contiguous() else 1,), (1,))

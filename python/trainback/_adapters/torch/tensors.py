@@ -7,50 +7,67 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainback._adapters.torch import private_api
-from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, Flattened
+from trainback._adapters.torch import devices, private_api, transfers
+from trainback._adapters.torch.memory import tensor_bytes
+from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, DeviceReader, Flattened
+
+_HOME = (
+    "trainback_home"  # Of a tensor read on the host: its device's link, and then its copy there.
+)
+_NO_DATA = np.empty(0, np.uint8)
 
 
 class Tensors(ArrayLibrary):
     name, array_type, is_mutable = "torch", torch.Tensor, True
 
     def flatten(self, array: Any) -> Flattened:
+        return self.outline(array)._replace(data=tensor_bytes(array))
+
+    def reader_of(self, array: Any) -> DeviceReader | None:
+        reader = transfers.reader_of(array)
+        return reader if reader and not _why_not_dense(array) and array.numel() > 0 else None
+
+    def outline(self, array: Any) -> Flattened:
         if reason := _why_not_dense(array):
             raise TypeError(reason)
         details: dict[str, Any] = {}
-        if array.device.type != "cpu":
-            details["device"] = str(array.device)
+        if link := devices.link_to(array):
+            details["device"] = link.name
         # Kernels choose their order of operations by the layout, such as channels last.
         if array.dim() > 1 and _is_dense(array.shape, array.stride()):
             details["strides"] = list(array.stride())
         name = str(array.dtype).removeprefix("torch.")
         if name in STORED_DTYPES:
-            return Flattened(name, array.shape, tensor_bytes(array), details)
+            return Flattened(name, array.shape, _NO_DATA, details)
         shape = (*array.shape, array.element_size())
-        return Flattened("uint8", shape, tensor_bytes(array), {**details, "dtype": name})
+        return Flattened("uint8", shape, _NO_DATA, {**details, "dtype": name})
 
     def rebuild(self, stored: Flattened) -> Any:
+        return placed(self.rebuild_on_host(stored))
+
+    def rebuild_on_host(self, stored: Flattened) -> Any:
         name, shape = stored.original_type()
         raw = torch.empty(stored.data.size, dtype=torch.uint8, device="cpu")
-        raw.numpy()[:] = stored.data
+        tensor_bytes(raw)[:] = stored.data
         try:
             tensor = raw.view(_dtype_named(name)).reshape(shape)
             strides = stored.details.get("strides")
             if strides and tuple(strides) != tensor.stride() and _is_dense(shape, strides):
                 tensor = tensor.new_empty_strided(shape, strides).copy_(tensor)
-            device = torch.device(stored.details.get("device", "cpu"))
+            device = stored.details.get("device")
+            if link := device and devices.link_named(device):
+                setattr(tensor, _HOME, link)
         except RuntimeError as error:
             raise ValueError(str(error)) from None
-        present = device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
-        return tensor.to(device) if present else tensor
+        return tensor
+
+    def placed(self, array: Any) -> Any:
+        return placed(array)
 
     def hashed_part(self, array: Any) -> Any:
-        try:
-            return np.asarray(array.numpy(), order="C")
-        except (RuntimeError, TypeError):  # Such as bf16, a gradient or another device.
-            if array.layout != torch.strided or array.is_nested or array.numel() == 0:
-                return b""
-            return tensor_bytes(array).reshape(*array.shape[:1], -1)
+        if _why_not_dense(array) or array.numel() == 0:
+            return b""
+        return tensor_bytes(array).reshape(*array.shape[:1], -1)
 
     def as_floats(self, array: Any) -> NDArray[Any] | None:
         if not array.is_floating_point() or array.layout != torch.strided:
@@ -130,10 +147,27 @@ def _why_not_dense(tensor: Any) -> str | None:
     return None
 
 
-def tensor_bytes(tensor: Any) -> Any:
-    plain = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
-    # view() refuses the arbitrary stride that a dimension of size 1 may have.
-    return plain.as_strided((plain.numel(),), (1,)).view(torch.uint8).numpy()
+def placed(tensor: Any, device: Any = None) -> Any:
+    """For one that was read on the host. Another GPU may stand in for the one that it came from."""
+    home = getattr(tensor, _HOME, None)
+    if isinstance(home, devices.Link):
+        link = (device and devices.link_named(str(device))) or home
+        setattr(tensor, _HOME, home := link.upload(tensor))
+    return tensor if home is None else home
+
+
+def can_take(live: Any, saved: Any) -> bool:
+    """Whether a copy into `live` gives it all that `saved` has."""
+    if not all(torch.is_tensor(it) and not _why_not_dense(it) for it in (live, saved)):
+        return False
+    sizes = zip(live.shape, live.stride(), saved.stride(), strict=False)
+    has_layout = all(size == 1 or ours == theirs for size, ours, theirs in sizes)
+    is_alike = (live.shape, live.dtype) == (saved.shape, saved.dtype)
+    return is_alike and has_layout and not live.is_inference()
+
+
+def address_of(tensor: Any) -> Hashable:
+    return id(tensor) if _why_not_dense(tensor) else (tensor.device, tensor.data_ptr())
 
 
 def encode_value(value: Any) -> tuple[str, Any] | None:
@@ -151,6 +185,7 @@ def encode_value(value: Any) -> tuple[str, Any] | None:
 
 def decode_value(kind: str, parts: Any) -> Any:
     if kind == "sparse":
+        parts = parts | {name: placed(parts[name]) for name in ("indices", "values")}
         return torch.sparse_coo_tensor(**parts, check_invariants=True)
     return _dtype_named(parts) if kind == "dtype" else torch.device(parts)
 

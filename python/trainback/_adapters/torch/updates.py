@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from trainback._adapters.torch.state import WeightViews, modules_in
+from trainback._adapters.torch.state import modules_in
+from trainback._adapters.torch.weights import WeightViews
 from trainback._interface.adapter import UpdateListener
 
 

@@ -1,0 +1,80 @@
+"""The way between a device's memory and the host's. Every CUDA call that moves data is here."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+_POLL_SECONDS = 0.0002
+
+
+class Link:
+    """For any device. Each copy is complete when it returns."""
+
+    def __init__(self, device: Any) -> None:
+        self.device, self.name = device, str(device)
+
+    def host_buffer(self, size: int) -> Any:
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+
+    def download(self, source: Any, target: Any) -> None:
+        """Into a part of a host buffer."""
+        target.copy_(source)
+
+    def upload(self, tensor: Any) -> Any:
+        return tensor.to(self.device)
+
+    def mark(self) -> Callable[[], bool]:
+        """A function that tells whether all that has been asked of the device so far is done."""
+        return lambda: True
+
+    def wait(self, is_done: Callable[[], bool]) -> None:
+        """It polls, since no signal handler runs inside the driver's own wait."""
+        while not is_done():
+            time.sleep(_POLL_SECONDS)
+
+    def side_stream(self) -> contextlib.AbstractContextManager[None]:
+        """Work within it follows what the script has asked for so far."""
+        return contextlib.nullcontext()
+
+
+class _Cuda(Link):
+    def host_buffer(self, size: int) -> Any:
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+    def download(self, source: Any, target: Any) -> None:
+        target.copy_(source, non_blocking=True)
+
+    def mark(self) -> Callable[[], bool]:
+        query: Callable[[], bool] = torch.cuda.current_stream(self.device).record_event().query
+        return query
+
+    @functools.cached_property
+    def _stream(self) -> Any:
+        return torch.cuda.Stream(self.device)
+
+    @contextlib.contextmanager
+    def side_stream(self) -> Iterator[None]:
+        self._stream.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(self._stream):
+            yield
+
+
+@functools.cache
+def _link(device: Any) -> Link:
+    return _Cuda(device) if device.type == "cuda" else Link(device)
+
+
+def link_to(tensor: Any) -> Link | None:
+    """None for a tensor on the host."""
+    return None if tensor.is_cpu or tensor.is_meta else _link(tensor.device)
+
+
+def link_named(name: str) -> Link | None:
+    """None unless it names a GPU that this machine has."""
+    device = torch.device(name)
+    is_present = device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
+    return _link(device) if is_present else None

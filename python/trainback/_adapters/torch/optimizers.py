@@ -1,0 +1,141 @@
+"""Restores optimizers in place, and the schedules that hold a function for each group."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.optim import lr_scheduler
+
+from trainback._adapters.torch import tensors
+from trainback._base.shadowing import shadowed
+from trainback._core import Error
+from trainback._interface.state import Accessor
+from trainback._state.objects import placed
+from trainback._state.tree import Incidental
+
+_FUNCTIONS = "@functions"
+
+
+def accessor_for(value: object) -> Accessor | None:
+    if isinstance(value, torch.optim.Optimizer):
+        return Accessor(lambda it: it.state_dict(), _restore_optimizer, takes_host_arrays=True)
+    if isinstance(value, lr_scheduler.LambdaLR | lr_scheduler.MultiplicativeLR):
+        return Accessor(_capture_schedule, _restore_schedule)
+    return None
+
+
+def _restore_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
+    """load_state_dict makes new tensors. A captured CUDA graph would go on using the old ones, and
+    both would take the device's memory at once."""
+    groups = optimizer.param_groups
+    held = list(groups)
+    homes = _Homes([it for group in groups for it in group["params"]])
+    slots = {weight: dict(it) for weight, it in optimizer.state.items() if isinstance(it, dict)}
+    settings = [dict(it) for it in groups]
+    saved = homes.fill(saved, optimizer.state_dict())
+    optimizer.load_state_dict(saved)
+    if optimizer.param_groups is not groups:  # The script may hold a group, and set its rate.
+        for old, new in zip(held, optimizer.param_groups, strict=True):
+            old.clear()
+            old.update(new)
+        optimizer.param_groups = groups
+    for weight, old in slots.items():
+        homes.put_back(old, optimizer.state.get(weight, {}))
+    for old, group in zip(settings, groups, strict=False):
+        homes.put_back(old, group)
+    if "state" in saved and "param_groups" in saved:
+        _undo_rounding(optimizer, saved)
+
+
+def _undo_rounding(optimizer: Any, saved: dict[str, Any]) -> None:
+    """Loading gives each slot its weight's type, which rounds float32 moments of bf16 weights."""
+    for saved_group, group in zip(saved["param_groups"], optimizer.param_groups, strict=True):
+        for number, parameter in zip(saved_group["params"], group["params"], strict=True):
+            for name, value in saved["state"].get(number, {}).items():
+                slots = optimizer.state[parameter]
+                if torch.is_tensor(value) and slots[name].dtype != value.dtype:
+                    slots[name] = value.to(slots[name].device)
+
+
+class _Homes:
+    """The live tensors that have taken the saved values."""
+
+    def __init__(self, weights: list[Any]) -> None:
+        self._device = weights[0].device if len({it.device for it in weights}) == 1 else None
+        self._taken = {tensors.address_of(it) for it in weights}  # A slot may begin as its weight.
+        self._by_saved: dict[int, tuple[Any, Any]] = {}  # The saved tensor keeps its id taken.
+        self._filled: set[int] = set()
+
+    def fill(self, saved: Any, live: Any) -> Any:
+        """`saved`, with a live tensor in the place of each that one can hold."""
+        if isinstance(saved, dict) and isinstance(live, dict):
+            saved.update({key: self.fill(it, live.get(key)) for key, it in saved.items()})
+            return saved
+        if type(saved) in (list, tuple) and type(live) is type(saved) and len(live) == len(saved):
+            return type(saved)(map(self.fill, saved, live))
+        if isinstance(saved, dict):
+            return self.fill(saved, {})
+        if not torch.is_tensor(saved):
+            return placed(saved)
+        if id(saved) not in self._by_saved:
+            self._by_saved[id(saved)] = self._home_of(saved, live), saved
+        return self._by_saved[id(saved)][0]
+
+    def _home_of(self, saved: Any, live: Any) -> Any:
+        if not tensors.can_take(live, saved) or tensors.address_of(live) in self._taken:
+            return tensors.placed(saved, self._device)
+        live.detach().copy_(saved)
+        self._taken.add(tensors.address_of(live))
+        self._filled.add(id(live))
+        return live
+
+    def put_back(self, old: dict[str, Any], new: dict[str, Any]) -> None:
+        """For what loading has copied or converted."""
+        new.update({name: it for name, it in old.items() if name in new and id(it) in self._filled})
+
+
+def regroup(optimizer: Any, groups: list[list[Any]]) -> None:
+    present = optimizer.param_groups
+    del present[len(groups) :]
+    for group, weights in zip(present, groups, strict=False):
+        group["params"][:] = weights
+    for weights in groups[len(present) :]:
+        names = {"param_names": [""] * len(weights)} if "param_names" in present[0] else {}
+        present.append({**optimizer.defaults, "params": weights, **names})
+    kept = {id(it) for weights in groups for it in weights}
+    for weight in [it for it in optimizer.state if torch.is_tensor(it) and id(it) not in kept]:
+        del optimizer.state[weight]
+
+
+@contextlib.contextmanager
+def adding_groups_again(optimizer: Any) -> Iterator[None]:
+    """Meanwhile, a group that the script adds takes the place of those with the same weights."""
+    add = optimizer.add_param_group
+
+    def add_again(group: dict[str, Any]) -> None:
+        given = group["params"]
+        group["params"] = weights = [given] if torch.is_tensor(given) else list(given)
+        ids = {id(it[1] if isinstance(it, tuple) else it) for it in weights}
+        groups = optimizer.param_groups
+        groups[1:] = [it for it in groups[1:] if ids.isdisjoint(map(id, it["params"]))]
+        add(group)
+
+    with shadowed(optimizer, {"add_param_group": add_again}):
+        yield
+
+
+def _capture_schedule(scheduler: Any) -> dict[str, Any]:
+    """Notes which groups share a function, since the script may have appended one."""
+    state, ids = dict(scheduler.state_dict()), [*map(id, scheduler.lr_lambdas)]
+    return state | {_FUNCTIONS: Incidental([*map(ids.index, ids)])} if len(ids) > 1 else state
+
+
+def _restore_schedule(scheduler: Any, saved: dict[str, Any]) -> None:
+    functions, firsts = scheduler.lr_lambdas, saved.pop(_FUNCTIONS, [])
+    for first in firsts[len(functions) :]:
+        if first >= len(functions):
+            raise Error("the run has given it a function for an added group, which it now lacks")
+        functions.append(functions[first])
+    del functions[len(saved.get("lr_lambdas", functions)) :]
+    scheduler.load_state_dict(saved)

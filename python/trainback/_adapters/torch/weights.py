@@ -1,0 +1,63 @@
+"""The weights that each step's hash samples."""
+
+import itertools
+from typing import Any
+
+import torch
+
+from trainback._adapters.torch import devices, private_api
+from trainback._adapters.torch.memory import flat_bytes, tensor_bytes
+from trainback._interface.state import WeightSampler
+
+
+def weight_sampler(value: object) -> WeightSampler | None:
+    if isinstance(value, torch.nn.Module):
+        return _ModuleViews(value)
+    return WeightViews([value]) if isinstance(value, torch.nn.Parameter) else None
+
+
+class WeightViews:
+    """The bytes of parameters, without a copy: buffers on the host, and tensors on a device."""
+
+    def __init__(self, parameters: list[Any]) -> None:
+        self._parameters = [it for it in parameters if not it.is_sparse]
+        self._addresses: list[int] = []
+        self._views: list[Any] = []
+
+    def __call__(self, step: int) -> list[Any]:
+        addresses = [*map(torch.Tensor.data_ptr, self._parameters)]
+        if addresses != self._addresses:
+            self._addresses = addresses
+            rows = [_in_memory_order(it.detach()) for it in self._parameters if it.numel() > 0]
+            self._views = [
+                flat_bytes(it) if devices.link_to(it) else memoryview(tensor_bytes(it))
+                for it in rows
+                if not it.is_meta
+            ]
+        return self._views
+
+
+class _ModuleViews:
+    """Follows the parameters that a module has at each step, as a restart would find them."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._find()
+
+    def _find(self) -> None:
+        tables = (it for part in self._module.modules() for it in private_api.tables_of(part))
+        self._tables = [it.values() for it in tables if isinstance(it, dict)]
+        self._members = [*itertools.chain.from_iterable(self._tables)]  # They keep their ids taken.
+        self._ids = [*map(id, self._members)]
+        self._views = WeightViews(list(self._module.parameters()))
+
+    def __call__(self, step: int) -> list[Any]:
+        if [*map(id, itertools.chain.from_iterable(self._tables))] != self._ids:
+            self._find()
+        return self._views(step)
+
+
+def _in_memory_order(tensor: Any) -> Any:
+    """A flat view. Of a tensor with gaps in its memory, it shows the first element only."""
+    ordered = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+    return tensor.as_strided((tensor.numel() if ordered.is_contiguous() else 1,), (1,))
