@@ -3,13 +3,13 @@
 import os
 import sys
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, Literal, TypeVar
 
 from trainback import _core
-from trainback._base.arguments import accepts_changes, cadence_of, logged_number, whole_number
+from trainback._base.arguments import accepts_changes, cadence_of, whole_number
 from trainback._base.script import is_library, script_frames
 from trainback._base.values import a_type, is_a
 from trainback._core import Error
@@ -76,7 +76,6 @@ class Run:
         self._made_at = {it.f_code: it.f_lineno for it in script_frames()}
         self._closed = False
         self._entropy: str | None = None
-        self._find_rest: Callable[[Mapping[str, Any]], Any] | None = None  # See unasked_run().
         Run._made = True
 
     @property
@@ -139,9 +138,6 @@ class Run:
                 with loop.finishing_on_errors():
                     self._tracked.restore_one(name, saved, with_generators=False)
         loop.state.check.monitor.note_holders()
-        if find_rest := self._find_rest:
-            self._find_rest = None
-            self.track(script=find_rest(self._tracked.objects))
 
     def epochs(self, n: int) -> Iterator[int]:
         """Yields the numbers below `n`, less those of the epochs that the run has finished.
@@ -204,8 +200,6 @@ class Run:
     def log(self, /, **values: Any) -> None:
         """Notes numbers in the journal. Replay compares `loss`, and one that is not finite fails
         the step with NonFiniteError."""
-        for name, value in values.items():
-            values[name] = logged_number(name, value)
         (self._driver_if_made or self._driver).loop.log(values)
 
     def fit(self, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -272,16 +266,10 @@ class Run:
             source.close()
 
 
-def unasked_run(
-    folder: Path,
-    cadence: dict[str, Any],
-    entropy: str,
-    find_rest: Callable[[Mapping[str, Any]], Any],
-) -> Run:
-    """For a trainer in a script that `trainback record` has started. From what the integration
-    tracks, `find_rest` makes an object that saves the rest of the script's state."""
+def unasked_run(folder: Path, cadence: dict[str, Any], entropy: str) -> Run:
+    """For a trainer in a script that `trainback record` has started."""
     run = Run(folder, **cadence, keep_streams=True)
-    run._entropy, run._find_rest = entropy, find_rest
+    run._entropy = entropy
     return run
 
 

@@ -93,7 +93,7 @@ def expect_exact_resumes(folder, train, steps=None, **options):
     unbroken = result_in(folder / "unbroken")
     saved = trainback.open(folder / "unbroken").snapshots
     assert len(saved) > 3
-    for step in saved if steps is None else steps:
+    for step in saved if steps is None else {it if it >= 0 else saved[it] for it in steps}:
         assert step in saved
         assert result_in(cut_back(folder / "unbroken", step, folder / f"at{step}")) == unbroken, (
             step

@@ -13,9 +13,9 @@ from trainback._loop.launch import Launch
 
 
 @contextlib.contextmanager
-def recording(folder, adapter, module, owner, method):
+def recording(folder, adapter, module, owner, method, every=1):
     """`adapter` takes over `owner.method` of the framework's `module`."""
-    runs = [trainback.Run(folder, every=1, keep_streams=True)]
+    runs = [trainback.Run(folder, every=every, keep_streams=True)]
     with pytest.MonkeyPatch.context() as patch, runs[0]:
         patch.setattr(Launch, "unasked", True)
         patch.setattr(owner, method, getattr(owner, method))
@@ -27,13 +27,14 @@ def later_draws():
     return random.random(), np.random.rand()
 
 
-def expect_plain_result(folder, record, train, stride):
-    """Recorded, and resumed from every `stride`th snapshot, `train()` gives what it does alone."""
+def expect_plain_result(folder, record, train, stride=1, steps=None):
+    """Recorded, and resumed from `steps` or from every `stride`th snapshot, `train()` gives what it
+    does alone."""
     expected = train()
     with record(folder / "whole"):
         assert train() == expected
     saved = trainback.open(folder / "whole").snapshots
     assert len(saved) > 3
-    for step in saved[::-stride]:
+    for step in saved[::-stride] if steps is None else {saved[it] for it in steps}:
         with record(cut_back(folder / "whole", step, folder / f"at{step}")):
             assert train() == expected, step

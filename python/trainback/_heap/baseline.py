@@ -2,6 +2,7 @@
 only what has changed since, and names the rest by its path from a variable."""
 
 import collections
+import contextlib
 import functools
 import inspect
 import io
@@ -17,6 +18,8 @@ from typing import Any
 from trainback import _core
 from trainback._heap import kinds, marks
 from trainback._heap.kinds import Kind
+from trainback._interface.trainers import TrainerParts
+from trainback._script import sites
 from trainback._script.writes import Writes
 from trainback._state import arrays, generators
 from trainback._state.tracked import TrackedGenerators
@@ -26,6 +29,7 @@ _MOST_OBJECTS = 4096  # unless they are objects and no samples, as environments 
 _LONG = 1 << 14  # Items of a container that is only sampled, unless something writes to it.
 _SAMPLED = 64
 _FEW = 4
+_LEAST_ID = 1 << 24  # A larger number may be an object's id, which is another in each process.
 
 
 @dataclass(eq=False)
@@ -53,10 +57,12 @@ class Node:
 
 
 class Baseline:
-    def __init__(self, frames: list[types.FrameType], iterable: Any, writes: Writes | None) -> None:
-        """Without `writes`, the loop is not expected to train, and no large array is hashed."""
-        self.frames, self.writes = frames, writes
+    def __init__(
+        self, frames: list[types.FrameType], writes: Writes | None, parts: TrainerParts | None
+    ) -> None:
+        self.frames, self.writes, self.parts = frames, writes, parts
         self.variables = [variables_of(it) for it in frames]
+        self._data = {id(it) for it in parts.data} if parts else set()
         self.by_id: dict[int, Node] = {}
         self.by_path: dict[str, Node] = {}
         self.classes: dict[str, type] = {}  # The script's own.
@@ -66,13 +72,55 @@ class Baseline:
         self._modules_in_frames = {
             id(it.f_globals) for it in frames if it.f_code.co_name == "<module>"
         }
+
+    @classmethod
+    def of_loop(
+        cls, frames: list[types.FrameType], iterable: Any, writes: Writes | None
+    ) -> "Baseline":
+        """Without `writes`, the loop is not expected to train, and no large array is hashed."""
+        self = cls(frames, writes, None)
         for depth, variables in enumerate(self.variables):
             for name in sorted(variables, key=lambda it: it.startswith(("_", "self"))):
                 self._add(variables[name], f"{depth}:{name}", name, name, None)
+        self._add_modules()
+        self._add(iterable, "<iterable>", "(the loop's data)", "", None)
+        self._enter_all()
+        return self
+
+    @classmethod
+    def of_trainer(
+        cls, parts: TrainerParts, roots: dict[str, Any], writes: Writes, with_modules: bool
+    ) -> "Baseline":
+        self = cls([], writes, parts)
+        for name, it in roots.items():
+            self._add(it, name, name.strip("()"), name, None)
+        if with_modules:
+            self._add_modules()
+        for name, it in parts.roots.items():
+            if node := self._add(it, f"({name})", name, name, None):
+                node.is_own = kinds.is_own(type(it))
+        self._enter_all()
+        return self
+
+    def kind_of(self, value: Any) -> Kind:
+        if self.parts and type(value) not in kinds.SCALARS:
+            with contextlib.suppress(Exception):  # Such as a proxy whose object has gone.
+                if self.parts.is_machinery(value) or kinds.is_trainbacks(value):
+                    return Kind.OUTSIDE
+                if self.parts.is_plain(value):
+                    return Kind.OBJECT
+        return kinds.kind_of(value)
+
+    def fields_of(self, value: Any, kind: Kind) -> dict[str, Any]:
+        left_out = self.parts.left_out(value) if self.parts and kind is Kind.OBJECT else ()
+        return {k: it for k, it in kinds.fields_of(value, kind).items() if k not in left_out}
+
+    def _add_modules(self) -> None:
         for name, module in list(sys.modules.items()):
             if kinds.is_own_module(module):
                 self._add(module, f"<{name}>", name, name, None)
-        self._add(iterable, "<iterable>", "(the loop's data)", "", None)
+
+    def _enter_all(self) -> None:
         while self._waiting:
             node = self._waiting.popleft()
             try:
@@ -86,13 +134,17 @@ class Baseline:
         if known := self.by_id.get(id(value)):
             known.last_names.add(last)
             return known
-        if (kind := kinds.kind_of(value)) in (Kind.PLAIN, Kind.IMMUTABLE):
+        if (kind := self.kind_of(value)) in (Kind.PLAIN, Kind.IMMUTABLE):
             return None
-        is_library = kind is Kind.OBJECT and not (
+        sees_libraries = self.parts and self.parts.covers_libraries
+        is_library = (kind is Kind.OBJECT or (sees_libraries and kind is Kind.STATEFUL)) and not (
             kinds.is_own(type(value)) or type(value) in kinds.RECORDS
         )
         is_own = not is_library and (holder is None or holder.is_own or kinds.is_own(type(value)))
+        if holder and self.parts and self.parts.is_plain(holder.value):  # Its base may write too.
+            is_own &= kinds.is_own(type(value)) or sites.is_attribute(last)
         is_data = bool(holder and holder.is_data) or (kind is Kind.OBJECT and kinds.is_data(value))
+        is_data |= id(value) in self._data
         while path in self.by_path:
             path += "'"
         node = Node(value, kind, path, name, holder, {last}, is_own, is_data)
@@ -129,7 +181,7 @@ class Baseline:
             kind is Kind.CODE and id(getattr(value, "__dict__", 0)) in self._modules_in_frames
         )
         if kind in (Kind.OBJECT, Kind.CODE, Kind.STATEFUL, Kind.CONTAINER) and not is_in_frame:
-            node.fields = kinds.fields_of(value, kind)
+            node.fields = self.fields_of(value, kind)
             self._add_all(node, node.fields)
 
     def _add_all(self, node: Node, named: dict[str, Any]) -> None:
@@ -147,7 +199,8 @@ class Baseline:
                 return
         for at, item in enumerate(items):
             key = node.keys[at] if node.keys else at
-            way = way_to(key if type(key) in (str, int) else at)
+            is_lasting = type(key) is str or (type(key) is int and key < _LEAST_ID)
+            way = way_to(key if is_lasting else at)
             last = key if type(key) is str else ""
             self._add(item, node.path + way, node.name + way, last, node)
 

@@ -15,7 +15,9 @@ from trainback._heap.baseline import BULK, Baseline, Node, unused_label, way_to
 from trainback._heap.kinds import Kind
 from trainback._heap.packing import Stored
 from trainback._interface import registry
+from trainback._script import sites
 from trainback._state import arrays, generators
+from trainback._state.clocks import is_precise_reading
 
 
 class Loss(NamedTuple):
@@ -44,6 +46,9 @@ class Capture:
         self._needs: dict[str, tuple[bool, list[Loss]]] = {}
         self._memories: dict[Any, Any] = {}  # New arrays, by the memory that they fill.
         self._is_part = False
+        self._is_trainers = baseline.parts is not None  # No statement can be run again then.
+        self._outside_count = 0
+        self._weights: dict[Any, Node] = {}  # By their identity.
 
     def leaf(self, value: Any, name: str) -> str:
         label = unused_label(name, self.leaves, self.stateful)
@@ -58,12 +63,16 @@ class Capture:
             return {"is": "none"}
         value = iterators.unwrapped(value)
         node = self._baseline.by_id.get(id(value))
-        kind = node.kind if node else kinds.kind_of(value)
+        kind = node.kind if node else self._baseline.kind_of(value)
         if kind is Kind.PLAIN:
-            return {"is": "leaf", "leaf": self.leaf(value, name)}
+            is_time = self._is_trainers and is_precise_reading(value)
+            return {"is": "time" if is_time else "leaf", "leaf": self.leaf(value, name)}
+        if self._is_trainers and node is None and kinds.is_loader(value):
+            kind = Kind.OUTSIDE  # The trainer asks for it again.
         if kind is Kind.IMMUTABLE:
             return self._immutable(value, name)
         if kind is Kind.OUTSIDE and (node is None or callable(value)):
+            self._outside_count += not callable(value)
             return self._left_to_script(value)  # A snapshot must not choose a library's function.
         if node and kind is not Kind.ITERATOR:
             return {"is": "known", "path": node.path}
@@ -89,7 +98,12 @@ class Capture:
     def _left_to_script(self, value: Any) -> Stored:
         self.to_make += 1
         self.outside.append(value)
-        return {"is": "left", "class": kinds.class_name(type(value))}
+        stored = {"is": "left", "class": kinds.class_name(type(value))}
+        return stored | ({"function": it} if (it := kinds.function_name(value)) else {})
+
+    def _recipe(self, value: Any, name: str) -> Stored:
+        recipe = registry.first_answer(lambda it: it.recipe_of(value)) if self._is_trainers else {}
+        return {"recipe": self.value(recipe, f"{name}(recipe)")} if recipe else {}
 
     def _lost(self, value: Any, name: str) -> Stored:
         self.losses.append(Loss(name, value))
@@ -103,9 +117,8 @@ class Capture:
                 return self._array(value, name)
             case Kind.RANDOM:
                 self.to_make += not generators.can_make(value)
-                return {"is": "random", "class": kinds.class_name(type(value))} | self._random(
-                    value, name
-                )
+                stored = {"is": "random", "class": kinds.class_name(type(value))}
+                return stored | self._random(value, name) | self._recipe(value, name)
             case Kind.STATEFUL:
                 return self._stateful(value, name)
             case Kind.CONTAINER | Kind.OBJECT:
@@ -157,6 +170,7 @@ class Capture:
         stored["parts"] = {key: self.value(it, f"{name}.{key}") for key, it in parts}
         self._is_part = False
         stored["fields"] = self._fields(kinds.fields_of(value, Kind.STATEFUL), name)
+        stored |= self._recipe(value, name)
         self._is_part = was_part
         return stored
 
@@ -174,6 +188,8 @@ class Capture:
         form = packing.form_of(value)
         if kind is Kind.CONTAINER and form is None:  # Such as a library's named tuple.
             form = {"class": kinds.base_of(value).__name__} if isinstance(value, tuple) else None
+        if form is None and self._is_trainers and kinds.is_library_record(type(value)):
+            form = {"class": kinds.class_name(type(value))}
         if isinstance(value, collections.deque) and form:
             form["limit"] = value.maxlen
         if isinstance(value, collections.defaultdict) and form:
@@ -183,7 +199,7 @@ class Capture:
         self.to_make += form is None
         stored = {"is": "object", "class": kinds.class_name(type(value)), "form": form}
         stored |= self._items(value, name) if kind is Kind.CONTAINER else self._between(value, name)
-        return stored | {"fields": self._fields(kinds.fields_of(value, kind), name)}
+        return stored | {"fields": self._fields(self._baseline.fields_of(value, kind), name)}
 
     def _between(self, value: Any, name: str) -> Stored:
         accessor = registry.first_answer(lambda it: it.between_passes(value))
@@ -192,8 +208,14 @@ class Capture:
 
     def _items(self, container: Any, name: str) -> Stored:
         keys, items = kinds.items_of(container)
-        stored = {} if keys is None else {"keys": self._sequence(keys, None, f"{name}(keys)")}
+        stored = {} if keys is None else {"keys": self._keys(keys, f"{name}(keys)")}
         return stored | {"items": self._sequence(items, keys, name)}
+
+    def _keys(self, keys: list[Any], name: str) -> Stored:
+        if not keys or not all(type(it) is int and it in self._baseline.by_id for it in keys):
+            return self._sequence(keys, None, name)
+        ids = [{"is": "id", "path": self._baseline.by_id[it].path} for it in keys]
+        return {"is": "each", "items": ids}
 
     def _sequence(self, items: list[Any], keys: list[Any] | None, name: str) -> Stored:
         are_plain = keys is None and {type(it) for it in items[:BULK]} <= kinds.SCALARS
@@ -263,7 +285,9 @@ class Capture:
         Of an object of the script's, only `attributes` count, if they are given."""
         value, stored = node.value, {}
         if node.kind in (Kind.ARRAY, Kind.RANDOM, Kind.CONTAINER) and not node.is_part:
+            before = self._counts()
             stored = self._contents(node) if self._baseline.contents_changed(node) else {}
+            stored = {} if self._is_trainers and self._drops_cache(node, before) else stored
         elif node.kind is Kind.OPAQUE and self._baseline.contents_changed(node):
             stored = self._converted(value, node.name) or {}
             self.losses += [] if stored else [Loss(node.name, value)]
@@ -276,6 +300,8 @@ class Capture:
             stored = self._groups(value) if node.first[1] < len(kinds.groups_of(value)) else {}
             if (structure := kinds.structure_of(value)) != node.first[0]:
                 stored["structure"] = structure
+        if node.is_part and (twin := self._first_in_memory_of(node)) is not node:
+            stored["lies_in"] = twin.path
         if (
             node.fields
             or node.kind in (Kind.OBJECT, Kind.STATEFUL)
@@ -283,6 +309,13 @@ class Capture:
         ):
             stored |= self._changed_fields(node, attributes if node.is_own else None)
         return stored or None
+
+    def _first_in_memory_of(self, node: Node) -> Node:
+        """After `a.data = b.data`, a step on one weight moves the other."""
+        library = arrays.library_of(node.value)
+        if library is None or library.memory_of(node.value) is None:
+            return node
+        return self._weights.setdefault(library.identity(node.value), node)
 
     def _contents(self, node: Node) -> Stored:
         value = node.value
@@ -305,12 +338,12 @@ class Capture:
         return self._items(value, node.name)
 
     def _changed_fields(self, node: Node, attributes: Container[str] | None) -> Stored:
-        now, first = kinds.fields_of(node.value, node.kind), node.fields
+        now, first = self._baseline.fields_of(node.value, node.kind), node.fields
         if attributes is not None:
             now, first = (
                 {k: it for k, it in each.items() if k in attributes} for each in (now, first)
             )
-        writes = self._baseline.writes
+        writes = None if self._is_trainers else self._baseline.writes
         # The script may have loaded its own checkpoint at a restart, so these may begin otherwise.
         is_set = writes.bound if writes and node.is_own and node.kind is not Kind.CODE else ()
         changed = {
@@ -322,14 +355,31 @@ class Capture:
         }
         fields, made = {}, []
         for name, it in changed.items():
-            to_make, losses = self.to_make, len(self.losses)
+            to_make, before = self.to_make, self._counts()
             fields[name] = self.value(it, f"{node.name}.{name}")
-            is_cache = not node.is_own and not any(
-                kinds.is_environment(it.value) for it in node.lineage()
-            )
-            if is_cache and (self.losses[losses:] or (name.startswith("_") and "cache" in name)):
-                del fields[name], self.losses[losses:]  # A library fills it again when it needs it.
+            if self._drops_cache(node, before, name):
+                del fields[name]
             elif self.to_make > to_make:
                 made.append(name)
         gone = [it for it in first if it not in now]
         return {key: it for key, it in {"fields": fields, "make": made, "gone": gone}.items() if it}
+
+    def _counts(self) -> tuple[int, int]:
+        return len(self.losses), self._outside_count
+
+    def _drops_cache(self, node: Node, before: tuple[int, int], attribute: str = "") -> bool:
+        """Whether what has been described since `before` is a library's, which fills it again when
+        it needs it. Its losses are then none."""
+        if node.is_own and not (attribute and self._is_inherited(node, attribute)):
+            return False
+        if any(kinds.is_environment(it.value) for it in node.lineage()):
+            return False
+        is_named = attribute.startswith("_") and "cache" in attribute
+        holds_outside = self._is_trainers and self._outside_count > before[1]
+        is_cache = is_named or holds_outside or len(self.losses) > before[0]
+        del self.losses[before[0] :]
+        return is_cache
+
+    def _is_inherited(self, node: Node, attribute: str) -> bool:
+        parts = self._baseline.parts
+        return bool(parts and parts.is_plain(node.value) and not sites.is_attribute(attribute))

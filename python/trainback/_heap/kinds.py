@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import dataclasses
 import enum
 import functools
 import gc
@@ -178,12 +179,26 @@ def _has_library_state(value: Any) -> bool:
     return objects.has_state_dict(value) and not objects.is_collection(value)
 
 
+def function_name(value: Any) -> str | None:
+    is_function = type(value) in (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+    return str(getattr(value, "__qualname__", "")) if is_function else None
+
+
+def is_loader(value: Any) -> bool:
+    return any(it.is_loader(value) for it in registry.adapters())
+
+
 def is_data(value: Any) -> bool:
     return any(it.is_dataset(value) or it.is_loader(value) for it in registry.adapters())
 
 
 def holds_state(stateful: Any) -> bool:
     return not any(it.is_stateless(stateful) for it in registry.adapters())
+
+
+def is_trainbacks(value: Any) -> bool:
+    """Such as a Run, which a callback may hold."""
+    return package_of(type(value)) == "trainback" and not generators.kind_of(value)
 
 
 def is_pipe(value: Any) -> bool:
@@ -279,6 +294,11 @@ def set_field(owner: Any, name: str, value: Any) -> None:
         slot.__set__(owner, value)
     else:
         instance_dict(owner)[name] = value
+
+
+def is_library_record(kind: type) -> bool:
+    """Whether one can be made from its attributes, and runs no code unless it is asked to."""
+    return dataclasses.is_dataclass(kind) and not hasattr(kind, "__del__")
 
 
 def remove_field(owner: Any, name: str) -> None:

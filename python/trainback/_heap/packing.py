@@ -14,6 +14,7 @@ Stored = dict[str, Any]  # JSON. Its "is" says how to read the rest.
 
 _JSON_SCALARS = (type(None), bool, str)
 _WIDEST_ROW = 64
+_MOST_EMPTY = 1 << 20  # Stacked arrays with no elements, which take no room in a snapshot.
 _LARGEST_STACKED = 1 << 20
 
 
@@ -113,13 +114,13 @@ def unpack(stored: Stored, live: list[Any], reader: Reader) -> list[Any]:
     """Every count comes from the length of an entry, so none can be larger than the snapshot."""
     match stored["is"]:
         case "list" | "scalars":
-            return list(reader.leaf(stored["leaf"]))
+            return list(_flat(reader.leaf(stored["leaf"])))
         case "json":
             return list(json.loads(reader.leaf(stored["leaf"])))
         case "stacked":
             whole = reader.leaf(stored["leaf"])
             library = arrays.library_of(whole)
-            assert library
+            assert library and (library.size_of(whole) or len(whole) <= _MOST_EMPTY)
             return [library.copy(whole[at, ...]) for at in range(len(whole))]
         case "each":
             hints = live if len(live) == len(stored["items"]) else [None] * len(stored["items"])
@@ -128,11 +129,20 @@ def unpack(stored: Stored, live: list[Any], reader: Reader) -> list[Any]:
             ]
         case "mixed":
             groups = [iter(unpack(it, [], reader)) for it in stored["groups"]]
-            return [next(groups[it]) for it in reader.leaf(stored["order"]).tolist()]
+            return [next(groups[it]) for it in _flat(reader.leaf(stored["order"])).tolist()]
     columns = [unpack(it, [], reader) for it in stored["columns"]]
     if "lengths" in stored:
-        ends = np.cumsum(reader.leaf(stored["lengths"])).tolist()
+        ends = np.cumsum(_flat(reader.leaf(stored["lengths"]))).tolist()
         rows = [columns[0][start:end] for start, end in zip([0, *ends], ends, strict=False)]
     else:
-        rows = [[it[at] for it in columns] for at in range(len(reader.leaf(stored["count"])))]
+        rows = [
+            [it[at] for it in columns] for at in range(len(_flat(reader.leaf(stored["count"]))))
+        ]
     return [reader.build(stored["form"], stored["keys"], it) for it in rows]
+
+
+def _flat(entry: Any) -> Any:
+    """An array with more axes can be long and empty."""
+    if getattr(entry, "ndim", 1) != 1:
+        raise ValueError("a column with several axes")
+    return entry

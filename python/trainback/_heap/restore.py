@@ -1,7 +1,8 @@
 """Puts what a Capture describes back into the script's values, in place wherever that can be done.
 
-The description comes from a stranger's file. It can make only containers, arrays and objects of
-the script's own classes, and runs no constructor.
+The description comes from a stranger's file. It can make only containers, arrays, objects of
+the script's own classes, dataclasses and what an adapter has a recipe for. It runs no other
+constructor.
 """
 
 import collections
@@ -16,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from trainback._base.frames import set_variables
 from trainback._core import Error
 from trainback._heap import converted, immutables, iterators, kinds, packing
 from trainback._heap.baseline import Baseline, Node
@@ -23,6 +25,7 @@ from trainback._heap.kinds import Kind
 from trainback._heap.packing import Stored
 from trainback._interface import registry
 from trainback._state import arrays, generators, objects
+from trainback._state.clocks import is_precise_reading
 from trainback._state.tree import MISSING
 
 _MAKEABLE = {
@@ -93,10 +96,14 @@ class Restore:
                 return None
             case "leaf":
                 return live if (value := self.leaf(stored["leaf"])) is MISSING else value
+            case "time":  # A time of the last process means nothing in this one.
+                return live if is_precise_reading(live) else self.leaf(stored["leaf"])
             case "known":
                 node = self._node_at(stored["path"])
                 is_foreign_code = node and node.kind is Kind.OUTSIDE and callable(node.value)
                 return node.value if node and not is_foreign_code else live
+            case "id":
+                return (node := self._node_at(stored["path"])) and id(node.value)
             case "immutable":
                 return immutables.put_together(stored["class"], self.leaf(stored["leaf"]))
             case "member":
@@ -128,9 +135,16 @@ class Restore:
     def _left(self, stored: Stored, live: Any, name: str) -> Any:
         """Such as a file or a function. Without one, the script fails where it needs it."""
         candidates = (it for each in ([live], self.remake(name)) for it in each)
-        return next(
-            (it for it in candidates if kinds.class_name(type(it)) == stored["class"]), live
-        )
+        wanted = stored["class"], stored.get("function")
+        for it in candidates:
+            if (kinds.class_name(type(it)), kinds.function_name(it)) == wanted:
+                self.problems.pop(f"{name} function", None)
+                return it
+        if wanted[1] and kinds.function_name(live):
+            self.problems[f"{name} function"] = (
+                f"the loop has set `{name}` to the function {wanted[1]}, and a restart cannot"
+            )
+        return live
 
     def _fits(self, value: Any, stored: Stored) -> bool:
         is_free = id(value) not in self._taken and id(value) not in self._baseline.by_id
@@ -158,6 +172,8 @@ class Restore:
             found = live if self._fits(live, stored) else make()
             if found is None:
                 found = next((it for it in self.remake(name) if self._fits(it, stored)), None)
+            if found is None and "recipe" in stored:
+                found = self._from_recipe(stored)
             if found is None and stored["is"] == "stateful":
                 found = self._twin(stored)
             if found is None:
@@ -170,6 +186,11 @@ class Restore:
             self._made[label] = found
             self._taken.add(id(found))
         return self._made[label]
+
+    def _from_recipe(self, stored: Stored) -> Any:
+        kind = self._class_named(stored["class"], is_own=False)
+        recipe = self.value(stored["recipe"], None, "")
+        return kind and registry.first_answer(lambda it: it.make(kind, recipe))
 
     def _twin(self, stored: Stored) -> Any:
         """A copy of a model of the same class, for one that an earlier fold has left."""
@@ -259,7 +280,11 @@ class Restore:
             self.value(stored, live, "")
 
     def _class_of(self, form: Stored) -> Any:
-        return _MAKEABLE.get(form["class"]) or self._class_named(form["class"])
+        kind = _MAKEABLE.get(form["class"]) or self._class_named(form["class"])
+        if kind is None and self._baseline.parts:
+            kind = self._class_named(form["class"], is_own=False)
+            return kind if kind and kinds.is_library_record(kind) else None
+        return kind
 
     def build(self, form: Any, keys: list[Any] | None, items: list[Any]) -> Any:
         if (kind := self._class_of(form)) is None:
@@ -288,9 +313,11 @@ class Restore:
                 hints = [by_key.get(it) for it in keys]
             kinds.set_items(value, keys, packing.unpack(stored["items"], hints, self))
         if fields := stored.get("fields"):
-            live = kinds.fields_of(value, kinds.kind_of(value))
+            live = kinds.fields_of(value, self._baseline.kind_of(value))
             for name in (it for it in fields if it not in skipped):
-                kinds.set_field(value, name, self.value(fields[name], live.get(name), name))
+                new = self.value(fields[name], live.get(name), name)
+                if name in live or new is not None or fields[name]["is"] != "left":
+                    kinds.set_field(value, name, new)
         for name in stored.get("gone", ()):
             kinds.remove_field(value, name)
         self._add_groups(value, stored.get("groups", []))
@@ -315,6 +342,19 @@ class Restore:
                 f"the loop has changed the layers or hooks of `{name}`"
             )
 
+    def undo(self, node: Node, stored: Stored) -> None:
+        """Gives back their first values to the items and attributes that `stored` does not set."""
+        value, kept = node.value, stored.get("fields", {})
+        is_changeable = node.kind is Kind.CONTAINER and not isinstance(value, tuple | frozenset)
+        if is_changeable and {"items", "picks"}.isdisjoint(stored):
+            keys, items = kinds.items_of(value)
+            if keys != node.keys or [*map(id, items)] != [*map(id, node.items)]:
+                kinds.set_items(value, node.keys, node.items)
+        now = self._baseline.fields_of(value, node.kind) if node.fields else {}
+        for name, first in node.fields.items():
+            if name not in kept and name in now and now[name] is not first:
+                kinds.set_field(value, name, first)
+
     def change(self, path: str, stored: Stored, is_early: bool) -> None:
         """For what the baseline holds. Early on, the script has yet to make some of it."""
         if (node := self._baseline.by_path.get(path)) is None:
@@ -323,6 +363,8 @@ class Restore:
         if is_early and stored.get("is_to_make"):
             return
         value = node.value
+        if "lies_in" in stored and (other := self._node_at(stored["lies_in"])):
+            any(it.share_memory(value, other.value) for it in registry.adapters())
         node.has_changed |= not {"leaf", "picks", "items"}.isdisjoint(stored)
         if stored.get("is") == "converted" and converted.take_apart(value):
             node.has_changed = True
@@ -418,11 +460,3 @@ def _gone(path: str) -> str:
     return (
         f"the loop has changed `{path.partition(':')[2] or path}`, which the script no longer has"
     )
-
-
-def set_variables(frame: types.FrameType, values: dict[str, Any]) -> None:
-    frame.f_locals.update(values)
-    if sys.version_info < (3, 13) and frame.f_code.co_name != "<module>":
-        import ctypes  # Until 3.13, f_locals is a copy that has to be written back.
-
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

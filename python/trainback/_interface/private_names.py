@@ -50,7 +50,7 @@ class PrivateNames:
 
 class Attribute:
     def __init__(self, names: PrivateNames, path: str, expected: Expected) -> None:
-        self.path = path
+        self.path, self.name = path, path.rpartition(".")[2]
         self._names, self._expected, self._get = names, expected, operator.attrgetter(path)
 
     def __call__(self, owner: Any) -> Any:

@@ -1,11 +1,32 @@
-"""How a framework's own training call gets the recording, in a script under `trainback record`."""
+"""What an integration says of its trainer, and how that gets the recording under `record`."""
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from trainback._base.messages import note
+
+
+class TrainerParts:
+    """Where to look for the state that an integration does not list."""
+
+    covers_libraries = False  # Whether the next three methods tell libraries' objects apart.
+
+    def __init__(self, callbacks: list[Any], roots: dict[str, Any], data: list[Any]) -> None:
+        self.callbacks, self.roots, self.data = callbacks, roots, data
+
+    def is_plain(self, value: Any) -> bool:
+        """Whether its attributes are its state, whatever its state_dict holds."""
+        return False
+
+    def is_machinery(self, value: Any) -> bool:
+        """Whether it has no state, or only some that the integration saves."""
+        return False
+
+    def left_out(self, value: Any) -> Container[str]:
+        """Those of a plain object's attributes that are machinery."""
+        return ()
 
 
 class Claim:

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from trainback._base.frames import set_variables
 from trainback._base.messages import note
 from trainback._heap import kinds
 from trainback._heap.baseline import BULK, Baseline, way_to
-from trainback._heap.restore import set_variables
 from trainback._state.clocks import is_clock_reading
 
 _MOST_DIGITS = 6  # A number with more is a measurement or a draw.

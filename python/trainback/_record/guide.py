@@ -11,11 +11,12 @@ from types import FrameType
 from typing import Any
 
 from trainback import _core
+from trainback._base.frames import set_variables
 from trainback._core import Error
 from trainback._heap import iterators
 from trainback._heap.baseline import variables_of
 from trainback._heap.packing import Stored
-from trainback._heap.restore import Restore, set_variables
+from trainback._heap.restore import Restore
 from trainback._record.place import turns_in
 from trainback._record.source import remaking, runtime
 from trainback._script import calls, sites, syntax

@@ -15,7 +15,9 @@ class Origin:
         self.loop, self.entry = loop, loop.outermost_entries
         self._frames = sites.own_frames(frame)
         self._later = [it for each in self._frames for it in _from_here_on(each)]
-        self.baseline = Baseline(self._frames, iterable, Writes(self._later) if trains else None)
+        self.baseline = Baseline.of_loop(
+            self._frames, iterable, Writes(self._later) if trains else None
+        )
         self._state = FoundState(self.baseline.stateful()) if trains else None
 
     def state(self) -> FoundState:

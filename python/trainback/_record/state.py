@@ -45,8 +45,8 @@ class FoundState(Tracked):
     def find_hashed_parts(self) -> None:
         """They are the same throughout, so that a restart finds the same."""
 
-    def hash_weights(self, step: int) -> int:
-        return _core.hash_sample([*self.updated.values()] or self._samplers, step)
+    def samplers(self) -> list[WeightSampler]:
+        return [*self.updated.values()] or self._samplers
 
 
 class FoundCheck(RestartCheck):

@@ -83,14 +83,13 @@ class Watcher:
         is_taken = self._is_handed_over or self._recording
         if is_taken or self._has_own_run() or os.getpid() != self._process:
             return None
-        from trainback._record.beside_trainer import ScriptState
         from trainback._run import unasked_run
 
         self._is_handed_over = True
         self._parts.files.put_back({})
         _stop_watching()
         options = self._options
-        return unasked_run(options.folder, options.cadence, options.entropy, ScriptState)
+        return unasked_run(options.folder, options.cadence, options.entropy)
 
     def end(self, error: BaseException | None) -> None:
         """The script has come to its end, or to an error that nobody catches."""

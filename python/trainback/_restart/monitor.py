@@ -23,6 +23,8 @@ class VariableMonitor:
     def __init__(self, tracked: Tracked) -> None:
         self._tracked = tracked
         self.reads_step = False  # Whether the script sets things up by `run.step`.
+        self.saved_whole: list[Any] = []  # Objects of which snapshots hold every attribute.
+        self.saves_variables = False  # Whether they hold the script's variables too.
         self._holders: dict[Variable, tuple[str, Any]] = {}  # With the tracked name and its object.
         self._first: dict[str, str] = {}  # The fingerprints with which the loop began.
         self._changed: dict[str, str] = {}  # The latest of those that it has changed.
@@ -45,7 +47,7 @@ class VariableMonitor:
         }
         data = self._source.data if self._source else None
         inner = [getattr(data, it, None) for it in _PARTS_OF_DATA]
-        opaque = {id(it) for it in (data, *inner) if it is not None}
+        opaque = {id(it) for it in (data, *inner, *self.saved_whole) if it is not None}
         hidden = opaque - self._parts.keys()
         found = variables.script_variables(opaque).items()
         return {variable: value for variable, value in found if id(value) not in hidden}
@@ -125,7 +127,7 @@ class VariableMonitor:
     def new_warnings(self) -> list[str]:
         """The variables that would stop a restart, each once."""
         found, self._newly_changed = self._newly_changed, []
-        usage = self._usage
+        usage = None if self.saves_variables else self._usage
         return [
             variable.name
             for variable, value in found

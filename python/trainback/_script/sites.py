@@ -8,11 +8,15 @@ import functools
 import hashlib
 import itertools
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
+from trainback._base.script import is_library_file
+from trainback._base.values import instance_dict
 from trainback._script import syntax
 
 DELEGATION = -1  # In place of a site's number, for `yield from`.
@@ -30,6 +34,27 @@ def hashed(*parts: object) -> str:
 def add_module(name: str, path: str, source: bytes) -> "Module":
     module = modules[path] = Module(name, path, source)
     return module
+
+
+def add_imported_modules() -> None:
+    """For a script that `record` has not started, and whose imports nobody has followed."""
+    for name, imported in list(sys.modules.items()):
+        path = instance_dict(imported).get("__file__")
+        if type(path) is str and path.endswith(".py") and not is_library_file(path):
+            if path in modules:
+                continue
+            try:
+                module = Module(name, path, Path(path).read_bytes())
+                names = ((it, each.owner) for (it, _), each in module.functions.items())
+                module.defines = {it for pair in names for it in pair if it}
+            except (OSError, SyntaxError, ValueError):
+                continue  # Its objects count as a library's, of which every attribute is watched.
+            modules[path] = module
+
+
+def is_attribute(name: str) -> bool:
+    """Whether the script's source sets an attribute of that name anywhere."""
+    return any(name in it.attributes for it in modules.values())
 
 
 def function_of(code: CodeType) -> "Function | None":
@@ -69,6 +94,11 @@ class Module:
     def add_site(self, node: ast.stmt, is_chosen: bool) -> int:
         loops.append(Site(self, syntax.position_of(node), is_chosen))
         return len(loops) - 1
+
+    @functools.cached_property
+    def attributes(self) -> set[str]:
+        nodes = ast.walk(self.functions[syntax.MODULE, 0].node)
+        return {it.attr for it in nodes if type(it) is ast.Attribute and type(it.ctx) is ast.Store}
 
     @functools.cached_property
     def functions(self) -> dict[tuple[str, int], "Function"]:

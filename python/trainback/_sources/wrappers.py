@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from trainback._base.records import records_at
+from trainback import _core
 from trainback._interface.source import Batch, DataContext, Source
 
 
@@ -58,14 +58,17 @@ class FixedLengthPasses(Source):
 class Accumulated(Source):
     """Each batch is a list of `size` batches, or of those that are left."""
 
-    def __init__(self, inner: Source, size: int) -> None:
+    def __init__(self, inner: Source, size: int, skipped: int = 0) -> None:
+        """A pass leaves out its first `skipped` batches."""
         super().__init__(inner.data)
         self.kind = f"{inner.kind} in groups"
-        self._inner, self._size = inner, size
+        self._inner, self._size, self._skipped = inner, size, skipped
         self.wanted = size  # Fewer, if the caller knows that the next are the last.
 
     def start(self, epoch: int, context: DataContext) -> None:
         self._inner.start(epoch, context)
+        for _ in range(self._skipped):
+            self._inner.skip()
 
     def position(self) -> Any:
         return self._inner.position()
@@ -79,18 +82,23 @@ class Accumulated(Source):
             parts.append(part)
         if not parts:
             return None
-        indices = [record.index for part in parts for record in part.records.origins()]
-        return Batch([part.value for part in parts], records_at(indices))
+        records = _core.Records([])
+        for origin in (it for part in parts for it in part.records.origins()):
+            records.append(origin.file, origin.index, origin.offset)
+        return Batch([part.value for part in parts], records, parts=tuple(parts))
 
     def length(self) -> int | None:
         inner = self._inner.length()
-        return None if inner is None else -(-inner // self._size)
+        return None if inner is None else -((self._skipped - inner) // self._size)
 
     def settings(self) -> dict[str, str]:
         return {**self._inner.settings(), "the batches in an update": str(self._size)}
 
     def set_epoch(self, epoch: int) -> None:
         self._inner.set_epoch(epoch)
+
+    def collate_function(self) -> Any:
+        return self._inner.collate_function()
 
     def leave(self) -> None:
         self._inner.leave()
@@ -137,6 +145,9 @@ class Lookahead(Source):
         if batch is not None:
             self._look_ahead()
         return batch
+
+    def collate_function(self) -> Any:
+        return self._inner.collate_function()
 
     def leave(self) -> None:
         self._inner.leave()

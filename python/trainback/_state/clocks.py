@@ -20,3 +20,8 @@ def is_clock_reading(value: object) -> bool:
         return False
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - _START
     return any(0 <= clock() - value <= age for clock in (time.time, time.monotonic))
+
+
+def is_precise_reading(value: object) -> bool:
+    """Soon after a machine has started, a round number such as 100.0 looks like a reading too."""
+    return type(value) is float and round(value, 3) != value and is_clock_reading(value)

@@ -1,8 +1,7 @@
 """Unchanged scripts of the Hugging Face Trainer and of Lightning, under `trainback record`."""
 
-import contextlib
 import functools
-import os
+import itertools
 import random
 import runpy
 import signal
@@ -15,15 +14,12 @@ import torch
 import transformers
 from support import bits, command, execute, script
 from torch.utils.data import DataLoader, Dataset, IterableDataset
-from unasked import expect_plain_result, later_draws, recording
+from trainers import EVERY_SNAPSHOT, record_lightning, record_transformers
+from unasked import expect_plain_result, later_draws
 
 import trainback
-from trainback._adapters.lightning import unasked as for_lightning
-from trainback._adapters.torch import passes
-from trainback._adapters.transformers import unasked as for_transformers
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-EVERY_SNAPSHOT = bool(os.environ.get("TRAINBACK_SLOW_TESTS"))
 
 
 def sample(index):
@@ -64,25 +60,6 @@ class Net(torch.nn.Module):
 
 def outcome(model):
     return bits(it.detach() for it in model.parameters()), torch.rand(()).item(), later_draws()
-
-
-class Reader:
-    def next_batch(self, source):
-        return source.read().value
-
-
-@contextlib.contextmanager
-def record(adapter, module, method, folder):
-    passes.watch(Reader())
-    try:
-        with recording(folder, adapter, module, module.Trainer, method):
-            yield
-    finally:
-        passes.unwatch()
-
-
-record_transformers = functools.partial(record, for_transformers, transformers.trainer, "train")
-record_lightning = functools.partial(record, for_lightning, pl, "fit")
 
 
 def train(folder, data=Samples, kind=transformers.Trainer, checkpoint=None, **settings):
@@ -127,7 +104,7 @@ def test_the_trainer_ends_as_it_does_alone(tmp_path, settings, stride):
     expect_plain_result(tmp_path, record_transformers, trained, 1 if EVERY_SNAPSHOT else stride)
 
 
-def test_a_trainers_own_checkpoint_gives_way_only_to_a_snapshot(tmp_path, capsys):
+def test_a_trainers_own_checkpoint_gives_way_to_a_snapshot(tmp_path, capsys):
     saving = {"save_strategy": "steps", "save_steps": 4}
     with record_transformers(tmp_path / "a"):
         expected = train(tmp_path, **saving)
@@ -136,10 +113,6 @@ def test_a_trainers_own_checkpoint_gives_way_only_to_a_snapshot(tmp_path, capsys
     checkpoint = str(tmp_path / "output" / "checkpoint-4")
     with record_transformers(tmp_path / "a"):
         assert train(tmp_path, checkpoint=checkpoint, **saving) == expected
-    expected = train(tmp_path, checkpoint=checkpoint)
-    with record_transformers(tmp_path / "b"):
-        assert train(tmp_path, checkpoint=checkpoint) == expected
-    assert "is not recorded, and runs as it does without" in capsys.readouterr().err
 
 
 class Module(pl.LightningModule):
@@ -197,14 +170,14 @@ def test_lightning_ends_as_it_does_alone(tmp_path, settings, stride):
     expect_plain_result(tmp_path, record_lightning, fitted, 1 if EVERY_SNAPSHOT else stride)
 
 
-def test_lightning_with_two_loaders_runs_unrecorded(tmp_path, capsys):
+def test_lightning_with_two_loaders_of_no_length_runs_unrecorded(tmp_path, capsys):
     def data():
-        return {"x": DataLoader(torch.rand(6, 4), 3), "labels": DataLoader(torch.rand(6), 3)}
+        return {"x": DataLoader(torch.rand(6, 4), 3), "labels": itertools.repeat(torch.rand(3))}
 
-    expected = fit(data)
+    expected = fit(data, max_steps=3)
     with record_lightning(tmp_path / "run"):
-        assert fit(data) == expected
-    assert "needs one training loader" in capsys.readouterr().err
+        assert fit(data, max_steps=3) == expected
+    assert "needs a length of each training loader" in capsys.readouterr().err
 
 
 def test_a_loss_that_is_not_finite_ends_the_run_only_with_the_weights(tmp_path, monkeypatch):

@@ -31,7 +31,10 @@ def accessor_for(value: object) -> Accessor | None:
         if own:
             _restore(optimizer, own)
 
-    return Accessor(lambda it: plain.capture(it) | {_KEY: Incidental(_capture(it))}, restore)
+    def capture(optimizer: Any) -> Any:
+        return plain.capture(optimizer) | {_KEY: Incidental(_capture(optimizer))}
+
+    return plain._replace(capture=capture, restore=restore)
 
 
 def _accelerator_of(optimizer: Any) -> Any:

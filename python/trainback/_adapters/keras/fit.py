@@ -16,6 +16,8 @@ from trainback._adapters.keras.nonfinite import NonFiniteLayerProbe
 from trainback._adapters.keras.step import RetracedStep, TrainStep, as_tensors, build
 from trainback._core import Error
 from trainback._interface.source import Source
+from trainback._interface.trainers import TrainerParts
+from trainback._loop.found import Found
 from trainback._loop.script_driver import ScriptDriver
 from trainback._run import Run, take_over
 from trainback._sources.wrappers import FixedLengthPasses
@@ -186,7 +188,10 @@ class _Fitting:
             if isinstance(callback, keras.callbacks.CSVLogger):
                 callback.append = True  # Else it would erase the rows of the finished epochs.
         callbacks.on_train_begin()  # Callbacks reset themselves here, so restoring comes after.
-        run.track(model=model, optimizer=model.optimizer, fit=self._state, **more)
+        listed = {"model": model, "optimizer": model.optimizer, "fit": self._state, **more}
+        if (loop := self._driver.loop).launch.unasked:
+            listed["script"] = Found(loop, TrainerParts([], {}, []), listed)
+        run.track(**listed)
         logs = None
         for epoch in map(epochs.__getitem__, run.epochs(len(epochs))):
             model.reset_metrics()

@@ -16,6 +16,7 @@ _attribute = _names.attribute
 
 # Of a Trainer.
 data_fetcher = _attribute("fit_loop._data_fetcher")
+combined_loader = _attribute("fit_loop._combined_loader")
 training_loaders = _attribute("fit_loop._combined_loader.flattened", list)
 logged_results = _attribute("fit_loop.epoch_loop._results", dict)
 logged_steps = _attribute("fit_loop.epoch_loop._batches_that_stepped", int)
@@ -24,6 +25,21 @@ epoch_progress = _attribute("fit_loop.epoch_progress")
 reset_epoch_loop = _attribute("fit_loop.epoch_loop.reset", Callable)
 validation_loaders = _attribute("fit_loop.epoch_loop.val_loop._combined_loader.flattened", list)
 last_reload = _attribute("fit_loop._last_train_dl_reload_epoch", int | float)
+should_reload = _attribute("fit_loop._should_reload_train_dl")
+set_up_data = _attribute("fit_loop.setup_data", Callable)
+end_fit = _attribute("fit_loop.on_run_end", Callable)
+batches_in_epoch = _attribute("fit_loop.epoch_loop.batch_progress.current.ready", int)
+received_sigterm = _attribute("_signal_connector.received_sigterm", bool)
+checkpoint_connector = _attribute("_checkpoint_connector")
+# They are set for a while after it has loaded a checkpoint of its own.
+RESTARTING = [_attribute(f"fit_loop{it}._restarting", bool) for it in ("", ".epoch_loop")]
+
+begin_loading = _attribute("resume_start", Callable)  # Of that connector.
+
+# Of a CombinedLoader.
+combining_mode = _attribute("_mode", str)
+_structure = _attribute("_spec")
+_unflatten = _names.member("torch.utils._pytree", "tree_unflatten")
 
 # Of its own data fetcher: the iterators that it has opened, and what it has read ahead.
 open_iterators = _attribute("iterator._iterator.iterators", list)
@@ -33,6 +49,26 @@ fetcher_length = _attribute("length")
 # Of the results, and of one metric in them.
 update_metrics = _attribute("update_metrics", Callable)
 metric_defaults = _attribute("_defaults", dict)
+
+
+def package_of(trainer: Any) -> Any:
+    """The library, by the name that this Trainer has it under."""
+    names = (it.__module__.partition(".trainer.")[0] for it in type(trainer).__mro__)
+    return sys.modules[next(it for it in names if it in ("lightning.pytorch", "pytorch_lightning"))]
+
+
+def joiner(combined: Any) -> Callable[[list[Any]], Any]:
+    """Puts a batch of each loader into the containers that the loaders were given in."""
+    return lambda batches: _unflatten()(batches, _structure(combined))
+
+
+def only_part(combined: Any, batch: Any) -> Any:
+    """The reverse, for a single loader."""
+    shape = joiner(combined)([None])
+    while shape is not None:
+        key = next(iter(shape)) if isinstance(shape, dict) else 0
+        shape, batch = shape[key], batch[key]
+    return batch
 
 
 def progress_trackers(trainer: Any) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Records Trainer.fit in a script that knows nothing of trainback."""
 
 import functools
-import inspect
 from typing import Any
 
 from trainback._interface.trainers import Claim
@@ -21,15 +20,13 @@ def take_over_calls(module: Any, claim: Claim) -> None:
             claim.take(_CALL, obstacle)
             return plain_fit(self, *args, **kwargs)
         # The classes of Lightning's two names do not mix.
-        recorder = type("Recorder", (UnaskedRecorder, module.Callback), {})(claim, _CALL)
-        call = inspect.signature(plain_fit).bind(self, *args, **kwargs)
-        # A script that looks for its last checkpoint finds one once it is started again.
-        if call.arguments.get("ckpt_path") and recorder.has_own_start():
-            call.arguments["ckpt_path"] = None
+        recorder = type("Recorder", (UnaskedRecorder, module.Callback), {"__module__": __name__})(
+            claim, _CALL
+        )
         last = len(self.callbacks) - len(self.checkpoint_callbacks)
         self.callbacks = [*self.callbacks[:last], recorder, *self.callbacks[last:]]
         try:
-            return plain_fit(*call.args, **call.kwargs)
+            return plain_fit(self, *args, **kwargs)
         finally:
             self.callbacks = [it for it in self.callbacks if it is not recorder]
 

@@ -25,13 +25,8 @@ def take_over_calls(module: Any, claim: Claim) -> None:
             obstacle = "it is a trial of a search for hyperparameters"
         if (run := claim.take(_CALL, obstacle)) is None:
             return train_from(resume_from_checkpoint)
-        loop = take_over(run).loop
-        # A script that looks for its last checkpoint finds one once it is started again.
-        if resume_from_checkpoint and not (loop.state.saved or loop.launch.serves_command):
-            claim.give_up(run, "it starts from a checkpoint of its own (resume_from_checkpoint)")
-            return train_from(resume_from_checkpoint)
-        state = "the model, the optimizer, the scheduler, the Trainer's own state"
-        claim.announce(loop.launch, "an update", state)
-        return trainer.record(run, self, train_from)
+        state = "the model, the optimizer, the scheduler, what changes in the Trainer"
+        claim.announce(take_over(run).loop.launch, "an update", state)
+        return trainer.record(run, self, resume_from_checkpoint, train_from)
 
     module.Trainer.train = train
