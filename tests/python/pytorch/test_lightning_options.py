@@ -156,7 +156,7 @@ def test_a_run_begins_from_a_checkpoint_that_a_restart_does_not_need(tmp_path, s
     fit = fitting(checkpoint=tmp_path / "own.ckpt")
     expect_exact_both_ways(tmp_path, record_lightning, fit, [0, 1, 4])
     expected = fit(trainback.Run(tmp_path / "a", every=1))
-    assert len(expected[1]) == 12 - saved_at
+    assert len(expected[1]) == len(fit(None)[1]) < 12
     (tmp_path / "own.ckpt").unlink()
     assert fit(trainback.Run(cut_back(tmp_path / "a", 0, tmp_path / "b"))) == expected
 

@@ -122,7 +122,10 @@ def test_the_weights_and_the_logs_are_the_unbroken_runs(tmp_path, name):
 @pytest.mark.parametrize(
     ("saved_at", "settings"), [(3, {}), (4, {}), (2, {"data": Stream, "max_steps": 7})]
 )
-def test_a_run_begins_from_a_checkpoint_that_a_restart_does_not_need(tmp_path, saved_at, settings):
+def test_a_run_begins_from_a_checkpoint_that_a_restart_does_not_need(
+    tmp_path, monkeypatch, saved_at, settings
+):
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # transformers 4.46 needs it.
     training(tmp_path, save_strategy="steps", save_steps=saved_at, **settings)(None)
     checkpoint = tmp_path / "output" / f"checkpoint-{saved_at}"
     train = training(tmp_path, start=str(checkpoint), **settings)
