@@ -37,4 +37,11 @@ for workload in "${workloads[@]}"; do
   printf '%s ms a step: cpu %.3f, cuda %.3f, PyTorch %s\n' "$workload" \
     "$(value ms_per_step "$cpu")" "$(value ms_per_step "$gpu")" "$peer"
 done
+
+python=${PYTHON:-python3}
+if "$python" -c 'import pytest, torch, trainback; assert torch.cuda.is_available()' 2>/dev/null; then
+  "$python" -m pytest -q -p no:cacheprovider "$kit/test_torch_gpu.py" || status=1
+else
+  echo "the Python package is not checked: $python needs trainback, pytest and PyTorch with a GPU"
+fi
 exit "$status"

@@ -23,15 +23,21 @@ std::string_view name_of(Divergence::Cause cause) {
 }
 
 std::optional<Divergence::Cause> first_to_move(const JournalEntry& a, const JournalEntry& b) {
-  if (a.cursor != b.cursor || a.data != b.data) return Divergence::Cause::kData;
+  const bool is_read = !is_unread(a) && !is_unread(b);
+  if (a.cursor != b.cursor || (is_read && a.data != b.data)) return Divergence::Cause::kData;
   if (a.rng != b.rng) return Divergence::Cause::kRng;
-  if (a.update != b.update || !same_loss(a.loss, b.loss)) return Divergence::Cause::kArithmetic;
+  if (is_read && (a.update != b.update || !same_loss(a.loss, b.loss))) {
+    return Divergence::Cause::kArithmetic;
+  }
   return std::nullopt;
 }
 
 std::optional<Divergence> compare_data(int64_t step, const JournalEntry& recorded,
                                        const JournalEntry& replayed, const Client& client) {
-  if (recorded.cursor == replayed.cursor && recorded.data == replayed.data) return std::nullopt;
+  const bool is_read = !is_unread(recorded) && !is_unread(replayed);
+  if (recorded.cursor == replayed.cursor && (!is_read || recorded.data == replayed.data)) {
+    return std::nullopt;
+  }
   Divergence found{step, Divergence::Cause::kData,
                    fmt::format("the data changed at step {}: ", step)};
   if (recorded.cursor != replayed.cursor) {

@@ -117,8 +117,12 @@ class Adapter:
         """Gives it just these groups of weights. A restore then sets their other values."""
         raise NotImplementedError
 
-    def adding_groups_again(self, optimizer: Any) -> contextlib.AbstractContextManager[None]:
-        """Meanwhile, the script may add a group that the optimizer has already."""
+    def layout_of(self, value: Any) -> list[Any] | None:
+        """For a model: a list that changes when it gains, loses or renames a weight."""
+        return None
+
+    def repeating_changes(self, value: Any) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile, the script may change a model's or an optimizer's parts as a restore has."""
         return contextlib.nullcontext()
 
     def attributes_of(self, value: Any) -> dict[str, Any] | None:

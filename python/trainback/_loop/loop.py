@@ -468,7 +468,9 @@ class Loop:
             loss = step.late_loss.value() if step.late_loss else step.entry.loss
             if step.late_loss and not math.isfinite(step.late_loss.value()):
                 raise FloatingPointError(f"the loss of step {state.progress.step} is {loss}")
-            entry = value_of(entry_from(step.entry, rng, update, loss, metrics))
+            read, entry = completed(step.entry), _core.JournalEntry()
+            entry.data, entry.cursor = read.data, read.cursor
+            entry = value_of(entry_from(entry, rng, update, loss, metrics))
             copy = state.draft_at(after).complete().copy()
         except Exception as error:  # A generator that is being closed cannot raise.
             note(f"the state at `break` is not saved: {error}")

@@ -66,10 +66,11 @@ def entry_from(
     loss: float | Late[float] | None,
     metrics: dict[str, float | Late[float]],
 ) -> _core.JournalEntry | Late[_core.JournalEntry]:
+    """Fills in the entry that has the batch's hashes."""
+
     def fill(values: list[Any]) -> _core.JournalEntry:
-        entry = _core.JournalEntry()
-        read, entry.update, entry.loss, *numbers = values
-        entry.data, entry.cursor, entry.rng = read.data, read.cursor, rng
+        entry: _core.JournalEntry = values[0]
+        entry.rng, (entry.update, entry.loss, *numbers) = rng, values[1:]
         entry.metrics = dict(zip(metrics, numbers, strict=True))
         return entry
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from trainback._core import Error
 from trainback._interface import registry
+from trainback._interface.adapter import Adapter
 from trainback._state import arrays, objects
 from trainback._state.tree import SavedState
 
@@ -28,7 +29,8 @@ class Layouts:
 
     def capture(self, tracked: Mapping[str, Any]) -> dict[tuple[str, int], Any]:
         """By an object's name, and the number of the model or optimizer within it."""
-        found, names = {}, None
+        found: dict[tuple[str, int], Any] = {}
+        names: dict[int, str] = {}
         for name in filter(self._built.__contains__, tracked):
             parts = zip(_parts_of(tracked[name]), self._built[name], strict=False)
             for number, (part, built) in enumerate(parts):
@@ -36,7 +38,7 @@ class Layouts:
                 if key not in self._changed and _form_of(part) == built:
                     continue
                 first = self._changed.setdefault(key, [*map(len, built)] if groups else [])
-                if groups and names is None:
+                if groups and not names:
                     names = {id(it): path for path, it in _weights_in(tracked)}
                 paths = ["\n".join(names.get(id(it), "") for it in each) for each in groups or ()]
                 found[key] = {"first": first, "groups": paths}
@@ -46,34 +48,39 @@ class Layouts:
         self, name: str, tracked: Mapping[str, Any], saved: SavedState, early: bool
     ) -> None:
         """Gives the optimizers under that name the saved groups. If that is `early`, the script has
-        yet to reach its loop, and may add the same groups again on the way."""
+        yet to reach its loop, and may make the same changes again on the way."""
         if not early:
             self._until_loop.close()
-        changes, parts = changes_in(saved), _parts_of(tracked[name])
-        for number, part in enumerate(parts):
+        changes = changes_in(saved)
+        for number, part in enumerate(_parts_of(tracked[name]) if changes else ()):
             if (change := changes.get((name, number))) is None:
                 continue
             self._changed[name, number] = change["first"]
+            adapter = next(it for it in registry.adapters() if _has_layout(it, part))
+            if early:
+                self._until_loop.enter_context(adapter.repeating_changes(part))
             if not (present := _groups_of(part)):
                 continue
-            wanted = [it.split("\n") if it else [] for it in change["groups"]]
+            wanted: list[list[str]] = [it.split("\n") if it else [] for it in change["groups"]]
             built = self._built.get(name, [])[number : number + 1]
             sizes = [*map(len, built[0] if built else present)]
-            if not _lies_between(sizes, change["first"], [*map(len, wanted)]):
-                continue  # The script builds another optimizer, which loading will say.
-            groups = _resolved(wanted, present, dict(_weights_in(tracked)), name)
-            adapter = next(it for it in registry.adapters() if it.groups_of(part))
-            adapter.regroup(part, groups)
-            if early:
-                self._until_loop.enter_context(adapter.adding_groups_again(part))
+            # Otherwise the script builds another optimizer than the run, which loading will say.
+            if sizes in (change["first"], [*map(len, wanted)][: len(sizes)]):
+                adapter.regroup(part, _resolved(wanted, present, dict(_weights_in(tracked)), name))
 
 
 def changes_in(saved: SavedState) -> dict[tuple[str, int], Any]:
-    return dict(saved.read(NAME)) if NAME in saved.names() else {}
+    changes = saved.read(NAME) if NAME in saved.names() else {}
+    if not isinstance(changes, dict) or not all(map(_is_sound, changes.items())):
+        raise Error(f"the snapshot's {NAME} is not well formed")
+    return changes
 
 
-def _lies_between(sizes: list[int], first: list[int], last: list[int]) -> bool:
-    return sizes in (first, last[: len(sizes)])
+def _is_sound(change: Any) -> bool:
+    match change:
+        case (str(), int()), {"first": list(), "groups": list(groups)}:
+            return all(type(it) is str for it in groups)
+    return False
 
 
 def _resolved(
@@ -98,14 +105,20 @@ def _groups_of(value: Any) -> list[list[Any]] | None:
     return registry.first_answer(lambda it: it.groups_of(value))
 
 
+def _has_layout(adapter: Adapter, value: Any) -> bool:
+    return adapter.is_model(value) or bool(adapter.groups_of(value))
+
+
 def _parts_of(value: Any) -> list[Any]:
-    return [it for it in objects.walk(value) if objects.is_model(it) or _groups_of(it)]
+    """The models and optimizers within it."""
+    parts = (it for it in objects.walk(value) if not objects.is_plain(it))
+    return [it for it in parts if any(_has_layout(each, it) for each in registry.adapters())]
 
 
 def _form_of(part: Any) -> list[Any]:
     if groups := _groups_of(part):
         return [[*map(id, it)] for it in groups]
-    return [*map(id, objects.parameters_of(part) or ())]
+    return registry.first_answer(lambda it: it.layout_of(part)) or []
 
 
 def _weights_in(tracked: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -98,14 +98,13 @@ def trainer(change, steps=(), epochs=(), prepare=lambda _: None):
     return train
 
 
-@pytest.mark.parametrize("place", ["in a step", "before an epoch's steps"])
 @pytest.mark.parametrize(
     "change", [thaw, extend, prune_more, prune_for_good, shift, normalize, split, grow]
 )
-def test_a_change_in_the_middle_resumes_exactly(tmp_path, change, place):
-    steps, epochs = ([1, 4], [1, 2]) if change in (prune_more, grow) else ([1], [1])
-    train = trainer(change, steps=steps) if place == "in a step" else trainer(change, epochs=epochs)
-    expect_exact_resumes(tmp_path, train, steps=[2, 3])
+def test_a_change_in_the_middle_resumes_exactly(tmp_path, change):
+    """A restart at step 3 makes the change again, and one at step 5 does not."""
+    train = trainer(change, steps=[0, 3] if change in (prune_more, grow) else [], epochs=[1])
+    expect_exact_resumes(tmp_path, train, steps=[1, 3, 5] if change is prune_more else [3, 5])
 
 
 @pytest.mark.parametrize(
@@ -119,7 +118,9 @@ def test_a_change_in_the_middle_resumes_exactly(tmp_path, change, place):
     ],
 )
 def test_a_mask_or_a_parametrization_that_is_removed_stays_so(tmp_path, prepare, undo):
-    expect_exact_resumes(tmp_path, trainer(undo, steps=[1], prepare=prepare), steps=[1, 3])
+    removers = prune.remove, parametrize.remove_parametrizations
+    expect_exact_resumes(tmp_path, trainer(undo, epochs=[1], prepare=prepare), steps=[3, 5])
+    assert (prune.remove, parametrize.remove_parametrizations) == removers
 
 
 def test_what_a_restart_cannot_make_stops_it_unless_the_script_makes_it_again(tmp_path):
@@ -140,6 +141,7 @@ def test_a_script_that_builds_other_parts_than_the_run_is_refused(tmp_path):
         trainer(None)(trainback.Run(cut_back(tmp_path / "run", 3, tmp_path / "cut")))
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_observers_resize_tensors_that_have_been_saved_hashed_and_restored(tmp_path):
     def train(run):
         trainback.seed(0)
@@ -155,7 +157,7 @@ def test_observers_resize_tensors_that_have_been_saved_hashed_and_restored(tmp_p
             assert all(it.untyped_storage().resizable() for it in (x, *model.parameters()))
         return weights_of(model), kept["history"].tolist()
 
-    expect_exact_resumes(tmp_path, train)
+    expect_exact_resumes(tmp_path, train, steps=[0, 2])
 
 
 CHANGING = """

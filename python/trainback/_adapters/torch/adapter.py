@@ -16,6 +16,7 @@ from trainback._adapters.torch import (
     passes,
     private_api,
     recipes,
+    repeated_changes,
     settings,
     state,
     tensors,
@@ -55,7 +56,7 @@ class TorchAdapter(Adapter):
     weight_sampler = staticmethod(weights.weight_sampler)
     is_deterministic = staticmethod(determinism.is_on)
     regroup = staticmethod(optimizers.regroup)
-    adding_groups_again = staticmethod(optimizers.adding_groups_again)
+    repeating_changes = staticmethod(repeated_changes.allowed)
     settings_of = staticmethod(settings.as_built)
     schedule_of = staticmethod(settings.ScheduleReplay.of)
     has_compiled = staticmethod(private_api.has_compiled)
@@ -69,6 +70,11 @@ class TorchAdapter(Adapter):
 
     def parameters_of(self, value: Any) -> list[Any] | None:
         return list(value.parameters()) if self.is_model(value) else None
+
+    def layout_of(self, value: Any) -> list[Any] | None:
+        if not self.is_model(value):
+            return None
+        return [(name, id(it)) for name, it in value.named_parameters()]
 
     def groups_of(self, value: Any) -> list[list[Any]] | None:
         is_optimizer = isinstance(value, torch.optim.Optimizer)

@@ -1,14 +1,11 @@
 """Restores optimizers in place, and the schedules that hold a function for each group."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.optim import lr_scheduler
 
 from trainback._adapters.torch import tensors
-from trainback._base.shadowing import shadowed
 from trainback._core import Error
 from trainback._interface.state import Accessor
 from trainback._state.objects import placed
@@ -106,23 +103,6 @@ def regroup(optimizer: Any, groups: list[list[Any]]) -> None:
     kept = {id(it) for weights in groups for it in weights}
     for weight in [it for it in optimizer.state if torch.is_tensor(it) and id(it) not in kept]:
         del optimizer.state[weight]
-
-
-@contextlib.contextmanager
-def adding_groups_again(optimizer: Any) -> Iterator[None]:
-    """Meanwhile, a group that the script adds takes the place of those with the same weights."""
-    add = optimizer.add_param_group
-
-    def add_again(group: dict[str, Any]) -> None:
-        given = group["params"]
-        group["params"] = weights = [given] if torch.is_tensor(given) else list(given)
-        ids = {id(it[1] if isinstance(it, tuple) else it) for it in weights}
-        groups = optimizer.param_groups
-        groups[1:] = [it for it in groups[1:] if ids.isdisjoint(map(id, it["params"]))]
-        add(group)
-
-    with shadowed(optimizer, {"add_param_group": add_again}):
-        yield
 
 
 def _capture_schedule(scheduler: Any) -> dict[str, Any]:

@@ -152,6 +152,7 @@ def _class_named(name: str, base: type) -> Any:
 
 
 def _subclasses(base: type) -> Iterator[type]:
-    for kind in type.__subclasses__(base):
+    direct: list[type] = type.__subclasses__(base)
+    for kind in direct:
         yield kind
         yield from _subclasses(kind)

@@ -35,6 +35,11 @@ pruned_name = _attribute("_tensor_name", str)
 _TABLES = _attribute("_parameters"), _attribute("_modules")
 
 
+def pruned_parts(name: str) -> tuple[str, str]:
+    """The names of the parameter and of the mask that a pruned weight is made of."""
+    return f"{name}_orig", f"{name}_mask"
+
+
 def tables_of(module: Any) -> list[Any]:
     """Its own parameters and its own layers, by name. In TorchScript they are no dicts."""
     return [it(module) for it in _TABLES]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch.nn.utils import prune
 
 from trainback._adapters.torch import private_api
@@ -32,15 +33,15 @@ def match(layers: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
     for prefix, layer in layers.items():
         start = prefix and f"{prefix}."
         for name in pruned_in(layer):
-            if start + name in saved and f"{start}{name}_mask" not in saved:
+            if start + name in saved and private_api.pruned_parts(start + name)[1] not in saved:
                 prune.remove(layer, name)
         for name, _ in list(layer.named_parameters(recurse=False)):
-            if f"{start}{name}_orig" in saved and f"{start}{name}_mask" in saved:
+            if all(it in saved for it in private_api.pruned_parts(start + name)):
                 prune.identity(layer, name)
 
 
 def restore(layers: Mapping[str, Any], masked: Mapping[tuple[str, str], Any]) -> None:
     for (prefix, name), value in masked.items():
-        if name in pruned_in(layers[prefix]):
-            layer = layers[prefix]
-            setattr(layer, name, value.to(getattr(layer, f"{name}_mask").device))
+        if name in pruned_in(layer := layers[prefix]):
+            mask = getattr(layer, private_api.pruned_parts(name)[1])
+            setattr(layer, name, torch.as_tensor(value).to(mask.device))

@@ -55,8 +55,9 @@ def parts_of(value: object) -> dict[str, Any] | None:
     own = value.named_parameters(recurse=False), value.named_buffers(recurse=False)
     parts = dict(itertools.chain(value.named_children(), *own))
     for name in pruning.pruned_in(value):  # A restore prunes by itself.
-        parts[name] = parts.pop(f"{name}_orig", None)
-        parts.pop(f"{name}_mask", None)
+        original, mask = private_api.pruned_parts(name)
+        parts[name] = parts.pop(original, None)
+        parts.pop(mask, None)
     return parts
 
 
@@ -204,7 +205,7 @@ def _match_order_and_sizes(layers: dict[str, Any], saved: dict[str, Any]) -> Non
         if names != (ordered := sorted(names, key=lambda it: places[start + it])):
             own.update({name: own.pop(name) for name in ordered})
         for name, live in list(private_api.buffers(layer).items()):
-            value = saved.get(start + name)
+            value: Any = saved.get(start + name)
             if torch.is_tensor(live) and torch.is_tensor(value) and _is_resized(live, value):
                 live.data = live.new_empty(value.shape)
 

@@ -67,7 +67,7 @@ class Tensors(ArrayLibrary):
     def hashed_part(self, array: Any) -> Any:
         if _why_not_dense(array) or array.numel() == 0:
             return b""
-        return tensor_bytes(array).reshape(*array.shape[:1], -1)
+        return tensor_bytes(array).reshape(len(array) if array.dim() else 1, -1)
 
     def as_floats(self, array: Any) -> NDArray[Any] | None:
         if not array.is_floating_point() or array.layout != torch.strided:

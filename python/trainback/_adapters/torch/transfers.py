@@ -25,7 +25,7 @@ def _reader(link: devices.Link) -> "Reader":
 
 def reader_of(tensor: Any) -> "Reader | None":
     link = devices.link_to(tensor)
-    return link and _reader(link)
+    return _reader(link) if link else None
 
 
 class Reader(DeviceReader):

@@ -30,7 +30,7 @@ class WeightViews:
             self._addresses = addresses
             rows = [_in_memory_order(it.detach()) for it in self._parameters if it.numel() > 0]
             self._views = [
-                flat_bytes(it) if devices.link_to(it) else memoryview(tensor_bytes(it))
+                flat_bytes(it) if devices.link_to(it) else tensor_bytes(it).data
                 for it in rows
                 if not it.is_meta
             ]
