@@ -42,9 +42,10 @@ def _search(
         if id(value) in seen or type(value) in _LEAVES:
             continue
         seen.add(id(value))
-        if not issubclass(type(value), _CONTAINERS) and is_wanted(value):
+        is_container = issubclass(type(value), _CONTAINERS)
+        if not is_container and is_wanted(value):
             yield path, value
-        elif _is_long(value):
+        elif is_container and _is_long(value):
             long.append((path, value))
         else:
             waiting.extend(((path, k), it) for k, it in _parts_of(value) if type(it) not in _LEAVES)
@@ -56,18 +57,21 @@ def _search(
             yield from _search(every, is_wanted, seen)
 
 
-def _items_of(container: Any) -> Any:
-    return dict.values(container) if isinstance(container, dict) else container
+def _items_of(container: Any) -> list[Any]:
+    """Past the methods of a subclass, which may read samples."""
+    base: Any = next(it for it in _CONTAINERS if issubclass(type(container), it))
+    return list(dict.values(container) if base is dict else base.__iter__(container))
 
 
 def _is_long(value: Any) -> bool:
-    return issubclass(type(value), _CONTAINERS) and len(value) > _MOST_PLAIN_ITEMS
+    bases: Any = (it for it in _CONTAINERS if issubclass(type(value), it))
+    return any(it.__len__(value) > _MOST_PLAIN_ITEMS for it in bases)
 
 
 def _probe_of(container: Any) -> list[tuple[int, Any]]:
     """The first of each type, and all that are callable or have items, as transforms and datasets
     do, up to a limit."""
-    items = list(_items_of(container))
+    items = _items_of(container)
     kinds = list(map(type, items))
     places = set(range(8))
     for kind in set(kinds) - _LEAVES:
@@ -99,7 +103,7 @@ def _parts_of(value: Any) -> Iterator[tuple[Any, Any]]:
         if not all(is_library(it.__code__) for it in methods):
             yield from vars(value).items()
     else:
-        yield from instance_dict(value).items()
+        yield from list(instance_dict(value).items())  # The data may have threads.
         for owner in kind.__mro__[:-1]:
             yield owner.__name__, owner
             if "__slots__" in vars(owner):

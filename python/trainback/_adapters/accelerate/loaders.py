@@ -4,7 +4,8 @@ import functools
 import os
 from typing import Any
 
-from accelerate.data_loader import DataLoaderAdapter
+from accelerate.data_loader import DataLoaderAdapter, SeedableRandomSampler
+from accelerate.state import GradientState
 
 from trainback import _core
 from trainback._adapters.accelerate.relay import OWN_ITERS, Base, Relay, can_relay
@@ -24,7 +25,10 @@ _NOT_SAVED = ("gradient_state", "state", "dl_state_dict")
 
 
 def attributes_of(value: object) -> dict[str, Any] | None:
-    if not issubclass(type(value), DataLoaderAdapter):
+    if type(value) is SeedableRandomSampler:  # It makes its generator, and seeds it in each pass.
+        return {name: it for name, it in vars(value).items() if name != "generator"}
+    # The loaders that a GradientState refers to add themselves to it as their passes resume.
+    if not issubclass(type(value), (DataLoaderAdapter, GradientState)):
         return None
     return {k: it for k, it in vars(value).items() if k not in _NOT_SAVED and k[0] != "_"}
 

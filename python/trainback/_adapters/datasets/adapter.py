@@ -67,9 +67,8 @@ class DatasetsAdapter(Adapter):
         return _Keeper(data) if isinstance(data, IterableDataset) else None
 
     def attributes_of(self, value: Any) -> dict[str, Any] | None:
-        if not issubclass(type(value), (IterableDataset, private_api.stage_class())):
-            return None
-        return {name: it for name, it in vars(value).items() if name not in private_api.PROGRESS}
+        is_own = issubclass(type(value), (IterableDataset, private_api.stage_class()))
+        return private_api.lasting_attributes(value) if is_own else None
 
 
 ADAPTER = DatasetsAdapter()

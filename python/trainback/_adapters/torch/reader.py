@@ -113,19 +113,27 @@ class BatchReader(torch.utils.data.Dataset):  # type: ignore[misc]
     def _read_seeded(self, request: Request) -> Reply:
         if request.seed is None:
             return self._read(request.indices)
-        if self._own_generators is None:
-            self._own_generators = generators_to_seed([self.dataset, self._collate], self.tracked)
-        states = [kind.get(generator) for generator, kind in self._own_generators]
-        for number, (generator, kind) in enumerate(self._own_generators):
-            kind.seed(generator, _core.mix(request.seed, number))
+        if self._own_generators is not None:
+            return self._read_with(self._own_generators, request.indices, request.seed)
+        data = [self.dataset, self._collate]
+        before = generators_to_seed(data, self.tracked)
+        reply = self._read_with(before, request.indices, request.seed)
+        # A dataset may make its generator when it is first read.
+        self._own_generators = after = generators_to_seed(data, self.tracked)
+        return reply if len(after) == len(before) else self._read_seeded(request)
+
+    def _read_with(self, generators: list[Any], indices: Any, seed: int) -> Reply:
+        states = [kind.get(generator) for generator, kind in generators]
+        for number, (generator, kind) in enumerate(generators):
+            kind.seed(generator, _core.mix(seed, number))
         threads, set_thread_count = torch.get_num_threads(), private_api.thread_count_setter()
         set_thread_count(1)  # As in a worker: it decides the order of a long sum.
         try:
-            with self._streams.at(request.seed):
-                return self._read(request.indices)
+            with self._streams.at(seed):
+                return self._read(indices)
         finally:
             set_thread_count(threads)
-            for (generator, kind), state in zip(self._own_generators, states, strict=True):
+            for (generator, kind), state in zip(generators, states, strict=True):
                 kind.set(generator, state)
 
     def _read(self, indices: Any) -> Reply:

@@ -59,11 +59,16 @@ class TorchdataAdapter(Adapter):
         if not issubclass(type(data), StatefulDataLoader):
             return None
         is_plain = type(data).__iter__ is StatefulDataLoader.__iter__
-        if is_plain and not keep_streams and not isinstance(data.dataset, IterableDataset):
+        is_stream = isinstance(data.dataset, IterableDataset)
+        if is_plain and not is_stream and not keep_streams:
             return loader_source(data, keep_streams, is_plain=True)
         source = loader_source(data, keep_streams)
-        if is_plain and isinstance(source, IterableLoader):
+        # Its state_dict has neither the workers' generators nor the draws of a sampler.
+        loses_draws = keep_streams and (data.num_workers > 0 or not is_stream)
+        if is_plain and (loses_draws or isinstance(source, IterableLoader)):
             return IterableLoader(data, _StatefulPasses(data))
+        if private_api.has_opened_early(data) and not keep_streams:
+            data.load_state_dict(data.state_dict())  # So that its workers get the run's seeds.
         return source
 
     def watch_passes(self, listener: PassListener) -> None:
