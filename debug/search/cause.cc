@@ -137,8 +137,9 @@ void blame_by_subsets(Outcome& outcome, const ReplayFunction& replay, const Noti
   Failure& failure = *outcome.failure;
   const auto& batches = outcome.probe_results.batches;
   if (failure.records.size() == 1) return;
-  // A batch that spoils the weights may leave its own loss finite.
-  std::set<int64_t, std::greater<>> steps{failure.step, outcome.onset.value_or(failure.step)};
+  // A batch that spoils the weights may leave its own loss finite, or make it the first to rise.
+  const int64_t onset = outcome.onset.value_or(failure.step);
+  std::set<int64_t, std::greater<>> steps{failure.step, std::min(onset + 1, failure.step), onset};
   if (const auto& explanation = outcome.probe_results.explanation) steps.insert(explanation->step);
   for (const int64_t step : steps) {
     if (!batches.contains(step) || batches.at(step).size() < 2) continue;

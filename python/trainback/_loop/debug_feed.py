@@ -107,8 +107,7 @@ class DebugFeed:
         if self._session.keeps_batch():
             self._keep(batch, source, progress, context)
         self._rows = len(batch.records) if is_first else 0
-        if is_first:
-            self._show_batch(batch)
+        self._show_batch(batch)
         return batch
 
     def _next_wanted(
