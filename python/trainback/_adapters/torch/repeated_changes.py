@@ -17,14 +17,14 @@ from trainback._base.shadowing import shadowed
 
 
 @contextlib.contextmanager
-def allowed(part: Any) -> Iterator[None]:
+def allowed(value: Any) -> Iterator[None]:
     """For an optimizer or a model."""
-    if isinstance(part, torch.optim.Optimizer):
-        with shadowed(part, {"add_param_group": _adding_again(part)}):
+    if isinstance(value, torch.optim.Optimizer):
+        with shadowed(value, {"add_param_group": _adding_again(value)}):
             yield
         return
-    unmask = _if_present(prune.remove, part, lambda it, name: name in pruning.pruned_in(it))
-    undo = _if_present(parametrize.remove_parametrizations, part, parametrize.is_parametrized)
+    unmask = _if_present(prune.remove, value, lambda it, name: name in pruning.pruned_in(it))
+    undo = _if_present(parametrize.remove_parametrizations, value, parametrize.is_parametrized)
     with shadowed(prune, {"remove": unmask}), shadowed(parametrize, {undo.__name__: undo}):
         yield
 
@@ -44,7 +44,7 @@ def _adding_again(optimizer: Any) -> Callable[[dict[str, Any]], None]:
     return add_param_group
 
 
-def _if_present(remove: Any, model: Any, has: Callable[[Any, str], bool]) -> Any:
+def _if_present(remove: Any, model: Any, has: Callable[[Any, Any], bool]) -> Any:
     @functools.wraps(remove)
     def remove_once(module: Any, *args: Any, **kwargs: Any) -> Any:
         name = args[0] if args else kwargs.get("name", kwargs.get("tensor_name"))

@@ -28,11 +28,11 @@ class WeightViews:
         addresses = [*map(torch.Tensor.data_ptr, self._parameters)]
         if addresses != self._addresses:
             self._addresses = addresses
-            rows = [_in_memory_order(it.detach()) for it in self._parameters if it.numel() > 0]
+            pairs = zip(self._parameters, addresses, strict=True)
+            # An address of 0 is that of a meta tensor, or of one whose memory has been given back.
+            rows = [_in_memory_order(it.detach()) for it, at in pairs if at and it.numel() > 0]
             self._views = [
-                flat_bytes(it) if devices.link_to(it) else tensor_bytes(it).data
-                for it in rows
-                if not it.is_meta
+                flat_bytes(it) if devices.link_to(it) else tensor_bytes(it).data for it in rows
             ]
         return self._views
 
