@@ -30,6 +30,7 @@ class Replayable:
         self._make, self._generators, self._attributes = make, generators, attributes
         self._keepers = keepers
         self.iterator: Iterator[Any] = iter(())
+        self.error: Exception | None = None  # The last that replay() has passed over.
         self._opens = self.calls = 0  # The calls include those of open(), which come first.
         # The attributes and the keepers' states before the first open(), and before the first item.
         self._starts: dict[int, tuple[Frozen, list[Any]]] = {}
@@ -119,7 +120,8 @@ class Replayable:
                 continue
             try:
                 item = next(self.iterator)
-            except Exception:  # It did so before, or else the caller finds other items.
+            except Exception as error:  # It did so before, or else the caller finds other items.
+                self.error = self.error if type(error) is StopIteration else error
                 continue
             yield item
         self._attributes.apply(position["end"])

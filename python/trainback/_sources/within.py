@@ -14,7 +14,7 @@ from trainback._base.values import instance_dict
 _LEAVES = frozenset({type(None), bool, int, float, str, bytes, types.ModuleType})
 _CONTAINERS = (list, tuple, dict, collections.deque)
 # A longer container most likely holds samples, so it is searched only if a part of it has a find.
-_MOST_PLAIN_ITEMS, _MOST_ITEMS = 64, 2048
+_LONG, _MOST_PROBED = 64, 512
 
 _Path = tuple[Any, Any]  # That of the holder, or None, and a name.
 
@@ -45,7 +45,7 @@ def _search(
         is_container = issubclass(type(value), _CONTAINERS)
         if not is_container and is_wanted(value):
             yield path, value
-        elif is_container and _is_long(value):
+        elif is_container and len(_items_of(value, _LONG + 1)) > _LONG:
             long.append((path, value))
         else:
             waiting.extend(((path, k), it) for k, it in _parts_of(value) if type(it) not in _LEAVES)
@@ -57,33 +57,30 @@ def _search(
             yield from _search(every, is_wanted, seen)
 
 
-def _items_of(container: Any) -> list[Any]:
+def _items_of(container: Any, most: int | None = None) -> list[Any]:
     """Past the methods of a subclass, which may read samples."""
     base: Any = next(it for it in _CONTAINERS if issubclass(type(container), it))
-    return list(dict.values(container) if base is dict else base.__iter__(container))
-
-
-def _is_long(value: Any) -> bool:
-    bases: Any = (it for it in _CONTAINERS if issubclass(type(value), it))
-    return any(it.__len__(value) > _MOST_PLAIN_ITEMS for it in bases)
+    items = dict.values(container) if base is dict else base.__iter__(container)
+    return list(itertools.islice(items, most))
 
 
 def _probe_of(container: Any) -> list[tuple[int, Any]]:
-    """The first of each type, and all that are callable or have items, as transforms and datasets
-    do, up to a limit."""
-    items = _items_of(container)
+    """Among its first items: the first of each type, and all that act as transforms or datasets.
+    To touch every item would also copy them all into each forked worker."""
+    items = _items_of(container, _MOST_PROBED)
     kinds = list(map(type, items))
-    places = set(range(8))
+    places: set[int] = set()
     for kind in set(kinds) - _LEAVES:
-        places.add(kinds.index(kind))
-        is_active = any("__call__" in vars(it) for it in kind.__mro__) or (
-            not issubclass(kind, _CONTAINERS)
-            and not hasattr(kind, "__array__")
-            and (hasattr(kind, "__getitem__") or hasattr(kind, "__iter__"))
-        )
-        if is_active and len(items) <= _MOST_ITEMS:
-            places.update(at for at, it in enumerate(kinds) if it is kind)
+        alike = [at for at, it in enumerate(kinds) if it is kind]
+        places.update(alike if _is_active(kind) else alike[:1])
     return [(at, items[at]) for at in sorted(places)]
+
+
+def _is_active(kind: type) -> bool:
+    if issubclass(kind, _CONTAINERS) or hasattr(kind, "__array__"):
+        return False
+    methods = ("__call__", "__getitem__", "__iter__")
+    return any(name in vars(it) for it in kind.__mro__ for name in methods)
 
 
 def _parts_of(value: Any) -> Iterator[tuple[Any, Any]]:

@@ -14,8 +14,9 @@ from trainback._adapters.torch.indexed_passes import TorchPass
 from trainback._adapters.torch.loader_parts import generators_of
 from trainback._adapters.torch.loaders import IterableLoader
 from trainback._adapters.torch.streams import Passes
-from trainback._base.errors import blame_of
+from trainback._base.errors import blame_of, headline
 from trainback._base.records import NO_RECORDS
+from trainback._core import Error
 from trainback._interface.passes import LoaderPass, PassListener
 from trainback._interface.source import Batch, DataContext, Source
 from trainback._sources import choice
@@ -117,16 +118,18 @@ class PreparedSource(Source):
 
 
 class PreparedPass(LoaderPass):
-    """As Accelerate's own iterator, it does nothing until its first batch is asked for."""
+    """As Accelerate's own iterator, it does nothing until its first batch is asked for, and gives
+    no batch after an error."""
 
     def __init__(self, loader: Any) -> None:
         self.loader = loader
         self._relay: Relay | None = None
         self._inner: TorchPass | None = None
         self._has_ended = False
+        self._held_back: list[Exception] = []  # What resume() has met in the batch ahead.
 
-    def _open(self, position: Any = None) -> list[str]:
-        base, changes = self.loader.base_dataloader, []
+    def _open(self, position: Any, changes: list[str]) -> None:
+        base = self.loader.base_dataloader
 
         def open_base() -> Base:
             self._inner = inner = passes.open_pass(base)
@@ -136,41 +139,57 @@ class PreparedPass(LoaderPass):
                 generators.set(position["generators"])
             return Base(functools.partial(_fetch, inner), lambda: (inner.mark(), generators.get()))
 
-        self._has_ended = True  # For good, if it raises.
         self._relay = Relay(self.loader, open_base, is_resumed=position is not None)
-        self._has_ended = False
-        return changes
+
+    def close(self) -> None:
+        self._relay, self._inner, self._has_ended = None, None, True
 
     def position(self) -> Any:
-        if self._has_ended or self._relay is None:
+        if self._relay is None:
             return {"pass": None, "ended": self._has_ended}
         mark, generators = self._relay.mark
         return {"pass": mark(), "generators": generators}
 
     def resume(self, position: Any) -> list[str]:
-        self._relay, self._inner, self._has_ended = None, None, position.get("ended", False)
-        return [] if position["pass"] is None else self._open(position)
+        self.close()
+        self._has_ended, self._held_back = position.get("ended", False), []
+        changes: list[str] = []
+        try:
+            if position["pass"] is not None:
+                self._open(position, changes)
+        except Error:
+            raise
+        except Exception as error:
+            self.close()
+            self._held_back.append(error)
+            return changes or [f"reading the data at its place raised {headline(error)}"]
+        return changes
 
     def upcoming(self) -> _core.Records:
         has_more = self._relay and self._relay.ahead
         return self._inner.upcoming() if has_more and self._inner else NO_RECORDS
 
     def read(self) -> Batch:
-        if self._relay is None and not self._has_ended:
-            self._open()
-        if self._relay and (batch := self._relay.fetch()):
-            return batch
-        self._relay, self._inner, self._has_ended = None, None, True
-        raise StopIteration
+        if self._held_back:
+            raise self._held_back.pop()
+        try:
+            if self._relay is None and not self._has_ended:
+                self._open(None, [])
+            if self._relay and (batch := self._relay.fetch()):
+                return batch
+            raise StopIteration
+        except Exception:
+            self.close()
+            raise
 
     def skip(self) -> None:
         self.read()
 
     def remaining(self) -> int | None:
-        if not self._relay or not self._relay.ahead or not self._inner:
-            return 0 if self._relay or self._has_ended else None
+        if not self._relay or not self._inner:
+            return None
         left = self._inner.remaining()
-        return None if left is None else left + 1
+        return 0 if self._relay.ahead is None else None if left is None else left + 1
 
 
 def _fetch(source: LoaderPass) -> Batch | None:
@@ -191,7 +210,7 @@ class _ScriptsIterator:
         return self._listener.next_batch(self.source)
 
     def close(self) -> None:
-        self.source.resume({"pass": None, "ended": True})
+        self.source.close()
 
 
 def watch(listener: PassListener) -> None:

@@ -13,6 +13,7 @@ from trainback._adapters.torch.loader_parts import (
     samplers_of,
 )
 from trainback._adapters.torch.streams import Passes, is_stream
+from trainback._base.errors import headline
 from trainback._base.messages import note
 from trainback._base.records import NO_RECORDS
 from trainback._base.values import type_name
@@ -130,6 +131,9 @@ class Rereader:
 
     def read(self) -> Batch:
         self._is_just_resumed = False
+        if error := self.passes[-1].error:  # It has kept the pass from its place.
+            self.passes[-1].error = None
+            raise error
         return self._counted(next(self.passes[-1]))
 
     def _counted(self, batch: Batch) -> Batch:
@@ -174,7 +178,10 @@ class Rereader:
             for batch in self._add_pass().replay(position):
                 self._counted(batch)
         self._is_just_resumed = True
-        return bool(self._end() == saved["end"])
+        is_same = bool(self._end() == saved["end"])
+        for each in self.passes if is_same else ():
+            each.error = None
+        return is_same
 
 
 def _end_at(taken: int, last: _core.JournalEntry | None) -> list[int]:
@@ -206,6 +213,8 @@ class RereadPass(_IterablePass):
         if self.loader.persistent_workers:
             keep_workers(self.loader, self._rereader)
         changes = changed_settings(position["settings"], self.loader)
+        if error := self._rereader.passes[-1].error:
+            changes.append(f"reading the data up to its place raised {headline(error)}")
         return changes or ([] if is_same else [OTHER_BATCHES])
 
     def read(self) -> Batch:
