@@ -24,7 +24,7 @@ from trainback._restart import syntax
 from trainback._sources.choice import is_loader, source_for
 from trainback._sources.pipeline import Pipeline
 from trainback._state.global_generators import GlobalGenerators
-from trainback._state.tracked import Tracked
+from trainback._state.tracked import Tracked, TrackedValues
 
 T = TypeVar("T")
 
@@ -112,12 +112,15 @@ class Run:
             driver.calls.uses_epoch = True
         return driver.loop.progress.epoch
 
-    def track(self, /, **objects: Any) -> None:
+    def track(self, /, **objects: Any) -> TrackedValues:
         """Adds objects to the state, and restores them at once if the run has a snapshot.
 
         Takes anything with state_dict() and load_state_dict(), the frameworks' models and
         variables, random generators, arrays, and dicts, lists and dataclasses of those or of plain
         values. Raises Error, with its path, for what cannot be stored.
+
+        The result has each tracked value as an attribute. Read immutable arrays and trees of them
+        from there, and put each step's new ones there.
         """
         loop, added = self._driver.loop, []
         for name, value in objects.items():
@@ -138,6 +141,7 @@ class Run:
                 with loop.finishing_on_errors():
                     self._tracked.restore_one(name, saved, with_generators=False)
         loop.state.check.monitor.note_holders()
+        return TrackedValues(self._tracked)
 
     def epochs(self, n: int) -> Iterator[int]:
         """Yields the numbers below `n`, less those of the epochs that the run has finished.

@@ -19,6 +19,12 @@ def is_library_file(path: str) -> bool:
     return is_installed(path) or path.startswith((*_LIBRARIES, "<frozen"))
 
 
+def is_library_class(kind: type) -> bool:
+    module = str(getattr(kind, "__module__", ""))
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return module != "__main__" and (file is None or is_library_file(str(file)))
+
+
 def is_installed(path: str) -> bool:
     return f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
 

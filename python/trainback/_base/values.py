@@ -1,6 +1,9 @@
 """Recognizes and names the values of a script."""
 
+import contextlib
+import functools
 import sys
+import types
 from typing import Any
 
 
@@ -33,3 +36,36 @@ def instance_dict(value: object) -> dict[str, Any]:
     except AttributeError:
         return {}
     return found if type(found) is dict else {}
+
+
+def attributes_in(value: object) -> dict[str, Any]:
+    """Those in its slots too."""
+    found = dict(instance_dict(value))
+    for name, slot in _slots_of(type(value)).items():  # type: ignore[arg-type]
+        with contextlib.suppress(AttributeError):
+            found[name] = slot.__get__(value)
+    return found
+
+
+def set_attribute(owner: object, name: str, value: Any) -> None:
+    """Past any __setattr__, such as that of a frozen class."""
+    if slot := _slots_of(type(owner)).get(name):  # type: ignore[arg-type]
+        slot.__set__(owner, value)
+    else:
+        instance_dict(owner)[name] = value
+
+
+def copy_attributes(source: object, target: object | None = None) -> Any:
+    """Into a new object of the same class, unless one is given. It runs no code of that class."""
+    target = object.__new__(type(source)) if target is None else target
+    for name, it in attributes_in(source).items():
+        set_attribute(target, name, it)
+    return target
+
+
+@functools.lru_cache(maxsize=4096)
+def _slots_of(kind: type) -> dict[str, Any]:
+    owners = (vars(it) for it in reversed(kind.__mro__) if "__slots__" in vars(it))
+    return {
+        k: it for each in owners for k, it in each.items() if type(it) is types.MemberDescriptorType
+    }

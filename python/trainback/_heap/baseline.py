@@ -67,6 +67,7 @@ class Baseline:
         self.by_path: dict[str, Node] = {}
         self.classes: dict[str, type] = {}  # The script's own.
         self.memories: dict[Any, Node] = {}  # Arrays, by the memory that they lie in.
+        self._by_class: dict[type, list[Node]] = {}
         self.looks = 0
         self._waiting: collections.deque[Node] = collections.deque()
         self._modules_in_frames = {
@@ -149,6 +150,7 @@ class Baseline:
             path += "'"
         node = Node(value, kind, path, name, holder, {last}, is_own, is_data)
         self.by_id[id(value)] = self.by_path[path] = node
+        self._by_class.setdefault(type(value), []).append(node)
         self._waiting.append(node)
         own_class = value if isinstance(value, type) else type(value)
         if kinds.is_own(own_class):
@@ -214,6 +216,9 @@ class Baseline:
         for node in itertools.islice(nodes, _FEW):
             found.found += [(node.value, kind)] if (kind := generators.kind_of(node.value)) else []
         return found
+
+    def of_class(self, kind: type) -> list[Node]:
+        return self._by_class.get(kind, [])[:BULK]
 
     def variables_in(self, frame: types.FrameType) -> dict[str, Any]:
         return self.variables[self.frames.index(frame)] if frame in self.frames else {}

@@ -16,7 +16,7 @@ from trainback._heap.kinds import Kind
 from trainback._heap.packing import Stored
 from trainback._interface import registry
 from trainback._script import sites
-from trainback._state import arrays, generators
+from trainback._state import arrays, functional, generators
 from trainback._state.clocks import is_precise_reading
 
 
@@ -144,6 +144,8 @@ class Capture:
         if type(array) is np.ndarray and array.dtype == object:
             items = [self.value(it, f"{name}[{at}]") for at, it in enumerate(array.flat)]
             return {"is": "objects", "shape": list(array.shape), "items": items}
+        if library.is_spent(array):
+            return {"is": "spent"}
         memory = library.memory_of(array)
         node = None if memory is None else self._baseline.memories.get(memory)
         base = node.value if node else self._memories.get(memory)
@@ -185,9 +187,11 @@ class Capture:
         return {key: self.value(it, f"{name}.{key}") for key, it in fields.items()}
 
     def _object(self, value: Any, kind: Kind, name: str) -> Stored:
+        if functional.is_node(value) and (stored := self._like_a_known_one(value, name)):
+            return stored
         form = packing.form_of(value)
-        if kind is Kind.CONTAINER and form is None:  # Such as a library's named tuple.
-            form = {"class": kinds.base_of(value).__name__} if isinstance(value, tuple) else None
+        if form is None and isinstance(value, tuple):  # Such as a library's named tuple.
+            form = {"class": "tuple", "named": kinds.class_name(type(value))}
         if form is None and self._is_trainers and kinds.is_library_record(type(value)):
             form = {"class": kinds.class_name(type(value))}
         if isinstance(value, collections.deque) and form:
@@ -200,6 +204,29 @@ class Capture:
         stored = {"is": "object", "class": kinds.class_name(type(value)), "form": form}
         stored |= self._items(value, name) if kind is Kind.CONTAINER else self._between(value, name)
         return stored | {"fields": self._fields(self._baseline.fields_of(value, kind), name)}
+
+    def _like_a_known_one(self, node: Any, name: str) -> Stored | None:
+        """A step returns a copy of a node with new arrays. What it shares with the node that the
+        script began with, such as its functions, need not be stored."""
+        fields = self._baseline.fields_of(node, Kind.OBJECT)
+
+        def shared_with(known: Node) -> list[str]:
+            kept = (k for k, it in fields.items() if known.fields.get(k) is it)
+            return [it for it in kept if type(fields[it]) not in kinds.SCALARS]
+
+        alike = (
+            it for it in self._baseline.of_class(type(node)) if it.fields.keys() == fields.keys()
+        )
+        if (known := max(alike, key=lambda it: len(shared_with(it)), default=None)) is None:
+            return None
+        shared = shared_with(known)
+        own = self._fields({k: it for k, it in fields.items() if k not in shared}, name)
+        return {
+            "is": "object",
+            "class": kinds.class_name(type(node)),
+            "like": known.path,
+            "fields": own,
+        }
 
     def _between(self, value: Any, name: str) -> Stored:
         accessor = registry.first_answer(lambda it: it.between_passes(value))

@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import contextlib
 import dataclasses
 import enum
 import functools
@@ -14,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from trainback._base.values import instance_dict
+from trainback._base.values import attributes_in, instance_dict, set_attribute
 from trainback._heap import immutables
 from trainback._interface import registry
 from trainback._script import sites
-from trainback._state import arrays, generators, objects
+from trainback._state import arrays, functional, generators, objects
 
 
 class Kind(enum.Enum):
@@ -104,6 +103,8 @@ def _kind_of(value: Any) -> Kind:
         return kind
     if generators.kind_of(value):
         return Kind.RANDOM
+    if functional.is_node(value):  # A step may give a new one, so none is restored in place.
+        return Kind.OBJECT
     if registry.first_answer(lambda it: it.accessor_for(value)) or _has_library_state(value):
         return Kind.STATEFUL
     if kind is Kind.ARRAY:
@@ -234,7 +235,7 @@ def fields_of(value: Any, kind: Kind) -> dict[str, Any]:
     elif kind is Kind.STATEFUL:
         found = {}
     else:
-        found = instance_dict(value) | _slots_of(value)
+        found = attributes_in(value)
     return {name: it for name, it in found.items() if not is_hidden(name)}
 
 
@@ -251,22 +252,6 @@ def structure_of(stateful: Any) -> str:
 
 def groups_of(stateful: Any) -> list[list[Any]]:
     return registry.first_answer(lambda it: it.groups_of(stateful)) or []
-
-
-def _slots_of(value: Any) -> dict[str, Any]:
-    found = {}
-    for name, slot in _slots_of_type(type(value)).items():  # type: ignore[arg-type]
-        with contextlib.suppress(AttributeError):
-            found[name] = slot.__get__(value)
-    return found
-
-
-@functools.lru_cache(maxsize=4096)
-def _slots_of_type(kind: type) -> dict[str, Any]:
-    owners = (vars(it) for it in reversed(kind.__mro__) if "__slots__" in vars(it))
-    return {
-        k: it for each in owners for k, it in each.items() if type(it) is types.MemberDescriptorType
-    }
 
 
 def _cells_of(function: types.FunctionType) -> dict[str, types.CellType]:
@@ -290,15 +275,18 @@ def set_field(owner: Any, name: str, value: Any) -> None:
         cells[name].cell_contents = value
     elif isinstance(owner, type):
         type.__setattr__(owner, name, value)
-    elif slot := _slots_of_type(type(owner)).get(name):  # type: ignore[arg-type]
-        slot.__set__(owner, value)
     else:
-        instance_dict(owner)[name] = value
+        set_attribute(owner, name, value)
 
 
 def is_library_record(kind: type) -> bool:
     """Whether one can be made from its attributes, and runs no code unless it is asked to."""
     return dataclasses.is_dataclass(kind) and not hasattr(kind, "__del__")
+
+
+def is_named_tuple(kind: type) -> bool:
+    is_inert = kind.__flags__ & _HEAP_TYPE and not hasattr(kind, "__del__")
+    return bool(is_inert) and issubclass(kind, tuple) and hasattr(kind, "_make")
 
 
 def remove_field(owner: Any, name: str) -> None:

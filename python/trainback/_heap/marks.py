@@ -66,6 +66,8 @@ def _sign_of(array: Any) -> Any:
 
 
 def _hash_of(array: Any) -> int:
+    if not _library_of(array).is_mutable:
+        return 0
     try:
         return _core.hash_bytes(_library_of(array).flatten(array).data)
     except TypeError:

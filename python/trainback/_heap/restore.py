@@ -1,8 +1,8 @@
 """Puts what a Capture describes back into the script's values, in place wherever that can be done.
 
 The description comes from a stranger's file. It can make only containers, arrays, objects of
-the script's own classes, dataclasses and what an adapter has a recipe for. It runs no other
-constructor.
+the script's own classes, dataclasses, copies of the script's tree nodes and what an adapter has a
+recipe for. It runs no other constructor.
 """
 
 import collections
@@ -18,13 +18,14 @@ from typing import Any
 import numpy as np
 
 from trainback._base.frames import set_variables
+from trainback._base.values import copy_attributes
 from trainback._core import Error
 from trainback._heap import converted, immutables, iterators, kinds, packing
 from trainback._heap.baseline import Baseline, Node
 from trainback._heap.kinds import Kind
 from trainback._heap.packing import Stored
 from trainback._interface import registry
-from trainback._state import arrays, generators, objects
+from trainback._state import arrays, functional, generators, objects
 from trainback._state.clocks import is_precise_reading
 from trainback._state.tree import MISSING
 
@@ -203,6 +204,8 @@ class Restore:
                 return self._left(stored, live, name)
             case "array":
                 return self._array(stored, label)
+            case "spent":
+                return live
             case "view":
                 base = self.value(stored["base"], None, "")
                 library = arrays.library_of(base)
@@ -248,6 +251,8 @@ class Restore:
         return generator
 
     def _object(self, stored: Stored, label: str, live: Any, name: str) -> Any:
+        if "like" in stored:
+            return self._like_a_known_one(stored, label, live)
         form = stored.get("form")
         kind = form and self._class_of(form)
         if kind and issubclass(kind, tuple | frozenset):
@@ -270,6 +275,21 @@ class Restore:
         self._check_structure(value, stored, label)
         return value
 
+    def _like_a_known_one(self, stored: Stored, label: str, live: Any) -> Any:
+        if (known := self._node_at(stored["like"])) is None:
+            return live
+        if not functional.is_node(known.value) or not self._is_alike(known.value, stored):
+            self.problems[label] = f"`{known.name}` was of another class"
+            return live
+        if label not in self._made:
+            self._made[label] = copy_attributes(known.value)
+            self._taken.add(id(self._made[label]))
+        for name, first in known.fields.items():  # The known one may have changed by now.
+            if name not in stored["fields"]:
+                kinds.set_field(self._made[label], name, first)
+        self._fill(self._made[label], stored)
+        return self._made[label]
+
     def _take_part(self, stored: Stored, live: Any) -> None:
         """A part that the script's object lacks shows when its framework restores that."""
         if live is not None and stored["is"] == "new":
@@ -280,6 +300,9 @@ class Restore:
             self.value(stored, live, "")
 
     def _class_of(self, form: Stored) -> Any:
+        named = "named" in form and self._class_named(form["named"], is_own=False)
+        if named and kinds.is_named_tuple(named):
+            return named
         kind = _MAKEABLE.get(form["class"]) or self._class_named(form["class"])
         if kind is None and self._baseline.parts:
             kind = self._class_named(form["class"], is_own=False)

@@ -48,6 +48,9 @@ class UpdateListener(Protocol):
 
     def update(self, weights: WeightSampler) -> None: ...
 
+    def differentiates(self) -> None:
+        """The script makes a function that takes gradients, whose calls cannot be seen."""
+
 
 class Adapter:
     """Each default says that the value is not this framework's, or that there is nothing to do."""
@@ -68,6 +71,18 @@ class Adapter:
     def contents_of(self, value: Any) -> dict[Any, Any] | None:
         """For an object that is a sample or a batch: its arrays and values, by name."""
         return None
+
+    def is_tree_node(self, value: Any) -> bool:
+        """Whether its functions take such an object apart, and return new ones of its class."""
+        return False
+
+    def branches_of(self, value: Any) -> dict[str, Any] | None:
+        """What lies directly within such a node, by name."""
+        return None
+
+    def with_branches(self, node: Any, branches: dict[str, Any]) -> Any:
+        """A new node like this one. Raises Error if the names are not its own."""
+        raise NotImplementedError
 
     # Objects with state.
 

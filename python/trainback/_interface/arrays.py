@@ -53,6 +53,7 @@ class ArrayLibrary(abc.ABC):
     name: str  # That of its framework. Snapshots hold it, so it never changes.
     array_type: type
     is_mutable = False  # Whether arrays can be changed in place. If so, define the last three.
+    is_replaced = False  # Whether training makes new arrays, which the script holds in containers.
 
     @abc.abstractmethod
     def flatten(self, array: Any) -> Flattened:
@@ -100,6 +101,13 @@ class ArrayLibrary(abc.ABC):
     def can_store(self, array: Any) -> bool:
         """As flatten() would say, but without reading it."""
         return True
+
+    def is_spent(self, array: Any) -> bool:
+        """Whether it has no values any more, so that the script cannot read it either."""
+        return False
+
+    def holds_floats(self, array: Any) -> bool:
+        return self.as_floats(array) is not None
 
     def is_read_only(self, array: Any) -> bool:
         return not self.is_mutable

@@ -17,7 +17,8 @@ from trainback._record.place import Place
 from trainback._record.process import Process
 from trainback._record.state import FoundCheck
 from trainback._record.step_loops import StepLoops
-from trainback._state import arrays
+from trainback._record.turns import trained_variables
+from trainback._state import arrays, functional
 from trainback._state.tree import Incidental
 
 _MOST_NAMED = 8
@@ -91,9 +92,11 @@ class Contents:
             "logs": logs.flushed_sizes(place.outside),
         }
         record["place"] = json.dumps(place.stored | beside)
-        # Timings cannot be told from other numbers, so no variable is part of the digest.
-        leaves = place.leaves | self._resting.stand_ins(place.leaves)
-        variables = {name: Incidental(it) for name, it in leaves.items()}
+        # Timings cannot be told from other numbers, so only weights are part of the digest.
+        weights = {k: it for k, it in place.leaves.items() if functional.is_weight(it)}
+        others = {name: it for name, it in place.leaves.items() if name not in weights}
+        others |= self._resting.stand_ins(others)
+        variables = {name: Incidental(it) for name, it in others.items()} | weights
         return objects, variables | {"@record": Incidental(record)}
 
     def announce(self, folder: Path) -> None:
@@ -102,8 +105,9 @@ class Contents:
         note(f"recording to {shown}; a step is a turn of the loop at {loop}")
         place = self._look()
         assert place
-        variables = _listed([it for it in place.changing if it not in place.stateful])
-        parts = _listed(list(place.stateful)), "the random generators"
+        trained = [*place.stateful, *trained_variables(self._stack.all()[-1])]
+        variables = _listed([it for it in place.changing if it not in trained])
+        parts = _listed(trained), "the random generators"
         note(
             f"the state is {', '.join(filter(None, parts))}, and whatever else the loop changes"
             + (f", such as {variables}" if variables else "")

@@ -1,10 +1,13 @@
 """Finds the training loop: from the source as it is entered, or else as weights are updated."""
 
+import functools
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from trainback._base.messages import note
 from trainback._core import Error
+from trainback._interface import registry
 from trainback._interface.adapter import Adapter
 from trainback._interface.passes import LoaderPass
 from trainback._interface.state import WeightSampler
@@ -16,7 +19,9 @@ from trainback._record.source import runtime
 from trainback._record.step_loops import StepLoops
 from trainback._record.steps import Steps
 from trainback._record.stopping import exit_with
+from trainback._record.turns import ChangeWatch
 from trainback._script import calls, sites
+from trainback._state import functional
 
 _UPDATES_UNTIL_NOTE = 3  # Outside every loop.
 
@@ -27,13 +32,16 @@ class LoopFinder:
         self._stack, self._step_loops = LoopStack(), StepLoops(self._options.is_chosen)
         self.recording: Recording | None = None
         self._stray_updates = 0
+        self._has_gradient_function = False
 
     def watch(self, adapter: Adapter) -> None:
         adapter.watch_updates(self)
         adapter.watch_passes(self)
         for saver in adapter.native_savers():
             self._process.files.watch_saves(*saver)
-        runtime.is_compiling = adapter.compiler_test() or runtime.is_compiling
+        # In the frameworks' order, so that a compiler which reads bytecode meets only its own.
+        tests = [test for it in registry.adapters() if (test := it.compiler_test())]
+        runtime.is_compiling = functools.reduce(_either, tests) if tests else bool
 
     def _begin(self, origin: Origin) -> Recording:
         self.recording = Recording(origin, self._process, self._stack, self._step_loops)
@@ -50,12 +58,29 @@ class LoopFinder:
             recording = self._begin(origin) if origin and self._options.route else None
             if recording and recording.has_place_to_reach:
                 return recording.lead_to_snapshot(site, iterable, frame)
-        has_steps = not self._stack.has_step_loop() and self._step_loops.has_steps(site, frame)
+        is_free = not self._stack.has_step_loop()
+        has_steps = is_free and self._step_loops.has_steps(site, frame)
         entered = self._stack.enter(site, iterable, frame)
         entered.origin = origin
         if has_steps:
             self._take_steps_from(entered)
+        elif is_free and not self._step_loops.is_chosen and functional.is_possible():
+            entered.advance = ChangeWatch(self._may_train, self._find_by_change)
         return entered
+
+    def _may_train(self, names_weights: bool) -> bool:
+        """For a loop that replaces arrays, which one that samples or validates may do too."""
+        return names_weights or (self._has_gradient_function and self.recording is None)
+
+    def _find_by_change(self, entered: Entered) -> Any:
+        self._choose(entered)
+        return next(entered)
+
+    def _choose(self, entered: Entered) -> None:
+        for each in self._stack.all():
+            each.loop.matters = True
+        entered.loop.has_steps = True
+        self._take_steps_from(entered)
 
     def _origin_at(self, loop: sites.Site, iterable: Any, frame: FrameType) -> Origin | None:
         if route := self._options.route:
@@ -78,7 +103,7 @@ class LoopFinder:
         outermost = self._stack.all()[0]
         outermost.loop.may_train = True
         if self.recording or outermost.origin:
-            entered.advance = self._begin_pass
+            entered.advance, entered.takes_steps = self._begin_pass, True
         elif self._options.route:
             exit_with(
                 Error(
@@ -102,9 +127,9 @@ class LoopFinder:
         loop.matters = True
         if not self.recording or not self.recording.steps.is_in_turn:
             return source.read().value
-        if inner.advance is None and loop.has_gradients is None:
+        if not inner.takes_steps and loop.has_gradients is None:
             loop.has_gradients = calls.training_in(loop.node, {}).has_gradients
-        is_validation = inner.advance is None and not loop.has_gradients
+        is_validation = not inner.takes_steps and not loop.has_gradients
         return source.read().value if is_validation else self.recording.read(source)
 
     def backward(self, loss: Any) -> None:
@@ -113,6 +138,9 @@ class LoopFinder:
         else:
             for entered in self._stack.all():
                 entered.has_gradients = True
+
+    def differentiates(self) -> None:
+        self._has_gradient_function = True
 
     def update(self, weights: WeightSampler) -> None:
         if steps := self._steps_in_turn():
@@ -124,11 +152,12 @@ class LoopFinder:
         loops = self._stack.all()
         entered = next((it for it in reversed(loops) if it.has_gradients), None)
         if entered and not entered.holds_steps and not self._stack.has_step_loop():
-            for each in loops:
-                each.loop.matters = True
-            entered.loop.has_steps = True
-            self._take_steps_from(entered)
+            self._choose(entered)
         elif not loops and not self.recording:
             self._stray_updates += 1
             if self._stray_updates == _UPDATES_UNTIL_NOTE:
                 note("weights are updated outside the script's own loops, and that is not recorded")
+
+
+def _either(first: Callable[[], bool], second: Callable[[], bool]) -> Callable[[], bool]:
+    return lambda: first() or second()

@@ -78,7 +78,7 @@ def compile_own(name: str, path: str, source: bytes) -> CodeType:
 
 def after_import(name: str, callback: Callable[[], object]) -> None:
     """Calls it once the module has been executed, which may be now."""
-    if name in sys.modules:
+    if sys.modules.get(name):  # None is how a script hides a library.
         callback()
     else:
         _finder.waiting.setdefault(name, []).append(callback)

@@ -24,6 +24,7 @@ class Entered(_core.Turns):
         self.origin: Any = None  # For an outermost loop, in case training begins in it.
         self.has_ended = False  # A traceback may hold it for longer.
         self.has_gradients = False
+        self.takes_steps = False
         self.holds_steps = False
         self.is_repeat = False  # Whether its statement has entered such a loop already.
         self.inner_entries: tuple[int, set[Any]] = (0, set())  # In that turn.
@@ -53,7 +54,7 @@ class LoopStack:
         return entered
 
     def has_step_loop(self) -> bool:
-        return any(it.advance is not None for it in self.all())
+        return any(it.takes_steps for it in self.all())
 
     def note_steps(self) -> None:
         """Call as the innermost begins to take steps."""

@@ -41,7 +41,7 @@ class Recording:
         launch = Launch(options.folder, cadence_of(**options.cadence), True, contents.state.accepts)
         launch.entropy, launch.feed_class = options.entropy, ScriptFeed
         self._loop = Loop(launch, contents.state, contents.check)
-        self.steps = Steps(self._loop, contents.state)
+        self.steps = Steps(self._loop, contents.state, origin.baseline)
         self.is_active = True
         self._resume: Resume | None = None  # While the script is on its way to the snapshot.
         self._is_restarting = True  # Until it has passed the end of the journal.
@@ -101,7 +101,7 @@ class Recording:
 
     def begin_pass(self, entered: Entered) -> Any:
         """Gives the first item of a loop with steps."""
-        entered.advance = self._next_turn
+        entered.advance, entered.takes_steps = self._next_turn, True
         if not self._loop.begun:
             # The baseline keeps a file open that the script would close by letting go of it.
             outside = self._origin.baseline.outside()

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from trainback._heap import iterators, kinds
+from trainback._heap.baseline import Baseline
 from trainback._interface.passes import LoaderPass
 from trainback._interface.source import Batch
 from trainback._interface.state import WeightSampler
@@ -17,9 +18,10 @@ from trainback._record.feed import ScriptFeed
 from trainback._record.loops import Entered
 from trainback._record.source import remaking
 from trainback._record.state import FoundState, OwnLoop
+from trainback._record.turns import Turn
 from trainback._script import syntax
 from trainback._sources.batches import begin_hash, leaves
-from trainback._state import arrays
+from trainback._state import arrays, functional
 
 # For the snapshots at the end of a pass that may be the last: seconds, and a share of the time.
 _FREE_SECONDS, _SHARE = 2.0, 0.01
@@ -28,9 +30,14 @@ _BATCHES_KEPT = 16  # Of one step, to look for a NaN in.
 
 
 class Steps:
-    def __init__(self, loop: Loop, state: FoundState) -> None:
+    def __init__(self, loop: Loop, state: FoundState, baseline: Baseline) -> None:
         self.loop, self._state, self._source = loop, state, OwnLoop()
-        loop.find_objects = lambda: state.find()[0]
+        self._baseline = baseline
+        self._turn: Turn | None = None
+        self._made: list[Any] = []  # The arrays of the turn that is being closed.
+        loop.find_objects = lambda: (
+            state.find()[0] | {f"@{at}": it for at, it in enumerate(self._made)}
+        )
         self.is_in_turn = False
         self._losses: list[Any] = []
         self._batches: collections.deque[Batch] = collections.deque(maxlen=_BATCHES_KEPT)
@@ -64,6 +71,7 @@ class Steps:
         loop = self.loop
         self.is_in_turn, self._losses, self._state.updated = True, [], {}
         self._batches.clear()
+        self._turn = Turn(entered, self._baseline) if functional.is_possible() else None
         item = next(entered.iterator)
         if not self._batches:
             if feed := self._feed:
@@ -103,13 +111,23 @@ class Steps:
         loop, self.is_in_turn = self.loop, False
         if loop.batch is None:
             return
+        if self._turn and frame and self.is_idle:
+            self._read_variables(self._turn, frame)
         losses, self._losses = self._losses, []
         if losses:
             loop.note_losses(losses, functools.partial(_first_flawed, tuple(self._batches)))
+        self._made = []
         if feed := self._feed:
             feed.require_skips_done(loop.progress.step)
             if frame:
                 feed.show_variables(frame)
+
+    def _read_variables(self, turn: Turn, frame: FrameType) -> None:
+        """For a turn in which no framework has told of a gradient or an update."""
+        if made := turn.made_arrays(frame):
+            self._made, step = made, self.loop.progress.step
+            self.add_update(functools.partial(functional.sample, made))
+            self.add_loss(turn.loss(frame, made, step))
 
     @property
     def is_idle(self) -> bool:

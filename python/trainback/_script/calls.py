@@ -4,6 +4,7 @@ It goes by names, and by the objects themselves where a frame has them.
 """
 
 import ast
+import functools
 import inspect
 import re
 import sys
@@ -11,13 +12,15 @@ import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from trainback._base.values import instance_dict
 from trainback._script import sites, syntax
 from trainback._script.sites import Function
 
-_GRADIENTS = frozenset({"backward", "manual_backward", "gradient", "grad"})
+_GRADIENTS = frozenset({"backward", "manual_backward", "gradient", "grad", "value_and_grad"})
 _NO_OPTIMIZER = re.compile(r"sched|lr|env|prof|bar|ema", re.IGNORECASE)
 _MODES = ("train", "eval")  # A model's, far more often than the script's own method.
 _TRAINERS = ("self", "trainer")
+_MOST_WRAPPERS = 8
 _UNKNOWN = object()
 
 
@@ -89,8 +92,9 @@ def _value_of(node: ast.AST, known: Mapping[str, Any]) -> Any:
 
 
 def _function_for(value: Any) -> Function | None:
-    while type(value) is types.FunctionType and "__wrapped__" in vars(value):
-        value = vars(value)["__wrapped__"]
+    for _ in range(_MOST_WRAPPERS):  # Such as a decorator's, or a compiler's.
+        inner = value.func if type(value) is functools.partial else None
+        value = instance_dict(value).get("__wrapped__", value if inner is None else inner)
     return sites.function_of(value.__code__) if type(value) is types.FunctionType else None
 
 
@@ -137,7 +141,9 @@ def _steps_optimizer(call: ast.Call) -> bool:
     owner = syntax.last_name(call.func.value)
     if call.func.attr == "step":
         return "opt" in owner.lower() or not _NO_OPTIMIZER.search(owner)
-    return call.func.attr == "apply_gradients" or (call.func.attr == "apply" and "opt" in owner)
+    if call.func.attr in ("apply", "update"):
+        return "opt" in owner and (call.func.attr == "apply" or len(call.args) > 1)
+    return call.func.attr in ("apply_gradients", "apply_updates")
 
 
 def _steps_by_hand(node: ast.AST) -> bool:

@@ -1,16 +1,17 @@
 """Reads the state out of live objects, and puts a saved one back into them, in place."""
 
 import collections
+import copy
 import dataclasses
 import types
-from collections.abc import Hashable, Iterator, Mapping, MutableMapping
+from collections.abc import Container, Hashable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-from trainback._base.values import a_type
+from trainback._base.values import a_type, copy_attributes
 from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.state import Accessor
-from trainback._state import arrays, generators
+from trainback._state import arrays, functional, generators
 from trainback._state.tree import MISSING, ObjectState, Withheld
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
@@ -63,6 +64,11 @@ def fields_of(value: object) -> dict[str, Any] | None:
     return None
 
 
+def _named_parts(value: object) -> dict[str, Any] | None:
+    branches = functional.branches_of(value)
+    return fields_of(value) if branches is None else branches
+
+
 def capture(value: Any, path: str, enclosing: tuple[int, ...] = ()) -> Any:
     """A tree of plain values. Whatever is not understood stays in it, for the encoder to refuse."""
     if type(value) in _PLAIN:
@@ -72,7 +78,7 @@ def capture(value: Any, path: str, enclosing: tuple[int, ...] = ()) -> Any:
     if id(value) in enclosing:
         raise Error(f"cannot store {path}: it contains itself")
     enclosing = (*enclosing, id(value))
-    if (fields := fields_of(value)) is not None:
+    if (fields := _named_parts(value)) is not None:
         return ObjectState(capture(fields, path, enclosing))
     if isinstance(value, Mapping):
         inner = {key: capture(item, f"{path}/{key}", enclosing) for key, item in value.items()}
@@ -88,7 +94,7 @@ def walk(value: Any) -> Iterator[Any]:
     """The objects and values inside containers. A long list is a history, and is skipped."""
     if type(value) in _PLAIN or accessor_for(value):
         yield value
-    elif isinstance(inner := fields_of(value) or value, Mapping):
+    elif isinstance(inner := _named_parts(value) or value, Mapping):
         for key in sorted(inner, key=str):
             yield from walk(inner[key])
     elif isinstance(value, list | tuple):
@@ -118,8 +124,10 @@ class Restorer:
     """Changes objects in place wherever it can, since the script holds references to them. It takes
     values that were read on the host, so that a device does not hold the state twice."""
 
-    def __init__(self, with_generators: bool) -> None:
-        self._with_generators = with_generators
+    def __init__(self, with_generators: bool, replaced: Container[str] = ()) -> None:
+        """At the `replaced` paths, the run had put new containers in place of the first. Those are
+        made anew, since the script may still hold the first under another name."""
+        self._with_generators, self._replaced, self._is_new = with_generators, replaced, False
         self._filled: dict[Hashable, Any] = {}  # The live arrays that have been filled.
         self._homes: dict[int, Any] = {}  # By a saved array's id: the live one that has it.
 
@@ -127,6 +135,14 @@ class Restorer:
         """Returns what the script should now hold: `live` itself, or a new value."""
         if saved is MISSING or saved is Withheld.VALUE:
             return live
+        was_new, self._is_new = self._is_new, self._is_new or path in self._replaced
+        restored = self._restore(live, saved, path)
+        self._is_new = was_new
+        return restored
+
+    def _restore(self, live: Any, saved: Any, path: str) -> Any:
+        if self._is_new and isinstance(live, dict | list):
+            live = copy.copy(live)
         if isinstance(saved, ObjectState):
             return self._restore_object(live, saved.value, path)
         if isinstance(saved, dict):
@@ -154,8 +170,17 @@ class Restorer:
             except (Error, LookupError, RuntimeError, TypeError, ValueError) as error:
                 reason = str(error).rstrip(". ")
                 raise Error(f"cannot restore {path}: {reason}; {AS_IT_WAS}") from error
+        elif (branches := functional.branches_of(live)) is not None:
+            branches = self.restore(branches, state, path)
+            try:
+                node = functional.with_branches(live, branches)
+            except Error as error:
+                raise Error(f"cannot restore {path}: {error}; {AS_IT_WAS}") from error
+            return node if self._is_new else copy_attributes(node, live)
         elif (fields := fields_of(live)) is not None:
-            self.restore(fields, state, path)
+            fields = self.restore(fields, state, path)
+            if self._is_new:
+                vars(live := copy.copy(live)).update(fields)
         else:
             raise Error(
                 f"cannot restore {path}: the snapshot holds an object's state, and the script has "

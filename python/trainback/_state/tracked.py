@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,19 @@ from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.late import Late, value_of
 from trainback._interface.state import GeneratorKind, Schedule, Setting, WeightSampler
-from trainback._state import arrays, generators, layouts, objects, settings, tree, weight_hash
+from trainback._state import (
+    arrays,
+    functional,
+    generators,
+    layouts,
+    objects,
+    settings,
+    tree,
+    weight_hash,
+)
 
 _CHANGEABLE = (MutableMapping, list, set, collections.deque, bytearray)
+_REPLACED = "@replaced"
 
 
 class TrackedGenerators:
@@ -49,6 +59,7 @@ class Tracked:
         self.generators = TrackedGenerators()
         self._samplers: list[WeightSampler] = []
         self.layouts = layouts.Layouts()
+        self._first_holders: dict[str, Any] = {}  # Each tracked value and its containers, by path.
 
     def add(self, name: str, value: Any) -> None:
         """Raises Error, and adds nothing, if the value could not be saved and restored."""
@@ -57,12 +68,24 @@ class Tracked:
         captured = objects.capture(value, name)
         tree.draft({name: captured})
         changeable = isinstance(value, _CHANGEABLE) or arrays.mutable_library_of(value)
-        if not changeable and not _holds_objects(captured):
+        shapes = [] if objects.accessor_for(value) else functional.shapes_in(value)
+        if not changeable and not shapes and not _holds_objects(captured):
             raise Error(
                 f"cannot track {name}: {a_type(value)} cannot be changed in place, so it "
                 "could not be restored. Keep it in a dict, and track that"
             )
         self.add_as_built(name, value, captured)
+        self._first_holders |= {name: value, **dict(functional.holders_in(value, name))}
+        if shapes:  # Nothing else would show that the script now builds a wider model.
+            self._built[name][f"{name}/shapes"] = Setting(settings.listed(shapes))
+
+    def replace(self, name: str, value: Any) -> None:
+        if value is not self.objects[name] and objects.accessor_for(self.objects[name]):
+            raise Error(
+                f"cannot replace {name}: {a_type(self.objects[name])} is restored in place, so "
+                "change it in place"
+            )
+        self.objects[name] = value
 
     def add_as_built(self, name: str, value: Any, captured: Any) -> None:
         self.objects[name] = value
@@ -75,7 +98,18 @@ class Tracked:
             self._schedules += [it for it in found if id(it.optimizer) not in restored]
 
     def capture(self) -> dict[str, Any]:
-        return {name: objects.capture(self.objects[name], name) for name in sorted(self.objects)}
+        found = {name: objects.capture(self.objects[name], name) for name in sorted(self.objects)}
+        replaced = dict.fromkeys(self._replaced())
+        return found | {_REPLACED: tree.Incidental(replaced)} if replaced else found
+
+    def _replaced(self) -> Iterator[str]:
+        first = self._first_holders
+        for name, value in self.objects.items():
+            if first.get(name, value) is not value and not isinstance(value, tuple):
+                yield name
+            elif name in first and functional.is_possible() and functional.arrays_in(value):
+                holders = functional.holders_in(value, name, first)
+                yield from (path for path, it in holders if first.get(path) is not it)
 
     def settings(self) -> dict[str, str]:
         return {path: it.text for built in self._built.values() for path, it in built.items()}
@@ -130,10 +164,13 @@ class Tracked:
         self._changes[name] = settings.changes(built, recorded, value)
         if self.accepts:
             settings.apply(self._changes[name], value)
-        restored = objects.Restorer(with_generators).restore(live, value, name)
+        replaced = saved.read(_REPLACED) if _REPLACED in saved.names() else {}
+        restored = objects.Restorer(with_generators, replaced).restore(live, value, name)
         for path in saved.missing:
             self._other_changes[path] = f"the snapshot lacks {path}, which could not be stored"
-        if restored is not live and not isinstance(live, tuple):
+        if name in replaced or isinstance(live, tuple) or functional.is_array(live):
+            self.objects[name] = restored
+        elif restored is not live:
             raise Error(
                 f"cannot restore {name}: it is {_described(value)} in the snapshot, and "
                 f"{_described(live)} here; {objects.AS_IT_WAS}"
@@ -153,12 +190,23 @@ class Tracked:
         for name in sorted(self.objects):
             value = self.objects[name]
             if objects.accessor_for(value) is None:
-                self._samplers.append(_array_sampler(value))
+                self._samplers.append(functools.partial(self._sample_arrays, name))
             for part in objects.walk(value):
                 if kind := generators.kind_of(part):
                     self.generators.found.append((part, kind))
                 elif sampler := _weight_sampler(part):
                     self._samplers.append(sampler)
+        if functional.is_possible():
+            self._samplers.append(self._sample_replaced_arrays)
+
+    def _sample_arrays(self, name: str, _step: int) -> list[Any]:
+        """The NumPy arrays at the top of a container. The script may put new ones there."""
+        inner = objects.fields_of(container := self.objects[name]) or container
+        parts = [inner[key] for key in sorted(inner, key=str)] if type(inner) is dict else [inner]
+        return [np.asarray(part, order="C") for part in parts if type(part) is np.ndarray]
+
+    def _sample_replaced_arrays(self, step: int) -> list[Any]:
+        return functional.sample(functional.arrays_in(self.objects), step)
 
     def samplers(self) -> list[WeightSampler]:
         return self._samplers
@@ -168,6 +216,27 @@ class Tracked:
 
     def hash_weights(self, step: int) -> int:
         return value_of(self.begin_weights_hash(step))
+
+
+class TrackedValues:
+    """What `track` returns. Each tracked value is an attribute, which can be given a new value."""
+
+    __slots__ = ("_tracked",)
+
+    def __init__(self, tracked: Tracked) -> None:
+        object.__setattr__(self, "_tracked", tracked)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (values := object.__getattribute__(self, "_tracked").objects):
+            raise AttributeError(f"the run tracks {_listed(values)}, and no {name}")
+        return values[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__getattr__(name)
+        self._tracked.replace(name, value)
+
+    def __repr__(self) -> str:
+        return f"<the tracked values {_listed(self._tracked.objects)}>"
 
 
 def _holds_objects(captured: Any) -> bool:
@@ -184,17 +253,6 @@ def _described(value: Any) -> str:
     if arrays.library_of(value):
         return f"{value.dtype}{list(value.shape)}"
     return a_type(value)
-
-
-def _array_sampler(container: Any) -> WeightSampler:
-    """The NumPy arrays at the top of a container. The script may put new ones there at any step."""
-
-    def sample(_step: int) -> list[Any]:
-        inner = objects.fields_of(container) or container
-        parts = [inner[key] for key in sorted(inner, key=str)] if type(inner) is dict else [inner]
-        return [np.asarray(part, order="C") for part in parts if type(part) is np.ndarray]
-
-    return sample
 
 
 def _weight_sampler(value: Any) -> WeightSampler | None:
