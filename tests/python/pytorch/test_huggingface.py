@@ -11,7 +11,10 @@ import trainback
 
 
 def test_the_surface():
-    expect_surface(trainback.huggingface, ["train(run, trainer, *, resume_from_checkpoint=None, ignore_keys_for_eval=None)"])
+    expect_surface(
+        trainback.huggingface,
+        ["train(run, trainer, *, resume_from_checkpoint=None, ignore_keys_for_eval=None)"],
+    )
 
 
 class Stream(torch.utils.data.IterableDataset):

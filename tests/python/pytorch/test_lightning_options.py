@@ -147,6 +147,25 @@ def test_reloaded_data_is_that_of_the_last_reload(tmp_path):
     expect_exact_both_ways(tmp_path, record_lightning, fit, [4, 7, 10, 16])
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"reload_dataloaders_every_n_epochs": 2},
+        {"num_sanity_val_steps": 0, "check_val_every_n_epoch": 2},
+    ],
+)
+def test_validation_data_that_is_made_late_is_that_of_the_run(tmp_path, monkeypatch, settings):
+    def data(module):
+        return DataLoader(torch.randn(2, 3) + module.current_epoch, 2)
+
+    def validate(module, batch):
+        module.losses.append(module.loss_of(batch).item())
+
+    monkeypatch.setattr(Net, "val_dataloader", data)
+    monkeypatch.setattr(Net, "validation_step", validate)
+    expect_exact_both_ways(tmp_path, record_lightning, fitting(**settings), [4, 7, 10])
+
+
 @pytest.mark.parametrize("saved_at", [3, 4])
 def test_a_run_begins_from_a_checkpoint_that_a_restart_does_not_need(tmp_path, saved_at):
     def saver():

@@ -3,9 +3,9 @@
 import importlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from trainback._interface.private_names import PrivateNames
+from trainback._interface.private_names import Attribute, PrivateNames
 
 # The same library goes by two names, whose classes do not mix.
 _uses_old_name = "pytorch_lightning" in sys.modules and "lightning" not in sys.modules
@@ -24,15 +24,28 @@ callback_metrics = _attribute("_logger_connector._callback_metrics", dict)
 epoch_progress = _attribute("fit_loop.epoch_progress")
 reset_epoch_loop = _attribute("fit_loop.epoch_loop.reset", Callable)
 validation_loaders = _attribute("fit_loop.epoch_loop.val_loop._combined_loader.flattened", list)
-last_reload = _attribute("fit_loop._last_train_dl_reload_epoch", int | float)
-should_reload = _attribute("fit_loop._should_reload_train_dl")
-set_up_data = _attribute("fit_loop.setup_data", Callable)
 end_fit = _attribute("fit_loop.on_run_end", Callable)
 batches_in_epoch = _attribute("fit_loop.epoch_loop.batch_progress.current.ready", int)
 received_sigterm = _attribute("_signal_connector.received_sigterm", bool)
 checkpoint_connector = _attribute("_checkpoint_connector")
 # They are set for a while after it has loaded a checkpoint of its own.
 RESTARTING = [_attribute(f"fit_loop{it}._restarting", bool) for it in ("", ".epoch_loop")]
+
+
+class Stage(NamedTuple):
+    loop: Attribute  # Of a Trainer.
+    should_reload: Attribute  # Of that loop.
+
+
+STAGES = {
+    "training": Stage(_attribute("fit_loop"), _attribute("_should_reload_train_dl")),
+    "validation": Stage(
+        _attribute("fit_loop.epoch_loop.val_loop"), _attribute("_should_reload_val_dl")
+    ),
+}
+# Of either loop.
+set_up_data = _attribute("setup_data", Callable)
+loaders_of_loop = _attribute("_combined_loader")
 
 begin_loading = _attribute("resume_start", Callable)  # Of that connector.
 

@@ -77,11 +77,9 @@ class _Hooks:
         self._state.reloads.repeat_last()
         take_over_data(loop, trainer)
         self._end_fit, self._shadows = private_api.end_fit(trainer), contextlib.ExitStack()
-        methods = {
-            private_api.set_up_data.name: self._state.reloads.set_up_data,
-            private_api.end_fit.name: lambda: self._end(loop),
-        }
-        self._shadows.enter_context(shadowed(trainer.fit_loop, methods))
+        end = {private_api.end_fit.name: lambda: self._end(loop)}
+        self._shadows.enter_context(shadowed(trainer.fit_loop, end))
+        self._shadows.enter_context(self._state.reloads.noted())
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         if self._loop:

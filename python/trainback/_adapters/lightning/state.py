@@ -93,7 +93,7 @@ class TrainerState:
             "metrics": dict(private_api.callback_metrics(trainer)),
             "sums": self._waiting | sums,
             "restarting": [it(trainer) for it in private_api.RESTARTING],
-            "reload": self.reloads.last,
+            "reloads": self.reloads.last,
             "has_ended": self.has_ended,
             "end_changed_weights": self.end_changed_weights,
             "found": self._found.state_dict(),
@@ -117,7 +117,7 @@ class TrainerState:
                     callback.dirpath = own["dirpath"]  # Else it forgets the best checkpoints.
                 callback.load_state_dict(own)
         private_api.callback_metrics(trainer).update(saved["metrics"])
-        self._waiting, self.reloads.last = saved["sums"], saved.get("reload")
+        self._waiting, self.reloads.last = saved["sums"], saved.get("reloads", {})
         if saved.get("end_changed_weights") and not trainer.fit_loop.done:
             self._found.object_to(["a callback has replaced the weights at the end of the fit"])
         if self._loop.begun and not self.has_ended:
