@@ -40,11 +40,12 @@ if _typing.TYPE_CHECKING:
     from trainback import data, random
     from trainback import huggingface as huggingface
     from trainback import lightning as lightning
+    from trainback import tensorflow as tensorflow
     from trainback._reader import Failure, JournalEntry, RunReader, open
     from trainback._run import Run
     from trainback._seed import seed
 else:
-    _MODULES = ("data", "huggingface", "lightning", "random")
+    _MODULES = ("data", "huggingface", "lightning", "random", "tensorflow")
     _HOMES = dict.fromkeys(("Failure", "JournalEntry", "RunReader", "open"), "_reader")
     _HOMES |= {"Run": "_run", "seed": "_seed"}
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from trainback import _core
 from trainback._base.arguments import accepts_changes, cadence_of, whole_number
+from trainback._base.messages import note
 from trainback._base.script import is_library, script_frames
 from trainback._base.values import a_type, is_a
 from trainback._core import Error
@@ -23,6 +24,7 @@ from trainback._loop.script_driver import ScriptDriver
 from trainback._restart import syntax
 from trainback._sources.choice import is_loader, source_for
 from trainback._sources.pipeline import Pipeline
+from trainback._state import hidden
 from trainback._state.global_generators import GlobalGenerators
 from trainback._state.tracked import Tracked, TrackedValues
 
@@ -233,6 +235,8 @@ class Run:
         self.close()
         for name in self._tracked.objects:
             self._tracked.restore_one(name, saved, with_generators=True)
+        for lost in hidden.restore(saved):
+            note(lost)
         GlobalGenerators().restore(saved.read("@random"))
         is_newest = step == python_run(self._folder).snapshots()[-1]
         loop.launch.recorded = is_newest and not loop.progress.broke

@@ -1,16 +1,15 @@
 """One call that makes a script repeat itself."""
 
-import importlib.abc
-import importlib.machinery
+import contextlib
 import os
 import random
 import sys
-from collections.abc import Sequence
-from types import ModuleType
+from collections.abc import Iterator
 
 import numpy as np
 
 from trainback._base.arguments import whole_number
+from trainback._base.importing import AroundImport
 from trainback._interface import registry
 
 
@@ -30,28 +29,16 @@ def seed(value: int) -> None:
         sys.meta_path.insert(0, _SeedOnImport(waiting, value))
 
 
-class _SeedOnImport(importlib.abc.MetaPathFinder):
+class _SeedOnImport(AroundImport):
     def __init__(self, names: set[str], value: int) -> None:
-        self._names, self._value = names, value
+        super().__init__(names, self._seeding)
+        self._value = value
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name not in self._names:
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_seed(module: ModuleType) -> None:
-            # The import may come in the middle of the loop, and a framework may seed these two.
-            pythons, numpys = random.getstate(), np.random.get_state(legacy=False)
-            execute(module)
-            self._names.discard(name)
-            registry.adapter_named(name).seed(self._value)
-            random.setstate(pythons)
-            np.random.set_state(numpys)
-
-        spec.loader.exec_module = execute_and_seed  # type: ignore[method-assign]
-        return spec
+    @contextlib.contextmanager
+    def _seeding(self, name: str) -> Iterator[None]:
+        # The import may come in the middle of the loop, and a framework may seed these two.
+        pythons, numpys = random.getstate(), np.random.get_state(legacy=False)
+        yield
+        registry.adapter_named(name).seed(self._value)
+        random.setstate(pythons)
+        np.random.set_state(numpys)

@@ -56,12 +56,13 @@ class Warm:
 
 
 @contextlib.contextmanager
-def warm_python(folder, *modules):
+def warm_python(folder, *modules, own=("trainback._run", "trainback._record.finder")):
+    """With `own=()`, the script runs in a process that has not imported trainback."""
     for name in ("go", "done"):
         os.mkfifo(folder / name)
     (python := folder / "python").write_text(_CLIENT.format(folder))
     python.chmod(0o755)
-    words = [sys.executable, __file__, folder, *modules]
+    words = [sys.executable, __file__, folder, *modules, *own]
     server = subprocess.Popen(words, start_new_session=True, stdout=subprocess.PIPE)
     try:
         assert server.stdout.readline() == b"ready\n"
@@ -97,7 +98,7 @@ def _run(folder):
 
 
 def _serve(folder, modules):
-    for name in (*modules, "trainback._run", "trainback._record.finder"):
+    for name in modules:
         importlib.import_module(name)
     gc.freeze()  # Else each fork copies the pages of every object.
     print("ready", flush=True)

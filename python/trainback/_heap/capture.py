@@ -102,7 +102,8 @@ class Capture:
         return stored | ({"function": it} if (it := kinds.function_name(value)) else {})
 
     def _recipe(self, value: Any, name: str) -> Stored:
-        recipe = registry.first_answer(lambda it: it.recipe_of(value)) if self._is_trainers else {}
+        is_wanted = self._is_trainers or any(it.is_variable(value) for it in registry.adapters())
+        recipe = registry.first_answer(lambda it: it.recipe_of(value)) if is_wanted else {}
         return {"recipe": self.value(recipe, f"{name}(recipe)")} if recipe else {}
 
     def _lost(self, value: Any, name: str) -> Stored:

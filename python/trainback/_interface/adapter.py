@@ -120,6 +120,10 @@ class Adapter:
         """Has an array of its own lie where `other` does from now on, if they are alike."""
         return False
 
+    def is_variable(self, value: Any) -> bool:
+        """Whether it holds one array and nothing else, so that its recipe serves any script."""
+        return False
+
     def recipe_of(self, value: Any) -> dict[str, Any] | None:
         """What make() needs for another such object, if restoring does the rest."""
         return None
@@ -172,6 +176,15 @@ class Adapter:
     def global_generators(self) -> dict[str, GlobalGenerator]:
         """By names that snapshots hold, in the order in which the journal hashes them."""
         return self.data_generators()
+
+    def capture_hidden(self) -> Any:
+        """State of the whole process that no object holds, such as counters within kernels. The
+        positions of any iterators are a list under the key "passes", for the sake of privacy."""
+        return None
+
+    def restore_hidden(self, saved: Any) -> list[str]:
+        """Returns why a restart from this state would not be exact."""
+        return []
 
     # Data.
 
@@ -233,6 +246,14 @@ class Adapter:
 
     def watch_updates(self, listener: UpdateListener) -> None:
         """From now on, tells it of each backward pass and of each step of an optimizer."""
+
+    def is_update(self, value: Any) -> bool:
+        """Whether it is a part of a graph that updates weights each time that it is run."""
+        return False
+
+    def explain(self, error: BaseException) -> Blame | None:
+        """For an error whose traceback misses the script's line, or whose text buries the cause."""
+        return None
 
     def native_savers(self) -> list[tuple[Any, str, int]]:
         """Its functions that write a file without Python's open(): the holder, the name, and the

@@ -26,6 +26,7 @@ class Framework(NamedTuple):
     # once the script has imported one of `trainer_modules`.
     trainer_modules: tuple[str, ...] = ()
     unasked: str = ""
+    loads_early: bool = False  # Whether its adapter has to see all that the script does with it.
 
 
 _frameworks: dict[str, Framework] = {}

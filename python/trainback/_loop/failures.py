@@ -11,6 +11,7 @@ from trainback._base.messages import note
 from trainback._base.script import PACKAGE, line_of
 from trainback._base.values import as_utf8
 from trainback._core import Error
+from trainback._interface import registry
 from trainback._loop.debug_feed import note_compiled_code
 from trainback._loop.kept_batches import failing_batch_state
 from trainback._loop.launch import NO_TURNS, Launch
@@ -81,7 +82,7 @@ def _in_notebook() -> bool:
 
 
 def _failure_of(error: BaseException, records: _core.Records) -> _core.Failure:
-    blame = blame_of(error)
+    blame = registry.first_answer(lambda it: it.explain(error)) or blame_of(error)
     origins = (records if blame.records is None else blame.records).origins()
     failure = _core.Failure()
     failure.kind = blame.kind

@@ -8,7 +8,7 @@ from trainback._loop.launch import Launch
 from trainback._loop.progress import Progress
 from trainback._loop.session import LoopSession
 from trainback._loop.state import LoopState, kind_of_data
-from trainback._state import rank_states
+from trainback._state import hidden, rank_states
 from trainback._state.objects import WAYS_ON
 from trainback._state.tree import SavedState
 
@@ -50,7 +50,7 @@ def resume_pass(
     else:
         state.global_generators.restore(saved.read("@random"))
         resume_source(source, saved, context, resized)
-    _restore_objects(state, saved, with_replicas=not resized)
+    lost = _restore_objects(state, saved, with_replicas=not resized)
     if launch.rank >= saved_processes:  # A new rank has been given rank 0's generators.
         state.global_generators.branch(launch.rank)
     state.tracked.follow_new_schedules()
@@ -58,6 +58,7 @@ def resume_pass(
 
     has_proof = launch.has_failed or launch.rank > 0 or bool(session and session.repeating())
     changes = [] if resized else check.data_changes(source, context.changes, has_proof)
+    changes = [*changes, *lost]
     objections, suspects = check.compare(changes)
     check.begin_pass(source, site)
     if session and not launch.serves_command:
@@ -99,20 +100,22 @@ def resume_after_epochs(
             )
         return False
     state.saved = state.whole = None
-    _restore_objects(state, saved, with_replicas=True)
-    session.check_start([], suspects)
+    session.check_start(_restore_objects(state, saved, with_replicas=True), suspects)
     _announce(launch, state)
     return True
 
 
-def _restore_objects(state: LoopState, saved: SavedState, with_replicas: bool) -> None:
+def _restore_objects(state: LoopState, saved: SavedState, with_replicas: bool) -> list[str]:
+    """Returns what could not be put back."""
     replicas = saved.read("@replicas") if "@replicas" in saved.names() and with_replicas else []
     for replica, its_state in zip(state.replicas, replicas, strict=False):
         replica.restore_before_model(its_state)
     state.tracked.restore(saved)
     for replica in state.replicas:
         replica.restore_after_model()
+    lost = hidden.restore(saved)
     state.global_generators.restore(saved.read("@random"))
+    return lost
 
 
 def _announce(launch: Launch, state: LoopState) -> None:

@@ -14,7 +14,7 @@ from trainback._loop.overflow import OverflowMonitor
 from trainback._loop.progress import Progress
 from trainback._restart import notes
 from trainback._restart.check import RestartCheck
-from trainback._state import layouts, rank_states, tree
+from trainback._state import hidden, layouts, rank_states, tree
 from trainback._state.drafts import Copies, Draft
 from trainback._state.global_generators import GlobalGenerators
 from trainback._state.tracked import Tracked
@@ -114,6 +114,7 @@ class LoopState:
             "@data": tree.Incidental(data),
             "@metrics": tree.Incidental(self.metrics),
             notes.NAME: self.check.capture(),
+            **hidden.capture(),
         }
         if self.logged:
             own["@logged"] = tree.Incidental({k: value_of(it) for k, it in self.logged.items()})

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from trainback._base.values import instance_dict
+from trainback._interface import registry
 from trainback._script import sites, syntax
 from trainback._script.sites import Function
 
@@ -110,6 +111,8 @@ class Training(NamedTuple):
 def training_in(node: ast.AST, variables: Mapping[str, Any]) -> Training:
     reached = list(reached_by([node], variables))
     calls = [it for it in reached if isinstance(it, ast.Call)]
+    if any(_is_whole_step(it, variables) for it in calls):
+        return Training(has_gradients=True, steps_optimizer=True, steps_by_hand=False)
     return Training(
         any(syntax.last_name(it.func) in _GRADIENTS for it in calls),
         any(map(_steps_optimizer, calls)),
@@ -135,6 +138,14 @@ def is_step_loop(loop: syntax.Loop, variables: Mapping[str, Any]) -> bool:
     return not any(it and (it.steps_optimizer or not own.steps_optimizer) for it in found)
 
 
+def _is_whole_step(call: ast.Call, variables: Mapping[str, Any]) -> bool:
+    """Whether a library takes the gradients and updates the weights within this one call."""
+    if (name := syntax.last_name(call.func)) != "run":
+        return name == "train_on_batch"
+    named = (_value_of(it, variables) for it in ast.walk(call))
+    return any(adapter.is_update(it) for it in named for adapter in registry.adapters())
+
+
 def _steps_optimizer(call: ast.Call) -> bool:
     if not isinstance(call.func, ast.Attribute):
         return False
@@ -148,7 +159,9 @@ def _steps_optimizer(call: ast.Call) -> bool:
 
 def _steps_by_hand(node: ast.AST) -> bool:
     match node:
-        case ast.AugAssign(ast.Attribute(_, "data")) | ast.Call(ast.Attribute(_, "sub_")):
+        case ast.AugAssign(ast.Attribute(_, "data")) | ast.Call(
+            ast.Attribute(_, "sub_" | "assign_sub")
+        ):
             return True
         case ast.AugAssign(_, ast.Sub(), value) | ast.Assign([ast.Attribute(_, "data")], value):
             return "grad" in syntax.names_in(value)

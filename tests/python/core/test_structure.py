@@ -23,7 +23,8 @@ FRAMEWORK = re.compile(
 MAY_NAME = {
     "huggingface.py": "huggingface|hugging face|transformers",
     "lightning.py": "lightning",
-    "__init__.py": "huggingface|lightning",
+    "tensorflow.py": "tensorflow",
+    "__init__.py": "huggingface|lightning|tensorflow",
     "random.py": "tensorflow|tf",
 }
 PRIVATE = re.compile(r"_[a-zA-Z]\w*|[\w.]*\.(_\w+|python|src)(\.[\w.]+)?")

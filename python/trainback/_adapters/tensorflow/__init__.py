@@ -12,4 +12,5 @@ FRAMEWORK = Framework(
         "TF_NUM_INTEROP_THREADS",
         "TF_NUM_INTRAOP_THREADS",
     ),
+    loads_early=True,
 )

@@ -1,5 +1,7 @@
 """TensorFlow's answers to the questions of the Adapter interface."""
 
+import contextlib
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -7,9 +9,11 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from trainback import _core
-from trainback._adapters.tensorflow import private_api
+from trainback._adapters.tensorflow import failures, hooks, modules, private_api, updates
+from trainback._adapters.tensorflow.counters import COUNTERS
 from trainback._adapters.tensorflow.dataset import DatasetSource
-from trainback._interface.adapter import Adapter
+from trainback._adapters.tensorflow.v1 import objects, variables
+from trainback._interface.adapter import Adapter, UpdateListener
 from trainback._interface.arrays import ArrayLibrary, Flattened
 from trainback._interface.source import Source
 from trainback._interface.state import Accessor, GeneratorKind, GlobalGenerator, WeightSampler
@@ -44,13 +48,54 @@ class _Tensors(ArrayLibrary):
 class TensorFlowAdapter(Adapter):
     arrays = _Tensors()
 
+    attributes_of = staticmethod(modules.attributes_of)
+    recipe_of = staticmethod(modules.recipe_of)
+    make = staticmethod(modules.make)
+    take_entropy = staticmethod(hooks.take_entropy)
+    capture_hidden = staticmethod(hooks.capture)
+    restore_hidden = staticmethod(hooks.restore)
+    is_update = staticmethod(updates.is_train_op)
+    explain = staticmethod(failures.explain)
+
     def accessor_for(self, value: Any) -> Accessor | None:
+        if found := objects.accessor_for(value):
+            return found
+        if modules.is_function(value):
+            return Accessor(lambda _: None, lambda *_: None)
         if isinstance(value, tf.Module):
             return assignable.OWNER
         return assignable.VARIABLE if isinstance(value, tf.Variable) else None
 
+    def is_variable(self, value: Any) -> bool:
+        return isinstance(value, tf.Variable)
+
+    def is_stateless(self, value: Any) -> bool:
+        return objects.is_structure(value) or modules.is_function(value)
+
+    def parts_of(self, value: Any) -> dict[str, Any] | None:
+        if objects.is_session(value):
+            return variables.variables_of(value.graph)
+        return modules.parts_of(value) if isinstance(value, tf.Module) else None
+
     def weight_sampler(self, value: Any) -> WeightSampler | None:
-        return assignable.weight_sampler(value) if isinstance(value, tf.Module) else None
+        if objects.is_session(value):
+            return objects.weight_sampler(value, objects.trainable_in(value.graph))
+        is_eager_module = isinstance(value, tf.Module) and not objects.accessor_for(value)
+        return assignable.weight_sampler(value) if is_eager_module else None
+
+    def is_spoiled(self, tracked: Mapping[str, Any]) -> bool:
+        return any(np.isnan(it).any() for each in tracked.values() for it in _weights_in(each))
+
+    def while_recording(self, keep_streams: bool) -> contextlib.AbstractContextManager[None]:
+        return COUNTERS.recording()
+
+    def watch_updates(self, listener: UpdateListener) -> None:
+        if hooks.install() is None:
+            updates.watch(listener)
+
+    def compiler_test(self) -> Callable[[], bool]:
+        is_tracing: Callable[[], bool] = tf.inside_function
+        return is_tracing
 
     def seed(self, value: int) -> None:
         tf.random.set_seed(value)
@@ -93,6 +138,15 @@ class TensorFlowAdapter(Adapter):
         return bool(has_flag or not tf.config.list_physical_devices("GPU"))
 
 
+def _weights_in(value: Any) -> list[Any]:
+    if objects.is_session(value):
+        found = variables.read(value, objects.trainable_in(value.graph))
+        return [it for it in found if it is not None]
+    held = value.trainable_variables if isinstance(value, tf.Module) else [value]
+    own = [it for it in held if isinstance(it, tf.Variable) and not variables.is_in_graph(it)]
+    return assignable.read([it for it in own if it.trainable and it.dtype.is_floating])
+
+
 def _eager_seeds() -> GlobalGenerator:
     """After tf.random.set_seed, each eager random op takes its seed from a Python generator."""
     context, kind = private_api.eager_context()(), generators.PYTHON
@@ -112,4 +166,5 @@ def _eager_seeds() -> GlobalGenerator:
     )
 
 
+hooks.install()
 ADAPTER = TensorFlowAdapter()

@@ -74,9 +74,6 @@ class Counters:
             self._banks[name] = bank
             return self._waiting.pop(name, {})
 
-    def bank_named(self, name: str) -> Bank | None:
-        return self._banks.get(name)
-
     def close(self, bank: Bank) -> None:
         with self.lock:
             for name in [name for name, it in self._banks.items() if it is bank]:
@@ -96,6 +93,17 @@ class Counters:
             self._waiting = dict(banks)
             for name, bank in list(self._banks.items()):
                 bank.write(self._waiting.pop(name, {}))
+
+    def read_one(self, name: str, op: str) -> State | None:
+        bank = self._banks.get(name)
+        return (bank.read() if bank else self._waiting.get(name, {})).get(op)
+
+    def write_one(self, name: str, op: str, state: State) -> None:
+        with self.lock:
+            if bank := self._banks.get(name):
+                bank.write(bank.read() | {op: state})
+            else:
+                self._waiting[name][op] = state
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
