@@ -54,8 +54,15 @@ def adapter_named(name: str) -> Adapter:
     return _adapters[name]
 
 
+def _is_imported(name: str) -> bool:
+    """Not while it is half done, as it is when it imports another framework."""
+    if not (module := sys.modules.get(name)):
+        return False
+    return name in _adapters or not getattr(getattr(module, "__spec__", None), "_initializing", 0)
+
+
 def imported() -> list[str]:
-    return [name for name in _frameworks if sys.modules.get(name)]
+    return [*filter(_is_imported, _frameworks)]
 
 
 def adapters() -> list[Adapter]:
@@ -65,6 +72,6 @@ def adapters() -> list[Adapter]:
 def first_answer(ask: Callable[[Adapter], T | None]) -> T | None:
     """Asks the later frameworks first, since their objects may derive from an earlier one's."""
     for name in reversed(_frameworks):
-        if sys.modules.get(name) and (answer := ask(adapter_named(name))) is not None:
+        if _is_imported(name) and (answer := ask(adapter_named(name))) is not None:
             return answer
     return None

@@ -10,7 +10,7 @@ import trainback
 
 def test_the_modules():
     found = {it.name for it in pkgutil.iter_modules(trainback.__path__) if it.name[0] != "_"}
-    assert found == {"data", "huggingface", "lightning", "random"}
+    assert found == {"data", "huggingface", "lightning", "random", "tensorflow"}
     assert {it for it in vars(trainback) if it[0] != "_"} - found <= set(trainback.__all__)
 
 
