@@ -37,6 +37,9 @@ void add_replayed_parts(const Recording& run, const ReportOptions& options,
   if (contents.replayed && contents.replayed->divergence) {
     throw Error("{}", contents.replayed->divergence->message);
   }
+  if (contents.replayed && contents.replayed->unverified) {
+    contents.remarks.emplace_back("The replay is not verified: this processor gives other bits.");
+  }
   if (previews && by_replay) contents.preview = runner->preview(run);
   add_gradient_norms(run, *runner, options.seconds.value_or(kUsualSeconds), contents);
 } catch (const Error& error) {

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 
 #include "engine/data/blank_rows.h"
@@ -78,8 +79,10 @@ std::string list_records_in_state(const State& state) try {
     text += labelled("", fmt::format("and {} of packed rows in {}, which is part of the state",
                                      size_in_words(state.at(path).bytes.size()), path));
   }
-  const std::vector<std::string> parts = parts_with_records(state);
+  std::vector<std::string> parts = parts_with_records(state);
   if (parts.empty()) return text;
+  // The script's own names come first, and the copies deep in the data's position last.
+  std::ranges::stable_sort(parts, {}, [](const auto& it) { return std::ranges::count(it, '/'); });
   return text +
          labelled("", "and whatever records the state has in " + in_brief(parts, kNamesListed));
 } catch (const Error& error) {

@@ -142,8 +142,12 @@ def test_reports_and_the_text_for_pasting_mask_arguments_and_variables(tmp_path,
     replayed = execute(["trainback", "replay", bundle, "--", *train], variables)
     assert "XLA_FLAGS" not in replayed.stderr
 
-    diverging = variables | {"STEP": "state['sum'] += 1", "XLA_FLAGS": "", "MKL_CBWR": "HUSH"}
-    for each, said in ((variables, "reproduced bit for bit"), (diverging, "left the journal")):
+    diverging = variables | {"STEP": "state['sum'] += 1"}
+    for each, said in (
+        (variables, "reproduced bit for bit"),
+        (diverging, "left the journal"),
+        (diverging | {"XLA_FLAGS": "", "MKL_CBWR": "HUSH"}, "is not verified"),
+    ):
         assert command("report", bundle, "-o", page, "--", *train, variables=each)[0] == 0
         assert said in page.read_text()
         assert MARKER not in page.read_bytes()
