@@ -1,13 +1,14 @@
 """Random generators that are objects."""
 
 import random
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from trainback import _core
 from trainback._interface import registry
-from trainback._interface.state import GeneratorKind
+from trainback._interface.state import GeneratorKind, GlobalGenerator
 from trainback.random import Stream
 
 
@@ -85,3 +86,17 @@ def make(class_name: str, state: Any) -> Any:
         return None
     bits = {it.__name__: it for it in _BIT_GENERATORS}[state["bit_generator"]](0)
     return getattr(np.random, class_name)(bits)
+
+
+def if_made(find: Callable[[], random.Random | None]) -> GlobalGenerator:
+    """A Python generator that a library has only once the script has seeded it."""
+
+    def set_state(state: Any) -> None:
+        if state is not None and find():
+            PYTHON.set(find(), state)
+
+    return GlobalGenerator(
+        lambda: (it := find()) and PYTHON.get(it),
+        set_state,
+        lambda: _core.mix(PYTHON.fingerprint(it)) if (it := find()) else 0,
+    )

@@ -7,7 +7,7 @@ pytest.register_assert_rewrite("tf_scripts")
 @pytest.fixture(scope="session")
 def plain_python(tmp_path_factory):
     """Gives what a script prints in a process that has never imported trainback."""
-    with warm_python(tmp_path_factory.mktemp("plain"), "tensorflow", own=()) as python:
+    with warm_python(tmp_path_factory.mktemp("plain"), "tf_keras", own=()) as python:
 
         def run(folder, text):
             folder.mkdir(exist_ok=True)
@@ -21,5 +21,5 @@ def plain_python(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tf_python(tmp_path_factory):
-    with warm_python(tmp_path_factory.mktemp("warm"), "tensorflow", "trainback") as python:
+    with warm_python(tmp_path_factory.mktemp("warm"), "tf_keras", "trainback") as python:
         yield python

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from trainback import _core
 from trainback._adapters.tensorflow import failures, hooks, modules, private_api, updates
 from trainback._adapters.tensorflow.counters import COUNTERS
 from trainback._adapters.tensorflow.dataset import DatasetSource
@@ -149,21 +148,13 @@ def _weights_in(value: Any) -> list[Any]:
 
 def _eager_seeds() -> GlobalGenerator:
     """After tf.random.set_seed, each eager random op takes its seed from a Python generator."""
-    context, kind = private_api.eager_context()(), generators.PYTHON
+    context = private_api.eager_context()()
 
     def find() -> Any:
         is_seeded = private_api.eager_seed(context) is not None
         return private_api.eager_generator(context) if is_seeded else None
 
-    def set_state(state: Any) -> None:
-        if state is not None and find():
-            kind.set(find(), state)
-
-    return GlobalGenerator(
-        lambda: (it := find()) and kind.get(it),
-        set_state,
-        lambda: _core.mix(kind.fingerprint(it)) if (it := find()) else 0,
-    )
+    return generators.if_made(find)
 
 
 hooks.install()
