@@ -16,7 +16,7 @@ import tensorflow as tf
 from trainback._adapters.tensorflow import private_api
 from trainback._adapters.tensorflow.counters import COUNTERS, State
 from trainback._adapters.tensorflow.nodes import without_marks
-from trainback._adapters.tensorflow.random_ops import Rewriter, Site, callees_of
+from trainback._adapters.tensorflow.random_ops import Rewriter, Site, callees_of, is_random
 from trainback._adapters.tensorflow.site_bank import SiteBank
 
 Observer = Callable[[Sequence[Any]], None]  # It gets the outputs of each call.
@@ -62,16 +62,17 @@ class _Called:
 
 
 def _lasting_name(name: str, signature: str, find: Callable[[str], Any]) -> str:
-    """The same for the same trace in another process. The names of functions and layers hold
-    numbers that depend on what else the process has made, so it goes by the ops."""
-    digest = hashlib.sha256(re.sub(r"0x[0-9a-f]+|name=[^,)]*", "", signature).encode())
-    waiting = [name]
+    """The same for the same trace in another process. There its nodes may have other names and
+    another order, and read their variables elsewhere, so it goes by the draws and the constants."""
+    parts, waiting = [re.sub(r"0x[0-9a-f]+|name=[^,)]*", "", signature).encode()], [name]
     while waiting:
         for node in find(waiting.pop()).node_def:
-            digest.update(re.sub(r"_\d+$", "", node.op).encode())
-            if node.op == "Const" and _is_setting(tensor := node.attr["value"].tensor):
-                digest.update(tensor.SerializeToString(deterministic=True))
+            if is_random(node):
+                parts.append(node.op.encode())
+            elif node.op == "Const" and _is_setting(tensor := node.attr["value"].tensor):
+                parts.append(tensor.SerializeToString(deterministic=True))
             waiting += [it.name for _, it in callees_of(node)]
+    digest = hashlib.sha256(b"".join(sorted(parts)))
     own_name = re.sub(r"^_+(inference_)?|_\d+$", "", name)
     return f"{own_name}.{digest.hexdigest()[:8]}"
 

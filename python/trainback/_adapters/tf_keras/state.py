@@ -20,6 +20,8 @@ OPTIMIZERS = tf_keras.optimizers.Optimizer, tf_keras.optimizers.legacy.Optimizer
 _BESIDE = "@layers"
 # A seeded Dropout takes the next seed at each call. A restart repeats those that trace a graph.
 _eager_calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+# A variable that a restore has built lacks the scopes of the call in its name.
+_restored_names: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 _awaited: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()  # By optimizer.
 
 
@@ -68,7 +70,9 @@ def attributes_of(layer: Any) -> dict[str, Any]:
 
 def _capture_layer(layer: Any) -> dict[str, Any]:
     variables = private_api.variables_of(layer)
-    names = (f"{at}.{it.name}" for at, it in enumerate(variables))
+    names = _restored_names.get(layer, [])
+    if len(names) != len(variables):
+        names = [f"{at}.{it.name}" for at, it in enumerate(variables)]
     values = dict(zip(names, assignable.read(variables), strict=True))
     return values | {_BESIDE: Incidental(_beside_variables(layer))}
 
@@ -76,8 +80,9 @@ def _capture_layer(layer: Any) -> dict[str, Any]:
 def _restore_layer(layer: Any, saved: dict[str, Any]) -> None:
     if _BESIDE in saved:
         _restore_beside_variables(layer, saved[_BESIDE])
-    values = [it for name, it in saved.items() if name != _BESIDE]
-    assignable.assign(private_api.variables_of(layer), values)
+    values = {name: it for name, it in saved.items() if name != _BESIDE}
+    assignable.assign(private_api.variables_of(layer), [*values.values()])
+    _restored_names[layer] = [*values]
 
 
 def _beside_variables(layer: Any) -> dict[str, Any]:
