@@ -1,6 +1,7 @@
 """What `trainback record` adds to an unchanged script, with the default cadence.
 
     python bench/record_overhead.py mlp|cnn|gpt [--data list|generator|loader] [--seconds S]
+    python bench/record_overhead.py cnn --framework tensorflow [--data function|session]
     python bench/record_overhead.py preparation|resting
 
 A plain and a recorded process take turns of a few steps, and the shares are worked out as in
@@ -43,8 +44,8 @@ def recorded(folder: Path, *options: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def stepping(prefix: list[str], *arguments: object) -> Iterator[Process]:
-    words = [*prefix, sys.executable, str(SCRIPTS / "steps.py"), *map(str, arguments)]
+def stepping(prefix: list[str], *arguments: object, script: str = "steps") -> Iterator[Process]:
+    words = [*prefix, sys.executable, str(SCRIPTS / f"{script}.py"), *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(words, text=True, env=os.environ | STEADY_HEAP, **pipes) as process:  # type: ignore[call-overload]
         process.stdout.readline()
@@ -66,12 +67,14 @@ def verdict(text: str, value: float, target: float, shown: str) -> bool:
     return value <= target
 
 
-def shares_of_pair(workload: str, kind: str, seconds: float, folder: Path) -> list[float]:
+def shares_of_pair(
+    workload: str, kind: str, seconds: float, folder: Path, script: str
+) -> list[float]:
     """The whole that record adds, the plain step in seconds, and the three parts of the whole."""
     turns = []
     with (
-        stepping([], workload, kind, 0) as plain,
-        stepping(recorded(folder), workload, kind, 0) as it,
+        stepping([], workload, kind, 0, script=script) as plain,
+        stepping(recorded(folder), workload, kind, 0, script=script) as it,
     ):
         end = time.monotonic() + seconds
         while time.monotonic() < end:
@@ -93,9 +96,10 @@ def shares_of_pair(workload: str, kind: str, seconds: float, folder: Path) -> li
     ]
 
 
-def measure_steps(workload: str, kind: str, seconds: float, folder: Path) -> bool:
+def measure_steps(workload: str, kind: str, seconds: float, folder: Path, script: str) -> bool:
     pairs = sorted(
-        shares_of_pair(workload, kind, seconds / PAIRS, folder / str(it)) for it in range(PAIRS)
+        shares_of_pair(workload, kind, seconds / PAIRS, folder / str(it), script)
+        for it in range(PAIRS)
     )
     total, step, each_step, snapshots, beside = pairs[PAIRS // 2]
     text = (
@@ -142,7 +146,9 @@ def measure_resting(folder: Path) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=[*TARGETS, "resting"])
-    parser.add_argument("--data", choices=["list", "generator", "loader"], default="list")
+    kinds = ["list", "generator", "loader", "function", "session"]
+    parser.add_argument("--data", choices=kinds, default="list")
+    parser.add_argument("--framework", choices=["tensorflow"], help="in place of PyTorch")
     parser.add_argument("--seconds", type=float, default=60)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -152,7 +158,8 @@ def main() -> None:
         elif options.workload == "resting":
             met = measure_resting(folder)
         else:
-            met = measure_steps(options.workload, options.data, options.seconds, folder)
+            script = f"steps_{options.framework}" if options.framework else "steps"
+            met = measure_steps(options.workload, options.data, options.seconds, folder, script)
     sys.exit(0 if met else 1)
 
 

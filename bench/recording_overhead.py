@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from thread_time import seconds_beside
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -78,12 +79,6 @@ def timed(batches: Iterator[Any], count: int, step: Callable[[Any], object]) -> 
     for batch in itertools.islice(batches, count):
         step(batch)
     return time.perf_counter() - start
-
-
-def seconds_beside(threads: list[Path]) -> float:
-    """The processor time of all other threads, including those that have ended."""
-    theirs = sum(int((it / "schedstat").read_text().split()[0]) / 1e9 for it in threads)
-    return time.process_time() - theirs
 
 
 def main() -> None:

@@ -14,7 +14,8 @@ import torch
 from torch import nn
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from recording_overhead import TURN, make_data, make_workload, seconds_beside
+from recording_overhead import TURN, make_data, make_workload
+from thread_time import seconds_beside
 
 
 def main(workload: str, kind: str, megabytes: int) -> None:
