@@ -73,7 +73,7 @@ def case(name, text, under_record=True, marks=SLOW):
 
 CASES = [
     case("arrays", fit("X, Y, batch_size=7, validation_split=0.2"), marks=()),
-    case("a dataset", fit("data, validation_data=data", "legacy.Adam(0.01)"), False, marks=()),
+    case("a dataset", fit("data, validation_data=(X, Y)", "legacy.Adam(0.01)"), False, marks=()),
     case("a Sequence", fit("Noisy()", "legacy.RMSprop(0.01)", eager=True)),
     case("a Sequence through a Run", fit("Noisy(), validation_data=Noisy()"), False),
     case("a generator", fit("endless(), steps_per_epoch=5")),
