@@ -22,7 +22,10 @@ _forms: dict[type, int] = {}
 
 
 def is_possible() -> bool:
-    return any(it.arrays and it.arrays.is_replaced for it in registry.adapters())
+    """Not if such a library has only been imported, as other libraries do unasked."""
+    return any(
+        it.arrays and it.arrays.is_replaced and it.has_compiled() for it in registry.adapters()
+    )
 
 
 def is_array(value: Any) -> bool:

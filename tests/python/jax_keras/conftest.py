@@ -12,12 +12,13 @@ def _warm_python(folder, backend, *modules):
     with pytest.MonkeyPatch.context() as patch:
         shutil.copy(Path(__file__).with_name("without_tensorflow.py"), folder)
         patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", str(Path(warm.__file__).parent), prepend=os.pathsep)
         patch.setenv("KERAS_BACKEND", backend)
         patch.setenv("OMP_NUM_THREADS", "1")
         # Most of a tiny script's time is the compiler's.
         patch.setenv("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-        server = warm.warm_python(folder, "without_tensorflow", *modules)
+        server = warm.warm_python(folder, "without_tensorflow", "pytest", *modules)
         python = server.__enter__()
     yield python
     server.__exit__(None, None, None)

@@ -222,8 +222,6 @@ def test_what_fit_cannot_do_is_refused(tmp_path):
         run.fit(keras.Sequential([layers.Dense(1)]), X, Y)
     with pytest.raises(trainback.Error, match=r"one number of rows.*\[3, 22\]"):
         run.fit(make_model(), X, Y[:3])
-    with pytest.raises(trainback.Error, match="no weights yet"):
-        run.track(model=keras.Sequential([layers.Dense(1)]))
     run.fit(make_model(), X, Y, verbose=0)
     with pytest.raises(trainback.Error, match="one fit"):
         run.fit(make_model(), X, Y)

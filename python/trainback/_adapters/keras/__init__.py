@@ -1,4 +1,4 @@
-"""Keras 3: its objects on any back end, and fit on TensorFlow."""
+"""Keras 3: its objects and its fit, on TensorFlow, JAX and PyTorch."""
 
 from trainback._interface.registry import Framework
 

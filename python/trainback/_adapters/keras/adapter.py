@@ -30,7 +30,23 @@ class KerasAdapter(_AnyKeras):
         return isinstance(value, keras.Layer)
 
     def weight_sampler(self, value: Any) -> WeightSampler | None:
-        return assignable.weight_sampler(value) if self.is_model(value) else None
+        return state.weight_sampler(value) if self.is_model(value) else None
+
+    def parts_of(self, value: Any) -> dict[str, Any] | None:
+        return state.parts_of(value) if self.is_model(value) else None
+
+    def attributes_of(self, value: Any) -> dict[str, Any] | None:
+        if private_api.is_tracking_container(value):
+            return {}
+        return state.attributes_of(value) if self.is_model(value) else None
+
+    # On PyTorch a layer is a module too, whose parts have names with counters.
+
+    def structure_of(self, value: Any) -> str | None:
+        return "" if self.is_model(value) else None
+
+    def layout_of(self, value: Any) -> list[Any] | None:
+        return [] if self.is_model(value) else None
 
     def generator_kind(self, value: Any) -> GeneratorKind | None:
         return assignable.GENERATOR if isinstance(value, keras.random.SeedGenerator) else None
@@ -54,9 +70,7 @@ class KerasAdapter(_AnyKeras):
     def fit_function(self, model: Any) -> Callable[..., Any] | None:
         if not isinstance(model, keras.Model):
             return None
-        if (backend := keras.backend.backend()) != "tensorflow":
-            raise Error(f"fit needs Keras's tensorflow backend, and this is {backend}")
-        from trainback._adapters.keras.fit import fit  # It imports TensorFlow.
+        from trainback._adapters.keras.fit import fit
 
         return fit
 

@@ -2,16 +2,16 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from trainback._adapters.keras.step import as_tensors, spec_of
-from trainback._adapters.tensorflow.dataset import DatasetSource
+from trainback._adapters.keras.step import as_numpy
 from trainback._base.records import records_at
+from trainback._base.values import is_a
 from trainback._core import Error, mix
 from trainback._interface.source import Batch, DataContext, Source
 from trainback._sources.attributes import Attributes
@@ -23,6 +23,18 @@ from trainback._state.global_generators import GlobalGenerators
 from trainback.random import Stream
 
 
+def is_tf_dataset(x: Any) -> bool:
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and isinstance(x, tf.data.Dataset)
+
+
+def tf_dataset_source(dataset: Any, whole_passes: bool) -> Source:
+    from trainback._adapters.tensorflow.dataset import DatasetSource
+
+    is_native = keras.backend.backend() == "tensorflow"  # Elsewhere, a spare one is never opened.
+    return DatasetSource(dataset, spare_iterators=whole_passes and is_native)
+
+
 def is_arrays(x: Any) -> bool:
     leaves = keras.tree.flatten(x)
     if isinstance(x, list) and all(isinstance(leaf, int | float) for leaf in leaves):
@@ -30,13 +42,16 @@ def is_arrays(x: Any) -> bool:
     return all(hasattr(leaf, "__array__") or leaf is None for leaf in leaves)
 
 
-def as_arrays(x: Any, y: Any, sample_weight: Any) -> Any:
-    """The tuple that Keras's steps take, of NumPy arrays that have the same number of rows."""
+def as_arrays(x: Any, y: Any, sample_weight: Any, unasked: bool) -> Any:
+    """What Keras's steps take, of NumPy arrays that have the same number of rows. `unasked`, they
+    have the very types and shapes that Keras gives them."""
 
     def convert(part: Any) -> Any:
-        array = np.asarray(part)
-        narrow = array.dtype == np.float64 and keras.config.floatx() != "float64"
-        return array.astype(keras.config.floatx()) if narrow else array
+        array = as_numpy(part)
+        if unasked and is_a(part, "pandas", "Series"):
+            array = array[:, None]
+        is_cast = "float" in array.dtype.name if unasked else array.dtype == np.float64
+        return array.astype(keras.config.floatx(), copy=False) if is_cast else array
 
     def convert_all(parts: Any) -> Any:
         if isinstance(parts, list) and parts and isinstance(parts[0], int | float):
@@ -46,7 +61,9 @@ def as_arrays(x: Any, y: Any, sample_weight: Any) -> Any:
     parts = [convert_all(it) for it in (x, y, sample_weight) if it is not None]
     if y is None and sample_weight is not None:
         raise Error("sample_weight needs y")
-    arrays = tuple(parts) if len(parts) > 1 or isinstance(x, list | tuple | dict) else parts[0]
+    if len(parts) == 3 and keras.tree.is_nested(parts[1]) and not keras.tree.is_nested(parts[2]):
+        parts[2] = keras.tree.map_structure(lambda _, same=parts[2]: same, parts[1])
+    arrays = tuple(parts) if len(parts) > 1 or isinstance(x, list | tuple) else parts[0]
     if len(rows := {len(leaf) for leaf in keras.tree.flatten(arrays)}) != 1 or 0 in rows:
         raise Error(f"the arrays must have one number of rows, above 0, and have {sorted(rows)}")
     return arrays
@@ -54,6 +71,10 @@ def as_arrays(x: Any, y: Any, sample_weight: Any) -> Any:
 
 def row_count(arrays: Any) -> int:
     return len(keras.tree.flatten(arrays)[0])
+
+
+def first_row(arrays: Any) -> Any:
+    return keras.tree.map_structure(lambda array: array[:1], arrays)
 
 
 def _order(count: int, epoch: int, shuffle: Any) -> Any:
@@ -145,8 +166,8 @@ class PyDatasetBatches(Indexed):
 
 
 def stream_source(x: Any, shuffle: Any, whole_passes: bool, keep_streams: bool) -> Source:
-    if isinstance(x, tf.data.Dataset):
-        return DatasetSource(x, spare_iterators=whole_passes)
+    if is_tf_dataset(x):
+        return tf_dataset_source(x, whole_passes)
     if isinstance(x, keras.utils.PyDataset):
         return PyDatasetBatches(x, shuffle)
     return source_for(x, keep_streams)
@@ -156,6 +177,8 @@ def first_batch(x: Any) -> tuple[Any, Any]:
     """A batch to build the model by, and the data as it was before that was read."""
     if isinstance(x, Pipeline):
         return example_batch(x), x
+    if is_tf_dataset(x):  # Reading it would move its shuffles.
+        return keras.tree.map_structure(_zeros_like, x.element_spec), x
     with KeyedStreams(GlobalGenerators().initial):
         if isinstance(x, keras.utils.PyDataset):
             return x[0], x
@@ -165,9 +188,12 @@ def first_batch(x: Any) -> tuple[Any, Any]:
     return first, itertools.chain([first], x) if isinstance(x, Iterator) else x
 
 
+def _zeros_like(spec: Any) -> Any:
+    return np.zeros([1 if it is None else it for it in spec.shape], spec.dtype.as_numpy_dtype)
+
+
 def evaluation_arguments(data: Any, batch_size: int | None) -> dict[str, Any]:
     if isinstance(data, Pipeline):
-        spec = tf.nest.map_structure(spec_of, as_tensors(example_batch(data)))
-        return {"x": tf.data.Dataset.from_generator(lambda: iter(data), output_signature=spec)}
+        return {"x": (tuple(batch) for batch in data)}
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     return {"x": x, "y": y, "sample_weight": sample_weight, "batch_size": batch_size}

@@ -1,7 +1,7 @@
 """Finds the first layer whose output or gradient is not finite.
 
-The step itself is a graph that cannot be looked into, so each watched batch also goes through the
-model eagerly, and every variable is put back afterwards.
+The step itself may be a graph that cannot be looked into, so each watched batch also goes through
+the model eagerly, and every variable is put back afterwards.
 """
 
 import contextlib
@@ -10,20 +10,20 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from trainback._adapters.keras import private_api
-from trainback._adapters.keras.step import TrainStep, as_tensors
+from trainback._adapters.keras.step import TrainStep
 from trainback._base.errors import Blame
 from trainback._base.shadowing import shadowed
 from trainback._interface.source import Batch
 from trainback._sources.batches import nonfinite_rows
-from trainback._state import assignable
+from trainback._state import arrays, assignable
+from trainback._state.global_generators import GlobalGenerators
 
 
 class NonFiniteLayerProbe:
-    def __init__(self, model: Any, step: TrainStep) -> None:
-        self._model, self._step = model, step
+    def __init__(self, step: TrainStep) -> None:
+        self._model, self._step = step.model, step
         self._found: Blame | None = None
 
     def add_batch(self, batch: Batch) -> None:
@@ -38,12 +38,21 @@ class NonFiniteLayerProbe:
             return  # It has no forward pass to look into.
         if self._found and any(map(_nonfinite_in, assignable.read(model.weights))):
             return  # An earlier step has spoiled the weights.
-        variables = [*model.variables, *model.metrics_variables]
-        before = assignable.read(variables)
         try:
             self._found = self._probe(step, batch)
+        except Exception:  # A train_step of its own may use the batch in another way.
+            self._found = None
+
+    @contextlib.contextmanager
+    def _undoing(self) -> Iterator[None]:
+        variables = [*self._model.variables, *self._model.metrics_variables]
+        before, generators = assignable.read(variables), GlobalGenerators()
+        states = generators.get()
+        try:
+            yield
         finally:
             assignable.assign(variables, before)
+            generators.set(states)
 
     def _probe(self, step: int, batch: Batch) -> Blame | None:
         def blame(what: str, layer: Any, value: Any) -> Blame:
@@ -55,21 +64,29 @@ class NonFiniteLayerProbe:
             return Blame("nonfinite", where, message, rows or None, batch.records)
 
         model = self._model
-        data = self._step.weighted(as_tensors(batch.value))
+        data = self._step.weighted(self._step.as_tensors(batch.value))
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
-        with _noting_outputs(model) as outputs, tf.GradientTape() as tape:
+
+        def loss_of() -> Any:
             predicted = model(x, training=True)
-            loss = model.compute_loss(x=x, y=y, y_pred=predicted, sample_weight=weights)
+            return model.compute_loss(x=x, y=y, y_pred=predicted, sample_weight=weights)
+
+        with self._undoing(), _noting_outputs(model) as outputs:
+            loss = loss_of()
         for layer, output in outputs:
             if _nonfinite_in(output):
                 return blame("output", layer, output)
         if _nonfinite_in(loss):
             return None
         layers = [layer for layer, _ in reversed(outputs) if not private_api.inner_layers(layer)]
-        own = [[it.value for it in layer.trainable_weights] for layer in layers]
-        for layer, gradients in zip(layers, tape.gradient(loss, own), strict=True):
-            if _nonfinite_in(gradients):
-                return blame("gradient", layer, gradients)
+        owned = [(layer, it) for layer in layers for it in layer.trainable_weights]
+        variables = list({id(it): it for _, it in owned}.values())
+        with self._undoing():
+            found = self._step.gradients(loss_of, variables)
+        gradients = dict(zip(map(id, variables), found, strict=True))
+        for layer, variable in owned:
+            if _nonfinite_in(gradient := gradients[id(variable)]):
+                return blame("gradient", layer, gradient)
         return None
 
 
@@ -91,8 +108,7 @@ def _noting_outputs(model: Any) -> Iterator[list[tuple[Any, Any]]]:
 
 
 def _nonfinite_in(value: Any) -> str | None:
-    for leaf in tf.nest.flatten(value):
-        array = np.asarray(getattr(leaf, "values", leaf))
-        if "float" in array.dtype.name and not np.isfinite(array).all():
+    for array in map(arrays.as_floats, keras.tree.flatten(value)):
+        if array is not None and not np.isfinite(array).all():
             return "NaN" if np.isnan(array).any() else "Inf"
     return None

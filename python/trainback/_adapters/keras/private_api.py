@@ -1,5 +1,6 @@
 """Every private name of Keras that trainback uses."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,13 +17,52 @@ metrics_or_logs = _attribute("_get_metrics_result_or_logs", Callable)
 all_layers = _attribute("_flatten_layers", Callable)
 inner_layers = _attribute("_layers", list)
 learning_rate = _attribute("_learning_rate")  # The schedule itself, where there is one.
-array_adapter = _member("keras.src.trainers.data_adapters.array_data_adapter", "ArrayDataAdapter")
-_epoch_iterator = _member("keras.src.backend.tensorflow.trainer", "TFEpochIterator")
+_direct_assign = _attribute("_direct_assign", Callable)
+_OWN_VARIABLES = [
+    _attribute(it, list)
+    for it in ("_trainable_variables", "_non_trainable_variables", "_seed_generators")
+]
+_DATA = "keras.src.trainers.data_adapters"
+array_adapter = _member(f"{_DATA}.array_data_adapter", "ArrayDataAdapter")
+sample_weights_of_classes = _member(f"{_DATA}.data_adapter_utils", "class_weight_to_sample_weights")
+_EPOCH_ITERATORS = {
+    backend: _member(f"keras.src.backend.{backend}.trainer", f"{name}EpochIterator")
+    for backend, name in (("tensorflow", "TF"), ("jax", "JAX"), ("torch", "Torch"))
+}
 
 
-def validation_iterator(model: Any, arguments: dict[str, Any], steps: int | None) -> Any:
-    strategy = model.distribute_strategy
-    return _epoch_iterator()(strategy, **arguments, steps_per_epoch=steps, shuffle=False)
+def own_variables(layer: Any) -> list[Any]:
+    """Its weights and seed generators, without those of the layers within."""
+    return [it for group in _OWN_VARIABLES for it in group(layer)]
+
+
+def is_tracking_container(value: Any) -> bool:
+    """Whether it is what a layer puts in the place of a list or a dict that it is given."""
+    return type(value).__module__ == "keras.src.utils.tracking"
+
+
+def assign_unchecked(variable: Any, value: Any) -> None:
+    _direct_assign(variable)(value)
+
+
+def on_jax_devices(batch: Any, otherwise: Callable[[Any], Any]) -> Any:
+    trainer = sys.modules["keras.src.backend.jax.trainer"]
+    return getattr(trainer, "_data_to_jax_arrays_on_devices", otherwise)(batch)
+
+
+def epoch_iterator(model: Any, **arguments: Any) -> Any:
+    if (backend := keras.backend.backend()) == "tensorflow":
+        arguments["distribute_strategy"] = model.distribute_strategy
+    return _EPOCH_ITERATORS[backend]()(**arguments)
+
+
+def build_from(model: Any, iterator: Any) -> None:
+    (getattr(model, "_maybe_symbolic_build", None) or symbolic_build(model))(iterator=iterator)
+
+
+def wait_for(callbacks: Any) -> None:
+    """Keras may call them on other threads. Older versions do not."""
+    getattr(callbacks, "_flush_futures", lambda: None)()
 
 
 def evaluate_with(model: Any, iterator: Any, **arguments: Any) -> Any:
@@ -44,8 +84,9 @@ def is_limited_or_resumed(model: Any, callbacks: Any) -> bool:
     return any(limits) or restores or bool(getattr(model, "_initial_epoch", None))
 
 
-# What Keras's callbacks carry from one epoch to the next.
-CALLBACK_FIELDS = {
+# A stored run's digests cover these attributes of callbacks, so the table never changes. All others
+# are found by their changes, and stay out of the digest.
+FIELDS_IN_DIGEST = {
     "EarlyStopping": ("wait", "best", "best_epoch", "best_weights", "stopped_epoch"),
     "ReduceLROnPlateau": ("wait", "best", "cooldown_counter"),
     "ModelCheckpoint": ("best", "_batches_seen_since_last_saving", "_last_batch_seen"),

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from trainback._adapters.keras import private_api
+from trainback._adapters.keras.fit_state import FitState
 from trainback._interface.state import Setting
 from trainback._state.settings import listed, of_value
 
@@ -17,7 +18,17 @@ def as_built(live: Any, state: Any) -> dict[str, Setting] | None:
         return _of_optimizer(live, state)
     if isinstance(live, keras.Layer):
         return {"layers": Setting(listed(map(_described, _library_layers(live))))}
+    if isinstance(live, FitState):
+        return _of_other_optimizers(live.optimizers, state["rest"].value["optimizers"])
     return None
+
+
+def _of_other_optimizers(optimizers: dict[str, Any], states: dict[str, Any]) -> dict[str, Setting]:
+    return {
+        f"{name}/{path}": it._replace(keys=it.keys and ("rest", "optimizers", name, *it.keys))
+        for name, optimizer in optimizers.items()
+        for path, it in _of_optimizer(optimizer, states[name].value).items()
+    }
 
 
 def _of_optimizer(optimizer: Any, state: list[Any]) -> dict[str, Setting]:

@@ -1,117 +1,156 @@
-"""Runs a model's train_step on batches that come from outside its graph."""
+"""Runs a model's train_step on batches that trainback reads."""
 
-from collections.abc import Callable, Mapping
+import abc
+import contextlib
+import importlib
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from trainback._adapters.keras import private_api
 from trainback._core import Error
+from trainback._script import sites
+
+BACKENDS = ("tensorflow", "jax", "torch")
+_MODES = ("built", "stop_training", "stop_evaluating", "stop_predicting", "training")
+ClassWeights = Mapping[int, float] | None
 
 
-class TrainStep:
-    """Keras compiles its step for the shapes that it happens to meet first, and other graphs may
-    give other bits. Here the graph for a batch depends on that batch alone."""
+class TrainStep(abc.ABC):
+    def __init__(self, model: Any, class_weight: ClassWeights) -> None:
+        self.model, self._class_weight = model, class_weight
+        self.attributes = PlainAttributes(model)
+        self.graphs: list[Any] | None = None  # If the choice of a graph depends on earlier batches.
 
-    def __init__(self, model: Any, class_weight: Mapping[int, float] | None, spec: Any) -> None:
-        """`spec` is that of a tf.data.Dataset, or None to go by each batch's own shapes."""
-        self._model, self._spec = model, spec
-        self._compiled: dict[Any, Callable[[Any], Any]] = {}
-        self._class_weights = None
-        if class_weight:
-            self._class_weights = [class_weight.get(at, 1.0) for at in range(max(class_weight) + 1)]
-
+    @abc.abstractmethod
     def __call__(self, batch: Any) -> Any:
-        if self._spec is not None:
-            return self._function(None, self._spec)(batch)
-        batch = as_tensors(batch)
-        spec = tf.nest.map_structure(spec_of, batch)
-        return self._function(tuple(tf.nest.flatten(spec)), spec)(batch)
+        """Gives the step's logs."""
 
-    def _function(self, key: Any, spec: Any) -> Callable[[Any], Any]:
-        if self._model.run_eagerly:
-            return self._step
-        if key not in self._compiled:
-            step = tf.autograph.experimental.do_not_convert(lambda batch: self._step(batch))
-            jit = bool(self._model.jit_compile)
-            self._compiled[key] = tf.function(step, input_signature=[spec], jit_compile=jit)
-        return self._compiled[key]
+    @abc.abstractmethod
+    def as_tensors(self, batch: Any) -> Any: ...
 
-    def _step(self, batch: Any) -> Any:
-        return self._model.train_step(self.weighted(batch))
+    @abc.abstractmethod
+    def gradients(self, loss_of: Callable[[], Any], variables: list[Any]) -> list[Any]:
+        """Without the compiler."""
+
+    @abc.abstractmethod
+    def orders_of(self, adapter: Any) -> Callable[[], Any]:
+        """For Keras's adapter of the rows' numbers. Each call gives their order in an epoch."""
+
+    def begin_epoch(self) -> None:  # noqa: B027
+        pass
+
+    def end_epoch(self) -> None:  # noqa: B027
+        pass
+
+    def open_iterator(self, data: Any, is_spare: bool) -> None:  # noqa: B027
+        """Makes the random draws of Keras's own fit as that opens an iterator over the data."""
 
     def weighted(self, batch: Any) -> Any:
-        if self._class_weights is None:
+        """With the sample weights that follow from the class weights."""
+        if not self._class_weight:
             return batch
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
-        if sample_weight is not None or tf.nest.is_nested(y):
+        if sample_weight is not None or keras.tree.is_nested(y):
             raise Error("class_weight needs a model with one output, and no sample weights")
-        one_hot = y.shape.rank >= 2 and y.shape[-1] != 1
-        classes = tf.argmax(y, -1) if one_hot else tf.cast(tf.round(tf.cast(y, "float32")), "int64")
-        if y.shape.rank >= 2 and not one_hot:
-            classes = tf.squeeze(classes, -1)
-        # A class beyond those that are given weighs 1.
-        weights = tf.constant([*self._class_weights, 1.0], keras.config.floatx())
-        return x, y, tf.gather(weights, tf.minimum(classes, len(self._class_weights)))
+        return x, y, self._weights_of(y, self._class_weight)
+
+    def _weights_of(self, y: Any, class_weight: Mapping[int, float]) -> Any:
+        return self.as_tensors(private_api.sample_weights_of_classes()(y, class_weight))
+
+    def build(self, example: Any) -> None:
+        """Makes the variables of the model, its metrics and its optimizer, and changes none."""
+        private_api.symbolic_build(self.model)(data_batch=self.weighted(self.as_tensors(example)))
+
+    def build_as_fit_does(self, iterator: Any, example: Any) -> None:
+        """`iterator` is Keras's own, from which it may read a batch."""
+        private_api.build_from(self.model, iterator)
+
+    def _make_function(self) -> Any:
+        """Keras's own function, for one batch at a time."""
+        model = self.model
+        if (count := model.steps_per_execution) == 1:
+            model.make_train_function()
+            return model.train_function
+        model.steps_per_execution = 1
+        model.make_train_function(force=True)
+        function = model.train_function
+        model.steps_per_execution, model.train_function = count, None
+        return function
 
 
-class RetracedStep(TrainStep):
-    """Has the graphs of Keras's own fit: one for the first batch's shapes, and a more general one
-    whenever a batch fits none. Their shapes are state, so a restart chooses the same."""
-
-    def __init__(self, model: Any, class_weight: Mapping[int, float] | None) -> None:
-        super().__init__(model, class_weight, None)
-        self.shapes: list[list[tuple[int | None, ...]]] = []  # By graph, and then by tensor.
-
-    def __call__(self, batch: Any) -> Any:
-        batch = as_tensors(batch)
-        parts = tf.nest.flatten(batch)
-        shapes = self._shapes_for([tuple(it.shape) for it in parts])
-        specs = [tf.TensorSpec(shape, it.dtype) for shape, it in zip(shapes, parts, strict=True)]
-        return self._function(tuple(specs), tf.nest.pack_sequence_as(batch, specs))(batch)
-
-    def _shapes_for(self, met: list[Any]) -> list[Any]:
-        common = met
-        for known in self.shapes:
-            if list(map(len, known)) == list(map(len, met)):
-                common = [
-                    tuple(a if a == b else None for a, b in zip(*pair, strict=True))
-                    for pair in zip(known, met, strict=True)
-                ]
-                if common == known:
-                    return known
-        self.shapes.append(common)
-        return common
+def step_for(model: Any, class_weight: ClassWeights, spec: Any, unasked: bool) -> TrainStep:
+    """`spec` is that of a tf.data.Dataset."""
+    backend = importlib.import_module(f"{__package__}.backends.{keras.backend.backend()}")
+    step: TrainStep = backend.step_for(model, class_weight, spec, unasked)
+    return step
 
 
-def as_tensors(batch: Any) -> Any:
-    def convert(part: Any) -> Any:
-        if tf.is_tensor(part):
-            return part
-        array = np.asarray(part)
-        is_wide = array.dtype == np.float64
-        return tf.convert_to_tensor(array.astype(keras.config.floatx()) if is_wide else array)
-
-    return tf.nest.map_structure(convert, tuple(batch) if isinstance(batch, list) else batch)
+def as_numpy(part: Any) -> Any:
+    """For the array of any framework."""
+    return np.asarray(part.detach().cpu() if hasattr(part, "detach") else part)
 
 
-def spec_of(tensor: Any) -> Any:
-    return tf.TensorSpec([None, *tensor.shape[1:]] if tensor.shape.rank else [], tensor.dtype)
+class PlainAttributes:
+    """The numbers and flags of the layers, which a callback may change.
+
+    A graph keeps those with which it was traced. So a restart traces it with the same ones.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._layers: list[Any] = []
+        self._first: dict[tuple[int, str], Any] = {}
+        self._by_graph: dict[str, dict[tuple[int, str], Any]] = {}
+        self._traced: set[Hashable] = set()
+
+    def begin(self) -> None:
+        """Call before anything is restored."""
+        self._layers = private_api.all_layers(self._model)()
+        self._first = {
+            (number, name): value
+            for number, layer in enumerate(self._layers)
+            for name, value in {"trainable": layer.trainable, **vars(layer)}.items()
+            if _is_plain(value)
+            and name not in _MODES
+            and (name[0] != "_" or sites.is_attribute(name))
+        }
+
+    def _changes(self) -> dict[tuple[int, str], Any]:
+        now = {(at, name): getattr(self._layers[at], name, None) for at, name in self._first}
+        return {key: it for key, it in now.items() if _is_plain(it) and it != self._first[key]}
+
+    def _set(self, old: Mapping[tuple[int, str], Any], new: Mapping[tuple[int, str], Any]) -> None:
+        for key, first in self._first.items():  # A layer passes `trainable` on to later ones.
+            layer, name, value = self._layers[key[0]], key[1], new.get(key, first)
+            is_concerned = key in old or key in new or name == "trainable"
+            if is_concerned and getattr(layer, name, None) is not value:
+                setattr(layer, name, value)
+
+    def capture(self) -> Any:
+        graphs = {graph: [*it.items()] for graph, it in self._by_graph.items()}
+        return {"now": [*self._changes().items()], "graphs": graphs}
+
+    def restore(self, saved: Any) -> None:
+        self._set(self._changes(), dict(saved["now"]))
+        self._by_graph = {graph: dict(it) for graph, it in saved["graphs"].items()}
+
+    def as_traced(self, graph: Hashable) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if graph in self._traced else self._tracing(graph)
+
+    @contextlib.contextmanager
+    def _tracing(self, graph: Hashable) -> Iterator[None]:
+        self._traced.add(graph)
+        now = self._changes()
+        then = self._by_graph.setdefault(str(graph), now)
+        if then != now:
+            self._set(now, then)
+        yield
+        if then != now:
+            self._set(then, now)
 
 
-def build(model: Any, batch: Any) -> None:
-    """Makes the variables of the model, its metrics and its optimizer, and changes none. `batch`
-    may hold specs in place of tensors."""
-
-    def stand_in(part: Any) -> Any:
-        options = {"sparse": True} if isinstance(part, tf.SparseTensorSpec) else {}
-        options |= {"ragged": True} if isinstance(part, tf.RaggedTensorSpec) else {}
-        return keras.KerasTensor((None, *part.shape[1:]), part.dtype.name, **options)
-
-    # One that has only a train_step of its own, such as a VAE, is made of parts that are built.
-    if type(model).call is not keras.Model.call:
-        private_api.symbolic_build(model)(data_batch=tf.nest.map_structure(stand_in, batch))
-    if model.optimizer is not None and not model.optimizer.built:
-        model.optimizer.build(model.trainable_weights)
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, int | float | str | np.number)

@@ -14,10 +14,10 @@ def take_over_calls(keras: Any, claim: Claim) -> None:
 
     @functools.wraps(plain_fit)
     def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not hasattr(keras, "ops") or keras.backend.backend() != "tensorflow":
-            claim.take(_CALL, "only Keras 3 on its tensorflow back end is supported")
+        if not hasattr(keras, "ops"):
+            claim.take(_CALL, "trainback needs Keras 3")
             return plain_fit(self, *args, **kwargs)
-        from trainback._adapters.keras import fit as recorded  # It imports TensorFlow.
+        from trainback._adapters.keras import fit as recorded
         from trainback._adapters.keras.own_inputs import obstacle_in
         from trainback._run import take_over
 
@@ -29,7 +29,7 @@ def take_over_calls(keras: Any, claim: Claim) -> None:
             obstacle = recorded.obstacle_in(self) or obstacle_in(self, call.arguments)
         if (run := claim.take(_CALL, obstacle)) is None:
             return plain_fit(self, *args, **kwargs)
-        state = "the model, the optimizer, the metrics, Keras's own callbacks"
+        state = "the model, the optimizers, the metrics, the callbacks"
         claim.announce(take_over(run).loop.launch, "a batch", state)
         return recorded.fit(run, self, *args, **kwargs)
 
