@@ -2,6 +2,7 @@
 
     python bench/record_overhead.py mlp|cnn|gpt [--data list|generator|loader] [--seconds S]
     python bench/record_overhead.py cnn --framework tensorflow [--data function|session]
+    python bench/record_overhead.py cnn --framework jax [--data function|nnx]
     python bench/record_overhead.py preparation|resting
 
 A plain and a recorded process take turns of a few steps, and the shares are worked out as in
@@ -146,9 +147,9 @@ def measure_resting(folder: Path) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=[*TARGETS, "resting"])
-    kinds = ["list", "generator", "loader", "function", "session"]
+    kinds = ["list", "generator", "loader", "function", "session", "nnx"]
     parser.add_argument("--data", choices=kinds, default="list")
-    parser.add_argument("--framework", choices=["tensorflow"], help="in place of PyTorch")
+    parser.add_argument("--framework", choices=["tensorflow", "jax"], help="in place of PyTorch")
     parser.add_argument("--seconds", type=float, default=60)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from trainback._adapters.jax import private_api, pytrees
+from trainback._adapters.jax import errors, private_api, pytrees
 from trainback._adapters.jax.arrays import Arrays
 from trainback._adapters.jax.nonfinite import OperationProbe
 from trainback._interface.adapter import (
@@ -37,6 +37,7 @@ class JaxAdapter(Adapter):
     is_tree_node = staticmethod(pytrees.is_node)
     branches_of = staticmethod(pytrees.branches_of)
     with_branches = staticmethod(pytrees.with_branches)
+    explain = staticmethod(errors.explain)
     _probe: OperationProbe | None = None
 
     def source_for(self, data: Any, keep_streams: bool) -> Source | None:

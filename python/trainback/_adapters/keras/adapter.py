@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from trainback._adapters.keras import private_api, settings, state
+from trainback._adapters.keras import errors, private_api, settings, state
 from trainback._core import Error
 from trainback._interface.adapter import Adapter
 from trainback._interface.state import GeneratorKind, GlobalGenerator, WeightSampler
@@ -24,6 +24,7 @@ class _AnyKeras(Adapter):
 
 class KerasAdapter(_AnyKeras):
     accessor_for = staticmethod(state.accessor_for)
+    explain = staticmethod(errors.explain)
     settings_of = staticmethod(settings.as_built)
 
     def is_model(self, value: Any) -> bool:
