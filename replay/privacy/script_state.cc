@@ -13,6 +13,7 @@ namespace {
 using Names = std::set<std::string>;
 
 constexpr const char* kPlace = "@record/place";
+constexpr const char* kShortcut = "@shortcut";
 constexpr const char* kVariables = "the script's variables";
 
 // No count of records or bytes gets there, so a larger number is taken for data.
@@ -97,6 +98,11 @@ Names variables_in(const StateTree& tree) {
   return variables;
 }
 
+void find_shortcuts(const Node& node, Names& found) {
+  if (node.key == kShortcut) found.insert(node.path);
+  for (const Node& child : node.children) find_shortcuts(child, found);
+}
+
 class Finder {
  public:
   Finder(const StateTree& tree, Names& found) : tree_(tree), found_(found) {}
@@ -161,7 +167,7 @@ class Finder {
     static const Names kHashesAndCounts{"counts", "deal",   "first",  "generators",
                                         "last",   "sample", "tracked"};
     const std::string& key = field.key;
-    if (kHashesAndCounts.contains(key)) return;
+    if (kHashesAndCounts.contains(key) || key == kShortcut) return;
     // A Keras PyDataset has only its attributes at the start.
     if (key == "attributes" || (key == "start" && field.is("list"))) {
       in_each(field, &Finder::in_attributes);
@@ -237,6 +243,14 @@ State left_to_script(const State& state, const std::vector<std::string>& parts) 
   Names variables;
   for (const StateTree& tree : StateTree::of_each_rank(state)) variables.merge(variables_in(tree));
   return StateTree::without(state, {parts.begin(), parts.end()}, variables);
+}
+
+State without_shortcuts(const State& state) {
+  Names found;
+  for (const StateTree& tree : StateTree::of_each_rank(state)) {
+    for (const std::string& name : tree.names()) find_shortcuts(tree.read(name), found);
+  }
+  return StateTree::without(state, found, {});
 }
 
 State without_script_facts(const State& state) {

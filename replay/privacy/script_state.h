@@ -19,4 +19,7 @@ State left_to_script(const State& state, const std::vector<std::string>& parts);
 // Without @script, which only restarts read.
 State without_script_facts(const State& state);
 
+// Without the values under the key @shortcut. They only save time, and hold records of other steps.
+State without_shortcuts(const State& state);
+
 }  // namespace trainback

@@ -52,7 +52,8 @@ void take_stored_start(Bundle& bundle, const Recording& recording, int64_t from,
 
 void complete_bundle(Bundle& bundle, const Recording& recording, bool with_source,
                      const Notify& notify) {
-  bundle.start.state = without_script_facts(bundle.start.state);
+  bundle.start.state = without_shortcuts(without_script_facts(bundle.start.state));
+  for (auto& [step, batch] : bundle.batches) batch = without_shortcuts(batch);
   bundle.journal = recording.journal(bundle.start.step - 1, bundle.end + 1, notify);
   bundle.journal.steps.erase(bundle.end);
   bundle.info = redacted_info(recording.info(), bundle.start.step, with_source);

@@ -19,12 +19,13 @@ std::string without_line_number(std::string where) {
 }
 
 // The message may hold an address or a time, so it does not count. Nor does the place of a value
-// that is not finite, which depends on how closely one has looked.
+// that is not finite, which depends on how closely one has looked. A replay may find records that
+// the recording could not name.
 bool same_failure(const Failure& replayed, const Failure& recorded) {
   if (replayed.kind != recorded.kind || replayed.step != recorded.step) return false;
   return recorded.kind == FailureKind::kNonFinite ||
          (without_line_number(replayed.where) == without_line_number(recorded.where) &&
-          replayed.records == recorded.records);
+          (recorded.records.empty() || replayed.records == recorded.records));
 }
 
 ProbeRequest with_defaults(ProbeRequest probes, const std::optional<RecordedFailure>& recorded) {

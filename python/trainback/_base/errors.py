@@ -1,6 +1,6 @@
 """The package's exceptions, and what is known of a failed step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from trainback import _core
@@ -49,6 +49,8 @@ class Blame(NamedTuple):
     records: _core.Records | None = None  # None for those of the step's batch.
     expected: str = ""
     actual: str = ""
+    # For a read that has failed: has the data go on without those records, and read it again.
+    leave_out: Callable[[], None] | None = None
 
 
 def blamed(error: Exception, blame: Blame) -> Exception:

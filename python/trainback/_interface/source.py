@@ -1,6 +1,7 @@
 """What the loop asks of the script's data."""
 
 import abc
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -18,6 +19,11 @@ class Batch:
     entry: _core.JournalEntry | None = None  # Its hashes, if the source has them already.
     samples: Samples | None = None
     parts: tuple["Batch", ...] = ()  # If its value is a list of these batches' values.
+    find_records: Callable[[], _core.Records] | None = None  # If that is too slow for each step.
+
+    def name_records(self) -> None:
+        if self.find_records:
+            self.records, self.find_records = self.find_records(), None
 
 
 class Generators(Protocol):

@@ -6,6 +6,7 @@ import itertools
 from typing import Any
 
 from trainback import _core
+from trainback._base.errors import blame_of
 from trainback._base.messages import note
 from trainback._base.records import Samples
 from trainback._core import Error
@@ -79,6 +80,7 @@ class DebugFeed:
         self._probe: Probe | None = None
         # A replay does whatever the recording did, even if an older release let a skip go unused.
         self._checks_skips = session.replayed_steps() is None
+        self._needs_records = not self._checks_skips or bool(session.records_to_skip())
         self._has_found_records = False
 
     def source_for(self, source: Source) -> Source:
@@ -198,13 +200,21 @@ class DebugFeed:
             upcoming = source.upcoming()
             try:
                 batch = source.fetch()
-            except Exception:
-                if len(self._session.rows_not_skipped(upcoming)) == len(upcoming):
+            except Exception as error:
+                blame = blame_of(error)
+                named = blame.records if blame.leave_out and blame.records else upcoming
+                if len(self._session.rows_not_skipped(named)) == len(named):
                     raise
+                if blame.leave_out:
+                    blame.leave_out()
+                    continue
                 source.skip()  # The record cannot even be read, and takes its batch with it.
             else:
                 if batch is None:
                     return None
+                if batch.find_records and self._needs_records:
+                    batch.name_records()
+                    self._has_found_records = False  # Such a search may give up at any batch.
                 if self._checks_skips and not self._has_found_records:
                     self._require_skippable_records(batch)
                 rows = self._session.rows_not_skipped(batch.records)
@@ -230,7 +240,7 @@ class DebugFeed:
                 raise Error(
                     f"this fork is to skip {skipped[0]}, but the loop's batches do not say which "
                     "records they hold. That takes a loader over an indexed dataset, or "
-                    "trainback.data; --skip-steps passes over whole batches"
+                    "a pipeline that can be followed; --skip-steps passes over whole batches"
                 )
             if (named := [it for it in skipped if it.file]) and not origins[0].file:
                 raise Error(

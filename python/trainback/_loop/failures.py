@@ -33,6 +33,7 @@ class FailureLog:
         if not isinstance(error, Exception) or isinstance(error, Error):
             return None
         step, kept = self._step, None
+        step.name_records()
         if not self._launch.serves_command and step.batch:
             facts = facts_of(step.batch, step.batch.entry or step.entry, step.epoch)
             # After an error on a device, every read from it raises.

@@ -61,6 +61,7 @@ class NonFiniteSearch:
 
     def error_for(self, loss: float, step: int, batch: Batch) -> Exception:
         message = f"the loss of step {step} is {loss}"
+        batch.name_records()
         rows = nonfinite_rows(batch.value, len(batch.records))
         blame = Blame("nonfinite", "loss", message, rows or None, batch.records if rows else None)
         culprit = self._probe.culprit() if self._probe else None

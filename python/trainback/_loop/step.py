@@ -10,8 +10,9 @@ from trainback._base.records import NO_RECORDS
 from trainback._interface.late import Late, when_ready
 from trainback._interface.source import Batch
 from trainback._sources.late_hash import UnreadEntry, completed, whole_of
+from trainback._sources.subsets import records_of
 
-_MOST_RECORDS = 1 << 14  # Of a step with many batches.
+_MOST_RECORDS, _MOST_UNNAMED = 1 << 14, 256  # Of a step with many batches.
 UNREAD = _core.JournalEntry()  # The entry of a step that has no batch yet.
 
 
@@ -25,6 +26,7 @@ class Step:
     late_loss: Late[float] | None = None
     find_flawed: Callable[[], Batch | None] | None = None  # Among its batches, for a NaN.
     late_hashes: tuple[Any, ...] = ()  # Of its batches, once one of them is unread.
+    unnamed: tuple[Callable[[], _core.Records], ...] = ()  # Find those of its further batches.
 
     def add(self, batch: Batch, hashes: _core.JournalEntry) -> None:
         assert self.batch
@@ -39,10 +41,21 @@ class Step:
             for origin in each.records.origins():
                 records.append(origin.file, origin.index, origin.offset)
         self.entry, self.records, self.all_records = entry, records, records
+        if batch.find_records and len(self.unnamed) < _MOST_UNNAMED:
+            self.unnamed += (batch.find_records,)
+
+    def name_records(self) -> None:
+        """Adds those of the batches that name them only on demand."""
+        if self.batch:
+            self.batch.name_records()
+            first = self.all_records or self.batch.records
+            parts, self.unnamed = (first, *(find() for find in self.unnamed)), ()
+            self.records = records_of([it for part in parts for it in part.origins()])
+            self.all_records = self.records
 
     def clear(self) -> None:
         self.batch, self.entry, self.records, self.all_records = None, UNREAD, NO_RECORDS, None
-        self.late_loss, self.find_flawed, self.late_hashes = None, None, ()
+        self.late_loss, self.find_flawed, self.late_hashes, self.unnamed = None, None, (), ()
 
     def read_hashes(self) -> None:
         """Waits for those that a device has yet to deliver."""

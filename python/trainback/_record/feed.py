@@ -25,6 +25,7 @@ class _Read(OwnLoop):
         return self._pass.upcoming()
 
     def fetch(self) -> Batch | None:
+        self._has_failed = False
         try:
             return self._pass.read()
         except StopIteration:

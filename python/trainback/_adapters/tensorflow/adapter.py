@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from trainback._adapters.tensorflow import failures, hooks, modules, private_api, updates
 from trainback._adapters.tensorflow.counters import COUNTERS
-from trainback._adapters.tensorflow.dataset import DatasetSource
+from trainback._adapters.tensorflow.dataset import DataAdapter
 from trainback._adapters.tensorflow.v1 import objects, variables
-from trainback._interface.adapter import Adapter, UpdateListener
+from trainback._interface.adapter import UpdateListener
 from trainback._interface.arrays import ArrayLibrary, Flattened
-from trainback._interface.source import Source
 from trainback._interface.state import Accessor, GeneratorKind, GlobalGenerator, WeightSampler
 from trainback._state import assignable, generators
 from trainback._state.arrays import NUMPY
@@ -44,7 +43,7 @@ class _Tensors(ArrayLibrary):
         return tf.gather(array, rows)
 
 
-class TensorFlowAdapter(Adapter):
+class TensorFlowAdapter(DataAdapter):
     arrays = _Tensors()
 
     attributes_of = staticmethod(modules.attributes_of)
@@ -120,9 +119,6 @@ class TensorFlowAdapter(Adapter):
             lambda: tf.random.set_global_generator(tf.random.Generator.from_seed(0)),
         )
         return {"tensorflow": shared, "tensorflow_ops": _eager_seeds()}
-
-    def source_for(self, data: Any, keep_streams: bool) -> Source | None:
-        return DatasetSource(data) if isinstance(data, tf.data.Dataset) else None
 
     def describe(self) -> dict[str, str]:
         threads = tf.config.threading

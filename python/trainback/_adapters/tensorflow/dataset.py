@@ -1,24 +1,17 @@
-"""A tf.data.Dataset as a source.
+"""A tf.data.Dataset as a source, and the part of the adapter that is about datasets."""
 
-Its iterator's checkpoints leave out the state of random ops, and hold graphs that would be run. So
-it is fast-forwarded. A shuffle takes its next seed each time that an iterator is made, so the
-earlier passes are opened again too, and read through if their functions keep state.
-"""
-
-from collections.abc import Iterator
+import contextlib
 from typing import Any
 
 import tensorflow as tf
 
-from trainback._adapters.tensorflow import private_api, skipping
+from trainback._adapters.tensorflow.data import passes, private_api, shuffles
+from trainback._adapters.tensorflow.data.pipeline import Pipeline
+from trainback._adapters.tensorflow.data.reader import Reader, reading_position
 from trainback._base.messages import note
-from trainback._interface.private_names import VersionMismatch
-from trainback._interface.source import OTHER_BATCHES, Batch, DataContext, Source
-from trainback._sources.batches import hash_batch
-from trainback._sources.iterated import ends_early
-
-# Ops that are marked as stateful, and yet give the same results in every pass.
-_STEADY_OPS = ("Assert", "PrintV2", "ReadFile", "LookupTableFindV2", "ReadVariableOp")
+from trainback._interface.adapter import Adapter
+from trainback._interface.passes import PassListener
+from trainback._interface.source import Batch, DataContext, Source
 
 
 class DatasetSource(Source):
@@ -29,88 +22,82 @@ class DatasetSource(Source):
         a dataset of known length. The orders then are those of an unrecorded fit."""
         super().__init__(dataset)
         self._spare_iterators = spare_iterators and self.length() is not None
-        self._counts: list[int] = []  # The batches taken in each pass so far.
-        self._iterator: Iterator[Any] = iter(())
-        self._last: tuple[int, int] | None = None
+        self._earlier: list[int] = []  # The batches taken in each earlier pass.
+        self._reader: Reader | None = None
 
     def length(self) -> int | None:
         count = int(self.data.cardinality())
         return count if count >= 0 else None
 
     def start(self, epoch: int, context: DataContext) -> None:
-        self._open(skipped=0)
+        self._open()
 
-    def _open(self, skipped: int) -> None:
-        if self._counts and self._spare_iterators:
-            iter(self.data)
-        self._counts.append(skipped)
-        rest = skipping.skipped(self.data, skipped) if skipped else self.data
-        self._iterator, self._last = iter(rest), None
+    def _open(self) -> Reader:
+        if self._reader:
+            self._earlier.append(self._reader.taken)
+            self._reader.close()
+            if self._spare_iterators:
+                private_api.new_iterator()(self.data)
+        self._reader = Reader(self.data)
+        return self._reader
 
     def position(self) -> Any:
-        return {"counts": self._counts, "last": self._last, "spare": self._spare_iterators}
+        assert self._reader
+        own = {"counts": [*self._earlier, self._reader.taken], "spare": self._spare_iterators}
+        return self._reader.position() | own
 
     def resume(self, epoch: int, position: Any, context: DataContext) -> None:
-        *earlier, count = position["counts"]
-        self._spare_iterators = position["spare"]
-        try:
-            steady = _has_steady_ops(self.data)
-        except VersionMismatch:
-            steady = False  # Reading every pass again is slow, and needs no look inside.
-        begun_is_enough = steady and not _restarts_a_shuffle(self.data)
-        if total := count + (0 if begun_is_enough else sum(earlier)):
-            note(f"fast-forwarding the tf.data.Dataset by {total} batches")
-        self._counts = []
-        for taken in earlier:
-            self._open(skipped=0)
-            for _ in range(1 if begun_is_enough else taken + 1):
-                next(self._iterator, None)
-            self._counts[-1] = taken
-        self._open(skipped=max(count - 1, 0) if steady else 0)
-        while self._counts[-1] < count:
-            if self.fetch() is None:
-                raise ends_early(count)
-        if self._last != position["last"]:
-            context.changes.append(OTHER_BATCHES)
+        with reading_position():
+            earlier = [int(it) for it in position["counts"][:-1]]
+            self._spare_iterators = bool(position["spare"])
+        self._reader = None
+        # 0.1.0 saved only the counts.
+        if "generators" not in position or Pipeline.of(self.data).is_opaque:
+            self._read_again(earlier)
+        reader, self._earlier = self._open(), earlier
+        context.changes += reader.resume(position)
+
+    def _read_again(self, counts: list[int]) -> None:
+        if sum(counts):
+            note(f"fast-forwarding the tf.data.Dataset through {len(counts)} earlier passes")
+        for count in counts:
+            reader = self._open()
+            with contextlib.suppress(StopIteration):
+                for _ in range(count + 1):
+                    reader.skip()
 
     def fetch(self) -> Batch | None:
-        value = next(self._iterator, None)
-        if value is None:
+        assert self._reader
+        try:
+            return self._reader.read()
+        except StopIteration:
             return None
-        self._counts[-1] += 1
-        entry = hash_batch(Batch(value))
-        self._last = entry.data
-        return Batch(value, entry=entry)
+
+    def skip(self) -> bool:
+        assert self._reader
+        try:
+            self._reader.skip()
+        except StopIteration:
+            return False
+        return True
 
     def leave(self) -> None:
-        self._iterator = iter(())
+        if self._reader:
+            self._reader.close()
 
 
-def _stages(dataset: Any) -> Iterator[Any]:
-    yield dataset
-    for inner in private_api.stage_inputs(dataset)():
-        yield from _stages(inner)
+class DataAdapter(Adapter):
+    pass_of = staticmethod(passes.pass_of)
+    between_passes = staticmethod(passes.between_passes)
 
+    def __init__(self) -> None:
+        shuffles.watch_seeds()
 
-def _restarts_a_shuffle(dataset: Any) -> bool:
-    restarting = filter(private_api.restarts_its_input, _stages(dataset))
-    return any(private_api.shuffles(inner) for stage in restarting for inner in _stages(stage))
+    def source_for(self, data: Any, keep_streams: bool) -> Source | None:
+        return DatasetSource(data) if isinstance(data, tf.data.Dataset) else None
 
+    def is_loader(self, value: Any) -> bool:
+        return private_api.is_eager_dataset(value)
 
-def _has_steady_ops(dataset: Any) -> bool:
-    """Whether no function in it keeps state from one element to the next."""
-    for stage in _stages(dataset):
-        for wrapped in private_api.stage_functions(stage)():
-            graph = wrapped.function.graph.as_graph_def()
-            nodes = [*graph.node, *(node for it in graph.library.function for node in it.node_def)]
-            if any(_keeps_state(node.op) for node in nodes):
-                return False
-    return True
-
-
-def _keeps_state(op: str) -> bool:
-    if op in _STEADY_OPS or op in ("If", "While", "Case", "StatefulPartitionedCall"):
-        return False  # The last four only call functions, which are looked at themselves.
-    if op.endswith(("Dataset", "DatasetV2")) and "Shuffle" not in op and "Random" not in op:
-        return False
-    return bool(tf.compat.v1.get_default_graph().op_def_for_type(op).is_stateful)
+    def watch_passes(self, listener: PassListener) -> None:
+        passes.watch(listener)
