@@ -19,16 +19,26 @@ namespace {
 // A replay from state 0 may take as long as the run did, so only its beginning is tried.
 constexpr double kSecondsTried = 10;
 
-void take_by_replay(BundleResult& made, int64_t from, const ReplayFunction& replay,
+void take_by_replay(BundleResult& made, int64_t from, const Recording& recording, Runner& runner,
                     const BundleOptions& options) {
   Bundle& bundle = made.bundle;
-  ReplayOutput taken =
-      replay({.from = from,
-              .to = bundle.end + (bundle.failure ? 1 : 0),
-              .probes = {.keep_states = {from}, .keep_batches = !options.no_data}});
+  const auto replay_from = [&](int64_t state) {
+    return runner.replay(recording,
+                         {.from = state,
+                          .to = bundle.end + (bundle.failure ? 1 : 0),
+                          .probes = {.keep_states = {state}, .keep_batches = !options.no_data}});
+  };
+  ReplayOutput taken = replay_from(from);
+  // A process that stands in for one rank has no exact state but the saved one.
+  if (taken.outcome.failure && !taken.outcome.divergence && !taken.states.contains(from) &&
+      recording.info().environment.processes) {
+    from = recording.saved_before(from);
+    taken = replay_from(from);
+  }
   if (taken.outcome.step != bundle.end + 1 || taken.outcome.divergence) {
     require_reached(taken.outcome, bundle.end);
   }
+  if (!taken.states.contains(from)) throw Error("the replay did not reach state {}", from);
   bundle.start = std::move(taken.states.at(from));
   // A step that fails while reading its batch has no batch to keep, so its replay needs the
   // dataset.
@@ -158,7 +168,7 @@ BundleResult cut_out(const Recording& recording, Runner& runner, const BundleOpt
     throw Error("cannot bundle from state {}: the stretch ends at state {}", from, bundle.end);
   }
   if (can_replay) {
-    take_by_replay(made, from, runner.replay_function(recording), options);
+    take_by_replay(made, from, recording, runner, options);
   } else if (options.minimize) {
     throw Error("minimizing takes the program: name it after --");
   } else {

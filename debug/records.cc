@@ -6,6 +6,7 @@
 #include "debug/open.h"
 #include "debug/runners/runner.h"
 #include "engine/data/io/file_list.h"
+#include "snapshot/run/rank_failures.h"
 
 namespace trainback::debug {
 namespace {
@@ -60,7 +61,11 @@ RecordsResult list_programs_batch(const Recording& run, int64_t step,
         "trainback.data",
         step);
   }
-  if (run.info().environment.processes) options.notify("these are the samples of rank 0");
+  if (run.info().environment.processes) {
+    const auto rank = outcome.failure ? rank_of(*outcome.failure) : std::nullopt;
+    options.notify(rank ? fmt::format("these are the samples of rank {}", *rank)
+                        : "these are the samples of all ranks, in their order");
+  }
   RecordsResult result{.count = std::ssize(batch), .batch = BatchListing{.records = batch}};
   if (outcome.failure && outcome.failure->records.size() < batch.size()) {
     result.bad = {*outcome.failure};

@@ -126,7 +126,7 @@ ExplainResult explain(const ExplainOptions& options) {
     const ReplayFunction replay =
         seeing_into_compiled_code(runner->replay_function(run), options.runner.notify);
     TracedFailure cause = trace_cause(run, replay);
-    if (run.info().client == kPythonClient && !run.info().environment.processes) {
+    if (run.info().client == kPythonClient) {
       blame_by_subsets(cause.outcome, replay, options.runner.notify);
     }
     return {std::move(cause.outcome)};

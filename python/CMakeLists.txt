@@ -8,6 +8,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   src/hashing.cc
   src/module.cc
   src/random.cc
+  src/ranks.cc
   src/reseeder.cc
   src/session.cc
   src/state.cc

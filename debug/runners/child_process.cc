@@ -11,7 +11,10 @@
 #include "debug/isolation/trackers.h"
 #include "debug/runners/backtrace.h"
 #include "debug/runners/python_command.h"
+#include "replay/program/lone_rank.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/record_facts.h"
+#include "snapshot/run/rank_failures.h"
 
 namespace trainback::debug {
 namespace {
@@ -19,6 +22,29 @@ namespace {
 using isolation::stop_signal;
 
 constexpr int kSignalExitBase = 128;
+constexpr const char* kLoneRankVariable = "TRAINBACK_LONE_RANK";
+
+// The rank that a script is to stand in for, unless a launcher starts it as one of several. Then
+// come the number of ranks, the number on a machine or 0 if the script started them itself, and
+// whether they had GPUs. A script that starts its own ranks goes on doing so for a run's folder.
+std::optional<std::string> lone_rank_for(const ProgramRequest& request, const Recording& run) {
+  const std::optional<int64_t> rank = rank_to_stand_in_for(request, run);
+  if (!rank || run.info().client != kPythonClient) return std::nullopt;
+  const Environment recorded = launch_at(run.info(), run.end()).environment;
+  const auto local = recorded.facts.find(kLocalProcessesFact);
+  if (local == recorded.facts.end() && run.bundle() == nullptr) return std::nullopt;
+  const int64_t on_a_machine =
+      local == recorded.facts.end() ? 0 : std::strtoll(local->second.c_str(), nullptr, 10);
+  return fmt::format("{} {} {} {:d}", *rank, recorded.processes.value_or(1), on_a_machine,
+                     recorded.facts.contains("gpu"));
+}
+
+// A command in which no script can be found, such as a shell script, runs as it is.
+std::vector<std::string> with_recorder_if_possible(const std::vector<std::string>& words) try {
+  return with_recorder(words);
+} catch (const Error&) {
+  return words;
+}
 
 // Python fixes the order of its sets at startup, so a script cannot set this itself. It is the only
 // variable that a run may set, and only to a number.
@@ -40,8 +66,13 @@ void confirm_crash(Outcome& outcome, const Recording& run, const ChildProcess::E
   outcome.failure->message = ending.signal != 0
                                  ? crash_failure(ending.signal, {}).message
                                  : "it " + ending.description + " in the middle of the step";
-  const std::string recorded = run.failure() ? run.failure()->failure.message : unknown;
-  if (recorded != unknown && recorded != outcome.failure->message) {
+  const std::string recorded(run.failure() ? message_without_rank(run.failure()->failure)
+                                           : unknown);
+  const bool is_same = recorded == unknown || recorded == outcome.failure->message;
+  if (const auto rank = run.failure() ? rank_of(run.failure()->failure) : std::nullopt) {
+    outcome.failure = on_rank(*rank, *outcome.failure);
+  }
+  if (!is_same) {
     outcome.reproduced = Reproduced::kNo;
   }
 }
@@ -69,6 +100,10 @@ int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const
   if (!trains) isolation::switch_off_trackers(variables, channel_.folder());
 
   std::vector<std::string> words = recorder_ ? with_recorder(command_.words) : command_.words;
+  if (lone_rank_) {
+    variables[kLoneRankVariable] = *lone_rank_;
+    words = with_recorder_if_possible(words);
+  }
   if (options_.gdb) words.insert(words.begin(), {"gdb", "-quiet", "-ex", "run", "--args"});
   const isolation::Invocation invocation{std::move(words), std::move(variables),
                                          command_.may_use_stdout};
@@ -109,6 +144,7 @@ ReplayOutput ChildProcess::replay(const Recording& recording, const ReplayerOpti
   if (in_memory) write_bundle(request.run, *recording.bundle());
   recorder_ = record_settings_of(recording);
   if (recorder_) recorder_->folder = request.run;
+  lone_rank_ = lone_rank_for(request, recording);
 
   const Ending ending =
       run(request, launch_at(recording.info(), replayed_step(request, recording)).environment);

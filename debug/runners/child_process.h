@@ -42,6 +42,7 @@ class ChildProcess {
   ProgramCommand command_;
   RunnerOptions options_;
   std::optional<RecordSettings> recorder_;
+  std::optional<std::string> lone_rank_;  // The value of kLoneRankVariable, for a replay.
   TemporaryFolder folder_{"trainback"};
   Channel channel_;
 };

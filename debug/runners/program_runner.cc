@@ -119,10 +119,6 @@ class ProgramRunner : public Runner {
           "--set is for a run file. Fork without it, and give the program its new settings: {}",
           command_line("resume", fork.folder, "", {"COMMAND"}));
     }
-    const bool skips = !fork.skip_records.empty() || !fork.skip_steps.empty();
-    if (skips && fork.info.environment.processes) {
-      throw Error("a program of several processes cannot be told to skip records or steps");
-    }
   }
 
   // The program reads its skips from the fork's origin when it starts.

@@ -5,6 +5,7 @@
 
 #include "debug/search/rows.h"
 #include "replay/verify/loss_spike.h"
+#include "snapshot/run/rank_failures.h"
 
 namespace trainback::debug {
 namespace {
@@ -141,6 +142,8 @@ void blame_by_subsets(Outcome& outcome, const ReplayFunction& replay, const Noti
   const int64_t onset = outcome.onset.value_or(failure.step);
   std::set<int64_t, std::greater<>> steps{failure.step, std::min(onset + 1, failure.step), onset};
   if (const auto& explanation = outcome.probe_results.explanation) steps.insert(explanation->step);
+  // Of several processes, only the one that failed can be given some rows, and only in that step.
+  if (rank_of(failure)) steps = {failure.step};
   for (const int64_t step : steps) {
     if (!batches.contains(step) || batches.at(step).size() < 2) continue;
     notify(fmt::format("replaying with parts of the batch of step {}, to find a record to blame",

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "snapshot/run/rank_failures.h"
+
 namespace trainback::debug {
 
 bool fails_alike(const Outcome& tried, const Failure& wanted) {
@@ -10,10 +12,12 @@ bool fails_alike(const Outcome& tried, const Failure& wanted) {
   const Failure& failure = *tried.failure;
   // One line of a script can raise another error for fewer rows, as batch norm does for one.
   const auto type_of = [](const Failure& it) {
-    return it.kind == FailureKind::kException ? it.message.substr(0, it.message.find(':')) : "";
+    const std::string_view message = message_without_rank(it);
+    return it.kind == FailureKind::kException ? message.substr(0, message.find(':')) : "";
   };
   return failure.kind == wanted.kind && failure.step == wanted.step &&
-         failure.where == wanted.where && type_of(failure) == type_of(wanted);
+         failure.where == wanted.where && type_of(failure) == type_of(wanted) &&
+         rank_of(failure) == rank_of(wanted);
 }
 
 Rows fewest_rows(size_t count, const Rows& likely, const RowTest& fails) {

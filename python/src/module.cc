@@ -43,6 +43,7 @@ NB_MODULE(_core, module) {
   bind_hashing(module);
   bind_reseeder(module);
   bind_session(module);
+  bind_ranks(module);
   bind_random(module);
   bind_data(module);
   bind_turns(module);

@@ -9,6 +9,7 @@
 
 #include "python/src/bindings.h"
 #include "python/src/replay_methods.h"
+#include "replay/program/lone_rank.h"
 #include "replay/program/program_session.h"
 #include "replay/verify/launches.h"
 
@@ -154,6 +155,11 @@ void bind_channel(nb::module_& module) {
     const Recording run = Recording::open(request.run);
     return std::optional(to_facts(launch_at(run.info(), replayed_step(request, run)).environment));
   };
+  const auto lone_rank = [](const Channel& self) -> std::optional<int64_t> {
+    const ProgramRequest request = self.request();
+    if (request.task != ProgramRequest::Task::kReplay) return std::nullopt;
+    return rank_to_stand_in_for(request, Recording::open(request.run));
+  };
   const auto task = [](const Channel& self) {
     constexpr std::array<std::string_view, 3> kNames{"replay", "trace", "record"};
     return kNames.at(static_cast<size_t>(self.request().task));
@@ -164,6 +170,7 @@ void bind_channel(nb::module_& module) {
       .def_prop_ro("task", task)
       .def_prop_ro("restores", restores)
       .def("recorded_environment", recorded_environment)
+      .def("rank_to_stand_in_for", lone_rank)
       .def_prop_ro("debug", [](const Channel& self) { return self.request().debug; })
       .def("refuse",
            [](const Channel& self, std::string why) { self.send_reply({std::move(why)}); });

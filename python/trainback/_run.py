@@ -1,5 +1,6 @@
 """The Run that a script holds."""
 
+import functools
 import os
 import sys
 import weakref
@@ -70,6 +71,10 @@ class Run:
         _core.refuse_url(self._folder)
         self._cadence = cadence_of(every, seconds, keep, budget)
         self._keep_streams = keep_streams
+        options: dict[str, Any] = {"seconds": seconds, "keep": keep, "budget": budget}
+        self._anew = functools.partial(
+            Run, self._folder, every, **options, keep_streams=keep_streams, on_change=on_change
+        )
         self._tracked = Tracked()
         self._tracked.accepts = accepts_changes(on_change)
         self._data: Any = None  # The last that steps() was given, for batch().
@@ -79,6 +84,15 @@ class Run:
         self._closed = False
         self._entropy: str | None = None
         Run._made = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A trainer that spawns its ranks sends each a copy."""
+        if self._driver_if_made:
+            raise Error(
+                "a Run that has been used cannot go to another process; call track() in each "
+                "process, as in a trainer's setup hook"
+            )
+        return self._anew, ()
 
     @property
     def _driver(self) -> ScriptDriver:
@@ -287,6 +301,7 @@ def take_over(run: Run, data: Any = None) -> ScriptDriver:
         raise Error("a Run holds one fit; give the next one a Run with a folder of its own")
     if data is not None:
         run._data = data
+    run._driver.loop.join_new_group()
     return run._driver
 
 

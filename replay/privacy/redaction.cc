@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "replay/privacy/masking.h"
+#include "snapshot/run/rank_failures.h"
 
 namespace trainback {
 namespace {
@@ -15,20 +16,13 @@ Environment redacted(const Environment& environment) {
   return kept;
 }
 
-// "rank 1: ValueError: " of a message that starts so, and else nothing.
+// "ValueError: " of a message that starts so, and else nothing.
 std::string exception_type_of(std::string_view message) {
-  constexpr std::string_view kRank = "rank ";
-  size_t start = 0;
-  if (message.starts_with(kRank)) {
-    const size_t colon = message.find_first_not_of("0123456789", kRank.size());
-    if (colon != std::string_view::npos && message.substr(colon).starts_with(": "))
-      start = colon + 2;
-  }
-  const std::string_view type = message.substr(start, message.find(':', start) - start);
+  const std::string_view type = message.substr(0, message.find(':'));
   const bool is_type =
       (type.ends_with("Error") || type.ends_with("Exception")) &&
       std::ranges::all_of(type, [](unsigned char letter) { return std::isalpha(letter) != 0; });
-  return is_type ? std::string(message.substr(0, start + type.size())) + ": " : "";
+  return is_type ? std::string(type) + ": " : "";
 }
 
 }  // namespace
@@ -70,9 +64,11 @@ void withhold_message(Failure& failure) {
   failure.actual.clear();
   // A signal's message is trainback's own, and tells a replay which signal to expect.
   if (failure.kind == FailureKind::kSignal) return;
-  failure.message =
-      (failure.kind == FailureKind::kException ? exception_type_of(failure.message) : "") +
-      "the message is left out, since it may quote a record; a replay shows it";
+  const std::optional<int64_t> rank = rank_of(failure);
+  const bool has_type = failure.kind == FailureKind::kException;
+  failure.message = (has_type ? exception_type_of(message_without_rank(failure)) : "") +
+                    "the message is left out, since it may quote a record; a replay shows it";
+  if (rank) failure = on_rank(*rank, failure);
 }
 
 }  // namespace trainback

@@ -8,6 +8,7 @@
 
 #include "replay/privacy/masking.h"
 #include "replay/privacy/redaction.h"
+#include "replay/program/lone_rank.h"
 #include "replay/verify/data_files.h"
 #include "replay/verify/launches.h"
 
@@ -157,6 +158,10 @@ void ProgramSession::start_replay(const ProgramOptions& options) {
   replay.requests = options.recorder.requests;
   replay.notify = options.recorder.notify;
   replay.explains_itself = options.explains_itself;
+  if (const auto rank = rank_to_stand_in_for(request_, run);
+      rank && !launch_.environment.processes) {
+    limit_to_one_rank(*rank, run, replay);
+  }
   look_back(run, replay);
   replay.other_processor = other_processor(run, request_, launch_.environment);
   keep_batch_ = replay.keep_batch;

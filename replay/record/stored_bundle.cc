@@ -4,6 +4,7 @@
 
 #include "replay/privacy/redaction.h"
 #include "replay/privacy/script_state.h"
+#include "snapshot/run/rank_failures.h"
 
 namespace trainback {
 namespace {
@@ -13,10 +14,7 @@ std::optional<RecordedFailure> failure_to_bundle(const Recording& recording,
                                                  std::optional<int64_t> to) {
   if (to && *to <= recording.end()) return std::nullopt;
   if (recording.failure() || !recording.crashed()) return recording.failure();
-  const MarkerContents& marker = *recording.marker();
-  RecordedFailure killed{crash_failure(0, marker.records), marker.entry};
-  killed.failure.step = marker.step;
-  return killed;
+  return recorded_crash(*recording.marker());
 }
 
 }  // namespace
@@ -30,8 +28,10 @@ Bundle plan_bundle(const Recording& recording, std::optional<int64_t> to) {
 
 int64_t last_good_state(const Bundle& bundle) {
   if (!bundle.failure) return bundle.end - 1;
-  // Unless it has been traced, the cause of a NaN may well lie in the step before.
-  const bool untraced = bundle.failure->failure.kind == FailureKind::kNonFinite;
+  // Unless it has been traced, the cause of a NaN may well lie in the step before. One rank alone
+  // cannot repeat that step, though.
+  const Failure& failure = bundle.failure->failure;
+  const bool untraced = failure.kind == FailureKind::kNonFinite && !rank_of(failure);
   return bundle.failure->onset.value_or(untraced ? bundle.end - 1 : bundle.end);
 }
 

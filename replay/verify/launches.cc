@@ -164,6 +164,7 @@ std::vector<std::string> differing_environments(const Environment& a, const Envi
     environment.folder = environment.command = environment.git_commit = std::nullopt;
     environment.facts.erase("system");
     environment.facts.erase(kRecordFact);
+    environment.facts.erase(kLocalProcessesFact);
     if (both_drew_seeds) {
       environment.hash_seed.reset();
       environment.facts.erase("PYTHONHASHSEED");

@@ -1,4 +1,4 @@
-// The facts by which a run of `trainback record` is known.
+// The facts that say how a run was started: by `trainback record`, or by a launcher.
 #pragma once
 
 #include <string>
@@ -10,6 +10,9 @@ namespace trainback {
 // Its value is the entropy from which an unseeded script draws its seeds.
 inline constexpr const char* kRecordFact = "record";
 inline constexpr size_t kEntropyDigits = 32;
+
+// Only if a launcher has started the run's processes, and not the script itself.
+inline constexpr const char* kLocalProcessesFact = "processes on a machine";
 
 inline bool made_by_record(const Environment& environment) {
   return environment.facts.contains(kRecordFact);

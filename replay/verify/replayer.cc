@@ -159,7 +159,8 @@ std::optional<Outcome> Replayer::outcome_of_crash(const JournalEntry& entry,
                                                   std::span<const RecordOrigin> records) {
   const bool crashed = recorded_failure() && recorded_failure()->failure.step == step() &&
                        recorded_failure()->failure.kind == FailureKind::kSignal;
-  if (!crashed && !run_.was_cut_short(step())) return std::nullopt;
+  // A rank's failure leaves the others cut short.
+  if (recorded_failure() ? !crashed : !run_.was_cut_short(step())) return std::nullopt;
   const JournalEntry& recorded = crashed ? recorded_failure()->entry : run_.marker()->entry;
   std::optional<Divergence> divergence = divergence_;
   if (!divergence && has_batch(recorded) && has_batch(entry)) {

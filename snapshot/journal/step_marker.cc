@@ -169,6 +169,14 @@ std::optional<MarkerContents> read_marker(const Path& path) {
   return contents;
 }
 
+bool marker_shows_fault(const Path& path) try {
+  uint64_t signal = 0;
+  InputFile(path).read_at(offsetof(Layout, signal), std::as_writable_bytes(std::span(&signal, 1)));
+  return signal != 0;
+} catch (const Error&) {
+  return false;
+}
+
 JournalPart merge_marker(const MarkerContents& marker, int64_t first, int64_t end,
                          JournalPart& journal) {
   const auto agree = [](const JournalEntry& a, const JournalEntry& b) {

@@ -22,6 +22,8 @@ struct MarkerContents {
 
 // Gives nothing if the file is missing or is not a whole marker.
 std::optional<MarkerContents> read_marker(const Path& path);
+// Whether it has a `signal`. This reads only a few bytes.
+bool marker_shows_fault(const Path& path);
 
 // Merges the marker's steps in [first, end) into `journal`, and returns those that it took. Where
 // the two agree, the journal's entry stays, since only that has the metrics and the skipped

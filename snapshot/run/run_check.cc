@@ -1,6 +1,7 @@
 #include "snapshot/run/run_check.h"
 
 #include "snapshot/run/internal/run_layout.h"
+#include "snapshot/run/rank_failures.h"
 
 namespace trainback {
 namespace {
@@ -28,6 +29,7 @@ class Checker {
       examine(past / internal::kFailingBatchName, check_snapshot);
       examine(past / kReplacedBundleName, check_snapshot);
     }
+    for (const Path& job : list_job_folders(run_)) examine_ranks(job);
     for (const SnapshotListing& snapshot : listed) {
       examine(snapshot.path, [&](const Path& file) {
         const Snapshot checked = check_snapshot(file);
@@ -56,6 +58,15 @@ class Checker {
       if (path_exists(run_ / name)) throw;  // Otherwise the writer has just removed it.
     }
     return false;
+  }
+
+  void examine_ranks(const Path& job) {
+    const RankFiles kinds(job, 0);
+    for (const std::string& name : list_folder(job)) {
+      const Path file = job.parent_path().filename() / job.filename() / name;
+      if (file.extension() == kinds.failure.extension()) examine(file, internal::read_failure);
+      if (file.extension() == kinds.batch.extension()) examine(file, check_snapshot);
+    }
   }
 
   void report_missing(const Path& name) {

@@ -1,6 +1,7 @@
 #include "snapshot/run/run_folder.h"
 
 #include "snapshot/run/internal/run_layout.h"
+#include "snapshot/run/rank_failures.h"
 
 namespace trainback {
 namespace {
@@ -58,16 +59,18 @@ Path RunFolder::run_file() const {
 Journal RunFolder::journal() const { return Journal(path_ / internal::kJournalName); }
 
 std::optional<RecordedFailure> RunFolder::failure() const {
-  if (const auto left = marker(); left && left->signal != 0 && failure_folder_ == path_) {
-    RecordedFailure crash{crash_failure(left->signal, left->records), left->entry};
-    crash.failure.step = left->step;
-    return crash;
+  if (failure_folder_ == path_) {
+    const auto left = marker();
+    if (auto found = find_rank_failure(path_, left)) return std::move(found->recorded);
+    if (left && left->signal != 0) return recorded_crash(*left);
   }
   return read_if_there(failure_folder_ / internal::kFailureName, internal::read_failure);
 }
 
 std::optional<Snapshot> RunFolder::failing_batch() const {
-  return read_if_there(failure_folder_ / internal::kFailingBatchName, read_snapshot);
+  const auto found = failure_folder_ == path_ ? find_rank_failure(path_, marker()) : std::nullopt;
+  return read_if_there(found ? found->batch : failure_folder_ / internal::kFailingBatchName,
+                       read_snapshot);
 }
 
 std::vector<PastFailure> RunFolder::past_failures() const {

@@ -4,6 +4,7 @@
 
 #include "snapshot/file/internal/manifest.h"
 #include "snapshot/run/internal/run_layout.h"
+#include "snapshot/run/rank_failures.h"
 
 namespace trainback {
 namespace {
@@ -65,7 +66,10 @@ Path next_name_in(const Path& folder, int64_t step) {
 }  // namespace
 
 RunWriter::RunWriter(const Path& path, FileLock lock)
-    : folder_(path), lock_(std::move(lock)), journal_(folder_.journal()) {
+    : folder_(path),
+      lock_(std::move(lock)),
+      journal_(folder_.journal()),
+      earlier_jobs_(list_job_folders(path)) {
   const Path snapshots = path / internal::kSnapshotsName;
   make_folders(snapshots);
   for (const std::string& name : list_folder(snapshots)) {
@@ -143,9 +147,17 @@ void RunWriter::clear_failure() {
 }
 
 void RunWriter::absorb_marker(const Notify& notify) {
-  auto left = folder_.marker();
+  const auto left = folder_.marker();
+  if (const auto found = find_rank_failure(folder_.path(), left)) {
+    set_failure(found->recorded);
+    if (path_exists(found->batch)) {
+      move_file(found->batch, folder_.path() / internal::kFailingBatchName);
+    }
+  } else if (left && left->signal != 0) {
+    set_failure(recorded_crash(*left));
+  }
+  for (const Path& job : std::exchange(earlier_jobs_, {})) remove_job_folder(job);
   if (!left) return;
-  if (const auto crash = left->signal != 0 ? folder_.failure() : std::nullopt) set_failure(*crash);
   try {
     const auto& recent = left->recent.steps;
     const int64_t first = recent.empty() ? left->step : recent.begin()->first;

@@ -28,7 +28,8 @@ class RunWriter {
   void set_failing_batch(const Snapshot& batch);  // After set_failure(), which drops the last one.
   void clear_failure();                           // It becomes a past failure.
 
-  // Moves what a recording that died left in its marker into the journal and the failure record.
+  // Moves what a recording that died left in its marker, and in its ranks' files, into the journal
+  // and the failure record.
   void absorb_marker(const Notify& notify);
   std::unique_ptr<StepMarker> start_marker(int64_t step);
 
@@ -64,6 +65,7 @@ class RunWriter {
   FileLock lock_;
   std::string token_;
   Journal journal_;
+  std::vector<Path> earlier_jobs_;  // The folders that their ranks have left.
 };
 
 }  // namespace trainback

@@ -1,6 +1,7 @@
 """A `python` for the command to start, which forks a process that has imported the frameworks.
 
 A search starts its program many times, and would spend nearly all its time on those imports.
+With RANKS=N among its variables, it starts so many ranks.
 """
 
 import atexit
@@ -16,6 +17,8 @@ import sys
 import textwrap
 import traceback
 from pathlib import Path
+
+import forked_ranks
 
 _CLIENT = """#!/bin/sh
 env -0 > {0}/variables; printf '%s\\0' "$PWD" "$@" > {0}/words; echo > {0}/go
@@ -80,6 +83,8 @@ def _run(folder):
     )
     for number, name in ((1, "out"), (2, "err")):
         os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
+    if (size := os.environ.get("RANKS")) and (code := forked_ranks.launch(int(size))) is not None:
+        return code
     sys.path[0] = directory
     try:
         if words[0] == "-m":

@@ -20,8 +20,12 @@ constexpr size_t kTrackedListed = 40;
 int64_t count_records(const Bundle& bundle) {
   int64_t count = 0;
   for (const auto& [step, batch] : bundle.batches) {
-    for (const char* path : {"records/index", "validation/records/index", kIndicesEntry}) {
-      if (batch.entries().contains(path)) count += element_count(batch.at(path).shape);
+    for (const auto& [path, entry] : batch.entries()) {
+      // Each rank's part of a batch has indices of its own.
+      if (path == "records/index" || path == "validation/records/index" ||
+          Path(path).filename() == kIndicesEntry) {
+        count += element_count(entry.shape);
+      }
     }
   }
   return count;

@@ -9,6 +9,7 @@ from trainback._interface.arrays import ArrayLibrary
 from trainback._interface.group import ProcessGroup
 from trainback._interface.passes import LoaderPass, PassListener
 from trainback._interface.source import Batch, Source
+from trainback._interface.spawns import SpawnListener
 from trainback._interface.state import (
     Accessor,
     GeneratorKind,
@@ -241,6 +242,12 @@ class Adapter:
     def process_group(self) -> ProcessGroup | None:
         """The group that this process is in, if that has more than one."""
         return None
+
+    def watch_spawns(self, listener: SpawnListener) -> None:
+        """From now on, the listener starts the ranks that the script asks the framework for."""
+
+    def stand_in_for_rank(self, rank: int, size: int) -> None:
+        """From now on, the script joins a group as that rank, with no other process in it."""
 
     # Training and debugging.
 

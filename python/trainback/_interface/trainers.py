@@ -1,11 +1,11 @@
 """What an integration says of its trainer, and how that gets the recording under `record`."""
 
-import os
 import threading
 from collections.abc import Callable, Container
 from typing import Any
 
 from trainback._base.messages import note
+from trainback._base.ranks import is_first_rank
 
 
 class TrainerParts:
@@ -52,7 +52,7 @@ class Claim:
         return None if obstacle else run
 
     def give_up(self, run: Any, obstacle: str) -> None:
-        if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0":
+        if is_first_rank():
             note(
                 f"{self._holder} is not recorded, and runs as it does without trainback: {obstacle}"
             )
@@ -60,6 +60,6 @@ class Claim:
         run.close()
 
     def announce(self, launch: Any, step: str, state: str) -> None:
-        if not launch.serves_command:
+        if not launch.serves_command and launch.rank == 0:
             note(f"recording {self._holder} in {launch.folder.name}; a step is {step}")
             note(f"the state is {state}, the random generators and the place in the data")

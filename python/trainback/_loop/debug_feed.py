@@ -3,6 +3,7 @@ the run is a fork that skips some of the data."""
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from trainback import _core
@@ -70,8 +71,11 @@ class DebugFeed:
 
     _reads_once = True  # Whether each step has one batch.
 
-    def __init__(self, session: _core.Session, tracked: Tracked) -> None:
-        self._session, self._tracked = session, tracked
+    def __init__(
+        self, session: _core.Session, tracked: Tracked, all_agree: Callable[[bool], bool] = bool
+    ) -> None:
+        """`all_agree` says whether every rank has rows left of the batch that it has read."""
+        self._session, self._tracked, self._all_agree = session, tracked, all_agree
         self._bundled = None if session.given_batch() is None else BundledData()
         self._reads = _Reads()
         Samples.are_wanted = session.may_narrow_batches() or bool(session.expected_failure())
@@ -209,6 +213,7 @@ class DebugFeed:
                     blame.leave_out()
                     continue
                 source.skip()  # The record cannot even be read, and takes its batch with it.
+                self._all_agree(False)
             else:
                 if batch is None:
                     return None
@@ -218,7 +223,7 @@ class DebugFeed:
                 if self._checks_skips and not self._has_found_records:
                     self._require_skippable_records(batch)
                 rows = self._session.rows_not_skipped(batch.records)
-                if rows or not batch.records:
+                if self._all_agree(bool(rows or not batch.records)):
                     return narrowed(batch, rows)
             progress.batch += 1
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from trainback import _core
+from trainback._base import ranks
 from trainback._base.values import as_utf8
 from trainback._interface import registry
 from trainback._loop import provenance
@@ -50,6 +51,8 @@ def _describe_environment(processes: int) -> dict[str, str]:
     }
     if processes > 1:
         facts["processes"] = str(processes)
+        if local := ranks.processes_on_this_machine(processes):
+            facts["processes on a machine"] = local
     if commit := _git_commit(provenance.script_folder()):
         facts["git commit"] = commit
     for adapter in registry.adapters():

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType, TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 from trainback._core import Error
 
@@ -32,8 +32,10 @@ class Hooks:
         self._process: int | None = os.getpid()
         self._earlier: dict[int, Any] = {signal.SIGTERM: signal.SIG_DFL}  # The script's handlers.
         self._calling: set[int] = set()
+        self._cause: Exception | None = None  # Of a call of sys.exit.
         self._owed = False  # Whether the script's handler has yet to hear of SIGTERM.
         self._earlier_hook, sys.excepthook = sys.excepthook, self._on_exception
+        self._earlier_exit, sys.exit = sys.exit, self._exit
         atexit.register(self._on_exit)
         self.catch_signals()
 
@@ -43,6 +45,7 @@ class Hooks:
 
     def catch_signals(self) -> None:
         """Call again to get in front of a handler that the script has installed since."""
+        self._cause = None  # The script trains on.
         for number in (signal.SIGTERM, signal.SIGUSR1):
             present = signal.getsignal(number)
             if self._unasked and (number, present) != (signal.SIGTERM, signal.SIG_DFL):
@@ -62,6 +65,8 @@ class Hooks:
         atexit.unregister(self._on_exit)
         if sys.excepthook == self._on_exception:
             sys.excepthook = self._earlier_hook
+        if sys.exit == self._exit:
+            sys.exit = self._earlier_exit
         for number, handler in self._earlier.items():
             if signal.getsignal(number) == self._on_signal and _on_main_thread():
                 signal.signal(number, handler)
@@ -105,9 +110,16 @@ class Hooks:
         finally:
             self._earlier_hook(kind, error, trace)
 
+    def _exit(self, code: Any = None, /) -> NoReturn:
+        """Whatever starts ranks or parses arguments for a script may catch its error, and exit."""
+        error = sys.exc_info()[1]
+        if code and isinstance(error, Exception) and self.active and _on_main_thread():
+            self._cause = error
+        self._earlier_exit(code)
+
     def _on_exit(self) -> None:
         if self.active:
-            self._on_end(None)
+            self._on_end(self._cause)
 
 
 def _die_of(number: int) -> None:

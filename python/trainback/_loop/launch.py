@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainback import _core
+from trainback._base import ranks
 from trainback._base.messages import command_line, note
 from trainback._core import Error
 from trainback._interface import registry
@@ -38,6 +39,8 @@ class Launch:
     has_failed: bool = False  # Whether the run had a failure when this process opened it.
     group: ProcessGroup | None = field(default_factory=process_group)
     team: Leader | Follower | None = None
+    # The rank of the run that this single process replays, if it does.
+    stands_in_for: int | None = None
     feed_class: type[DebugFeed] = DebugFeed
 
     @property
@@ -55,6 +58,11 @@ class Launch:
         return self.group.rank if self.group else 0
 
     @property
+    def played_rank(self) -> int:
+        """Whose state and data it has."""
+        return self.rank if self.stands_in_for is None else self.stands_in_for
+
+    @property
     def processes(self) -> int:
         return self.group.size if self.group else 1
 
@@ -64,7 +72,8 @@ class Launch:
         return self.team
 
     def command_line(self, command: str, *options: str) -> str:
-        launcher = self.group.launcher if self.group else ["python"]
+        is_launched = self.group and ranks.processes_on_this_machine(self.processes)
+        launcher = self.group.launcher if self.group and is_launched else ["python"]
         return command_line(command, self.folder, launcher, *options)
 
 

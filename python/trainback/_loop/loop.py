@@ -123,12 +123,26 @@ class Loop:
 
     def open(self) -> None:
         """Finds the state to go on from, without taking the run's lock."""
-        launch, state, tracked = self.launch, self.state, self.state.tracked
+        launch = self.launch
         LoopSession.end_any_in(launch.folder)
-        team = launch.join_team()
+        launch.join_team()
         if launch.rank == 0:
             self._find_start()
-        if team:
+        self._share_start()
+
+    def join_new_group(self) -> None:
+        """For a trainer that starts its processes' group only now. Each has opened the run as if it
+        were alone."""
+        launch = self.launch
+        if launch.group is None and not self.begun and (group := process_group()):
+            launch.group, launch.stands_in_for = group, None
+            if launch.rank > 0:
+                launch.channel = self.state.whole = self.state.saved = None
+            self._share_start()
+
+    def _share_start(self) -> None:
+        launch, state, tracked = self.launch, self.state, self.state.tracked
+        if team := launch.join_team():
             own = [launch.task, launch.debugging, launch.accepts, tracked.accepts]
             whole, facts = team.share(state.whole, own)
             self._after_epochs, _ = team.share(self._after_epochs, None)
@@ -143,6 +157,7 @@ class Loop:
         launch.folder = _core.Channel.recording_folder(launch.folder, channel)
         if channel:
             launch.task, launch.debugging = channel.task, channel.debug
+            launch.stands_in_for = None if launch.group else channel.rank_to_stand_in_for()
         if channel and launch.serves_command:
             launch.accepts = tracked.accepts = False
             if channel.restores:

@@ -36,7 +36,7 @@ def resume_pass(
     saved, source, context, check = state.saved, state.source, state.context, state.check
     assert saved and source and state.whole
     saved_processes = rank_states.process_count(state.whole)
-    resized = saved_processes != launch.processes
+    resized = saved_processes != launch.processes and launch.stands_in_for is None
     state.saved = state.whole = None
     # Restored both before and after the data, which may depend on them and may disturb them.
     state.tracked.restore(saved)

@@ -5,6 +5,7 @@ import faulthandler
 import functools
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,6 +15,7 @@ from trainback._base.errors import FailureReport, NonFiniteError, RankEnded, Ran
 from trainback._base.messages import note
 from trainback._core import Error
 from trainback._interface import registry
+from trainback._loop.debug_feed import DebugFeed
 from trainback._loop.environment import describe_process
 from trainback._loop.failures import FailureLog, keep_batch, open_debugger
 from trainback._loop.hooks import Hooks
@@ -21,8 +23,10 @@ from trainback._loop.late_steps import LateSteps
 from trainback._loop.launch import Launch
 from trainback._loop.printing import Printer
 from trainback._loop.progress import NEWEST
+from trainback._loop.rank_duties import RankDuties
 from trainback._loop.state import LoopState
 from trainback._loop.step import Step
+from trainback._ranks.endings import on_rank
 
 # While a run is younger than its first timed snapshot, these are saved. A replay of a short run
 # then goes through a restore too, and so shows state that is not tracked.
@@ -59,19 +63,28 @@ class LoopSession:
         self._cleanup.callback(self._open.pop, launch.folder.resolve(), None)
         self._cleanup.callback(self._hooks.remove)
 
-        needs_feed = not launch.team and core.needs_debug_feed()
-        self.feed = launch.feed_class(core, state.tracked) if needs_feed else None
+        self.feed: DebugFeed | None = None
+        self._ranks: RankDuties | None = None
+        self._ending = threading.RLock()  # In a replay, a thread may end it for a stuck script.
         self.expected_failure = core.expected_failure()
         self.stepping = False  # Whether a step boundary is coming, at which SIGTERM can be obeyed.
+        if launch.stands_in_for is not None:
+            note(f"this process stands in for rank {launch.stands_in_for}, without the others")
         for change in core.environment_changes():
-            note(f"{change}, so the bits may differ from the recording's")
+            if launch.stands_in_for is None or not change.startswith("processes "):
+                note(f"{change}, so the bits may differ from the recording's")
         self.printer: Printer | None = None
         try:
+            if launch.team:
+                self._ranks = RankDuties(launch, self.end)
+                self.feed = self._ranks.make_feed(state.tracked)
+            elif core.needs_debug_feed():
+                self.feed = launch.feed_class(core, state.tracked)
             if launch.channel and launch.task == "replay" and core.expressions_to_print():
                 self.printer = Printer(core, state.capture)
             for adapter in registry.adapters():
                 self._cleanup.enter_context(adapter.while_recording(launch.keep_streams))
-        except Error as error:
+        except (Error, RankEnded) as error:
             self.end(error)
             raise
 
@@ -124,12 +137,17 @@ class LoopSession:
         if self._core:
             if self._failures.pending:
                 self._failures.note_caught(self._core.step)
-            self._core.begin_step(self._step.entry, self._step.records)
+            self._note_step(self._core)
 
     def begin_step(self) -> None:
         self._at_boundary = False
         if self._core:
-            self._core.begin_step(self._step.entry, self._step.records)
+            self._note_step(self._core)
+
+    def _note_step(self, core: _core.Session) -> None:
+        if self._ranks:
+            self._ranks.begin_step(self._step)
+        core.begin_step(self._step.entry, self._step.records)
 
     def complete_step(self, entry: _core.JournalEntry, reached: int) -> None:
         """Raises SystemExit if the script is to go no further."""
@@ -141,7 +159,7 @@ class LoopSession:
             if reached in _EARLY_SNAPSHOTS and time.monotonic() < self._early_until:
                 core.request_snapshot()
             try:
-                if core.report(entry):
+                if self._ranks.report(entry) if self._ranks else core.report(entry):
                     return
             except NonFiniteError as error:  # Of a step that was read for a snapshot.
                 self.end_at_nonfinite(error)
@@ -179,7 +197,7 @@ class LoopSession:
         self.late.read_at_end(has_error=True)
         if self._core and self.late.failed:
             self.end_at_nonfinite(self.late.failed[1])
-        expected, team = self.expected_failure, self._launch.team
+        expected = self.expected_failure
         if self._is_winding_down() or (expected and expected.step == self._state.progress.step):
             self.end(error)
         elif self._core:
@@ -187,8 +205,8 @@ class LoopSession:
             if self._launch.serves_command or not (report := self._report_of(error)):
                 return
             try:
-                if team:
-                    team.note_caught(report)
+                if self._ranks:
+                    self._ranks.note_caught(report, self._step)
                 elif self._core.note_failure(report.entry, report.failure):
                     keep_batch(self._core, report)
             except Error as refusal:
@@ -205,7 +223,8 @@ class LoopSession:
                 step.read_hashes()
         if report := FailureLog(self._launch, step).report_of(error):
             report.failure.step = number
-        return report
+        rank = self._launch.stands_in_for
+        return report if report is None or rank is None else on_rank(rank, report)
 
     def exit_if_stopped(self) -> None:
         """Call between two steps."""
@@ -244,6 +263,10 @@ class LoopSession:
 
     def end(self, error: BaseException | None) -> None:
         """Makes everything durable and unlocks the run. `error` is what ended the loop."""
+        with self._ending:
+            self._end_once(error)
+
+    def _end_once(self, error: BaseException | None) -> None:
         is_winding_down = self._is_winding_down()
         if (core := self._core) is None:
             return
@@ -260,6 +283,8 @@ class LoopSession:
         try:
             ended = self._end(core, error)
         finally:
+            if self._ranks:
+                self._ranks.close()
             core.release()
             self._cleanup.close()
         if self._signalled_at != NEWEST and error is None and self._exit_code == 0:
@@ -284,7 +309,10 @@ class LoopSession:
         if isinstance(error, KeyboardInterrupt):
             core.request_stop(signal.SIGINT)
         own = self._report_of(error)
-        report = team.settle(error, own) if team else own
+        if self._ranks:
+            report = self._ranks.settle(error, own, self._step)
+        else:
+            report = team.settle(error, own) if team else own
         refused = not report and bool(own or isinstance(error, Error))
         if launch.channel and refused and launch.serves_command:
             launch.channel.refuse(str(error))
@@ -306,6 +334,8 @@ class LoopSession:
                 raise
         if launch.channel and refused:
             launch.channel.refuse(str(error))
+        if self._ranks:
+            self._ranks.finish()
         if launch.debugging and error and own:
             if team:
                 team.debug(functools.partial(open_debugger, error))

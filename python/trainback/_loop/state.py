@@ -71,13 +71,13 @@ class LoopState:
             found.initial,
             launch.keep_streams,
             launch.debugging,
-            launch.rank,
+            launch.played_rank,
         )
 
     def load(self, whole: _core.State) -> None:
         """Takes the counters of a saved state, and keeps the rest to be restored later."""
         self.whole = whole
-        self.saved = tree.SavedState(rank_states.state_of_rank(whole, self._launch.rank))
+        self.saved = tree.SavedState(rank_states.state_of_rank(whole, self._launch.played_rank))
         self.progress, self.latest = Progress.of(self.saved), self.saved.read("@metrics")
         self.logged = self.saved.read("@logged") if "@logged" in self.saved.names() else {}
         self.check.resume_from(notes.ScriptNotes.of(self.saved))

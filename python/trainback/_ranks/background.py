@@ -55,7 +55,11 @@ class BackgroundThreads:
 
     def start(self, function: Callable[[], Any]) -> BackgroundCall:
         call = BackgroundCall(function)
-        (self._idle.pop() if self._idle else self._add_thread()).put(call)
+        try:
+            calls = self._idle.pop()  # In one go, since several threads may ask.
+        except IndexError:
+            calls = self._add_thread()
+        calls.put(call)
         return call
 
     def _add_thread(self) -> "queue.SimpleQueue[BackgroundCall | None]":

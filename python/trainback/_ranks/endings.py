@@ -4,11 +4,14 @@ import contextlib
 import io
 import json
 import os
+import re
 import time
+from collections.abc import Callable
 from typing import Any
 
 from trainback import _core
 from trainback._base.errors import FailureReport, RankEnded, RankHung
+from trainback._base.records import NO_RECORDS
 from trainback._core import Error
 from trainback._ranks.deadline import WaitInterrupted
 from trainback._ranks.messenger import Message, Messenger, packed, unpacked
@@ -61,10 +64,42 @@ def error_from(last_message: Message) -> Exception:
     return RankEnded("rank 0 has ended the recording")
 
 
-def note_step(messenger: Messenger, step: int, records: list[Any]) -> None:
+def scatter(
+    messenger: Messenger, part_for: Callable[[int], tuple[Any, _core.State | None]]
+) -> tuple[Any, _core.State | None]:
+    """Each rank gets plain values and a state from rank 0, which alone calls `part_for`."""
+    if messenger.rank > 0:
+        order = messenger.take_answer(has_come=True)
+        if order.get("do") == "end":
+            raise error_from(order)
+        listing = order["listing"]
+        return order["values"], listing and unpacked(
+            listing, lambda it: messenger.take_bytes(0, it)
+        )
+    for rank in range(1, messenger.size):
+        values, state = part_for(rank)
+        listing, buffers = packed(state, state.paths()) if state else (None, [])
+        messenger.post(rank, {"values": values, "listing": listing}, buffers)
+    messenger.flush()
+    return part_for(0)
+
+
+def note_step(
+    messenger: Messenger, step: int, records: list[Any], entry: _core.JournalEntry
+) -> None:
     """In case the process dies without a word."""
+    note = [step, records, entry.data, entry.cursor]
     with contextlib.suppress(RuntimeError):  # The next meeting tells who has gone.
-        messenger.store.post(f"step/{messenger.rank}", json.dumps([step, records]))
+        messenger.store.post(f"step/{messenger.rank}", json.dumps(note))
+
+
+def step_of(messenger: Messenger, rank: int, step: int) -> tuple[_core.Records, _core.JournalEntry]:
+    """As much as that rank has told of its batch in that step."""
+    entry, note = _core.JournalEntry(), json.loads(messenger.store.peek(f"step/{rank}") or b"[-1]")
+    if note[0] != step:
+        return NO_RECORDS, entry
+    entry.data, entry.cursor = tuple(note[2]), note[3]
+    return records_from(note[1]), entry
 
 
 def note_end(
@@ -79,6 +114,16 @@ def note_end(
         if report and by_itself:
             ending |= _write_report(messenger, report)
         messenger.store.write(f"end/{messenger.rank}", json.dumps(ending).encode())
+        messenger.store.add("failures", "kind" in ending)
+
+
+def has_any_failed(messenger: Messenger) -> bool:
+    return messenger.store.add("failures", 0) > 0
+
+
+def reported_by(messenger: Messenger, rank: int) -> FailureReport | None:
+    ending = json.loads(messenger.store.read(f"end/{rank}") or b"{}")
+    return _report_from(messenger, rank, ending) if "kind" in ending else None
 
 
 def note_caught(messenger: Messenger, report: FailureReport) -> None:
@@ -152,12 +197,19 @@ def _lost_rank(messenger: Messenger, rank: int, step: int, how: str) -> FailureR
     failure = _core.Failure()
     failure.kind, failure.where = "signal", "the process"
     failure.message = how.replace(f"rank {rank} ", "it ", 1)
-    if text := messenger.store.peek(f"step/{rank}"):
-        its_step, records = json.loads(text)
-        failure.records = records_from(records if its_step == step else []).origins()
-    return on_rank(rank, FailureReport(failure, _core.JournalEntry(), None))
+    records, entry = step_of(messenger, rank, step)
+    failure.records = records.origins()
+    return on_rank(rank, FailureReport(failure, entry, None))
 
 
 def on_rank(rank: int, report: FailureReport) -> FailureReport:
-    report.failure.message = f"rank {rank}: {report.failure.message}"
-    return report
+    failure = _core.Failure()
+    for name in (*_FAILURE_FIELDS, "records"):
+        setattr(failure, name, getattr(report.failure, name))
+    failure.message = f"rank {rank}: {failure.message}"
+    return report._replace(failure=failure)
+
+
+def rank_of(failure: _core.Failure) -> int | None:
+    found = re.match(r"rank (\d{1,9}): ", failure.message)
+    return int(found[1]) if found else None

@@ -24,10 +24,12 @@ from trainback._interface.group import ProcessGroup
 from trainback._ranks import endings
 from trainback._ranks.deadline import WaitInterrupted
 from trainback._ranks.messenger import Message, Messenger, packed, unpacked
+from trainback._sources.subsets import records_of
 from trainback._state import rank_states
 from trainback._state.drafts import Draft
 
 _WORD = 2**64
+_REPLY_SECONDS = 30
 
 
 def join(group: ProcessGroup) -> "Leader | Follower":
@@ -47,9 +49,19 @@ class Team:
         self._stopping = self._repeating = False  # Likewise.
         self._serves_command = self._debugging = False  # As in the loop's Launch.
         self._has_debugger = False
+        self._expected: _core.Failure | None = None  # That a replay is to bring back.
 
     def _attach(self, client: Any, serves_command: bool, debugging: bool) -> None:
         self._client, self._serves_command, self._debugging = client, serves_command, debugging
+
+    def expected_failure(self) -> _core.Failure | None:
+        return self._expected
+
+    @property
+    def failing_rank(self) -> int | None:
+        """The rank whose failure in the step under way a replay is to bring back."""
+        is_due = self._expected and self._expected.step == self.step
+        return endings.rank_of(self._expected) if self._expected and is_due else None
 
     def running(self) -> bool:
         return self._running
@@ -76,6 +88,18 @@ class Team:
     def _claim_debugger(self, error: BaseException | None, report: FailureReport | None) -> None:
         if report and self._debugging and not endings.is_consequence(self.messenger, error):
             self._has_debugger = self.messenger.store.add("debuggers", 1) == 1
+
+    def wait_for_reply(self) -> None:
+        """In a replay, the rank that failed outlasts rank 0's answer to the command. A launcher
+        may kill all ranks as soon as one has ended."""
+        store, deadline = self.messenger.store, time.monotonic() + _REPLY_SECONDS
+        with contextlib.suppress(RuntimeError):
+            if self.messenger.rank == 0:
+                store.add("replied", 1)
+            while self.messenger.rank == self.failing_rank and time.monotonic() < deadline:
+                if store.add("replied", 0):
+                    return
+                time.sleep(0.02)
 
     def debug(self, open_debugger: Callable[[], None]) -> None:
         """One rank that failed gets the terminal. The others wait, since a launcher ends all of
@@ -118,8 +142,8 @@ class Leader(Team):
         with self._meeting("the start of the loop") as (_, verdict):
             self._session = make_session(self)
             self._session.save_now()  # Else the first step waits for the disk, outside a meeting.
-            expected = self._session.expected_failure()
-            verdict["expected"] = expected and [expected.kind, expected.step]
+            expected = self._expected = self._session.expected_failure()
+            verdict["expected"] = expected and [expected.kind, expected.step, expected.message]
             verdict["processes"] = [it.describe() for it in registry.adapters() if serves_command]
         self.messenger.deadline.forget_waits()
 
@@ -229,6 +253,8 @@ class Leader(Team):
 
     def begin_step(self, entry: _core.JournalEntry, records: _core.Records) -> None:
         self._records = records
+        if self._expected and self.failing_rank:  # The recording has nothing of this rank's batch.
+            entry, records = _core.JournalEntry(), records_of(self._expected.records)
         self._session.begin_step(entry, records)
 
     def report(self, entry: _core.JournalEntry, failure: _core.Failure | None = None) -> bool:
@@ -249,8 +275,8 @@ class Leader(Team):
     def amend(self, step: int, entry: _core.JournalEntry) -> None:
         self._amend(step, 0, _described(entry) | {"metrics": entry.metrics})
 
-    def all_agree(self, yes: bool) -> bool:
-        with self._meeting("the end of its data") as (said, verdict):
+    def all_agree(self, yes: bool, occasion: str = "the end of its data") -> bool:
+        with self._meeting(occasion) as (said, verdict):
             verdict["all"] = yes = yes and all(it["yes"] for it in said)
         return yes
 
@@ -274,9 +300,19 @@ class Leader(Team):
         if report and not endings.is_consequence(self.messenger, error):
             return endings.on_rank(0, report)
         try:
-            return endings.find_failure(self.messenger, self._session.step, error, report)
+            return self._anothers_failure(error, report)
         except RuntimeError:  # The store has gone with the launcher.
             return None
+
+    def _anothers_failure(
+        self, error: BaseException | None, own: FailureReport | None
+    ) -> FailureReport | None:
+        messenger, step, expected = self.messenger, self._session.step, self.failing_rank
+        found = endings.reported_by(messenger, expected) if expected else None
+        found = found or endings.find_failure(messenger, step, error, own)
+        if found and (rank := endings.rank_of(found.failure)):
+            self._session.begin_step(found.entry, endings.step_of(messenger, rank, step)[0])
+        return found
 
     def _leave(self, error: BaseException | None) -> None:
         for rank in self._others:
@@ -344,7 +380,6 @@ def _combined(parts: list[Message]) -> tuple[_core.JournalEntry, _core.Records]:
 class Follower(Team):
     def __init__(self, messenger: Messenger) -> None:
         super().__init__(messenger)
-        self._expected: _core.Failure | None = None
         self._noted = NO_RECORDS
         self._records: list[Any] = []
         self._requests: Message = {}  # For the next meeting.
@@ -361,8 +396,8 @@ class Follower(Team):
         verdict = self._meet("the start of the loop")
         self.messenger.deadline.forget_waits()
         if verdict["expected"]:
-            self._expected = _core.Failure()
-            self._expected.kind, self._expected.step = verdict["expected"]
+            expected = self._expected = _core.Failure()
+            expected.kind, expected.step, expected.message = verdict["expected"]
         for facts, adapter in itertools.product(verdict["processes"], registry.adapters()):
             adapter.imitate(facts)
 
@@ -394,16 +429,13 @@ class Follower(Team):
             0, {"at": "a snapshot", "listing": listing, "amended": amended}, buffers
         )
 
-    def expected_failure(self) -> _core.Failure | None:
-        return self._expected
-
     def environment_changes(self) -> list[str]:
         return []
 
-    def begin_step(self, _: _core.JournalEntry, records: _core.Records) -> None:
-        if records is not self._noted:
+    def begin_step(self, entry: _core.JournalEntry, records: _core.Records) -> None:
+        if records is not self._noted or self._serves_command:  # A replay compares the hashes.
             self._noted, self._records = records, endings.listed(records.origins())
-            endings.note_step(self.messenger, self.step, self._records)
+            endings.note_step(self.messenger, self.step, self._records, entry)
 
     def report(self, entry: _core.JournalEntry) -> bool:
         self._meet("the end of a step", **_described(entry), records=self._records)
@@ -412,8 +444,8 @@ class Follower(Team):
     def amend(self, step: int, entry: _core.JournalEntry) -> None:
         self._requests.setdefault("amended", []).append((step, _described(entry)))
 
-    def all_agree(self, yes: bool) -> bool:
-        return bool(self._meet("the end of its data", yes=yes)["all"])
+    def all_agree(self, yes: bool, occasion: str = "the end of its data") -> bool:
+        return bool(self._meet(occasion, yes=yes)["all"])
 
     def save_now(self) -> None:
         self._meet("a save")

@@ -22,8 +22,8 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class Entropy:
-    def __init__(self, text: str) -> None:
-        self._key = f"{text} {os.environ.get('RANK', '')}"
+    def __init__(self, text: str, rank: str) -> None:
+        self._key = f"{text} {rank}"
         # By who asked, so that one who asks only once in a process moves nobody else's draws.
         self.draws: collections.Counter[str] = collections.Counter()
 

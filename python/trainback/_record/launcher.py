@@ -1,7 +1,6 @@
 """Runs a file or a module as Python itself would, with its loops rewritten."""
 
 import builtins
-import importlib.machinery
 import os
 import runpy
 import sys
@@ -10,47 +9,42 @@ import types
 from trainback._base.messages import note
 from trainback._base.script import PACKAGE
 from trainback._core import Error
-from trainback._record import imports
-from trainback._record.options import Options
+from trainback._record.options import OWN_WORDS
+from trainback._record.preparation import Preparation
 from trainback._record.stopping import SHOWS_OWN_FRAMES
-from trainback._record.watcher import Watcher
-
-_OWN_WORDS = ["-m", __package__]
 
 
 def main() -> None:
+    words = sys.argv[1:]
+    at = len(sys.orig_argv) - len(words)
+    if sys.orig_argv[at - 2 : at] == OWN_WORDS:
+        del sys.orig_argv[at - 2 : at]
+    if words and words[0].startswith("--local"):  # A launcher's argument, which it puts first.
+        words.insert(2 if words[1] == "-m" else 1, words.pop(0))
+    is_module = words[:1] == ["-m"]
     try:
-        options = Options.take()
+        preparation = Preparation(words[1] if is_module else None)
     except Error as error:
         note(str(error))
         raise SystemExit(2) from None
-    words = sys.argv[1:]
-    at = len(sys.orig_argv) - len(words)
-    if sys.orig_argv[at - 2 : at] == _OWN_WORDS:
-        del sys.orig_argv[at - 2 : at]
-    if words[0].startswith("--local"):  # A launcher's argument, which it puts first.
-        words.insert(2 if words[1] == "-m" else 1, words.pop(0))
     script = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(script).update(__builtins__=builtins, __annotations__={})
-    is_module = words[0] == "-m"
-    imports.rewrite_own_modules(options, words[1] if is_module else None)
-    watcher = Watcher(options)
     try:
         if is_module:
             sys.argv = ["-m", *words[2:]]
             runpy._run_module_as_main(words[1])  # type: ignore[attr-defined]
         else:
             sys.argv = words
-            _run_file(script, words[0])
+            _run_file(script, words[0], preparation)
     except BaseException as error:
         _hide_own_frames(error)
         _show_with(error.__traceback__)
-        watcher.end(error)
+        preparation.end(error)
         raise
-    watcher.end(None)
+    preparation.end(None)
 
 
-def _run_file(script: types.ModuleType, name: str) -> None:
+def _run_file(script: types.ModuleType, name: str, preparation: Preparation) -> None:
     path = os.path.join(os.getcwd(), name)
     try:
         with open(path, "rb") as file:
@@ -61,9 +55,7 @@ def _run_file(script: types.ModuleType, name: str) -> None:
         raise SystemExit(2) from None
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         sys.path[0] = os.path.dirname(os.path.realpath(path))
-    loader = importlib.machinery.SourceFileLoader("__main__", path)
-    vars(script).update(__file__=path, __cached__=None, __loader__=loader)
-    exec(imports.compile_own("__main__", path, source), vars(script))
+    preparation.execute(script, path, source)
 
 
 def _hide_own_frames(error: BaseException) -> None:

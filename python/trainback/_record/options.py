@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from trainback._core import Error
 
-_VARIABLE = "TRAINBACK_RECORD"
+VARIABLE = "TRAINBACK_RECORD"
+OWN_WORDS = ["-m", "trainback._record"]  # They stand before the script.
 
 
 class Route(NamedTuple):
@@ -39,6 +40,8 @@ class Options(NamedTuple):
     cadence: dict[str, Any]  # As Run takes them: every, seconds, keep and budget.
     loop: tuple[str, int] | None  # A file and a line.
     route: Route | None
+    is_child: bool = False  # Whether the script has started this process, as a rank.
+    rank: str | None = None  # Its name then, if no variable tells it.
 
     @property
     def is_chosen(self) -> bool:
@@ -47,9 +50,9 @@ class Options(NamedTuple):
     @staticmethod
     def take() -> "Options":
         """Removes the variable, so that the script's own children are not recorded."""
-        if _VARIABLE not in os.environ:
+        if VARIABLE not in os.environ:
             raise Error("start the script with `trainback record -- python train.py`")
-        given = json.loads(os.environ.pop(_VARIABLE))
+        given = json.loads(os.environ.pop(VARIABLE))
         file, _, line = (given.get("loop") or "").rpartition(":")
         return Options(
             Path(given["folder"]),
@@ -57,4 +60,6 @@ class Options(NamedTuple):
             {name: given.get(name) for name in ("every", "seconds", "keep", "budget")},
             (file, int(line)) if file else None,
             Route.of(given["route"]) if given.get("route") else None,
+            given.get("is_child", False),
+            given.get("rank"),
         )

@@ -48,14 +48,14 @@ def _is_small_file(path: Path) -> bool:
 
 
 class OwnFiles:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, rank: str) -> None:
         self.is_active, self._process = True, os.getpid()
         self.made_folders: dict[str, bool] = {}  # Whether each is a temporary one.
         # From when to when each start of the run has been in the code before its training.
         self.setups = list(options.route.setups) if options.route else []
         self._start = time.time()
         self._run = os.path.realpath(options.folder)
-        self._aside = Path(self._run, f"kept-{os.environ.get('RANK', 0)}")
+        self._aside = Path(self._run, f"kept-{rank or 0}")
         self._open_files: dict[str, Callable[[], Any]] = {}
         self._kept: dict[str, Path] = {}
         # By a start that was killed. A run may come from a stranger, so each is put back only if

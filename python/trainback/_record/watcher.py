@@ -29,11 +29,13 @@ _ENTRIES_WATCHED = 64  # Of a loop that shows no sign of training.
 
 
 class Watcher:
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._parts = Process(options, Entropy(options.entropy), OwnFiles(options))
+    def __init__(self, options: Options, rank: str, needs_group: bool) -> None:
+        """With `needs_group`, nothing is recorded outside a process group: a script may start
+        processes that each train by themselves."""
+        self._options, self._rank, self._needs_group = options, rank, needs_group
+        self._parts = Process(options, Entropy(options.entropy, rank), OwnFiles(options, rank))
         self._finder: LoopFinder | None = None  # Made once there is something that could train.
-        self._is_handed_over = False
+        self._is_handed_over = self._has_started_ranks = False
         self._process, self._thread = os.getpid(), threading.get_ident()
         runtime.observer = self
         self._parts.entropy.install()
@@ -63,7 +65,12 @@ class Watcher:
         if self._has_own_run():
             _stop_watching()
             return iterable
-        return self._made_finder().enter(site, iterable, frame)
+        return iterable if self._lacks_group() else self._made_finder().enter(site, iterable, frame)
+
+    def _lacks_group(self) -> bool:
+        if self._needs_group and registry.first_answer(lambda it: it.process_group()):
+            self._needs_group = False
+        return self._needs_group
 
     def end_while(self, site: int, frame: FrameType) -> None:
         if recording := self._recording:
@@ -81,7 +88,7 @@ class Watcher:
     def _claim(self) -> "Run | None":
         """Gives the recording to a framework's own trainer, unless somebody has it."""
         is_taken = self._is_handed_over or self._recording
-        if is_taken or self._has_own_run() or os.getpid() != self._process:
+        if is_taken or self._has_own_run() or os.getpid() != self._process or self._lacks_group():
             return None
         from trainback._run import unasked_run
 
@@ -90,6 +97,12 @@ class Watcher:
         _stop_watching()
         options = self._options
         return unasked_run(options.folder, options.cadence, options.entropy)
+
+    def claim_for_rank(self) -> bool:
+        """Whether a rank that the script starts now belongs to the training that is recorded."""
+        is_free = not (self._is_handed_over or self._recording) and os.getpid() == self._process
+        self._has_started_ranks |= is_free
+        return is_free
 
     def end(self, error: BaseException | None) -> None:
         """The script has come to its end, or to an error that nobody catches."""
@@ -100,7 +113,7 @@ class Watcher:
         self._parts.files.put_back({})
         if self._recording:
             self._recording.end(error)
-        elif not self._is_handed_over and os.environ.get("RANK", "0") == "0":
+        elif not (self._is_handed_over or self._has_started_ranks) and self._rank in ("", "0"):
             note(self._why_unrecorded(has_own_run, error))
             with contextlib.suppress(OSError):
                 self._options.folder.rmdir()

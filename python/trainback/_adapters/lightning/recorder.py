@@ -16,11 +16,19 @@ from trainback._loop.loop import Loop
 from trainback._run import Run, take_over
 
 _STEPS_AFTER_SIGTERM = 2  # For a restart to compare.
+_OTHER_SHARDING = {
+    "FSDPStrategy": "the first FSDP, which is Lightning's FSDPStrategy",
+    "DeepSpeedStrategy": "DeepSpeed",
+    "XLAStrategy": "several processes on XLA",
+}
 
 
 def obstacle_in(trainer: Any) -> str | None:
-    has_others = trainer.world_size > 1
-    return "trainback supports a Trainer with one process only" if has_others else None
+    strategies = private_api.package_of(trainer).strategies
+    for name, what in _OTHER_SHARDING.items():
+        if isinstance(trainer.strategy, getattr(strategies, name, ())):
+            return f"trainback does not support {what}; use DDP, or FSDP2 by ModelParallelStrategy"
+    return None
 
 
 class _Hooks:
@@ -161,9 +169,6 @@ class UnaskedRecorder(_Hooks):
 
     def __init__(self, claim: Claim, call: str) -> None:
         self._claim, self._call, self._has_asked = claim, call, False
-
-    def __reduce__(self) -> Any:
-        return private_api.lightning.Callback, ()  # A copy of the Trainer records nothing.
 
     def _has_run(self) -> bool:
         if not self._has_asked and (run := self._claim.take(self._call)):

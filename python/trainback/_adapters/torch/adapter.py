@@ -12,12 +12,14 @@ from trainback._adapters.torch import (
     compiler,
     determinism,
     generators,
+    lone_rank,
     optimizers,
     passes,
     private_api,
     recipes,
     repeated_changes,
     settings,
+    spawning,
     state,
     tensors,
     updates,
@@ -64,6 +66,8 @@ class TorchAdapter(Adapter):
     watch_passes = staticmethod(passes.watch)
     pass_of = staticmethod(passes.pass_of)
     between_passes = staticmethod(passes.between_passes)
+    watch_spawns = staticmethod(spawning.watch)
+    stand_in_for_rank = staticmethod(lone_rank.install)
 
     def is_model(self, value: Any) -> bool:
         return isinstance(value, torch.nn.Module)
@@ -136,7 +140,7 @@ class TorchAdapter(Adapter):
     def process_group(self) -> ProcessGroup | None:
         dist = torch.distributed
         has_others = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
-        return DefaultGroup() if has_others else None
+        return DefaultGroup() if has_others and dist.get_backend() != lone_rank.BACKEND else None
 
     def native_savers(self) -> list[tuple[Any, str, int]]:
         return [(torch, "save", 1)]

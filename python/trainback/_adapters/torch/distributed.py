@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
 
-from trainback._adapters.torch import ddp, private_api
+from trainback._adapters.torch import ddp, interfaces, private_api
 from trainback._interface.group import KeyValueStore, Replica, Transfer, Transport
 
 _GLOO_TIMEOUT = datetime.timedelta(days=20)  # The messenger's own deadline comes first.
@@ -37,7 +37,9 @@ class DefaultGroup:
         return store
 
     def connect(self, store: KeyValueStore) -> Transport:
-        return _Gloo(dist.ProcessGroupGloo(store, self.rank, self.size, _GLOO_TIMEOUT))
+        devices = interfaces.devices_for(store, self.rank, self.size)
+        options = private_api.gloo_options(devices, _GLOO_TIMEOUT) if devices else _GLOO_TIMEOUT
+        return _Gloo(dist.ProcessGroupGloo(store, self.rank, self.size, options))
 
     def is_peer_error(self, error: BaseException) -> bool:
         is_broken = isinstance(error, RuntimeError) and "gloo/transport" in str(error)

@@ -273,6 +273,10 @@ class QuietLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
 # torch.distributed.
 
 default_store = _member("torch.distributed.distributed_c10d", "_get_default_store")
+# Importing its module registers the backend.
+register_fake_backend = _member("torch.testing._internal.distributed.fake_pg", "FakeStore")
+_gloo_options = _member("torch.distributed", "ProcessGroupGloo._Options")
+_gloo_devices, _gloo_timeout = _attribute("_devices", list), _attribute("_timeout")
 has_rebuilt_buckets = _attribute("_has_rebuilt_buckets", bool)
 push_all_rebuilt_params = _attribute("reducer._push_all_rebuilt_params", Callable)
 rebuild_buckets = _attribute("reducer._rebuild_buckets", Callable)
@@ -280,6 +284,13 @@ gradient_buckets = _attribute("reducer._get_zeros_like_grad_buckets", Callable)
 _group_devices = _attribute("_device_types", list)
 _group_backend = _attribute("_get_backend", Callable)
 _backend_timeout = _attribute("options._timeout", datetime.timedelta)
+
+
+def gloo_options(devices: list[Any], timeout: datetime.timedelta) -> Any:
+    options = _gloo_options()()
+    _gloo_devices.set(options, devices)
+    _gloo_timeout.set(options, timeout)
+    return options
 
 
 def group_timeout(group: Any) -> float | None:

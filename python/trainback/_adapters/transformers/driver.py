@@ -8,6 +8,7 @@ import accelerate
 import torch
 import transformers
 
+from trainback._adapters.accelerate.relay import can_relay
 from trainback._adapters.torch.pass_source import OtherLoaders, trainers_source
 from trainback._adapters.transformers import private_api, state
 from trainback._adapters.transformers.place import Place
@@ -127,6 +128,8 @@ class Driver(transformers.TrainerCallback):  # type: ignore[misc]
         """Accelerate's wrapper moves batches to the device, which the Trainer does again. It also
         reads one ahead, which decides the order of the draws."""
         loader, launch = getattr(prepared, "base_dataloader", prepared), self._loop.launch
+        if loader is not prepared and not can_relay(prepared):
+            loader = prepared  # One process reads for all, and the wrapper deals the batches out.
         if not launch.unasked:
             return source_for(loader, launch.keep_streams)
         others = OtherLoaders(self._evaluation_loaders, self._make_evaluation_loader)
@@ -158,6 +161,8 @@ class Driver(transformers.TrainerCallback):  # type: ignore[misc]
             self._adopt(iterator, [])
         if not loop.launch.unasked:  # Else the Trainer's own call is the only one.
             self._source.set_epoch(epoch)
+        if kinds := getattr(self._loader, "rng_types", None):  # As the wrapper would.
+            accelerate.utils.synchronize_rng_states(kinds, self._loader.synchronized_generator)
         loop.begin_pass(self._source, epoch)
         self._in_pass = True
 

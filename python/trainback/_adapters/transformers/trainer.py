@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import transformers
 from packaging.version import Version
 
@@ -38,8 +39,13 @@ def train(
 def obstacle_in(trainer: Any) -> str | None:
     if Version(transformers.__version__) < Version(_OLDEST):
         return f"trainback needs transformers {_OLDEST} or later, not {transformers.__version__}"
-    if trainer.args.world_size > 1 or trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
-        return "trainback supports a Trainer with one process only, without DeepSpeed or FSDP"
+    if trainer.is_deepspeed_enabled:
+        return "trainback does not support DeepSpeed; use DDP or FSDP2"
+    plugin = getattr(trainer.accelerator.state, "fsdp_plugin", None)
+    if trainer.is_fsdp_xla_enabled or (plugin and getattr(plugin, "fsdp_version", 1) != 2):
+        return "trainback does not support the first FSDP; set the version to 2 in fsdp_config"
+    if trainer.args.world_size > 1 and not torch.distributed.is_initialized():
+        return "trainback supports several processes only by torch.distributed"
     if trainer.args.auto_find_batch_size:
         return (
             "auto_find_batch_size keeps a run from repeating itself; turn it off in the "

@@ -1,0 +1,222 @@
+"""The Trainer, Accelerate and Lightning on two ranks, with a Run and under `record`."""
+
+import os
+import sys
+import textwrap
+
+import pytest
+from warm import Warm, warm_python
+
+import trainback
+
+SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="it imports anew")
+COMMON = """
+import hashlib, os
+import torch, torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+setting = os.environ.get
+ticks = [0]
+
+class Rows(Dataset):
+    def __len__(self):
+        return 23
+    def __getitem__(self, index):
+        label = 9 if str(index) == setting("BAD") else index % 3
+        return {"x": torch.arange(5.0).add(index).sin() + torch.rand(()), "labels": label}
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return (Rows()[it] for it in range(23))
+
+def layers():
+    return nn.Sequential(nn.Linear(5, 7), nn.BatchNorm1d(7), nn.Dropout(0.2), nn.Linear(7, 3))
+
+def step(layers, batch):
+    os.environ["TICKS"] = str(int(setting("TICKS", 0)) + 1)
+    if f"{dist.get_rank()} {setting('TICKS')}" == setting("KILL_AT"):
+        os.kill(os.getpid(), int(setting("SIGNAL", 9)))
+    return nn.functional.cross_entropy(layers(batch["x"]), batch["labels"])
+
+def show(model, *more):
+    whole = [getattr(it, "full_tensor", lambda: it)() for it in model.state_dict().values()]
+    bits = b"".join(it.numpy().tobytes() for it in whole)
+    with open(f"result{dist.get_rank()}", "w") as file:
+        print(hashlib.md5(bits).hexdigest(), *more, file=file)
+    dist.barrier()
+
+def new_run():
+    import trainback
+    return trainback.Run(setting("RUN"), every=3)
+"""
+TRAINER = """
+    import transformers
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = layers()
+        def forward(self, x, labels):
+            return {"loss": step(self.layers, {"x": x, "labels": labels})}
+
+    transformers.set_seed(1)
+    arguments = transformers.TrainingArguments(
+        "out", use_cpu=True, per_device_train_batch_size=2, gradient_accumulation_steps=2,
+        max_steps=10, learning_rate=0.05, logging_steps=4, save_strategy="no", report_to=[],
+        disable_tqdm=True, dataloader_pin_memory=False, dataloader_drop_last=setting("KIND") == "stream",
+    )
+    model = Model()
+    data = Stream() if setting("KIND") == "stream" else Rows()
+    trainer = transformers.Trainer(model, arguments, train_dataset=data)
+    if setting("KIND") == "sharded":  # Accelerate shards only on a GPU, with the same calls.
+        fully_shard(model.layers[0]), fully_shard(model)
+        trainer.accelerator.prepare_model = lambda model, **_: model
+    torch.manual_seed(dist.get_rank())
+    if setting("RUN"):
+        import trainback.huggingface
+        result = trainback.huggingface.train(new_run(), trainer)
+    else:
+        result = trainer.train()
+    show(model, result.training_loss, [it.get("loss") for it in trainer.state.log_history])
+"""
+ACCELERATE = """
+    import accelerate
+
+    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+    accelerate.utils.set_seed(1, device_specific=True)
+    model = layers()
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 3, 0.5)
+    is_stream = setting("KIND") == "stream"
+    loader = DataLoader(Stream(), 2, drop_last=True) if is_stream else DataLoader(Rows(), 2, True)
+    model, optimizer, schedule, loader = accelerator.prepare(model, optimizer, schedule, loader)
+    if run := setting("RUN") and new_run():
+        run.track(model=model, optimizer=optimizer, schedule=schedule)
+    for epoch in run.epochs(3) if run else range(3):
+        for batch in run.steps(loader) if run else loader:
+            with accelerator.accumulate(model):
+                accelerator.backward(step(model, batch))
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
+    show(model, schedule.get_last_lr())
+"""
+LIGHTNING = """
+    import lightning.pytorch as pl
+
+    class Model(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layers = layers()
+        def configure_model(self):
+            if setting("KIND") == "sharded":
+                fully_shard(self.layers, mesh=self.device_mesh["data_parallel"])
+        def on_fit_start(self):
+            torch.manual_seed(self.global_rank)
+        def training_step(self, batch):
+            self.log("loss", loss := step(self.layers, batch), on_epoch=True, sync_dist=True)
+            return loss
+        def validation_step(self, batch):
+            self.log("score", self.layers(batch["x"]).mean(), sync_dist=True)
+        def configure_optimizers(self):
+            optimizer = torch.optim.Adam(self.parameters(), 0.05)
+            return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
+        def on_train_end(self):
+            show(self, {name: it.item() for name, it in self.trainer.callback_metrics.items()})
+
+    if __name__ == "__main__":
+        pl.seed_everything(1)
+        devices, callbacks = int(setting("RANKS", 2)), []
+        strategy = setting("STRATEGY", "ddp")
+        if setting("KIND") == "sharded":
+            strategy = pl.strategies.ModelParallelStrategy(devices, 1)
+        if setting("RUN"):
+            import trainback.lightning
+            callbacks = [trainback.lightning.Recorder(run := new_run())]
+            if strategy != "ddp_spawn":
+                run.track(noise=torch.Generator())  # Before there is a process group.
+        pl.Trainer(
+            accelerator="cpu", devices=devices, strategy=strategy, max_epochs=3, logger=False,
+            accumulate_grad_batches=2, enable_checkpointing=False, enable_progress_bar=False,
+            enable_model_summary=False, callbacks=callbacks,
+        ).fit(Model(), DataLoader(Rows(), 2, shuffle=True), DataLoader(Rows(), 12))
+"""
+SCRIPTS = {"trainer": TRAINER, "accelerate": ACCELERATE, "lightning": LIGHTNING}
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    modules = "torch._dynamo", "transformers.trainer", "lightning.pytorch"
+    with warm_python(tmp_path_factory.mktemp("warm"), *modules) as warm:
+        yield warm
+
+
+def job_in(folder, python, name):
+    folder.mkdir()
+    return Warm(python, folder, COMMON + textwrap.dedent(SCRIPTS[name]))
+
+
+def results_of(job, done):
+    assert done.returncode == 0
+    return [(job.folder / f"result{rank}").read_text() for rank in range(2)]
+
+
+def expect_exact(folder, python, name, under_record, **variables):
+    """Under `record` it ends as the plain script does, and with a Run as the unbroken one."""
+    whole, killed = job_in(folder / "whole", python, name), job_in(folder / "killed", python, name)
+    start = whole.execute(*whole.words, **variables) if under_record else None
+    expected = results_of(whole, start or whole.train(False, **variables))
+    tick = 14 if name == "trainer" else 11
+    assert killed.train(under_record, KILL_AT=f"1 {tick}", **variables).returncode != 0
+    assert results_of(killed, killed.train(under_record, **variables)) == expected
+    assert "goes on from step" in killed.err and "will stop" not in killed.err
+    run = trainback.open(killed.folder / "run")
+    assert run.failure is None and run.environment["processes"] == "2"
+    return killed, run
+
+
+@pytest.mark.parametrize("under_record", [False, True])
+@pytest.mark.parametrize(
+    "name, kind",
+    [
+        *((name, "plain") for name in SCRIPTS),
+        *((name, "stream") for name in ("trainer", "accelerate")),
+        *((name, "sharded") for name in ("trainer", "lightning")),
+    ],
+)
+def test_a_killed_rank_changes_no_bit(python, tmp_path, name, kind, under_record):
+    _, run = expect_exact(tmp_path, python, name, under_record, RANKS=2, KIND=kind)
+    weight = "model/0.weight" if name == "accelerate" else "model/layers.0.weight"
+    assert run.tensors()[weight].shape == (7, 5)
+
+
+@pytest.mark.parametrize(
+    "name, under_record", [("trainer", False), ("trainer", True), ("lightning", True)]
+)
+def test_a_bad_label_replays_in_one_process(python, tmp_path, name, under_record):
+    job = job_in(tmp_path / "job", python, name)
+    bad = {"BAD": 5}
+    job.train(under_record, RANKS=2, **bad)
+    failure = trainback.open(job.folder / "run").failure
+    assert 5 in [it.index for it in failure.records] and failure.step > 0
+    job.command("bundle", "run", "-o", "failure.tbk", RANKS=2, **bad)
+    least = job.command("bundle", "failure.tbk", "-o", "least.tbk", "--minimize")
+    assert 5 in [it["index"] for it in least["bundle"]["records"]] and least["bundle"]["minimized"]
+    again = job.command("replay", "least.tbk")
+    assert (again["reproduced"], again["failure"]["message"]) == ("identical", failure.message)
+
+
+@pytest.mark.parametrize(
+    "strategy, under_record",
+    [
+        ("ddp", True),
+        pytest.param("ddp", False, marks=SLOW),
+        pytest.param("ddp_spawn", True, marks=SLOW),
+        pytest.param("ddp_spawn", False, marks=SLOW),
+    ],
+)
+def test_lightning_starts_its_own_ranks(python, tmp_path, strategy, under_record):
+    first = python if strategy == "ddp" else sys.executable
+    expect_exact(tmp_path, first, "lightning", under_record, STRATEGY=strategy)
