@@ -38,6 +38,6 @@ if(TRAINBACK_TESTS)
   add_subdirectory(tests)
 endif()
 
-if(TRAINBACK_SANITIZE)
-  include(cmake/sanitized.cmake)
+if(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  include(cmake/unity.cmake)
 endif()

@@ -1,6 +1,6 @@
-# A sanitized build is made from nothing each time that CI runs, and most of that time would go into
-# reading the same headers again. So its files are compiled several at once, which asks that two
-# files of one library do not give the same name to things in their unnamed namespaces.
+# Most of a build's time would go into reading the same headers again. So files are compiled several
+# at once, which asks that two files of one library do not give the same name to things in their
+# unnamed namespaces. A debug build compiles each alone, and so rebuilds less.
 set_target_properties(
   trainback_base trainback_snapshot trainback_replay trainback_engine trainback_debug trainback_tools
   PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 20)
@@ -13,7 +13,8 @@ if(TRAINBACK_SANITIZE STREQUAL thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     TARGET_DIRECTORY trainback_engine PROPERTIES COMPILE_OPTIONS -fno-tree-sra)
 endif()
 
-if(TRAINBACK_TESTS)
+# clang-tidy cannot read GCC's precompiled headers, so the build that it goes by has none.
+if(TRAINBACK_TESTS AND TRAINBACK_SANITIZE)
   target_precompile_headers(trainback_tests PRIVATE
     <algorithm> <filesystem> <thread> <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
 endif()
