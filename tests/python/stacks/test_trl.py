@@ -9,7 +9,7 @@ import tokenizers
 import transformers
 import trl
 from torch_support import weights_of
-from trainers import expect_exact_both_ways, record_transformers
+from trainers import EVERY_SNAPSHOT, expect_exact_both_ways, record_transformers
 
 import trainback
 
@@ -34,23 +34,50 @@ def dpo(model, common, **settings):
     return trl.DPOTrainer, (model, copy.deepcopy(model)), {"args": arguments, "train_dataset": rows}
 
 
-def sft(model, common, **settings):
+def sft(model, common, adapter=None, callbacks=list, **settings):
     rows = datasets.Dataset.from_list([{"text": str(7**it)} for it in range(3, 15)])
-    arguments = trl.SFTConfig(max_length=16, **common | settings)
-    more = {"args": arguments, "train_dataset": rows, "peft_config": peft.LoraConfig(**LORA)}
-    return trl.SFTTrainer, (model,), more
+    more = {"args": trl.SFTConfig(max_length=16, **common | settings), "callbacks": callbacks()}
+    config = adapter() if adapter else peft.LoraConfig(**LORA)
+    return trl.SFTTrainer, (model,), {"train_dataset": rows, "peft_config": config, **more}
 
 
-@pytest.mark.parametrize(
-    ("make", "settings"),
-    [
-        (grpo, {"num_iterations": 2, "steps_per_generation": 2}),
-        (dpo, {"sync_ref_model": True, "ref_model_sync_steps": 2}),
-        (sft, {"gradient_accumulation_steps": 2}),
-    ],
-    ids=["grpo", "dpo", "sft"],
-)
-def test_the_weights_and_the_logs_are_the_unbroken_runs(tmp_path, make, settings):
+class Allocate(transformers.TrainerCallback):
+    def on_pre_optimizer_step(self, args, state, control, model, **_):
+        model.base_model.update_and_allocate(state.global_step)
+
+
+def adapted(config, **options):
+    return {"adapter": lambda: config(task_type="CAUSAL_LM", **options)}
+
+
+QUERIES = {"target_modules": ["q_proj", "v_proj"]}
+CASES = {
+    "grpo": (grpo, {"num_iterations": 2, "steps_per_generation": 2}),
+    "dpo": (dpo, {"sync_ref_model": True, "ref_model_sync_steps": 2}),
+    "sft": (sft, {"gradient_accumulation_steps": 2}),
+}
+SLOW_CASES = {
+    "grpo, accumulated": (grpo, {"gradient_accumulation_steps": 2, "loss_type": "dr_grpo"}),
+    "grpo, sequences": (grpo, {"num_iterations": 3, "importance_sampling_level": "sequence"}),
+    "dpo, precomputed": (dpo, {"precompute_ref_log_probs": True, "loss_type": "ipo"}),
+    "sft, packed": (sft, {"packing": True, "packing_strategy": "wrapped"}),
+    "sft, noisy": (sft, {"neftune_noise_alpha": 5, "loss_type": "dft", "shuffle_dataset": True}),
+    "dora": (sft, adapted(peft.LoraConfig, r=2, use_dora=True, **QUERIES)),
+    "ia3": (sft, adapted(peft.IA3Config, feedforward_modules=[], **QUERIES)),
+    "loha": (sft, adapted(peft.LoHaConfig, r=2, rank_dropout=0.2, module_dropout=0.2, **QUERIES)),
+    "vera": (sft, adapted(peft.VeraConfig, r=2, save_projection=False, **QUERIES)),
+    "adalora": (
+        sft,
+        adapted(peft.AdaLoraConfig, init_r=4, target_r=1, total_step=7, tfinal=1, **QUERIES)
+        | {"callbacks": lambda: [Allocate()]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES | SLOW_CASES if EVERY_SNAPSHOT else CASES)
+def test_the_weights_and_the_logs_are_the_unbroken_runs(tmp_path, name):
+    make, settings = (CASES | SLOW_CASES)[name]
+
     def train(run):
         trainback.seed(1)
         letters = tokenizers.models.BPE({it: at for at, it in enumerate("_$0123456789")}, [])
