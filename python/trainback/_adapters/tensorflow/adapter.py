@@ -46,7 +46,6 @@ class _Tensors(ArrayLibrary):
 class TensorFlowAdapter(DataAdapter):
     arrays = _Tensors()
 
-    attributes_of = staticmethod(modules.attributes_of)
     recipe_of = staticmethod(modules.recipe_of)
     make = staticmethod(modules.make)
     take_entropy = staticmethod(hooks.take_entropy)
@@ -54,6 +53,10 @@ class TensorFlowAdapter(DataAdapter):
     restore_hidden = staticmethod(hooks.restore)
     is_update = staticmethod(updates.is_train_op)
     explain = staticmethod(failures.explain)
+
+    def attributes_of(self, value: Any) -> dict[str, Any] | None:
+        found = super().attributes_of(value)
+        return modules.attributes_of(value) if found is None else found
 
     def accessor_for(self, value: Any) -> Accessor | None:
         if found := objects.accessor_for(value):

@@ -133,15 +133,18 @@ class Counters:
         entropy = [self._root, self._seeds_made]
         return {"banks": banks, "entropy": entropy, "uncovered": [*self._uncovered]}
 
-    def restore(self, saved: Any) -> list[str]:
-        """Returns what the snapshot could not hold."""
+    def restore(self, saved: Any, is_rewind: bool = False) -> list[str]:
+        """Returns what the snapshot could not hold. With `is_rewind`, an op that it lacks has come
+        since, and so takes the next seeds again. Else that op is one that the run had dropped."""
         banks = {
             str(name): dict(zip(it["names"].split("\n"), _checked(it["states"]), strict=True))
             for name, it in saved["banks"].items()
         }
         root, seeds_made = (int(it) % 2**63 for it in saved["entropy"])
-        self.write(banks)
         self._root, self._seeds_made = root, seeds_made
+        self.write(banks)
+        if not is_rewind:
+            self._seeds_made = seeds_made
         return [str(it) for it in saved["uncovered"]]
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from trainback._adapters.tensorflow.data import passes, private_api, shuffles
-from trainback._adapters.tensorflow.data.pipeline import Pipeline
+from trainback._adapters.tensorflow.data.pipeline import Pipeline, objects_in
 from trainback._adapters.tensorflow.data.reader import Reader, reading_position
+from trainback._adapters.tensorflow.v1 import iterators
 from trainback._base.messages import note
 from trainback._interface.adapter import Adapter
 from trainback._interface.passes import PassListener
@@ -99,5 +100,13 @@ class DataAdapter(Adapter):
     def is_loader(self, value: Any) -> bool:
         return private_api.is_eager_dataset(value)
 
+    def attributes_of(self, value: Any) -> dict[str, Any] | None:
+        """A dataset never changes, but the closures of its functions may."""
+        if not issubclass(type(value), tf.data.Dataset):
+            return None
+        called = (it for stage in objects_in(value) for it in private_api.stage_functions(stage)())
+        return {f"(function {at})": private_api.python_function(it) for at, it in enumerate(called)}
+
     def watch_passes(self, listener: PassListener) -> None:
         passes.watch(listener)
+        iterators.listener = listener

@@ -78,6 +78,6 @@ def set_random_state(state: dict[str, Any]) -> None:
 
 
 def _set(state: dict[str, Any]) -> None:
-    COUNTERS.restore(state["counters"])
+    COUNTERS.restore(state["counters"], is_rewind=True)
     for name, generator in ADAPTER.global_generators().items():
         generator.set(state["generators"][name])

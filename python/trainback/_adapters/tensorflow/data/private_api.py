@@ -58,6 +58,7 @@ def split_maps(graph: Any, last: str) -> tuple[dict[str, tuple[Any, Any]], Any]:
 
 stage_inputs = _attribute("_inputs", Callable)
 stage_functions = _attribute("_functions", Callable)
+python_function = _attribute("_func", Callable)
 _variant = _attribute("_variant_tensor", tf.Tensor)
 
 

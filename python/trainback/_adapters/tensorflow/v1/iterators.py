@@ -15,6 +15,7 @@ import tensorflow as tf
 from trainback import _core
 from trainback._adapters.tensorflow import private_api
 from trainback._adapters.tensorflow.counters import COUNTERS
+from trainback._adapters.tensorflow.data.passes import ScriptsPass
 from trainback._adapters.tensorflow.v1.reach import Call, Name, ops_reached
 from trainback._adapters.tensorflow.v1.shadow_graph import GETS_NEXT, ShadowGraph
 from trainback._base.script import script_frames
@@ -170,7 +171,7 @@ def _reader_of(graph: Any, iterator: Any) -> LoaderPass:
     specs = tuple(map(tf.TensorSpec, map(tf.TensorShape, shapes), types))
     with private_api.eager_mode()():
         variant = tf.raw_ops.DatasetFromGraph(graph_def=np.asarray(graph, object).item())
-        return tf.data.experimental.from_variant(variant, specs)
+        return ScriptsPass(tf.data.experimental.from_variant(variant, specs))
 
 
 def _hands_on_variable(op: Any) -> bool:

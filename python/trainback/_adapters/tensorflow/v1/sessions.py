@@ -25,6 +25,7 @@ Observer = Callable[[Sequence[Any]], None]  # It gets the results of each run.
 find_observer: Callable[[Any, list[str], list[Any]], Observer | None] = lambda *_: None  # noqa: E731
 
 BANK_NAME = "Session"
+_IN_A_CALLABLE = "a callable of its Session reads it, which cannot be fed"
 _TOO_LATE = "its Session was made before trainback was imported"
 
 
@@ -66,7 +67,7 @@ class Watched:
         self.is_open = True
         self._version = 0
         self._bank: _SessionBank | None = None
-        self._plans: dict[Call, _Plan] = {}
+        self._plans: dict[tuple[Call, bool], _Plan] = {}
         self.iterators = Iterators(self.graph, shadow, weakref.WeakMethod(self.run_own))
 
     def follow_graph(self) -> None:
@@ -94,18 +95,18 @@ class Watched:
         return given, [output(*it) for it in fetches], [*map(self.shadow.operation, targets)]
 
     def plan_for(self, call: Call, can_feed: bool = True) -> _Plan:
-        if (plan := self._plans.get(call)) is None:
+        if (plan := self._plans.get((call, can_feed))) is None:
             ops, shadow = reach.ops_reached(self.graph, call), self.shadow
             uncovered = reach.lost_state_in(self.graph, ops)
             if shadow is None:
                 uncovered += reach.random_ops_in(self.graph, ops, self._obstacle)
             else:
                 uncovered += [it for op in ops for it in shadow.uncovered.get(op.name, ())]
-            obstacle = self._obstacle or "it lies in a Session"
+            obstacle = self._obstacle or ("" if can_feed else _IN_A_CALLABLE)
             reads, starts, lost = self.iterators.sort_out(ops, obstacle)
             fetched = [f"{name}:{index}" for name, index in call.fetches]
             observer = find_observer(self._session(), fetched, ops)
-            plan = self._plans[call] = _Plan(uncovered + lost, reads, starts, observer)
+            plan = self._plans[call, can_feed] = _Plan(uncovered + lost, reads, starts, observer)
         COUNTERS.note_uncovered(plan.uncovered)
         return plan
 
