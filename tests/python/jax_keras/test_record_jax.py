@@ -35,7 +35,8 @@ OPTAX = """
             assert old["w"].is_deleted()
             tick()
         best = jax.tree.map(jnp.copy, opt_state)
-    show(jax.tree.leaves((params, best)), type(old), jax.tree.structure(best), jax.typeof(params["scale"]))
+    kinds = type(old), jax.tree.structure(best), jax.typeof(params["scale"])
+    show(jax.tree.leaves((params, best)), *kinds)
 """
 
 
@@ -105,8 +106,9 @@ def test_train_states_frozen_dicts_and_split_modules(with_jax, tmp_path):
 
     def make(width):
         model = nn.Dense(width)
-        params = flax.core.freeze({"params": {"kernel": jnp.ones((4, width)), "bias": jnp.ones(width)}})
-        return State.create(apply_fn=model.apply, params=params, tx=optax.sgd(0.1, 0.9), key=jax.random.PRNGKey(0))
+        first = {"kernel": jnp.ones((4, width)), "bias": jnp.ones(width)}
+        params, key = flax.core.freeze({"params": first}), jax.random.PRNGKey(0)
+        return State.create(apply_fn=model.apply, params=params, tx=optax.sgd(0.1, 0.9), key=key)
 
     def update(state, x, y):
         grads = jax.grad(lambda it: jnp.mean((state.apply_fn(it, x) - y) ** 2))(state.params)
