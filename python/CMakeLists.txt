@@ -11,6 +11,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   src/ranks.cc
   src/reseeder.cc
   src/session.cc
+  src/slices.cc
   src/state.cc
   src/store.cc
   src/tensor_view.cc

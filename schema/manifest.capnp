@@ -1,5 +1,5 @@
 @0xdb92d5e8b58ab0eb;
-# The table of contents at the end of a snapshot file.
+# The table of contents at the end of a snapshot file, and of a slice file.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("trainback::schema");
@@ -37,6 +37,23 @@ struct Entry {
   shape @2 :List(Int64);   # At most 32 sizes, none negative. Row-major, little-endian.
   chunks @3 :List(Chunk);
   incidental @4 :Bool;     # Restored with the rest, but left out of the digest.
+
+  # Since format 2.
+  sharded @5 :Bool;        # The client keeps it in slices. With one such, the digest is summed.
+  grid @6 :Int32 = -1;     # Its place in `grids`, if it is in slice files. It then has no chunks.
+  sum @7 :UInt64;          # Of its elements' hashes, if the digest is summed.
+  hashes @8 :List(Hash128); # Else, if it has a grid: what each MiB of it adds to the digest.
+}
+
+struct Grid {
+  # How arrays of one shape are cut into slices, which therefore neither overlap nor leave gaps.
+  cuts @0 :List(List(Int64)); # For each dimension: from 0 to its size, strictly ascending.
+  files @1 :List(UInt32);     # For each slice, in row-major order: its file's place in `sliceFiles`.
+}
+
+struct SliceFile {
+  rank @0 :UInt32;         # Of the process that wrote it. Strictly ascending.
+  contents @1 :Hash128;    # Of its entries' paths, types, shapes and chunks' hashes.
 }
 
 struct Manifest {
@@ -45,5 +62,11 @@ struct Manifest {
   numerics @2 :UInt32;     # 0 where the arithmetic is not trainback's own.
   entries @3 :List(Entry); # Ascending by the bytes of the path.
   metrics @4 :List(Metric);
-  moreParts @5 :UInt16;    # How many files it has beside this one.
+  moreParts @5 :UInt16;    # How many further files hold its entries' chunks.
+
+  # Since format 2.
+  grids @6 :List(Grid);
+  sliceFiles @7 :List(SliceFile);
+  firstSliceFile @8 :UInt32;   # A slice file's name ends in this plus its rank.
+  sliceBases @9 :List(Int64);  # The steps of the snapshots that the slice files need.
 }

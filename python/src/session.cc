@@ -9,6 +9,7 @@
 
 #include "python/src/bindings.h"
 #include "python/src/replay_methods.h"
+#include "python/src/slices.h"
 #include "replay/program/lone_rank.h"
 #include "replay/program/program_session.h"
 #include "replay/verify/launches.h"
@@ -48,6 +49,9 @@ class PythonSession : public Client {
   PythonSession(const Path& folder, nb::object client, const Cadence& cadence,
                 const Startup& startup, std::optional<Channel> channel)
       : client_(std::move(client)) {
+    if (nb::object peers = nb::getattr(client_, "peers", nb::none()); !peers.is_none()) {
+      peers_.emplace(std::move(peers));
+    }
     const RestartOptions restart{
         .accept = startup.accept,
         .from = startup.snapshot,
@@ -74,6 +78,12 @@ class PythonSession : public Client {
     captured_ = client_.attr("capture")();
     return nb::cast<const PythonState&>(captured_).state;
   }
+  State capture_early(PendingCopies& /*late*/) override {
+    State state = capture();
+    if (peers_) peers_->object().attr("keep_slices")();
+    return state;
+  }
+  Peers* peers() override { return peers_ ? &*peers_ : nullptr; }
   void restore(const State& state) override { client_.attr("restore")(PythonState(state)); }
   Metrics metrics() const override { return nb::cast<Metrics>(client_.attr("metrics")); }
   std::vector<RecordOrigin> last_batch() const override {
@@ -129,7 +139,11 @@ class PythonSession : public Client {
   // Unlocks the run. A forked child has no writer thread to join, and no business with the files.
   void release() {
     if (::getpid() != process_) std::ignore = session_.release();
-    session_.reset();
+    if (std::unique_ptr<ProgramSession> ending = std::move(session_); ending && peers_) {
+      const nb::gil_scoped_release writer_runs;  // The peers' calls need the interpreter's lock.
+      ending.reset();
+    }
+    peers_.reset();
     captured_.reset();
     client_.reset();
   }
@@ -139,6 +153,7 @@ class PythonSession : public Client {
   nb::object client_;
   nb::object captured_;  // Keeps what capture() lent in place until the session has used it.
   nb::object batch_;
+  std::optional<PythonPeers> peers_;
   Requests requests_;
   std::unique_ptr<ProgramSession> session_;
 };

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "python/src/bindings.h"
+#include "python/src/slices.h"
 #include "snapshot/state/digest.h"
 
 namespace trainback::python {
@@ -14,9 +14,7 @@ namespace {
 
 void lend(PythonState& self, const std::string& path, std::string_view dtype_name, Shape shape,
           nb::handle data, bool incidental) {
-  const auto dtype = dtype_named(dtype_name);
-  if (!dtype) throw Error("{} has the unknown type {}", path, dtype_name);
-  self.state.add(path, {.dtype = *dtype,
+  self.state.add(path, {.dtype = dtype_for(path, dtype_name),
                         .shape = std::move(shape),
                         .bytes = self.lent.emplace_back(data).bytes(),
                         .incidental = incidental});
@@ -25,11 +23,9 @@ void lend(PythonState& self, const std::string& path, std::string_view dtype_nam
 // Adds an entry that the state owns, and gives its memory to be filled.
 nb::object allocate(PythonState& self, const std::string& path, std::string_view dtype_name,
                     Shape shape, size_t size, bool incidental) {
-  const auto dtype = dtype_named(dtype_name);
-  if (!dtype) throw Error("{} has the unknown type {}", path, dtype_name);
   using Owner = std::shared_ptr<std::byte>;
   const Owner memory = allocate_untouched<std::byte>(size);
-  self.state.add(path, {.dtype = *dtype,
+  self.state.add(path, {.dtype = dtype_for(path, dtype_name),
                         .shape = std::move(shape),
                         .bytes = {memory.get(), size},
                         .owner = memory,
@@ -41,7 +37,7 @@ nb::object allocate(PythonState& self, const std::string& path, std::string_view
 
 nb::tuple entry_at(PythonState& self, const std::string& path) {
   State alone;
-  alone.add(path, self.state.at(path));
+  alone.add(path, in_memory(self.state.at(path)));
   alone.own_all();
   const Entry& entry = alone.at(path);
   return nb::make_tuple(name_of(entry.dtype), entry.shape, bytes_array(entry));
@@ -51,12 +47,23 @@ nb::tuple entry_at(PythonState& self, const std::string& path) {
 std::string fingerprint(const PythonState& self, const std::string& path) {
   const Entry& entry = self.state.at(path);
   return fmt::format("{}{}{}{}", name_of(entry.dtype), entry.shape, entry.incidental,
-                     hash128(entry.bytes).hex());
+                     hash128(in_memory(entry).bytes).hex());
 }
 
 void take(PythonState& self, const std::string& path, const PythonState& source,
           const std::string& source_path) {
   self.state.add(path, source.state.at(source_path));
+}
+
+nb::tuple outline(const PythonState& self, const std::string& path) {
+  const Entry& entry = self.state.at(path);
+  return nb::make_tuple(name_of(entry.dtype), entry.shape, size_in_bytes(entry), entry.incidental,
+                        entry.sharded);
+}
+
+void take_as_sharded(PythonState& self, const std::string& path, const PythonState& source,
+                     const std::string& source_path) {
+  self.state.add(path, source.state.at(source_path)).sharded = true;
 }
 
 std::vector<std::string> paths(const PythonState& self) {
@@ -67,6 +74,12 @@ std::vector<std::string> paths(const PythonState& self) {
 
 }  // namespace
 
+DType dtype_for(const std::string& path, std::string_view name) {
+  const auto dtype = dtype_named(name);
+  if (!dtype) throw Error("{} has the unknown type {}", path, name);
+  return *dtype;
+}
+
 nb::object bytes_array(const Entry& entry) {
   using Owner = std::shared_ptr<const void>;
   const nb::capsule owner(new Owner(entry.owner),
@@ -76,8 +89,15 @@ nb::object bytes_array(const Entry& entry) {
 }
 
 void bind_state(nb::module_& module) {
-  nb::class_<PythonState>(module, "State")
-      .def(nb::init<>())
+  nb::class_<PythonState> type(module, "State");
+  bind_slices(module, type);
+  type.def(nb::init<>())
+      .def("outline", outline)
+      .def("take_as_sharded", take_as_sharded, nb::keep_alive<1, 3>())
+      .def("__contains__",
+           [](const PythonState& self, const std::string& path) {
+             return self.state.entries().contains(path);
+           })
       .def("lend", lend)
       .def("allocate", allocate)
       .def("entry", entry_at)

@@ -7,7 +7,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "python/src/bindings.h"
+#include "python/src/slices.h"
 #include "replay/record/restart.h"
 #include "snapshot/run/bookmark.h"
 
@@ -78,6 +78,14 @@ std::vector<Failure> past_failures(const RunFolder& run) {
   std::vector<Failure> failures;
   for (const PastFailure& past : run.past_failures()) failures.push_back(past.recorded.failure);
   return failures;
+}
+
+NumberedState load_nearest(const RunFolder& run, int64_t step, const nb::callable& notify,
+                           const nb::object& peers) {
+  PythonPeers given(peers);
+  return numbered(run.load_nearest(
+      step, [&](const std::string& note) { notify(note); },
+      loader_for(peers.is_none() ? nullptr : &given)));
 }
 
 std::optional<PythonState> bookmark(const RunFolder& run, int64_t step, const PythonState& snapshot,
@@ -160,11 +168,7 @@ void bind_store(nb::module_& module) {
              for (const SnapshotListing& listed : run.snapshots()) steps.push_back(listed.step);
              return steps;
            })
-      .def(
-          "load_nearest",
-          [](const RunFolder& run, int64_t step, const nb::callable& notify) {
-            return numbered(run.load_nearest(step, [&](const std::string& note) { notify(note); }));
-          })
+      .def("load_nearest", load_nearest, nb::arg(), nb::arg(), nb::arg().none() = nb::none())
       .def("bookmark", bookmark)
       .def("failing_batch", failing_batch)
       .def("past_failures", past_failures)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from trainback import _core
 from trainback._base.arguments import whole_number
 from trainback._base.records import Record, public_record
-from trainback._loop.lookup import snapshot_at
+from trainback._loop.lookup import SlicesOnDisk, snapshot_at
 from trainback._loop.progress import NEWEST
 from trainback._state import arrays, tree
 
@@ -83,11 +83,11 @@ class RunReader:
 
     def digest(self, step: int | None = None) -> str:
         """Equal for equal states, whatever their files look like."""
-        return self._state(step).digest()
+        return self._state(step, SlicesOnDisk(checks_first=True)).digest()
 
-    def _state(self, step: int | None) -> _core.State:
+    def _state(self, step: int | None, slices: SlicesOnDisk | None = None) -> _core.State:
         step = max(self.snapshots, default=0) if step is None else whole_number("step", step)
-        return snapshot_at(self._run, step)
+        return snapshot_at(self._run, step, slices)
 
 
 def open(folder: str | os.PathLike[str]) -> RunReader:

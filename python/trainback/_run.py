@@ -19,7 +19,7 @@ from trainback._interface import registry
 from trainback._interface.source import Source
 from trainback._loop.enumeration import ResumedIterator
 from trainback._loop.launch import Launch, python_run
-from trainback._loop.lookup import batch_at, snapshot_at
+from trainback._loop.lookup import SlicesOnDisk, batch_at, snapshot_at
 from trainback._loop.loop import Loop
 from trainback._loop.script_driver import ScriptDriver
 from trainback._restart import syntax
@@ -238,7 +238,9 @@ class Run:
 
         The run on disk stays as it is: steps taken from an older snapshot are not recorded.
         """
-        state = snapshot_at(python_run(self._folder), whole_number("step", step))
+        state = snapshot_at(
+            python_run(self._folder), whole_number("step", step), SlicesOnDisk(checks_first=False)
+        )
         loop = self._new_loop()
         loop.state.load(state)
         saved = loop.state.saved

@@ -32,6 +32,8 @@ struct StepOptions {
   std::optional<std::vector<size_t>> rows;
 };
 
+class Peers;  // See replay/verify/peers.h.
+
 // A loop that runs itself, and tells a Session about each step. Called between steps only, and on
 // the thread that uses the Session.
 class Client {
@@ -46,6 +48,10 @@ class Client {
   // Like capture(), but entries with an owner may be incomplete until every function in `late` has
   // returned.
   virtual State capture_early(PendingCopies& /*late*/) { return capture(); }
+
+  // For a client whose state lies in several processes. Only such a one captures remote entries,
+  // and is given them to restore. They can be read until the session's call returns.
+  virtual Peers* peers() { return nullptr; }
 
   // The figures to show for the current state.
   virtual Metrics metrics() const { return {}; }

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "snapshot/state/slices.h"
+
 namespace trainback {
 namespace {
 
@@ -57,7 +59,7 @@ void WatchProbe::begin(const State& state) {
   may_be_script_ = state.entries().contains("@structure");
   for (const auto& [path, entry] : state.entries()) {
     if (!is_wanted(path)) continue;
-    parts_[path][0] = summarize(path, entry);
+    parts_[path][0] = summarize(path, in_memory(entry));
     of_state_.insert(path);
   }
 }

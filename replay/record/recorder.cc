@@ -35,7 +35,7 @@ Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
       writer_(std::move(writer)),
       options_(std::move(options)),
       timer_(options_.cadence),
-      keeper_(writer_, options_.cadence, options_.helpers, note_later_) {
+      keeper_(writer_, options_.cadence, options_.helpers, client.peers(), note_later_) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
   if (!folder().snapshots().empty()) {
     go_on_from_snapshot();
@@ -49,8 +49,8 @@ Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
 }
 
 void Recorder::go_on_from_snapshot() {
-  const auto snapshot =
-      folder().load_nearest(options_.restart.from.value_or(kEndless), options_.notify);
+  const auto snapshot = folder().load_nearest(options_.restart.from.value_or(kEndless),
+                                              options_.notify, loader_for(client().peers()));
   if (!snapshot) throw Damage("{} has no whole snapshot to go on from", folder().path().string());
   if (options_.until < snapshot->step) {
     throw Error("{} is already at state {}, which is past {}; replay it to see an earlier state",
@@ -350,6 +350,7 @@ void Recorder::write_now(const std::function<void()>& write) {
 }
 
 void Recorder::wait_for_writer() {
+  if (Peers* peers = client().peers()) peers->wait_until([this] { return background_.idle(); });
   background_.wait();
   for (const std::string& note : std::exchange(notes_, {})) options_.notify(note);
 }

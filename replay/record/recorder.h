@@ -113,7 +113,7 @@ class Recorder : public Session {
   bool wound_down_ = false;
 
   // Set on the writer's thread, and read only while it is idle.
-  Hash128 saved_digest_;
+  std::optional<Hash128> saved_digest_;
   std::vector<std::string> notes_;
   Notify note_later_ = [this](const std::string& note) { notes_.push_back(note); };
   SnapshotKeeper keeper_;

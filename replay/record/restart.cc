@@ -8,6 +8,7 @@
 
 #include "replay/record/stored_bundle.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/peers.h"
 #include "replay/verify/record_facts.h"
 #include "snapshot/state/digest.h"
 
@@ -165,7 +166,7 @@ std::optional<RunChange> Restart::check_step(int64_t step, const StepReport& rep
 }
 
 std::optional<RunChange> Restart::check_state(int64_t step, Client& client) {
-  const auto saved = run_.load_nearest(step, notify_);
+  const auto saved = run_.load_nearest(step, notify_, loader_for(client.peers()));
   if (!saved || saved->step != step) {
     newest_ = step - 1;
     return std::nullopt;

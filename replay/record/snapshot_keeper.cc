@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "snapshot/state/digest.h"
+
 namespace trainback {
 namespace {
 
@@ -67,20 +69,48 @@ void SnapshotKeeper::with_room(const std::function<void()>& write) {
   }
 }
 
-Hash128 SnapshotKeeper::add(const Snapshot& snapshot) {
+void SnapshotKeeper::plan_slice_files(const Snapshot& snapshot) {
+  layout_.first_slice_file.reset();
+  layout_.barred.reset();
+  if (peers_ == nullptr || !has_remote_values(snapshot.state)) return;
+  layout_.first_slice_file = writer_.free_part_number(snapshot.step);
+  if (!layout_.previous) return;
+  try {
+    layout_.barred =
+        base_to_bar(read_snapshot_summary(writer_.folder().snapshot_file(*layout_.previous)).bases);
+  } catch (const Error&) {
+    layout_.previous.reset();  // A later read reports the damage.
+  }
+}
+
+Snapshot SnapshotKeeper::write(const Snapshot& snapshot) {
+  layout_.unchanged = unchanged_.in(snapshot.state);
+  plan_slice_files(snapshot);
+  // Kept for a retry, since the other processes send them once.
+  std::optional<std::vector<Buffer>> receipts;
+  const AwaitParts await_parts = [&] {
+    if (receipts) return *receipts;
+    if (!layout_.first_slice_file) return receipts.emplace(helpers_->await_parts());
+    return receipts.emplace(
+        peers_->write_slices({writer_.folder().snapshot_file(snapshot.step), snapshot.step,
+                              is_summed(snapshot.state), layout_}));
+  };
+  Snapshot saved;
+  with_room([&] { saved = writer_.add_snapshot(snapshot, layout_, await_parts); });
+  return saved;
+}
+
+std::optional<Hash128> SnapshotKeeper::add(const Snapshot& snapshot) {
   const uint64_t last_bytes = newest_ >= 0 ? writer_.size_of_snapshot(newest_) : 0;
   const uint64_t wanted = (1 + kSpareSnapshots) * last_bytes + kSpareBytes;
   while (free_bytes(writer_.folder().path()) < wanted && make_room()) with_room([] {});
 
-  layout_.unchanged = unchanged_.in(snapshot.state);
   Snapshot saved;
-  // Kept for a retry, since the helpers send them once.
-  std::optional<std::vector<Buffer>> receipts;
-  with_room([&] {
-    saved = writer_.add_snapshot(snapshot, layout_, [&] {
-      return receipts ? *receipts : receipts.emplace(helpers_->await_parts());
-    });
-  });
+  try {
+    saved = write(snapshot);
+  } catch (const SlicesLost&) {
+    return std::nullopt;
+  }
   layout_.previous = newest_ = saved.step;
   unchanged_.note_saved(snapshot.state);
   unindexed_.digests[saved.step] = saved.digest;

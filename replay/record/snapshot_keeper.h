@@ -4,6 +4,7 @@
 
 #include "replay/record/retention.h"
 #include "replay/record/unchanged_entries.h"
+#include "replay/verify/peers.h"
 #include "snapshot/run/run_writer.h"
 
 namespace trainback {
@@ -20,10 +21,12 @@ class SnapshotHelpers {
 
 class SnapshotKeeper {
  public:
-  SnapshotKeeper(RunWriter& writer, const Cadence& cadence, SnapshotHelpers* helpers, Notify notify)
+  SnapshotKeeper(RunWriter& writer, const Cadence& cadence, SnapshotHelpers* helpers, Peers* peers,
+                 Notify notify)
       : writer_(writer),
         cadence_(cadence),
         helpers_(helpers),
+        peers_(peers),
         notify_(std::move(notify)),
         layout_{.parts = helpers != nullptr ? helpers->parts() : 1} {}
 
@@ -40,20 +43,24 @@ class SnapshotKeeper {
     if (helpers_ != nullptr) helpers_->start_parts(step, layout_.previous);
   }
 
-  // On return it is durable and in the index. Returns its digest.
-  Hash128 add(const Snapshot& snapshot);
+  // On return it is durable and in the index. Returns its digest, or nothing if a peer has
+  // gone before it had written its slices.
+  std::optional<Hash128> add(const Snapshot& snapshot);
 
   // Calls `write`, and again after thinning out a snapshot for as long as it finds the disk full.
   void with_room(const std::function<void()>& write);
 
  private:
   Retention& retention();
+  void plan_slice_files(const Snapshot& snapshot);
+  Snapshot write(const Snapshot& snapshot);
   bool make_room();
   void note_thinned(int64_t step, const Retention::Held& held);
 
   RunWriter& writer_;
   Cadence cadence_;
   SnapshotHelpers* helpers_;
+  Peers* peers_;
   Notify notify_;
   SnapshotLayout layout_;
   UnchangedEntries unchanged_;  // Since `layout_.previous`.

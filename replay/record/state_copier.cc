@@ -31,7 +31,7 @@ State StateCopier::detach(const State& state) {
   std::vector<std::pair<Bytes, std::byte*>> slices;
   std::byte* next = memory_.get();
   for (auto [path, entry] : state.entries()) {
-    if (!entry.owner) {
+    if (!entry.owner && !entry.remote) {
       const Bytes lent = entry.bytes;
       for (size_t at = 0; at < lent.size(); at += kSliceBytes) {
         slices.emplace_back(lent.subspan(at, std::min(kSliceBytes, lent.size() - at)), next + at);

@@ -37,7 +37,10 @@ int64_t last_good_state(const Bundle& bundle) {
 
 void take_stored_start(Bundle& bundle, const Recording& recording, int64_t from,
                        const Notify& notify) {
-  std::optional<Snapshot> start = recording.load_nearest(from, notify);
+  // Slices go from file to file, unless records have to be looked for in the state.
+  std::optional<Snapshot> start = recording.load_nearest(
+      from, notify,
+      bundle.contents == Contents::kWithheld ? read_snapshot : check_and_open_snapshot);
   if (!start) throw Damage("{} has no whole snapshot to start from", recording.path().string());
   bundle.start = std::move(*start);
   if (bundle.contents == Contents::kWithheld) return;

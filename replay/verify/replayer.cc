@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "replay/verify/launches.h"
+#include "replay/verify/peers.h"
 #include "snapshot/state/digest.h"
 
 namespace trainback {
@@ -44,8 +45,8 @@ Replayer::Replayer(Recording run, Client& client, ReplayerOptions options)
       probes_(with_defaults(options_.probes, run_.failure())) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
   const std::optional<int64_t> from = choose_stretch();
-  const auto snapshot =
-      run_.load_nearest(from.value_or(std::max(to_ - 1, run_.first())), options_.notify);
+  const auto snapshot = run_.load_nearest(from.value_or(std::max(to_ - 1, run_.first())),
+                                          options_.notify, loader_for(client.peers()));
   if (!snapshot) {
     throw Damage("{} has no whole snapshot to start the replay from", run_.path().string());
   }
@@ -233,7 +234,7 @@ void Replayer::check_state() {
   try {
     if (has_file && !expected) expected = run_.summary_of(step()).digest;
     if (has_file && expected != last_digest_->second) {
-      const auto saved = run_.load_nearest(step(), options_.notify);
+      const auto saved = run_.load_nearest(step(), options_.notify, loader_for(client().peers()));
       if (saved && saved->step == step()) differing = differing_entries(saved->state, state);
     }
   } catch (const Error& error) {

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "replay/verify/peers.h"
 #include "snapshot/state/digest.h"
 
 namespace trainback {
@@ -48,7 +49,7 @@ std::vector<std::string> differing_paths(const Trace::EntryHashes* a, const Trac
 Tracer::Tracer(Client& client, TraceOptions options)
     : Session(client, options.requests), options_(std::move(options)) {
   if (options_.resume_at) {
-    restore(read_snapshot(traced_state_file(options_.folder, *options_.resume_at)));
+    restore(loader_for(client.peers())(traced_state_file(options_.folder, *options_.resume_at)));
     epoch_start_ = step();
   } else {
     note_state();

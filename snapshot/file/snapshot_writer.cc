@@ -1,11 +1,8 @@
 #include "snapshot/file/snapshot_writer.h"
 
-#include <condition_variable>
-#include <mutex>
-
 #include "base/error.h"
-#include "base/parallel.h"
-#include "snapshot/file/internal/bases.h"
+#include "snapshot/file/internal/chunk_writer.h"
+#include "snapshot/file/internal/slice_receipt.h"
 #include "snapshot/state/digest.h"
 
 namespace trainback {
@@ -23,120 +20,44 @@ Manifest plan(const Snapshot& snapshot, unsigned parts) {
   const uint64_t share = snapshot.state.size_bytes() / parts + 1;
   uint64_t before = 0;
   for (const auto& [path, entry] : snapshot.state.entries()) {
-    StoredEntry stored{path,
-                       {.dtype = entry.dtype, .shape = entry.shape, .incidental = entry.incidental},
-                       entry.bytes.size()};
-    for_each_chunk(entry.bytes, [&](Bytes raw) {
-      stored.chunks.push_back({.part = static_cast<uint16_t>(before / share)});
-      before += raw.size();
-    });
-    manifest.entries.push_back(std::move(stored));
+    StoredEntry& stored = manifest.entries.emplace_back(internal::planned_entry(path, entry));
+    for (size_t i = 0; i < stored.chunks.size(); ++i) {
+      stored.chunks[i].part = static_cast<uint16_t>((before + i * kChunkBytes) / share);
+    }
+    before += stored.bytes;
   }
   return manifest;
 }
 
-// Chunks are encoded in any order, but take their places in the file in chunk order.
-class Turns {
- public:
-  explicit Turns(AtomicFile& file) : file_(file) {}
+uint32_t version_for(const Manifest& manifest) {
+  const auto is_new = [](const StoredEntry& it) { return it.grid || it.entry.sharded; };
+  return std::ranges::any_of(manifest.entries, is_new) ? 2 : 1;
+}
 
-  uint64_t reserve(size_t number, size_t bytes) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return next_ == number; });
-    ++next_;
-    changed_.notify_all();
-    return file_.reserve(bytes);
+// For a state whose remote entries are all in slice files.
+std::vector<StoredChunk> write_part(const Path& path, const State& state,
+                                    const SnapshotLayout& layout, unsigned part, Manifest& manifest,
+                                    AtomicFile& file) {
+  State local;
+  for (const auto& [name, entry] : state.entries()) {
+    if (!entry.remote) local.add(name, entry);
   }
-
- private:
-  AtomicFile& file_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  size_t next_ = 0;
-};
-
-class PartWriter {
- public:
-  PartWriter(const State& state, Manifest& manifest, unsigned part) {
-    uint64_t bytes = 0;
-    for (StoredEntry& entry : manifest.entries) {
-      const Bytes values = state.at(entry.path).bytes;
-      for (size_t number = 0; number < entry.chunks.size(); ++number) {
-        if (entry.chunks[number].part != part) continue;
-        if (sources_.empty() || sources_.back().entry != &entry)
-          sources_.push_back({&entry, values});
-        tasks_.push_back({sources_.size() - 1, number});
-        bytes += chunk_of(values, number).size();
-      }
-    }
-    scratch_ = std::vector<internal::ChunkScratch>(threads_for(bytes));
+  const internal::Bases bases(path.parent_path(), layout, std::nullopt, manifest, local);
+  const bool summed = manifest.is_summed();
+  for (StoredEntry& entry : manifest.entries) {
+    if (summed && !entry.grid) entry.hashes = entry_hashes(state.at(entry.path), true);
   }
+  return internal::write_chunks(local, manifest.entries, part, bases, file);
+}
 
-  // Fills in this part's chunks in the manifest, and returns them.
-  std::vector<StoredChunk> write(const internal::Bases& bases, AtomicFile& file) {
-    run_in_parallel(sources_.size(), scratch_.size(), [&](size_t i, size_t thread) {
-      Source& source = sources_[i];
-      source.differences =
-          bases.favours_differences(*source.entry, source.values, scratch_[thread]);
-    });
-    Turns turns(file);
-    std::vector<StoredChunk> written(tasks_.size());
-    run_in_parallel(tasks_.size(), scratch_.size(), [&](size_t i, size_t thread) {
-      StoredChunk& chunk = sources_[tasks_[i].source].entry->chunks[tasks_[i].number];
-      Bytes stored;
-      try {
-        stored = encode(tasks_[i], bases, scratch_[thread], chunk);
-      } catch (...) {
-        turns.reserve(i, 0);  // Later chunks are waiting for this one's turn.
-        throw;
-      }
-      chunk.offset = turns.reserve(i, stored.size());
-      file.write_at(chunk.offset, stored);
-      written[i] = chunk;
-    });
-    return written;
+void write_one_at_a_time(const State& state, Manifest& manifest, AtomicFile& file) {
+  const bool summed = manifest.is_summed();
+  for (StoredEntry& stored : manifest.entries) {
+    State alone;
+    const Entry& entry = alone.add(stored.path, in_memory(state.at(stored.path)));
+    if (summed) stored.hashes = entry_hashes(entry, true);
+    internal::write_chunks(alone, {&stored, 1}, 0, {}, file);
   }
-
- private:
-  struct Source {
-    StoredEntry* entry;
-    Bytes values;
-    bool differences = false;
-  };
-  struct Task {
-    size_t source;
-    size_t number;
-  };
-
-  Bytes encode(const Task& task, const internal::Bases& bases, internal::ChunkScratch& scratch,
-               StoredChunk& chunk) const {
-    const Source& source = sources_[task.source];
-    const DType dtype = source.entry->entry.dtype;
-    const Bytes raw = chunk_of(source.values, task.number);
-    Bytes stored;
-    if (!bases.share_unread(*source.entry, task.number, chunk)) {
-      chunk.hash = hash128(raw);
-      chunk.value_hash = value_hash(dtype, raw, chunk.hash);
-      stored = bases.encode(*source.entry, task.number, raw, source.differences, scratch, chunk);
-    }
-    chunk.bytes = stored.size();
-    chunk.stored_hash = hash64(stored);
-    return stored;
-  }
-
-  std::vector<Source> sources_;
-  std::vector<Task> tasks_;
-  std::vector<internal::ChunkScratch> scratch_;
-};
-
-std::vector<StoredChunk> write_chunks(const Path& path, const State& state,
-                                      const SnapshotLayout& layout, unsigned part,
-                                      Manifest& manifest, AtomicFile& file) {
-  const internal::Bases bases =
-      layout.previous
-          ? internal::Bases(path.parent_path(), *layout.previous, manifest, state, layout.unchanged)
-          : internal::Bases();
-  return PartWriter(state, manifest, part).write(bases, file);
 }
 
 // A part's chunks follow those of the part before.
@@ -170,21 +91,32 @@ Hash128 write_snapshot(const Path& path, const Snapshot& snapshot) {
 Snapshot write_snapshot(const Path& path, const Snapshot& snapshot, const SnapshotLayout& layout,
                         const AwaitParts& await_parts) {
   Manifest manifest = plan(snapshot, layout.parts);
-  internal::ContainerWriter container(path, internal::kSnapshotFile);
-  write_chunks(path, snapshot.state, layout, 0, manifest, container.file());
+  if (layout.first_slice_file) {
+    manifest.first_slice_file = *layout.first_slice_file;
+    internal::enter_slices(await_parts(), snapshot.state, manifest);
+  }
+  internal::ContainerWriter container(path, internal::kSnapshotFile, version_for(manifest));
+  if (!layout.first_slice_file && has_remote_values(snapshot.state)) {
+    write_one_at_a_time(snapshot.state, manifest, container.file());
+  } else {
+    write_part(path, snapshot.state, layout, 0, manifest, container.file());
+  }
   if (layout.parts > 1) enter_receipts(await_parts(), manifest);
-  for (unsigned part = 1; part < layout.parts; ++part) {
-    if (path_exists(internal::part_path(path, part))) continue;
+  const auto require_visible = [&](unsigned process, const Path& part) {
+    if (path_exists(part)) return;
     throw Error(
         "process {} wrote its part of {} where this one cannot see it; the run must be on a "
         "file system that all share",
-        part, path.string());
+        process, path.string());
+  };
+  for (unsigned part = 1; part < layout.parts; ++part) {
+    require_visible(part, internal::part_path(path, part));
   }
-  manifest.summary.digest = manifest.digest();
-  manifest.summary.bases = manifest.bases();
-  capnp::MallocMessageBuilder message;
-  to_message(manifest, message);
-  container.commit(message);
+  for (const internal::SliceFile& file : manifest.slice_files) {
+    require_visible(file.rank,
+                    internal::slice_file_path(path, manifest.first_slice_file, file.rank));
+  }
+  internal::commit(manifest, container);
   return manifest.summary;
 }
 
@@ -193,10 +125,15 @@ Buffer write_snapshot_part(const Path& path, const Snapshot& snapshot, const Sna
   Manifest manifest = plan(snapshot, layout.parts);
   internal::ContainerWriter container(internal::part_path(path, part), internal::kPartFile);
   capnp::MallocMessageBuilder message;
-  internal::to_message(write_chunks(path, snapshot.state, layout, part, manifest, container.file()),
+  internal::to_message(write_part(path, snapshot.state, layout, part, manifest, container.file()),
                        message);
   container.commit(message);
   return internal::serialize(message);
+}
+
+std::optional<int64_t> base_to_bar(const std::vector<int64_t>& bases) {
+  // The oldest is likely to hold what never changes.
+  return bases.size() < internal::kMaxBases ? std::nullopt : std::optional(bases[1]);
 }
 
 }  // namespace trainback

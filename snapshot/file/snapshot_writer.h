@@ -1,5 +1,5 @@
 // Writes a run's snapshot, which may reuse chunks of the previous one, and may be written in parts
-// by several processes that hold the same state.
+// by several processes: those that hold the same state, or slices of it.
 #pragma once
 
 #include <functional>
@@ -18,9 +18,17 @@ struct SnapshotLayout {
   // The entries that are known to have the bytes that they had in `previous`. If their chunks can
   // be shared, they are not read.
   std::set<std::string> unchanged;
+  // One of the bases of `previous` that is not to be used; see base_to_bar().
+  std::optional<int64_t> barred;
+  // Set if the remote entries go into slice files: the number of rank 0's.
+  std::optional<uint32_t> first_slice_file;
 };
 
-// Gives the receipts of parts 1 and up, in order, once they are all durable.
+// Files that are written apart choose their bases apart. So that they need no more of them together
+// than one snapshot may, all do without this one of the previous snapshot's.
+std::optional<int64_t> base_to_bar(const std::vector<int64_t>& bases);
+
+// Gives the receipts of parts 1 and up, or of the slice files, in order, once they are all durable.
 using AwaitParts = std::function<std::vector<Buffer>()>;
 
 // Writes part 0, and then commits the whole. Returns all but the state, as reading would give it.

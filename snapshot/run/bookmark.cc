@@ -13,21 +13,22 @@ constexpr const char* kSnapshotHashEntry = "snapshot";
 constexpr const char* kKeptEntry = "kept";
 constexpr std::string_view kChangedPrefix = "changed/";
 
-// Unlike the digest, it covers incidental entries too.
 std::vector<uint64_t> hash_of_contents(const internal::Manifest& manifest) {
-  DigestBuilder builder;
-  for (const internal::StoredEntry& stored : manifest.entries) {
-    builder.add_entry(stored.path, stored.entry.dtype, stored.entry.shape);
-    for (const internal::StoredChunk& chunk : stored.chunks) builder.add_chunk(chunk.hash);
-  }
-  const Hash128 hash = builder.digest();
+  const Hash128 hash = manifest.contents();
   return {hash.high, hash.low};
 }
 
-bool is_stored_as(const Entry& entry, const internal::StoredEntry& stored) {
+bool is_stored_as(const Entry& entry, const internal::StoredEntry& stored, bool summed) {
   if (entry.dtype != stored.entry.dtype || entry.shape != stored.entry.shape ||
-      entry.incidental != stored.entry.incidental) {
+      entry.incidental != stored.entry.incidental || entry.sharded != stored.entry.sharded) {
     return false;
+  }
+  if (entry.remote || stored.grid) {
+    std::vector<Hash128> hashes = stored.hashes;
+    for (size_t i = 0; !summed && i < stored.chunks.size(); ++i) {
+      hashes.push_back(stored.chunks[i].value_hash);
+    }
+    return entry_hashes(entry, summed) == hashes;
   }
   for (size_t i = 0; i < stored.chunks.size(); ++i) {
     if (hash128(chunk_of(entry.bytes, i)) != stored.chunks[i].hash) return false;
@@ -43,11 +44,12 @@ internal::Manifest manifest_at(const RunFolder& run, int64_t step) {
 
 Snapshot make_bookmark(const RunFolder& run, int64_t step, const State& state) {
   const internal::Manifest manifest = manifest_at(run, step);
+  const bool summed = manifest.is_summed();
   State::Entries changed = state.entries();
   std::vector<uint8_t> kept;
   for (const internal::StoredEntry& stored : manifest.entries) {
     const auto found = changed.find(stored.path);
-    const bool is_kept = found != changed.end() && is_stored_as(found->second, stored);
+    const bool is_kept = found != changed.end() && is_stored_as(found->second, stored, summed);
     if (is_kept) changed.erase(found);
     kept.push_back(is_kept ? 1 : 0);
   }
@@ -64,7 +66,8 @@ std::optional<State> read_bookmark(const RunFolder& run, int64_t step, const Sta
                                    const Notify& notify) try {
   const Path file = run.path() / internal::kBookmarkName;
   if (!path_exists(file) || read_snapshot_summary(file).step != step) return std::nullopt;
-  const State stored = read_snapshot(file).state;
+  const State stored =
+      (has_remote_values(snapshot) ? check_and_open_snapshot(file) : read_snapshot(file)).state;
   if (stored.vector<uint64_t>(kSnapshotHashEntry) != hash_of_contents(manifest_at(run, step))) {
     return std::nullopt;
   }

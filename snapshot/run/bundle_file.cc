@@ -116,7 +116,7 @@ Bundle read_bundle(const Path& path) {
     throw Error("{} is a snapshot, which holds one state; name its run's folder, or a bundle",
                 path.string());
   }
-  if (!manifest.summary.bases.empty() || manifest.more_parts > 0) {
+  if (!manifest.summary.bases.empty() || manifest.more_parts > 0 || !manifest.slice_files.empty()) {
     throw Damage("{} is damaged: it refers to other files, and a bundle stands alone",
                  path.string());
   }

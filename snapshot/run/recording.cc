@@ -89,8 +89,9 @@ int64_t Recording::saved_before(int64_t step) const {
 
 bool Recording::is_saved(int64_t step) const { return std::ranges::binary_search(saved_, step); }
 
-std::optional<Snapshot> Recording::load_nearest(int64_t step, const Notify& notify) const {
-  if (folder_) return folder_->load_nearest(step, notify);
+std::optional<Snapshot> Recording::load_nearest(int64_t step, const Notify& notify,
+                                                const SnapshotLoader& load) const {
+  if (folder_) return folder_->load_nearest(step, notify, load);
   return step >= bundle_->start.step ? std::optional(bundle_->start) : std::nullopt;
 }
 

@@ -40,7 +40,8 @@ class Recording {
   // The last saved state at or before a step, or else the first.
   int64_t saved_before(int64_t step) const;
   bool is_saved(int64_t step) const;
-  std::optional<Snapshot> load_nearest(int64_t step, const Notify& notify) const;
+  std::optional<Snapshot> load_nearest(int64_t step, const Notify& notify,
+                                       const SnapshotLoader& load = read_snapshot) const;
   Snapshot summary_of(int64_t saved_step) const;  // Without the state. Throws Damage.
 
   // Includes the steps that only the marker holds. A damaged journal reads as empty, and is

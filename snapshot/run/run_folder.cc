@@ -101,13 +101,14 @@ bool RunFolder::is_pinned(int64_t step) const {
 
 Path RunFolder::snapshot_file(int64_t step) const { return path_ / internal::snapshot_path(step); }
 
-std::optional<Snapshot> RunFolder::load_nearest(int64_t step, const Notify& notify) const {
+std::optional<Snapshot> RunFolder::load_nearest(int64_t step, const Notify& notify,
+                                                const SnapshotLoader& load) const {
   const std::vector<SnapshotListing> listed = snapshots();
   for (auto candidate = listed.rbegin(); candidate != listed.rend(); ++candidate) {
     if (candidate->step > step) continue;
     const Path file = path_ / candidate->path;
     try {
-      Snapshot snapshot = read_snapshot(file);
+      Snapshot snapshot = load(file);
       internal::require_named_for(file, snapshot.step);
       return snapshot;
     } catch (const Damage& damage) {

@@ -58,7 +58,8 @@ class RunFolder {
   Path snapshot_file(int64_t step) const;  // Where it is, or would be.
 
   // The newest whole snapshot at or before `step`. Damaged ones are reported and passed over.
-  std::optional<Snapshot> load_nearest(int64_t step, const Notify& notify) const;
+  std::optional<Snapshot> load_nearest(int64_t step, const Notify& notify,
+                                       const SnapshotLoader& load = read_snapshot) const;
 
  private:
   friend class RunWriter;

@@ -1,8 +1,9 @@
 #include "snapshot/run/run_writer.h"
 
+#include <algorithm>
+#include <charconv>
 #include <random>
 
-#include "snapshot/file/internal/manifest.h"
 #include "snapshot/run/internal/run_layout.h"
 #include "snapshot/run/rank_failures.h"
 
@@ -61,6 +62,16 @@ bool is_same_again(const Failure& a, const Failure& b) {
 // Numbered, so that the names sort from the oldest to the newest.
 Path next_name_in(const Path& folder, int64_t step) {
   return folder / fmt::format("{:06}-step-{}", list_folder(folder).size() + 1, step);
+}
+
+// Also those that its manifest does not name.
+std::vector<Path> parts_on_disk(const RunFolder& run, int64_t step) {
+  const Path snapshots = run.snapshot_file(step).parent_path();
+  std::vector<Path> parts;
+  for (const std::string& name : list_folder(snapshots)) {
+    if (internal::step_of_part(name) == step) parts.push_back(snapshots / name);
+  }
+  return parts;
 }
 
 }  // namespace
@@ -182,11 +193,23 @@ Hash128 RunWriter::add_snapshot(const Snapshot& snapshot) {
 Snapshot RunWriter::add_snapshot(const Snapshot& snapshot, const SnapshotLayout& layout,
                                  const AwaitParts& await_parts) {
   claim();
-  Snapshot summary =
-      write_snapshot(folder_.snapshot_file(snapshot.step), snapshot, layout, await_parts);
-  // Leftover parts of a damaged snapshot that this one replaces.
-  remove_parts(snapshot.step, layout.parts);
+  const Path file = folder_.snapshot_file(snapshot.step);
+  const bool replaces = path_exists(file);
+  Snapshot summary = write_snapshot(file, snapshot, layout, await_parts);
+  if (replaces) remove_parts(snapshot.step, parts_of_snapshot(file));
   return summary;
+}
+
+uint32_t RunWriter::free_part_number(int64_t step) const {
+  if (!path_exists(folder_.snapshot_file(step))) return 0;
+  uint32_t free = 0;
+  for (const Path& part : parts_on_disk(folder_, step)) {
+    const std::string digits = part.extension().string().substr(1);
+    uint32_t number = 0;
+    std::from_chars(digits.data(), digits.data() + digits.size(), number);
+    free = std::max(free, number + 1);
+  }
+  return free;
 }
 
 void RunWriter::set_bookmark(const Snapshot& bookmark) {
@@ -196,10 +219,11 @@ void RunWriter::set_bookmark(const Snapshot& bookmark) {
 
 uint64_t RunWriter::size_of_snapshot(int64_t step) const {
   const Path file = folder_.snapshot_file(step);
-  uint64_t total = 0;
-  for (unsigned part = 0; const auto bytes = size_of_file(internal::part_path(file, part));
-       ++part) {
-    total += *bytes;
+  uint64_t total = size_of_file(file).value_or(0);
+  try {
+    for (const Path& part : parts_of_snapshot(file)) total += size_of_file(part).value_or(0);
+  } catch (const Error&) {
+    return total;  // A later read reports the damage.
   }
   return total;
 }
@@ -220,13 +244,12 @@ void RunWriter::remove_files_of(int64_t step) {
   remove_file(folder_.snapshot_file(step));
   // A crash must not bring the snapshot back once its bases are gone.
   sync_parent(folder_.snapshot_file(step));
-  remove_parts(step, 1);
+  remove_parts(step, {});
 }
 
-void RunWriter::remove_parts(int64_t step, unsigned first) {
-  const Path file = folder_.snapshot_file(step);
-  for (unsigned part = first; path_exists(internal::part_path(file, part)); ++part) {
-    remove_file(internal::part_path(file, part));
+void RunWriter::remove_parts(int64_t step, const std::vector<Path>& kept) {
+  for (const Path& part : parts_on_disk(folder_, step)) {
+    if (std::ranges::count(kept, part) == 0) remove_file(part);
   }
 }
 

@@ -36,6 +36,8 @@ class RunWriter {
   Hash128 add_snapshot(const Snapshot& snapshot);  // Needs no earlier snapshot. Returns the digest.
   Snapshot add_snapshot(const Snapshot& snapshot, const SnapshotLayout& layout,
                         const AwaitParts& await_parts);
+  // From this number on, a new snapshot's parts leave those of one that it replaces whole.
+  uint32_t free_part_number(int64_t step) const;
   void set_bookmark(const Snapshot& bookmark);    // From make_bookmark(). A run has only one.
   uint64_t size_of_snapshot(int64_t step) const;  // With all its parts.
   void remove_snapshot(int64_t step);
@@ -59,7 +61,7 @@ class RunWriter {
   RunWriter(const Path& path, FileLock lock);
   void claim();
   void remove_files_of(int64_t step);
-  void remove_parts(int64_t step, unsigned first);
+  void remove_parts(int64_t step, const std::vector<Path>& kept);
 
   RunFolder folder_;
   FileLock lock_;

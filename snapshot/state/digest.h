@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
-#include "snapshot/state/state.h"
+#include "snapshot/state/slices.h"
 
 namespace trainback {
 
@@ -19,7 +18,19 @@ std::vector<std::string> differing_entries(const State& a, const State& b);
 // equals hash128(), which a caller who has computed it can pass as `plain`.
 Hash128 value_hash(DType dtype, Bytes chunk, std::optional<Hash128> plain = {});
 
-// Builds a digest. Add each entry that is not incidental, in order, followed by its chunks' hashes.
+// Whether the state's digest is made of sums over elements, and not of the hashes of chunks. So it
+// is once an entry is sharded, since slices can be summed apart, however they are cut.
+bool is_summed(const State& state);
+
+// What `values` add to the sum of an array. They are those of the slice `box` from its byte
+// `start`.
+uint64_t element_sum(DType dtype, const Shape& array, const Box& box, size_t start, Bytes values);
+inline Hash128 hash_of_sum(uint64_t sum) { return {0, sum}; }
+
+// What an entry's values contribute to a digest: their sum alone, or a hash for each chunk.
+std::vector<Hash128> entry_hashes(const Entry& entry, bool summed);
+
+// Builds a digest. Add each entry that is not incidental, in order, followed by its hashes.
 class DigestBuilder {
  public:
   void add_entry(const std::string& path, DType dtype, const Shape& shape);

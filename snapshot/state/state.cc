@@ -1,6 +1,7 @@
 #include "snapshot/state/state.h"
 
 #include "base/error.h"
+#include "snapshot/state/slices.h"
 
 namespace trainback {
 
@@ -9,7 +10,7 @@ Entry& State::add(const std::string& path, Entry entry) {
     throw Error("state entry {} has {} dimensions; the limit is {}", path, entry.shape.size(),
                 kMaxRank);
   }
-  if (entry.bytes.size() != element_count(entry.shape) * size_of(entry.dtype)) {
+  if (size_in_bytes(entry) != element_count(entry.shape) * size_of(entry.dtype)) {
     throw Error("state entry {} is {} but comes with {} bytes", path,
                 describe(entry.dtype, entry.shape), entry.bytes.size());
   }
@@ -44,13 +45,13 @@ void State::copy_out(const std::string& path, DType dtype, const Shape& shape,
 
 uint64_t State::size_bytes() const {
   uint64_t total = 0;
-  for (const auto& [path, entry] : entries_) total += entry.bytes.size();
+  for (const auto& [path, entry] : entries_) total += size_in_bytes(entry);
   return total;
 }
 
 void State::own_all() {
   for (auto& [path, entry] : entries_) {
-    if (entry.owner) continue;
+    if (entry.owner || entry.remote) continue;
     const auto copy = std::make_shared<const Buffer>(entry.bytes.begin(), entry.bytes.end());
     entry.bytes = *copy;
     entry.owner = copy;

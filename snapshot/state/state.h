@@ -18,6 +18,8 @@ namespace trainback {
 inline constexpr size_t kChunkBytes = size_t{1} << 20;
 inline constexpr size_t kMaxRank = 32;
 
+class RemoteValues;  // See slices.h.
+
 struct Entry {
   DType dtype = DType::kUInt8;
   Shape shape;
@@ -27,6 +29,10 @@ struct Entry {
   // Restored with the rest but left out of the digest, as it does not decide the future: a byte
   // offset that follows from a record's number, say.
   bool incidental = false;
+  // Whether the client keeps it in slices across processes, and so reads it a slice at a time.
+  bool sharded = false;
+  // In place of `bytes`. Only a state of several processes, or one from open_snapshot(), has any.
+  std::shared_ptr<const RemoteValues> remote;
 };
 
 // Copies that are still under way, as from a GPU. Each function waits for one, on any thread.
@@ -82,7 +88,7 @@ class State {
   // Copies what was lent, so that the state outlives its source's next step.
   void own_all();
 
-  uint64_t size_bytes() const;  // Of all the entries' values.
+  uint64_t size_bytes() const;  // Of all the entries' values, remote or not.
   const Entries& entries() const { return entries_; }
 
  private:

@@ -90,7 +90,7 @@ TEST_CASE("--version has the versions of the format and of the numerics") {
   const Finished printed = plain({"--version"});
   CHECK(printed.exit_code == 0);
   CHECK(printed.out.starts_with("trainback "));
-  CHECK(printed.out.ends_with(" (format 1, numerics 1)\n"));
+  CHECK(printed.out.ends_with(" (format 2, numerics 1)\n"));
 }
 
 TEST_CASE_FIXTURE(Images, "progress is plain lines in a log") {

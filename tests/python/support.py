@@ -75,7 +75,7 @@ def cut_back(folder, step, to):
     """A copy of a run, as if it had been killed just after its snapshot of that step."""
     shutil.copytree(folder, to)
     for snapshot in (to / "snapshots").iterdir():
-        if int(snapshot.stem) > step:
+        if int(snapshot.name.partition(".")[0]) > step:
             snapshot.unlink()
     return to
 

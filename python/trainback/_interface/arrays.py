@@ -29,6 +29,16 @@ class Flattened(NamedTuple):
         return self.dtype, self.shape
 
 
+class Shards(NamedTuple):
+    """What this process holds of an array that several hold together."""
+
+    shape: list[int]  # Of the whole.
+    local: Any  # A plain array of the same element type.
+    slices: list[tuple[list[int], Any]]  # Each an offset in the whole, and a plain array.
+    is_sole: bool  # Whether no other process holds any of the same slices.
+    layout: dict[str, Any]  # As JSON, for assemble(). It is the same in every process.
+
+
 class DeviceReader(abc.ABC):
     """Reads the arrays of one device. Only copy() waits for it."""
 
@@ -86,6 +96,18 @@ class ArrayLibrary(abc.ABC):
     def placed(self, array: Any) -> Any:
         """On the device that it was saved from."""
         return array
+
+    def shards_of(self, array: Any) -> Shards | None:
+        """For an array that lies in several processes. Raises TypeError as flatten() does."""
+        return None
+
+    def fill(self, live: Any, stored: Any) -> bool:
+        """Gives `live` what it holds of a StoredShards. False if that cannot be."""
+        return False
+
+    def assemble(self, stored: Any) -> Any:
+        """A new array from a StoredShards, laid out to suit this process."""
+        return stored.whole()
 
     def identity(self, array: Any) -> Hashable:
         """Equal for two arrays that are the same memory read the same way, as tied weights are."""

@@ -12,6 +12,7 @@ from trainback._interface import registry
 from trainback._interface.group import ProcessGroup
 from trainback._loop.debug_feed import DebugFeed
 from trainback._loop.progress import NEWEST, Progress
+from trainback._ranks.snapshots import LeaderSnapshots
 from trainback._ranks.team import Follower, Leader, join
 from trainback._restart.notes import ScriptNotes
 from trainback._state.tree import SavedState
@@ -66,6 +67,11 @@ class Launch:
     def processes(self) -> int:
         return self.group.size if self.group else 1
 
+    @property
+    def peers(self) -> LeaderSnapshots | None:
+        """On rank 0: the other ranks, as holders of a state's slices."""
+        return self.team.peers if isinstance(self.team, Leader) else None
+
     def join_team(self) -> Leader | Follower | None:
         if self.team is None and self.group:
             self.team = join(self.group)
@@ -99,23 +105,23 @@ def first_state(run: _core.RunFolder) -> SavedState | None:
     return SavedState(found[1]) if found else None
 
 
-def choose_start(run: _core.RunFolder) -> Start:
-    if (newest := run.load_nearest(NEWEST, note)) is None:
+def choose_start(run: _core.RunFolder, peers: LeaderSnapshots | None) -> Start:
+    if (newest := run.load_nearest(NEWEST, note, peers)) is None:
         return Start()
     step, saved = newest[0], SavedState(newest[1])
     start, progress = _start_at(run, *newest), Progress.of(saved)
     failure = run.failure() if run.has_failure() else None
     if progress.broke:  # Only the script knows whether it would break there again.
-        return _earlier_start(run, step - 1) or start
+        return _earlier_start(run, peers, step - 1) or start
     if failure and failure[0].step == step and failure[0].message.startswith(NO_TURNS):
-        return _earlier_start(run, run.snapshot_with_steps_to_compare()) or start
+        return _earlier_start(run, peers, run.snapshot_with_steps_to_compare()) or start
     if "@record" in saved.names():  # Only a repeated step shows that all its state was found.
         earliest = None if run.journal(step, step + 1) else run.snapshot_with_steps_to_compare()
-        return _earlier_start(run, earliest) or start
+        return _earlier_start(run, peers, earliest) or start
     notes = ScriptNotes.of(saved)
     if not notes or not notes.variables or start.after_epochs:
         return start
-    earlier = _earlier_start(run, run.snapshot_with_steps_to_compare())
+    earlier = _earlier_start(run, peers, run.snapshot_with_steps_to_compare())
     # Going back past the end of an epoch of run.epochs would run the code after it again.
     if earlier is None or _epoch_of(earlier) != _epoch_of(start):
         return start
@@ -127,8 +133,10 @@ def choose_start(run: _core.RunFolder) -> Start:
     return earlier
 
 
-def _earlier_start(run: _core.RunFolder, step: int | None) -> Start | None:
-    found = None if step is None else run.load_nearest(step, note)
+def _earlier_start(
+    run: _core.RunFolder, peers: LeaderSnapshots | None, step: int | None
+) -> Start | None:
+    found = None if step is None else run.load_nearest(step, note, peers)
     return _start_at(run, *found)._replace(earlier_step=found[0]) if found else None
 
 

@@ -1,6 +1,7 @@
 """Finds one state or one batch of a run, with no script to run again."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from trainback import _core
 from trainback._base.messages import note
@@ -16,9 +17,23 @@ from trainback._state.tracked import Tracked
 from trainback._state.tree import SavedState
 
 
-def snapshot_at(run: _core.RunFolder | _core.Bundle, step: int) -> _core.State:
-    steps = run.snapshots()
-    found = run.load_nearest(step, note) if step in steps else None
+class SlicesOnDisk(NamedTuple):
+    """In place of peers, it has a snapshot's slices read only as they are needed."""
+
+    checks_first: bool
+
+    def find_damage(self, snapshot: Path) -> str | None:
+        return _core.damage_in_share(snapshot, 0, 1) if self.checks_first else None
+
+
+def snapshot_at(
+    run: _core.RunFolder | _core.Bundle, step: int, slices: SlicesOnDisk | None = None
+) -> _core.State:
+    steps, found = run.snapshots(), None
+    if step in steps and isinstance(run, _core.RunFolder):
+        found = run.load_nearest(step, note, slices)
+    elif step in steps:
+        found = run.load_nearest(step, note)
     if found and found[0] == step:
         return found[1]
     near = [s for s in steps if s < step][-1:] + [s for s in steps if s > step][:1]
@@ -36,7 +51,7 @@ def batch_at(
         recorded = failure[1] if any(failure[1].data) else None
     elif (recorded := run.journal(step, step + 1).get(step)) is None:
         raise Error(f"the run has no step {step}; `trainback inspect` says how far it got")
-    found = run.load_nearest(step, note)
+    found = run.load_nearest(step, note, SlicesOnDisk(checks_first=False))
     if found is None:
         raise Error(f"the run has no whole snapshot before step {step}")
     if rank_states.process_count(found[1]) > 1:

@@ -165,7 +165,7 @@ class Loop:
                 _core.Session(launch.folder, state, launch.cadence, startup, channel).release()
         elif _core.RunFolder.holds_run(launch.folder):
             run = python_run(launch.folder)
-            whole, launch.earlier_start, self._after_epochs = choose_start(run)
+            whole, launch.earlier_start, self._after_epochs = choose_start(run, launch.peers)
             if whole:
                 state.load(whole)
             if whole and tracked.recorded_settings is None and launch.processes == 1:
@@ -486,12 +486,12 @@ class Loop:
             read, entry = completed(step.entry), _core.JournalEntry()
             entry.data, entry.cursor = read.data, read.cursor
             entry = value_of(entry_from(entry, rng, update, loss, metrics))
-            copy = state.draft_at(after).complete().copy()
+            copy = state.draft_at(after).copy()
         except Exception as error:  # A generator that is being closed cannot raise.
             note(f"the state at `break` is not saved: {error}")
             return
         # The copy must not push out the snapshot that a restart goes on from.
-        size = self.launch.processes * sum(copy.entry(path)[2].size for path in copy.paths())
+        size = self.launch.processes * sum(copy.outline(path)[1] for path in copy.state.paths())
         if cadence.keep != 1 and not 0 < cadence.budget < _ROOM_FOR_BREAK * size:
             state.held = HeldState(copy, entry)
 

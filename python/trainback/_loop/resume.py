@@ -37,6 +37,10 @@ def resume_pass(
     assert saved and source and state.whole
     saved_processes = rank_states.process_count(state.whole)
     resized = saved_processes != launch.processes and launch.stands_in_for is None
+    first_ranks = None
+    if resized and session and launch.team and rank_states.is_sharded(state.whole):
+        first_ranks = SavedState(rank_states.state_of_rank(state.whole, 0)).read("@random")
+    as_seeded = dict(state.global_generators.initial)
     state.saved = state.whole = None
     # Restored both before and after the data, which may depend on them and may disturb them.
     state.tracked.restore(saved)
@@ -51,8 +55,12 @@ def resume_pass(
         state.global_generators.restore(saved.read("@random"))
         resume_source(source, saved, context, resized)
     lost = _restore_objects(state, saved, with_replicas=not resized)
-    if launch.rank >= saved_processes:  # A new rank has been given rank 0's generators.
-        state.global_generators.branch(launch.rank)
+    if first_ranks and launch.team:
+        # Ranks that share one copy of a model have to draw alike, and the script's seeds say which.
+        state.global_generators.restore(first_ranks)
+        state.global_generators.branch(launch.team.first_alike(as_seeded))
+    elif launch.rank >= saved_processes:  # A new rank has been given rank 0's generators.
+        state.global_generators.branch(dict.fromkeys(as_seeded, launch.rank))
     state.tracked.follow_new_schedules()
     state.tracked.first_state = None
 

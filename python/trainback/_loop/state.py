@@ -12,6 +12,7 @@ from trainback._interface.source import DataContext, Source
 from trainback._loop.launch import Launch
 from trainback._loop.overflow import OverflowMonitor
 from trainback._loop.progress import Progress
+from trainback._ranks.snapshots import LeaderSnapshots
 from trainback._restart import notes
 from trainback._restart.check import RestartCheck
 from trainback._state import hidden, layouts, rank_states, tree
@@ -23,7 +24,7 @@ from trainback._state.tracked import Tracked
 class HeldState(NamedTuple):
     """A copy from the moment of a `break`, with the journal's entry of that step."""
 
-    state: _core.State
+    draft: Draft
     entry: _core.JournalEntry
 
 
@@ -32,7 +33,7 @@ def kind_of_data(source: Source, keep_streams: bool) -> str:
 
 
 class LoopState:
-    """The client of the session, which uses capture(), restore(), notify() and metrics."""
+    """The client of the session, which uses capture(), restore(), notify(), metrics and peers."""
 
     notify = staticmethod(note)
 
@@ -59,6 +60,10 @@ class LoopState:
     @property
     def metrics(self) -> dict[str, float]:
         return {name: value_of(it) for name, it in self.latest.items()}
+
+    @property
+    def peers(self) -> LeaderSnapshots | None:
+        return self._launch.peers
 
     def find_ambient_parts(self) -> None:
         """Finds the state that the script does not have to track."""
@@ -93,10 +98,10 @@ class LoopState:
         return first if first >= 0 else self.progress.step - self.progress.batch
 
     def capture(self) -> _core.State:
-        return self.draft().complete()
+        return tree.completed(self.draft())
 
     def draft(self) -> Draft:
-        return Draft.of(self.held.state) if self.held else self.draft_at(self.progress)
+        return self.held.draft if self.held else self.draft_at(self.progress)
 
     def draft_at(self, progress: Progress) -> Draft:
         self.before_capture()

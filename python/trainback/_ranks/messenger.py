@@ -60,6 +60,16 @@ class Messenger:
             )
         self.deadline.occasion = "the loading of the run"
 
+    @property
+    def transport(self) -> Transport:
+        """For messages on other tags than those of the meetings and the heartbeat."""
+        return self._transport
+
+    @property
+    def threads(self) -> BackgroundThreads:
+        """Their waits on the transport end when this object does."""
+        return self._threads
+
     def meet(self, occasion: str) -> None:
         """Begins a meeting. Rank 0 accepts every rank's message at once, which shows each of them
         that it has come, even while it waits for another."""

@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterator
 from signal import SIGTERM
 from typing import Any
 
-import numpy as np
-
 from trainback import _core
 from trainback._base.errors import FailureReport, RankEnded
 from trainback._base.messages import note
@@ -23,10 +21,10 @@ from trainback._interface import registry
 from trainback._interface.group import ProcessGroup
 from trainback._ranks import endings
 from trainback._ranks.deadline import WaitInterrupted
-from trainback._ranks.messenger import Message, Messenger, packed, unpacked
+from trainback._ranks.loading import answer_of, tell
+from trainback._ranks.messenger import Message, Messenger
+from trainback._ranks.snapshots import OCCASION, FollowerSnapshots, LeaderSnapshots
 from trainback._sources.subsets import records_of
-from trainback._state import rank_states
-from trainback._state.drafts import Draft
 
 _WORD = 2**64
 _REPLY_SECONDS = 30
@@ -117,18 +115,15 @@ class Leader(Team):
     def __init__(self, messenger: Messenger) -> None:
         super().__init__(messenger)
         self._others = range(1, messenger.size)
+        self.peers = LeaderSnapshots(messenger)
         self._session: _core.Session
         self._records = NO_RECORDS
         self._in_meeting = False
         self._unread: dict[int, list[Message]] = {}  # By step: what each rank has said of it.
 
     def share(self, state: _core.State | None, facts: Any) -> tuple[_core.State | None, Any]:
-        """Gives every rank the state to go on from, so that they need not see the folder."""
-        paths = state.paths() if state else []
-        listing, buffers = packed(state, paths) if state else (None, [])
-        self._tell({"do": "begin", "listing": listing, "facts": facts})
-        for data in buffers:
-            self.messenger.spread(data)
+        """Gives every rank what it needs of the state to go on from."""
+        self.peers.share(state, facts)
         return state, facts
 
     def open(
@@ -159,6 +154,7 @@ class Leader(Team):
             yield said, verdict
         finally:
             self._in_meeting = False
+            self.peers.end_meeting()
         session = self._session
         self.step, self._running = session.step, session.running()
         self._stopping, self._repeating = session.stop_requested(), session.repeating()
@@ -191,9 +187,7 @@ class Leader(Team):
             self._session.amend(step, _combined(self._unread.pop(step))[0])
 
     def _hear(self, rank: int, occasion: str) -> Message:
-        message = self.messenger.take(rank)
-        if message["at"] is None:
-            raise RankEnded(f"rank {rank} has left the loop")
+        message = answer_of(self.messenger, rank)
         if message["at"] != occasion:
             raise Error(
                 f"after {self.step} steps, rank 0 is at {occasion} and rank {rank} at "
@@ -202,25 +196,13 @@ class Leader(Team):
         return message
 
     def _tell(self, message: Message) -> None:
-        for rank in self._others:
-            self.messenger.post(rank, message)
-        self.messenger.flush()
+        tell(self.messenger, self._others, message)
 
     # As the session's client.
 
     def capture(self) -> _core.State:
         assert self._in_meeting
-        self.messenger.deadline.occasion = "a snapshot"
-        self._tell({"do": "capture"})
-        draft: Draft = self._client.draft()
-        self._tell({"fingerprints": draft.fingerprints()})
-        own = draft.complete()
-        return rank_states.joined(own, [self._differences_of(rank) for rank in self._others])
-
-    def _differences_of(self, rank: int) -> _core.State:
-        self._take_amendments(rank, message := self._hear(rank, "a snapshot"))
-        listing = message["listing"]
-        return unpacked(listing, lambda size: self.messenger.take_bytes(rank, size))
+        return self.peers.capture(self._client.draft, self._take_amendments)
 
     def restore(self, state: _core.State) -> None:
         self._client.restore(state)
@@ -280,6 +262,14 @@ class Leader(Team):
             verdict["all"] = yes = yes and all(it["yes"] for it in said)
         return yes
 
+    def first_alike(self, values: dict[str, int]) -> dict[str, int]:
+        """For each name: the lowest rank that has the same value as this one."""
+        with self._meeting("the restart") as (said, verdict):
+            firsts: dict[str, int] = verdict.setdefault("firsts", {})
+            for rank, its in enumerate([values, *(it["values"] for it in said)]):
+                firsts.update({key: firsts.get(key, rank) for key in map(str, its.items())})
+        return dict.fromkeys(values, 0)
+
     def save_now(self) -> None:
         with self._meeting("a save"):
             self._session.save_now()
@@ -295,6 +285,7 @@ class Leader(Team):
         if not self._running and not report:
             return None
         self._running = True  # No meeting can follow.
+        self.peers.hurry()
         self._claim_debugger(error, report)
         self._leave(error)
         if report and not endings.is_consequence(self.messenger, error):
@@ -335,6 +326,7 @@ class Leader(Team):
                 code = verdict["code"] = self._session.finish(untracked)
         except RankEnded as error:
             self._leave(error)
+            self.peers.hurry()
             if code is None:  # The journal is still to be made durable.
                 self._session.abandon_state()
                 code = self._session.finish(untracked)
@@ -344,6 +336,7 @@ class Leader(Team):
 
     def release(self) -> None:
         self._session.release()
+        self.peers.release()
         self._client = None
 
     def __getattr__(self, name: str) -> Any:
@@ -380,16 +373,14 @@ def _combined(parts: list[Message]) -> tuple[_core.JournalEntry, _core.Records]:
 class Follower(Team):
     def __init__(self, messenger: Messenger) -> None:
         super().__init__(messenger)
+        self._snapshots = FollowerSnapshots(messenger)
         self._noted = NO_RECORDS
         self._records: list[Any] = []
         self._requests: Message = {}  # For the next meeting.
 
     def share(self, *_: object) -> tuple[_core.State | None, Any]:
-        order = self._order(self.messenger.take_answer(has_come=True))
-        if order["listing"] is None:
-            return None, order["facts"]
-        state = unpacked(order["listing"], lambda size: self.messenger.spread(np.empty(size, "u1")))
-        return state, order["facts"]
+        order = self._final_order(has_come=True)
+        return self._snapshots.receive(order), order["facts"]
 
     def open(self, client: Any, _: object, serves_command: bool, debugging: bool) -> None:
         self._attach(client, serves_command, debugging)
@@ -405,10 +396,7 @@ class Follower(Team):
         self.messenger.meet(occasion)
         requests, self._requests = self._requests, {}
         self.messenger.post(0, {"at": occasion, "signal": self._signal, **requests, **said})
-        order = self._order(self.messenger.take_answer(has_come=False))
-        while order["do"] == "capture":
-            self._give_differences()
-            order = self._order(self.messenger.take_answer(has_come=True))
+        order = self._final_order(has_come=False)
         self.step, self._running, self._stopping, self._repeating = order["facts"]
         return order
 
@@ -417,17 +405,18 @@ class Follower(Team):
             raise endings.error_from(order)
         return order
 
-    def _give_differences(self) -> None:
-        self.messenger.deadline.occasion = "a snapshot"
-        draft: Draft = self._client.draft()
-        ours = draft.fingerprints()  # While rank 0 does its own.
-        theirs = self._order(self.messenger.take(0))["fingerprints"]
-        differing = [path for path in ours if ours[path] != theirs.get(path)]
-        listing, buffers = packed(draft.complete(set(differing)), differing)
-        amended = self._requests.pop("amended", [])
-        self.messenger.post(
-            0, {"at": "a snapshot", "listing": listing, "amended": amended}, buffers
-        )
+    def _final_order(self, has_come: bool) -> Message:
+        """Does what rank 0 asks about a state, up to the order that ends the meeting."""
+        while True:
+            order, has_come = self._order(self.messenger.take_answer(has_come)), True
+            if order["do"] == "capture":
+                self.messenger.deadline.occasion = OCCASION
+                draft, amended = self._client.draft(), self._requests.pop("amended", [])
+                self._snapshots.offer(
+                    draft, lambda: self._order(self.messenger.take(0)), {"amended": amended}
+                )
+            elif not self._snapshots.obey(order):
+                return order
 
     def environment_changes(self) -> list[str]:
         return []
@@ -446,6 +435,10 @@ class Follower(Team):
 
     def all_agree(self, yes: bool, occasion: str = "the end of its data") -> bool:
         return bool(self._meet(occasion, yes=yes)["all"])
+
+    def first_alike(self, values: dict[str, int]) -> dict[str, int]:
+        firsts = self._meet("the restart", values=values)["firsts"]
+        return {item[0]: firsts[str(item)] for item in values.items()}
 
     def save_now(self) -> None:
         self._meet("a save")
@@ -487,4 +480,5 @@ class Follower(Team):
         """Rank 0 knows already, since this rank has not come to the meeting."""
 
     def release(self) -> None:
+        self._snapshots.release()
         self._client = None

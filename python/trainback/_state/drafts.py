@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from trainback import _core
 from trainback._interface.arrays import DeviceReader
+from trainback._state.shards import Outline, Sharding
 
 _SMALLEST_DIGESTED = 1 << 16  # Bytes. A smaller array is copied faster than it is digested.
 
@@ -32,21 +33,29 @@ class Draft:
     def __init__(self) -> None:
         self.state = _core.State()
         self.on_devices: dict[str, DeviceEntry] = {}
+        self.sharding = Sharding()  # Its slices are among the entries, under keys of their own.
         self.earlier: Copies | None = None  # The last snapshot's. complete() brings it up to date.
         self._digests: dict[str, str] | None = None
 
-    @staticmethod
-    def of(state: _core.State) -> "Draft":
+    def copy(self) -> "Draft":
+        """One that is complete, and borrows nothing."""
         draft = Draft()
-        draft.state = state
+        draft.state, draft.sharding = self.complete().copy(), self.sharding
         return draft
 
-    def fingerprints(self) -> dict[str, str]:
+    def outline(self, path: str) -> tuple[Outline, int]:
+        """With the entry's size in bytes."""
+        if it := self.on_devices.get(path):
+            return Outline(it.dtype, list(it.shape), it.incidental), it.size
+        dtype, shape, size, incidental, _ = self.state.outline(path)
+        return Outline(dtype, shape, incidental), size
+
+    def fingerprints(self, skip: Collection[str]) -> dict[str, str]:
         """By path. Equal for entries that are the same in every way."""
         self._copy([path for path in self.on_devices if path not in self._digested()])
-        return {
-            path: self.state.fingerprint(path) for path in self.state.paths()
-        } | self._digested()
+        digests = {path: it for path, it in self._digested().items() if path not in skip}
+        paths = (it for it in self.state.paths() if it not in skip and it not in digests)
+        return {path: self.state.fingerprint(path) for path in paths} | digests
 
     def complete(self, wanted: Collection[str] | None = None) -> _core.State:
         """Of the entries that are still on devices, the state gets only those that are wanted."""

@@ -53,11 +53,11 @@ class GlobalGenerators:
             if name in states:
                 each.set(states[name])
 
-    def branch(self, number: int) -> None:
-        """Seeds each from where it is and this number, for a process that is a copy of another."""
-        for each in self._globals.values():
+    def branch(self, numbers: dict[str, int]) -> None:
+        """Seeds each from where it is and its number, for a process that is a copy of another."""
+        for name, each in self._globals.items():
             if each.seed:
-                each.seed(_core.mix(each.fingerprint(), number))
+                each.seed(_core.mix(each.fingerprint(), numbers[name]))
 
     def capture(self) -> dict[str, Any]:
         states = {

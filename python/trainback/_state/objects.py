@@ -12,6 +12,7 @@ from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.state import Accessor
 from trainback._state import arrays, functional, generators
+from trainback._state.shards import StoredShards
 from trainback._state.tree import MISSING, ObjectState, Withheld
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
@@ -108,6 +109,8 @@ def placed(saved: Any) -> Any:
     """A value that was read on the host, with its arrays on the devices that they came from."""
     if library := arrays.library_of(saved):
         return library.placed(saved)
+    if isinstance(saved, StoredShards):
+        return placed(saved.assembled())
     if isinstance(saved, dict):
         for key, item in saved.items():
             saved[key] = placed(item)
@@ -159,6 +162,8 @@ class Restorer:
             live.clear()
             (live.update if isinstance(live, set) else live.extend)(placed(saved))
             return live
+        if isinstance(saved, StoredShards):
+            return live if saved.library.fill(live, saved) else placed(saved)
         return self._restore_array(live, saved) if arrays.library_of(saved) else placed(saved)
 
     def _restore_object(self, live: Any, state: Any, path: str) -> Any:

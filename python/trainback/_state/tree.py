@@ -18,9 +18,10 @@ from trainback import _core
 from trainback._base.values import a_type, as_utf8
 from trainback._core import Error
 from trainback._interface import registry
-from trainback._interface.arrays import ArrayLibrary, Flattened
-from trainback._state import arrays
+from trainback._interface.arrays import ArrayLibrary, Flattened, Shards
+from trainback._state import arrays, shards
 from trainback._state.drafts import DeviceEntry, Draft
+from trainback._state.shards import Box, Outline, StoredShards
 
 STRUCTURE = "@structure"
 MISSING = object()  # Reads in place of a value that could not be stored.
@@ -47,6 +48,14 @@ class ObjectState:
     value: Any
 
 
+@dataclass
+class Pooled:
+    """This process's items of a dict that several hold together. It reads back whole."""
+
+    items: dict[int, Any]
+    is_sole: bool  # Whether no other process holds the same items.
+
+
 class Kept:
     """An incidental copy of an array, which one state after another shares."""
 
@@ -67,7 +76,12 @@ def encode(
 ) -> _core.State:
     """The state borrows the arrays' memory. Raises Error for what cannot be stored, by its path;
     or gives both to `leave_out`, unless the name begins with @."""
-    return draft(values, leave_out).complete()
+    return completed(draft(values, leave_out))
+
+
+def completed(draft: Draft) -> _core.State:
+    """In a process that has no others."""
+    return shards.joined_alone(draft.complete(), draft.sharding, STRUCTURE)
 
 
 def draft(
@@ -91,6 +105,7 @@ class _Writer:
         self._paths: set[str] = set()
         self._arrays: dict[Hashable, tuple[Node, Any]] = {}  # The array keeps its address taken.
         self._enclosing: set[int] = set()
+        self._pool: Pooled | None = None  # The one that is being written.
 
     def write(self, value: Any, path: str) -> Node:
         try:
@@ -124,6 +139,8 @@ class _Writer:
             return ["array", path, *value.node[2:]]
         if kind is Incidental:
             return self._write_incidental(value.value, path)
+        if kind is Pooled:
+            return self._write_pool(value, path)
         if isinstance(value, np.generic):
             return ["scalar", self.write(np.asarray(value), path)]
         if isinstance(value, Mapping | list | tuple | collections.deque | set | frozenset):
@@ -142,8 +159,17 @@ class _Writer:
 
     def _add(self, path: str, dtype: str, shape: Any, data: Any) -> str:
         path = self._claim(path)
-        self.draft.state.lend(path, dtype, list(shape), data, self.incidental)
+        for key in self._keys_of(path, dtype, shape):
+            self.draft.state.lend(key, dtype, list(shape), data, self.incidental)
         return path
+
+    def _keys_of(self, path: str, dtype: str, shape: Any) -> list[str]:
+        """Where the values go. An entry of a pool is one slice, or none if it is empty."""
+        if self._pool is None:
+            return [path]
+        outline = Outline(dtype, list(shape), self.incidental)
+        boxes = [] if 0 in shape else [shards.whole_box(shape)]
+        return self.draft.sharding.add(path, outline, boxes, self._pool.is_sole)
 
     def _claim(self, path: str) -> str:
         path = as_utf8(path)
@@ -157,6 +183,15 @@ class _Writer:
         node = self.write(value, path)
         self.incidental = outside
         return node
+
+    def _write_pool(self, pool: Pooled, path: str) -> Node:
+        self._pool = pool
+        try:
+            pairs = [[key, self.write(it, f"{path}/{key}")] for key, it in pool.items.items()]
+        finally:
+            self._pool = None
+        self.draft.sharding.pools[path] = pairs
+        return shards.pool_node(path)
 
     def _write_container(self, value: Any, path: str) -> Node:
         if id(value) in self._enclosing:
@@ -184,25 +219,47 @@ class _Writer:
         return [self.write(item, f"{path}/{index}") for index, item in enumerate(items)]
 
     def _write_array(self, value: Any, library: ArrayLibrary, path: str) -> Node:
-        reader = library.reader_of(value)
         try:
-            flat = library.outline(value) if reader else library.flatten(value)
+            held = library.shards_of(value)
+            flat = _outline_of(held, library) if held else _flattened(value, library)
+            pieces = [(at, it, _flattened(it, library)) for at, it in held.slices] if held else []
         except TypeError as reason:
             raise Error(f"cannot store {path}: {reason}") from None
         identity = library.identity(value), self.incidental
         if identity in self._arrays:
             return self._arrays[identity][0]
-        if reader:
-            entry, size = self._claim(path), library.size_of(value)
-            self.draft.on_devices[entry] = DeviceEntry(
-                flat.dtype, flat.shape, self.incidental, value, size, reader
-            )
+        entry, details = self._claim(path), flat.details
+        if held:
+            rank, outline = len(flat.shape), Outline(flat.dtype, list(flat.shape), self.incidental)
+            boxes = [Box([*at, 0][:rank], list(it.shape)) for at, _, it in pieces]
+            keys = self.draft.sharding.add(entry, outline, boxes, held.is_sole)
         else:
-            entry = self._add(path, flat.dtype, flat.shape, flat.data)
-        node = ["array", entry, library.name, flat.details]
+            keys, pieces = self._keys_of(entry, flat.dtype, flat.shape), [([], value, flat)]
+            details = details | {shards.DETAIL: {}} if self._pool else details
+        for key, (_, array, it) in zip(keys, pieces, strict=False):
+            if reader := library.reader_of(array):
+                self.draft.on_devices[key] = DeviceEntry(
+                    it.dtype, it.shape, self.incidental, array, library.size_of(array), reader
+                )
+            else:
+                self.draft.state.lend(key, it.dtype, list(it.shape), it.data, self.incidental)
+        node = ["array", entry, library.name, details]
         if 0 not in flat.shape:
             self._arrays[identity] = node, value
         return node
+
+
+def _flattened(array: Any, library: ArrayLibrary) -> Flattened:
+    """Without its data, if that is on a device."""
+    return library.outline(array) if library.reader_of(array) else library.flatten(array)
+
+
+def _outline_of(held: Shards, library: ArrayLibrary) -> Flattened:
+    """Of the whole array. It is the same in every process."""
+    flat = library.outline(held.local)
+    details = {key: it for key, it in flat.details.items() if key == "dtype"}
+    shape = [*held.shape, *flat.shape[-1:]] if details else held.shape
+    return flat._replace(shape=shape, details=details | {shards.DETAIL: held.layout})
 
 
 def _key(key: Any, path: str) -> Any:
@@ -233,7 +290,8 @@ class SavedState:
         return list(self._structure)
 
     def read(self, name: str, on_host: bool = False) -> Any:
-        """Arrays go to the devices that they were saved from, unless they stay `on_host`."""
+        """Arrays go to the devices that they were saved from, unless they stay `on_host`. A sharded
+        one is then a StoredShards."""
         reader = _Reader(self._state, self.missing, on_host)
         return _checked(name, lambda: reader.read(self._structure[name]))
 
@@ -249,6 +307,7 @@ class _Reader:
     def __init__(self, state: _core.State, missing: set[str], on_host: bool) -> None:
         self._state, self._missing, self._on_host = state, missing, on_host
         self._arrays: dict[str, Any] = {}
+        self._memo: dict[str, Any] = {}
         self._objects_entered = 0
 
     def read(self, node: Node) -> Any:
@@ -277,6 +336,12 @@ class _Reader:
                 return None if self._objects_entered else MISSING  # An object loads what it gets.
             case ["scalar", inner]:
                 return self.read(inner)[()]
+            case ["array", path, library, {shards.DETAIL: dict()} as details]:
+                if path not in self._arrays:
+                    maker = arrays.library_named(library)
+                    stored = StoredShards(self._state, path, maker, details, self._memo)
+                    self._arrays[path] = stored if self._on_host else stored.assembled()
+                return self._arrays[path]
             case ["array", path, library, details]:
                 if path not in self._arrays:
                     flat = Flattened(*self._state.entry(path), details)

@@ -18,23 +18,27 @@ constexpr uint16_t kMaxDifferences = 7;
 
 }  // namespace
 
-Bases::Bases(const Path& folder, int64_t previous, const Manifest& planned, const State& state,
-             std::set<std::string> unchanged)
-    : unchanged_(std::move(unchanged)), large_(state.size_bytes() >= kLargeState) {
+Bases::Bases(const Path& folder, const SnapshotLayout& layout, std::optional<uint32_t> rank,
+             const Manifest& planned, const State& state)
+    : unchanged_(layout.unchanged), large_(state.size_bytes() >= kLargeState) {
+  const int64_t previous = layout.previous.value_or(planned.summary.step);
   if (state.size_bytes() < kTinyState || previous >= planned.summary.step) return;
-  if (!open(folder, previous)) return;
+  if (!open(folder, previous, rank)) return;
   previous_ = snapshots_.at(previous).manifest();
   if (!large_ && !mostly_unchanged(planned, state)) {
     snapshots_.clear();
     return;
   }
-  for (const int64_t step : previous_.summary.bases) open(folder, step);
+  for (const int64_t step : previous_.summary.bases) {
+    if (step != layout.barred) open(folder, step, rank);
+  }
   if (snapshots_.size() > kMaxBases) drop_least_used();
 }
 
-bool Bases::open(const Path& folder, int64_t step) {
+bool Bases::open(const Path& folder, int64_t step, std::optional<uint32_t> rank) {
   try {
     StoredSnapshot opened(folder / snapshot_name(step));
+    if (rank) opened = opened.slice_file(*rank);
     if (opened.manifest().summary.step != step) return false;
     snapshots_.emplace(step, std::move(opened));
     return true;
@@ -59,7 +63,7 @@ void Bases::drop_least_used() {
 bool Bases::mostly_unchanged(const Manifest& planned, const State& state) const {
   uint64_t unchanged = 0;
   for (const StoredEntry& entry : planned.entries) {
-    const StoredEntry* before = previous_.find_like(entry);
+    const StoredEntry* before = entry.grid ? nullptr : previous_.find_like(entry);
     const bool is_known = unchanged_.contains(entry.path);
     for (size_t i = 0; before != nullptr && i < before->chunks.size(); ++i) {
       const Bytes raw = chunk_of(state.at(entry.path).bytes, i);

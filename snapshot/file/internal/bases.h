@@ -6,6 +6,7 @@
 #include <set>
 
 #include "snapshot/file/internal/stored_snapshot.h"
+#include "snapshot/file/snapshot_writer.h"
 
 namespace trainback::internal {
 
@@ -13,10 +14,11 @@ class Bases {
  public:
   Bases() = default;  // None: the snapshot stands alone.
 
-  // Offers the snapshot `previous` in `folder`, and its own bases. Unreadable ones are left out,
-  // and so are all of them if the gain would be too small. `unchanged` is as in SnapshotLayout.
-  Bases(const Path& folder, int64_t previous, const Manifest& planned, const State& state,
-        std::set<std::string> unchanged);
+  // Offers the snapshot `layout.previous` in `folder`, and its own bases; with a `rank`, that
+  // rank's slice files of them. Unreadable ones are left out, and so are all of them if the gain
+  // would be too small. `state` has the entries that are in memory.
+  Bases(const Path& folder, const SnapshotLayout& layout, std::optional<uint32_t> rank,
+        const Manifest& planned, const State& state);
 
   // Fills in `chunk` without looking at its bytes, if its entry is unchanged and it can be shared.
   bool share_unread(const StoredEntry& entry, size_t number, StoredChunk& chunk) const;
@@ -38,7 +40,7 @@ class Bases {
     const StoredChunk* latest;  // In the previous snapshot.
   };
 
-  bool open(const Path& folder, int64_t step);
+  bool open(const Path& folder, int64_t step, std::optional<uint32_t> rank);
   void drop_least_used();
   bool mostly_unchanged(const Manifest& planned, const State& state) const;
   std::optional<Candidate> find(const StoredEntry& entry, size_t number) const;

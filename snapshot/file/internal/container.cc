@@ -11,11 +11,11 @@ namespace {
 constexpr uint64_t kTrailerBytes = 24;
 constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 30;
 
-Buffer header_of(FileKind kind) {
+Buffer header_of(FileKind kind, uint32_t version) {
   Buffer header;
   append(header, bytes_of(kind.magic));
-  append(header, kFormatVersion);
-  append(header, ~kFormatVersion);  // Tells a newer version from a damaged one.
+  append(header, version);
+  append(header, ~version);  // Tells a newer version from a damaged one.
   return header;
 }
 
@@ -38,8 +38,8 @@ void check_header(const InputFile& file, FileKind kind) {
 
 }  // namespace
 
-ContainerWriter::ContainerWriter(const Path& path, FileKind kind) : file_(path) {
-  file_.write(header_of(kind));
+ContainerWriter::ContainerWriter(const Path& path, FileKind kind, uint32_t version) : file_(path) {
+  file_.write(header_of(kind, version));
 }
 
 void ContainerWriter::commit(capnp::MessageBuilder& message) {

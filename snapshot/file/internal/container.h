@@ -18,7 +18,7 @@ inline constexpr uint64_t kHeaderBytes = 16;
 
 class ContainerWriter {
  public:
-  ContainerWriter(const Path& path, FileKind kind);
+  ContainerWriter(const Path& path, FileKind kind, uint32_t version = 1);
 
   AtomicFile& file() { return file_; }  // The body goes here.
 

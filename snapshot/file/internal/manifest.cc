@@ -1,7 +1,7 @@
 #include "snapshot/file/internal/manifest.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "base/error.h"
 #include "snapshot/file/codec.h"
@@ -43,12 +43,68 @@ void build_chunks(std::span<const StoredChunk> chunks, Chunks::Builder list) {
   }
 }
 
-StoredEntry parse_entry(schema::Entry::Reader in, const Manifest& manifest) {
+using Grids = std::vector<std::shared_ptr<const Grid>>;
+
+Grids parse_slice_tables(schema::Manifest::Reader in, Manifest& manifest) {
+  manifest.first_slice_file = in.getFirstSliceFile();
+  for (const auto file : in.getSliceFiles()) {
+    if (!manifest.slice_files.empty() && file.getRank() <= manifest.slice_files.back().rank) {
+      throw Damage("its slice files are out of order");
+    }
+    manifest.slice_files.push_back({file.getRank(), from_message(file.getContents())});
+  }
+  if (!manifest.slice_files.empty() && manifest.more_parts > 0) {
+    throw Damage("it has both parts and slice files");
+  }
+  for (const int64_t step : in.getSliceBases()) {
+    if (step < 0 || step >= manifest.summary.step)
+      throw Damage("its slices have an impossible base");
+    manifest.slice_bases.insert(step);
+  }
+  Grids grids;
+  for (const auto grid : in.getGrids()) {
+    grids.push_back(std::make_shared<const Grid>(from_message(grid, manifest.slice_files.size())));
+  }
+  return grids;
+}
+
+void build_slice_tables(const Manifest& manifest, const std::map<const Grid*, int32_t>& grids,
+                        schema::Manifest::Builder root) {
+  root.setFirstSliceFile(manifest.first_slice_file);
+  auto files = root.initSliceFiles(manifest.slice_files.size());
+  for (unsigned i = 0; i < files.size(); ++i) {
+    files[i].setRank(manifest.slice_files[i].rank);
+    to_message(manifest.slice_files[i].contents, files[i].initContents());
+  }
+  const std::vector<int64_t> bases(manifest.slice_bases.begin(), manifest.slice_bases.end());
+  root.setSliceBases(kj::arrayPtr(bases.data(), bases.size()));
+  auto out = root.initGrids(grids.size());
+  for (const auto& [grid, place] : grids) to_message(*grid, out[place]);
+}
+
+void parse_sliced(schema::Entry::Reader in, const Grids& grids, bool summed, StoredEntry& stored) {
+  if (in.getGrid() < 0 || in.getGrid() >= std::ssize(grids) || !stored.chunks.empty()) {
+    throw Damage("the slices of {} are not listed", stored.path);
+  }
+  stored.grid = grids[in.getGrid()];
+  if (stored.grid->shape() != stored.entry.shape) {
+    throw Damage("{} has the shape {}, and its slices make up {}", stored.path,
+                 describe(stored.entry.shape), describe(stored.grid->shape()));
+  }
+  if (summed) return;
+  if (in.getHashes().size() != chunk_count(stored.bytes)) {
+    throw Damage("the hashes of {} do not match its shape", stored.path);
+  }
+  for (const auto hash : in.getHashes()) stored.hashes.push_back(from_message(hash));
+}
+
+StoredEntry parse_entry(schema::Entry::Reader in, const Manifest& manifest, const Grids& grids,
+                        bool summed) {
   StoredEntry stored{.path = from_message(in.getPath())};
   const auto dtype = dtype_from_code(in.getDtype());
   const auto shape = in.getShape();
   if (!dtype || shape.size() > kMaxRank) throw Damage("{} has an unknown type", stored.path);
-  stored.entry = {.dtype = *dtype, .incidental = in.getIncidental()};
+  stored.entry = {.dtype = *dtype, .incidental = in.getIncidental(), .sharded = in.getSharded()};
   for (const int64_t size : shape) stored.entry.shape.push_back(size);
   try {
     stored.bytes = element_count(stored.entry.shape) * size_of(*dtype);
@@ -56,7 +112,10 @@ StoredEntry parse_entry(schema::Entry::Reader in, const Manifest& manifest) {
     throw Damage("{}: {}", stored.path, error.what());
   }
   stored.chunks = parse_chunks(in.getChunks());
-  if (stored.bytes > kMaxStateBytes || stored.chunks.size() != chunk_count(stored.bytes)) {
+  if (summed) stored.hashes = {hash_of_sum(in.getSum())};
+  if (in.getGrid() != -1) {
+    parse_sliced(in, grids, summed, stored);
+  } else if (stored.chunks.size() != chunk_count(stored.bytes)) {
     throw Damage("the chunks of {} do not match its shape", stored.path);
   }
   for (const StoredChunk& chunk : stored.chunks) {
@@ -94,18 +153,35 @@ void require_filled(const InputFile& file, std::span<const StoredChunk> chunks, 
 
 }  // namespace
 
+bool Manifest::is_summed() const {
+  return std::ranges::any_of(entries,
+                             [](const StoredEntry& stored) { return stored.entry.sharded; });
+}
+
+Hash128 Manifest::contents() const {
+  DigestBuilder builder;
+  for (const StoredEntry& stored : entries) {
+    builder.add_entry(stored.path, stored.entry.dtype, stored.entry.shape);
+    for (const StoredChunk& chunk : stored.chunks) builder.add_chunk(chunk.hash);
+  }
+  for (const SliceFile& file : slice_files) builder.add_chunk(file.contents);
+  return builder.digest();
+}
+
 Hash128 Manifest::digest() const {
   DigestBuilder builder;
   for (const StoredEntry& stored : entries) {
     if (stored.entry.incidental) continue;
     builder.add_entry(stored.path, stored.entry.dtype, stored.entry.shape);
+    for (const Hash128& hash : stored.hashes) builder.add_chunk(hash);
+    if (!stored.hashes.empty()) continue;
     for (const StoredChunk& chunk : stored.chunks) builder.add_chunk(chunk.value_hash);
   }
   return builder.digest();
 }
 
 std::vector<int64_t> Manifest::bases() const {
-  std::set<int64_t> steps;
+  std::set<int64_t> steps = slice_bases;
   for (const StoredEntry& stored : entries) {
     for (const StoredChunk& chunk : stored.chunks) steps.insert(chunk.base);
   }
@@ -123,13 +199,13 @@ const StoredEntry* Manifest::find_like(const StoredEntry& other) const {
   const auto found = std::ranges::lower_bound(entries, other.path, {}, &StoredEntry::path);
   const bool alike = found != entries.end() && found->path == other.path &&
                      found->entry.dtype == other.entry.dtype &&
-                     found->entry.shape == other.entry.shape;
+                     found->entry.shape == other.entry.shape && !found->grid;
   return alike ? &*found : nullptr;
 }
 
-Manifest read_manifest(const InputFile& file) {
+Manifest read_manifest(const InputFile& file, FileKind kind) {
   Manifest manifest;
-  const uint64_t body_end = read_container(file, kSnapshotFile, [&](capnp::MessageReader& message) {
+  const uint64_t body_end = read_container(file, kind, [&](capnp::MessageReader& message) {
     const auto in = message.getRoot<schema::Manifest>();
     manifest.summary = {.step = in.getStep(),
                         .numerics = in.getNumerics(),
@@ -137,8 +213,15 @@ Manifest read_manifest(const InputFile& file) {
                         .digest = from_message(in.getDigest())};
     manifest.more_parts = in.getMoreParts();
     if (in.getStep() < 0) throw Damage("its step is negative");
-    for (const auto entry : in.getEntries()) {
-      StoredEntry stored = parse_entry(entry, manifest);
+    const Grids grids = parse_slice_tables(in, manifest);
+    const auto entries = in.getEntries();
+    bool summed = false;
+    for (const auto entry : entries) summed |= entry.getSharded();
+    uint64_t bytes = 0;
+    for (const auto entry : entries) {
+      StoredEntry stored = parse_entry(entry, manifest, grids, summed);
+      if (stored.bytes > kMaxStateBytes - bytes) throw Damage("{} is too large", stored.path);
+      bytes += stored.bytes;
       if (!manifest.entries.empty() && stored.path <= manifest.entries.back().path) {
         throw Damage("its entries are out of order");
       }
@@ -179,6 +262,8 @@ void to_message(const Manifest& manifest, capnp::MessageBuilder& message) {
   to_message(summary.digest, root.initDigest());
   to_message(summary.metrics, root.initMetrics(summary.metrics.size()));
   auto entries = root.initEntries(manifest.entries.size());
+  const bool summed = manifest.is_summed();
+  std::map<const Grid*, int32_t> grids;
   for (unsigned i = 0; i < entries.size(); ++i) {
     const StoredEntry& stored = manifest.entries[i];
     auto out = entries[i];
@@ -187,7 +272,14 @@ void to_message(const Manifest& manifest, capnp::MessageBuilder& message) {
     out.setShape(kj::arrayPtr(stored.entry.shape.data(), stored.entry.shape.size()));
     out.setIncidental(stored.entry.incidental);
     build_chunks(stored.chunks, out.initChunks(stored.chunks.size()));
+    out.setSharded(stored.entry.sharded);
+    if (summed) out.setSum(stored.hashes.front().low);
+    if (!stored.grid) continue;
+    out.setGrid(grids.emplace(stored.grid.get(), grids.size()).first->second);
+    auto hashes = out.initHashes(summed ? 0 : stored.hashes.size());
+    for (unsigned j = 0; j < hashes.size(); ++j) to_message(stored.hashes[j], hashes[j]);
   }
+  if (!manifest.slice_files.empty()) build_slice_tables(manifest, grids, root);
 }
 
 void to_message(std::span<const StoredChunk> part, capnp::MessageBuilder& message) {
@@ -203,5 +295,11 @@ std::string snapshot_name(int64_t step) { return fmt::format("{:012}.tbs", step)
 Path part_path(const Path& snapshot, unsigned part) {
   return part == 0 ? snapshot : Path(snapshot) += fmt::format(".{}", part);
 }
+
+Path slice_file_path(const Path& snapshot, uint32_t first_slice_file, uint32_t rank) {
+  return Path(snapshot) += fmt::format(".{}", uint64_t{first_slice_file} + rank);
+}
+
+std::string slice_name(const std::string& path, const Box& box) { return path + describe(box); }
 
 }  // namespace trainback::internal

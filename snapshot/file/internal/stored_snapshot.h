@@ -1,4 +1,4 @@
-// A snapshot that is open for reading chunks, on any number of threads.
+// A snapshot, or one of its slice files, that is open for reading chunks, on any number of threads.
 #pragma once
 
 #include "snapshot/file/codec.h"
@@ -15,9 +15,12 @@ struct ChunkScratch {
 
 class StoredSnapshot {
  public:
-  explicit StoredSnapshot(const Path& path);
+  explicit StoredSnapshot(const Path& path) : StoredSnapshot(path, kSnapshotFile) {}
 
-  const Path& path() const { return file_.path(); }
+  // The file in which that rank has written its slices. Throws Damage if there is none.
+  StoredSnapshot slice_file(uint32_t rank) const;
+
+  const Path& path() const { return path_; }
   const Manifest& manifest() const { return manifest_; }
 
   // Both check what they read, and throw Damage without saying where.
@@ -30,7 +33,10 @@ class StoredSnapshot {
   const StoredChunk* base_for(const StoredEntry& entry, size_t number) const;
 
  private:
-  InputFile file_;
+  StoredSnapshot(const Path& path, FileKind kind);
+
+  Path path_;
+  std::optional<InputFile> file_;  // Not for a slice file.
   Manifest manifest_;
 };
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import gc
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
 
-from trainback._adapters.torch import ddp, interfaces, private_api
+from trainback._adapters.torch import ddp, interfaces, private_api, unsupported
 from trainback._interface.group import KeyValueStore, Replica, Transfer, Transport
 
 _GLOO_TIMEOUT = datetime.timedelta(days=20)  # The messenger's own deadline comes first.
@@ -49,6 +50,7 @@ class DefaultGroup:
         return self.is_peer_error(error) and "Timed out" in str(error)
 
     def replicas(self, tracked: Mapping[str, Any]) -> list[Replica]:
+        unsupported.refuse_any_of(gc.get_objects())  # The script may track only what lies within.
         return [*ddp.replicas_of(tracked)]
 
 

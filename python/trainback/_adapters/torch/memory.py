@@ -10,6 +10,13 @@ import torch
 from numpy.typing import NDArray
 
 
+def dtype_named(name: str) -> Any:
+    dtype = vars(torch).get(name)  # Not getattr, which imports submodules on demand.
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"torch has no type {name}")
+    return dtype
+
+
 def flat_bytes(tensor: Any) -> Any:
     """A row-major tensor of bytes on the same device. It is a view if the layout allows that."""
     plain = tensor.detach().resolve_conj().resolve_neg().contiguous()

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from trainback._adapters.torch import private_api
+from trainback._adapters.torch import dtensors, private_api
 from trainback._adapters.torch.compiler import outside_compiled_code
 from trainback._adapters.torch.state import modules_in
 from trainback._base.errors import Blame
@@ -80,7 +80,9 @@ class NonFiniteModuleProbe:
 def _nonfinite_in(value: Any) -> str | None:
     if not torch.is_tensor(value) or not (value.is_floating_point() or value.is_complex()):
         return None
-    value = private_api.sparse_values(value)() if value.is_sparse else value.detach()
+    value = (
+        private_api.sparse_values(value)() if value.is_sparse else dtensors.local(value).detach()
+    )
     if value.isfinite().all():
         return None
     return "NaN" if value.isnan().any() else "Inf"

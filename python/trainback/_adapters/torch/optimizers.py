@@ -1,30 +1,70 @@
 """Restores optimizers in place, and the schedules that hold a function for each group."""
 
+import json
 from typing import Any
 
 import torch
 from torch.optim import lr_scheduler
 
-from trainback._adapters.torch import tensors
+from trainback._adapters.torch import dtensors, tensors, zero
 from trainback._core import Error
 from trainback._interface.state import Accessor
 from trainback._state.objects import placed
+from trainback._state.shards import StoredShards
 from trainback._state.tree import Incidental
 
 _FUNCTIONS = "@functions"
+_SHARDED = "@sharded"
 
 
 def accessor_for(value: object) -> Accessor | None:
+    if isinstance(value, torch.optim.Optimizer) and zero.within(value):
+        return Accessor(lambda it: zero.capture(zero.within(it)), _restore_zero, True)
     if isinstance(value, torch.optim.Optimizer):
-        return Accessor(lambda it: it.state_dict(), _restore_optimizer, takes_host_arrays=True)
+        return Accessor(_capture_optimizer, _restore_optimizer, takes_host_arrays=True)
     if isinstance(value, lr_scheduler.LambdaLR | lr_scheduler.MultiplicativeLR):
         return Accessor(_capture_schedule, _restore_schedule)
     return None
 
 
+def _layouts_of(optimizer: Any) -> list[Any]:
+    weights = (it for group in optimizer.param_groups for it in group["params"])
+    return [dtensors.layout_of(it) if dtensors.is_dtensor(it) else None for it in weights]
+
+
+def _capture_optimizer(optimizer: Any) -> Any:
+    state, layouts = optimizer.state_dict(), _layouts_of(optimizer)
+    return {**state, _SHARDED: Incidental(json.dumps(layouts))} if any(layouts) else state
+
+
+def _restore_zero(optimizer: Any, saved: dict[str, Any]) -> None:
+    sharded = zero.within(optimizer)
+    _restore_optimizer(sharded.optim, zero.take_settings(sharded, saved))
+
+
+def _lay_out_slots(optimizer: Any, saved: dict[str, Any]) -> None:
+    """Puts a tensor that suits its weight in the place of each slot that is or was sharded."""
+    weights = [it for group in optimizer.param_groups for it in group["params"]]
+    was, now = json.loads(saved.pop(_SHARDED, "0")) or [None] * len(weights), _layouts_of(optimizer)
+    numbers = [it for group in saved.get("param_groups", ()) for it in group["params"]]
+    for number, weight, old, new in zip(numbers, weights, was, now, strict=False):
+        slots = saved.get("state", {}).get(number)
+        for name, slot in slots.items() if isinstance(slots, dict) else ():
+            is_plain = torch.is_tensor(slot) and slot.dim() > 0
+            if is_plain and old and old != new and slot.numel() > 1:
+                raise Error(
+                    f"its {name} is a plain tensor beside a sharded weight, so only the same "
+                    "layout can go on from it"
+                )
+            if isinstance(slot, StoredShards) or (is_plain and new and not old):
+                live = optimizer.state.get(weight, {}).get(name)
+                slots[name] = dtensors.beside(weight, live, slot)
+
+
 def _restore_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
     """load_state_dict makes new tensors. A captured CUDA graph would go on using the old ones, and
     both would take the device's memory at once."""
+    _lay_out_slots(optimizer, saved)
     groups = optimizer.param_groups
     held = list(groups)
     homes = _Homes([it for group in groups for it in group["params"]])
@@ -94,6 +134,8 @@ class _Homes:
 
 def regroup(optimizer: Any, groups: list[list[Any]]) -> None:
     present = optimizer.param_groups
+    for weights in groups[len(present) :] if zero.within(optimizer) else ():
+        optimizer.add_param_group({"params": weights})  # It deals them out among the ranks.
     del present[len(groups) :]
     for group, weights in zip(present, groups, strict=False):
         group["params"][:] = weights

@@ -285,6 +285,35 @@ _group_devices = _attribute("_device_types", list)
 _group_backend = _attribute("_get_backend", Callable)
 _backend_timeout = _attribute("options._timeout", datetime.timedelta)
 
+local_tensor = _attribute("_local_tensor", torch.Tensor)
+storage_address = _attribute("_cdata", int)
+strided_shard_class = _member("torch.distributed.tensor.placement_types", "_StridedShard", type)
+pending_tensor_class = _member("torch.distributed._functional_collectives", "AsyncCollectiveTensor")
+zero_overlaps = _attribute("_overlap_with_ddp", bool)
+FLAT_PARAMETER = "torch.distributed.fsdp._flat_param", "FlatParameter"
+PIPELINE_STAGE = "torch.distributed.pipelining.stage", "_PipelineStageBase"
+SHARDED_TENSOR = "torch.distributed._shard.sharded_tensor", "ShardedTensor"
+
+_OPTIONAL_TENSOR = torch.Tensor, type(None)
+_fsdp_state = _attribute("_get_fsdp_state", Callable)
+_fsdp_groups, _fsdp_group = _attribute("_fsdp_param_groups", list), _attribute("_fsdp_param_group")
+fsdp_weights, fsdp_device = _attribute("fsdp_params", list), _attribute("device", torch.device)
+fsdp_switches = [
+    _attribute(it, (bool, int))
+    for it in ("reduce_grads", "all_reduce_grads", "reshard_after_backward")
+]
+fsdp_scattered = _attribute("_partial_reduce_output", _OPTIONAL_TENSOR)
+fsdp_sharded = _attribute("sharded_param", torch.Tensor)
+fsdp_unsharded = _attribute("_unsharded_param", torch.Tensor)  # From the first forward pass on.
+fsdp_accumulated = _attribute("unsharded_accumulated_grad", _OPTIONAL_TENSOR)
+
+
+def fsdp_groups(module: Any) -> list[Any]:
+    """The groups of weights that an FSDPModule gathers together. Older versions have one."""
+    state = _fsdp_state(module)()
+    groups = _fsdp_groups(state) if _fsdp_groups.exists(state) else [_fsdp_group(state)]
+    return [it for it in groups if it and fsdp_weights(it)]
+
 
 def gloo_options(devices: list[Any], timeout: datetime.timedelta) -> Any:
     options = _gloo_options()()

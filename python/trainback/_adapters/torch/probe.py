@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from trainback._adapters.torch.compiler import outside_compiled_code
+from trainback._adapters.torch.dtensors import local
 from trainback._adapters.torch.state import modules_in
 from trainback._interface.adapter import ProbeRequest, Tensors
 from trainback._sources.batches import leaves
@@ -55,7 +56,7 @@ class ModuleProbe:
     def _backward(self, where: str, key: str, weight: Any) -> None:
         if not self._wants("gradients") or weight.grad is None:
             return
-        made = {f"gradient/{key}": weight.grad.detach().to_dense().clone()}
+        made = {f"gradient/{key}": local(weight.grad).detach().to_dense().clone()}
         self._gradients |= made
         if self._wants("backward"):
             self._show("backward", where, self._arrived.get(where, {}) | {key: weight}, made)

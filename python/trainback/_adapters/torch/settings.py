@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.optim import lr_scheduler
 
-from trainback._adapters.torch import parametrizations, private_api, pruning
+from trainback._adapters.torch import fsdp, parametrizations, private_api, pruning
 from trainback._interface.state import Setting
 from trainback._state.settings import listed, of_value, plain_values
 
@@ -60,10 +60,11 @@ def _of_optimizer(optimizer: Any, state: Any) -> dict[str, Setting]:
 
 def _layers_of(module: Any) -> Iterator[str]:
     for part in module.modules():
-        package, _, file = type(part).__module__.rpartition(".")
+        kind = fsdp.class_before(part)
+        package, _, file = kind.__module__.rpartition(".")
         # A container's description names its device.
         if package == "torch.nn.modules" and file != "container" and not list(part.children()):
-            yield f"{type(part).__name__}({part.extra_repr()})"
+            yield f"{kind.__name__}({part.extra_repr()})"
 
 
 def _remade_parts_of(module: Any) -> Iterator[str]:

@@ -9,6 +9,8 @@ import torch
 from torch.nn.utils import parametrize
 
 from trainback._adapters.torch import (
+    dtensors,
+    fsdp,
     optimizers,
     parametrizations,
     private_api,
@@ -16,6 +18,7 @@ from trainback._adapters.torch import (
     quantized,
     rnn_dropout,
     tensors,
+    unsupported,
 )
 from trainback._base.script import is_library_file
 from trainback._base.values import is_a
@@ -121,7 +124,7 @@ def modules_in(tracked: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 def _capture_module(module: Any) -> dict[str, Any]:
     parts = list(module.named_modules())
-    parameters = list(module.named_parameters())
+    unsupported.refuse_any_of(it for _, it in parts)
     metrics = {
         prefix: {name: getattr(part, name) for name in _metric_fields(part)}
         for prefix, part in parts
@@ -131,6 +134,7 @@ def _capture_module(module: Any) -> dict[str, Any]:
     rnn_dropout.note_layers(layers.values())
     with quantized.as_they_are(quantized.layers_in(layers)):
         weights = module.state_dict()
+    parameters = list(module.named_parameters())  # Only now, as that call has had FSDP reshard.
     rare = {
         "@pruned": pruning.capture(layers),
         "@parametrized": parametrizations.capture(layers),
@@ -144,6 +148,7 @@ def _capture_module(module: Any) -> dict[str, Any]:
     return {
         **weights,
         **{name: Incidental(it) for name, it in rare.items() if it},
+        **fsdp.capture(layers),
         "@metrics": metrics,
         "@buffers": {
             f"{prefix}.{name}".lstrip("."): private_api.buffers(part).get(name)
@@ -171,6 +176,7 @@ def _restore_module(module: Any, saved: dict[str, Any]) -> None:
     buffers, gradients = saved.pop("@buffers"), saved.pop("@gradients")
     evaluating, frozen = saved.pop("@evaluating"), saved.pop("@frozen")
     pruned, tracking = saved.pop("@pruned", {}), saved.pop("@tracking", {})
+    unreduced = saved.pop(fsdp.NAME, {})
     pruning.match(dict(module.named_modules()), saved)
     parametrizations.match(module, saved.pop("@parametrized", {}), saved)
     parts = dict(module.named_modules())
@@ -191,6 +197,7 @@ def _restore_module(module: Any, saved: dict[str, Any]) -> None:
     for name, parameter in module.named_parameters():
         parameter.requires_grad_(name not in frozen)
         _set_gradient(parameter, gradients.get(name))
+    fsdp.restore(parts, unreduced)
 
 
 def _match_order_and_sizes(layers: dict[str, Any], saved: dict[str, Any]) -> None:
@@ -223,6 +230,7 @@ def _load(module: Any, layers: dict[str, Any], saved: dict[str, Any]) -> None:
         present = module.state_dict()
     for name, value in saved.items():
         live = present.get(name)
+        value = saved[name] = dtensors.taken_by(name, live, value)
         if not torch.is_tensor(live) or not torch.is_tensor(value) or name.endswith("extra_state"):
             saved[name] = placed(value)  # The module may keep it, and not copy from it.
         elif live.dtype != value.dtype:  # load_state_dict would convert the type in silence.
@@ -232,6 +240,7 @@ def _load(module: Any, layers: dict[str, Any], saved: dict[str, Any]) -> None:
 
 def _restore_buffer(module: Any, name: str, value: Any) -> None:
     live = private_api.buffers(module).get(name)
+    value = dtensors.taken_by(name, live, value)
     if live is None or value is None:
         module.register_buffer(name, placed(value), persistent=False)
     elif (live.shape, live.dtype) != (value.shape, value.dtype) or 0 in live.stride():
@@ -242,6 +251,11 @@ def _restore_buffer(module: Any, name: str, value: Any) -> None:
 
 def _set_gradient(parameter: Any, gradient: Any) -> None:
     live = parameter.grad
+    if dtensors.is_involved(parameter, gradient):
+        gradient = dtensors.beside(parameter, live, gradient)
+        if dtensors.is_dtensor(gradient):
+            parameter.grad = gradient
+            return
     # A view lies in a bucket of DistributedDataParallel's, which decides that for itself.
     is_own = live is not None and not live.requires_grad and not private_api.is_view(live)()
     if is_own and tensors.can_take(live, gradient):
@@ -256,7 +270,7 @@ def _capture_parameter(parameter: Any) -> dict[str, Any]:
 
 
 def _restore_parameter(parameter: Any, saved: dict[str, Any]) -> None:
-    value = saved["value"]
+    value = dtensors.taken_by("it", parameter, saved["value"])
     if (value.shape, value.dtype) != (parameter.shape, parameter.dtype):
         raise Error(f"it is {value.dtype}{list(value.shape)} in the snapshot")
     parameter.detach().copy_(value)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainback._adapters.torch import devices, private_api, transfers
-from trainback._adapters.torch.memory import tensor_bytes
-from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, DeviceReader, Flattened
+from trainback._adapters.torch import devices, dtensors, private_api, transfers
+from trainback._adapters.torch.memory import dtype_named, tensor_bytes
+from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, DeviceReader, Flattened, Shards
 
 _HOME = (
     "trainback_home"  # Of a tensor read on the host: its device's link, and then its copy there.
@@ -50,7 +50,7 @@ class Tensors(ArrayLibrary):
         raw = torch.empty(stored.data.size, dtype=torch.uint8, device="cpu")
         tensor_bytes(raw)[:] = stored.data
         try:
-            tensor = raw.view(_dtype_named(name)).reshape(shape)
+            tensor = raw.view(dtype_named(name)).reshape(shape)
             strides = stored.details.get("strides")
             if strides and tuple(strides) != tensor.stride() and _is_dense(shape, strides):
                 tensor = tensor.new_empty_strided(shape, strides).copy_(tensor)
@@ -64,7 +64,22 @@ class Tensors(ArrayLibrary):
     def placed(self, array: Any) -> Any:
         return placed(array)
 
+    def shards_of(self, array: Any) -> Shards | None:
+        return dtensors.shards_of(array) if dtensors.is_dtensor(array) else None
+
+    def fill(self, live: Any, stored: Any) -> bool:
+        if not torch.is_tensor(live) or not dtensors.is_like(live, stored):
+            return False
+        if not dtensors.is_dtensor(live):
+            return self.assign(live, stored.whole())
+        dtensors.fill(live, stored)
+        return True
+
+    def assemble(self, stored: Any) -> Any:
+        return dtensors.assembled(stored)
+
     def hashed_part(self, array: Any) -> Any:
+        array = dtensors.local(array)
         if _why_not_dense(array) or array.numel() == 0:
             return b""
         return tensor_bytes(array).reshape(len(array) if array.dim() else 1, -1)
@@ -72,11 +87,15 @@ class Tensors(ArrayLibrary):
     def as_floats(self, array: Any) -> NDArray[Any] | None:
         if not array.is_floating_point() or array.layout != torch.strided:
             return None
-        return np.asarray(array.detach().to("cpu", torch.float64, copy=True).numpy())
+        return np.asarray(
+            dtensors.local(array).detach().to("cpu", torch.float64, copy=True).numpy()
+        )
 
     def identity(self, array: Any) -> Hashable:
         if array.layout != torch.strided:
             return id(array)
+        if dtensors.is_dtensor(array):
+            return dtensors.identity(array)
         view = array.shape, array.stride(), array.dtype, array.is_conj(), array.is_neg()
         return array.device, array.data_ptr(), *view
 
@@ -127,7 +146,10 @@ class Tensors(ArrayLibrary):
     def assign(self, live: Any, saved: Any) -> bool:
         if live.is_sparse or saved.is_sparse or 0 in live.stride():
             return False
-        live.detach().copy_(saved)
+        if dtensors.is_dtensor(live) and not dtensors.is_dtensor(saved):
+            dtensors.fill(live, saved)
+        else:
+            live.detach().copy_(saved)
         return True
 
     def copy(self, array: Any) -> Any:
@@ -187,14 +209,7 @@ def decode_value(kind: str, parts: Any) -> Any:
     if kind == "sparse":
         parts = parts | {name: placed(parts[name]) for name in ("indices", "values")}
         return torch.sparse_coo_tensor(**parts, check_invariants=True)
-    return _dtype_named(parts) if kind == "dtype" else torch.device(parts)
-
-
-def _dtype_named(name: str) -> Any:
-    dtype = vars(torch).get(name)  # Not getattr, which imports submodules on demand.
-    if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"torch has no type {name}")
-    return dtype
+    return dtype_named(parts) if kind == "dtype" else torch.device(parts)
 
 
 def _is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from trainback._adapters.torch.dtensors import local
 from trainback._adapters.torch.state import modules_in
 from trainback._adapters.torch.weights import WeightViews
 from trainback._interface.adapter import UpdateListener
@@ -44,4 +45,4 @@ def is_spoiled(tracked: Mapping[str, Any]) -> bool:
     # A loss scaler drops the gradients that are not finite.
     if not any(isinstance(it, torch.amp.GradScaler) and it.is_enabled() for it in tracked.values()):
         weights += [it.grad for it in weights if it.grad is not None]
-    return any(it.isnan().any() for it in weights if it.layout == torch.strided)
+    return any(local(it).isnan().any() for it in weights if it.layout == torch.strided)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from trainback._adapters.torch import devices, private_api
+from trainback._adapters.torch import devices, dtensors, private_api
 from trainback._adapters.torch.memory import flat_bytes, tensor_bytes
 from trainback._interface.state import WeightSampler
 
@@ -21,14 +21,16 @@ class WeightViews:
 
     def __init__(self, parameters: list[Any]) -> None:
         self._parameters = [it for it in parameters if not it.is_sparse]
+        self._is_sharded = any(map(dtensors.is_dtensor, parameters))
         self._addresses: list[int] = []
         self._views: list[Any] = []
 
     def __call__(self, step: int) -> list[Any]:
-        addresses = [*map(torch.Tensor.data_ptr, self._parameters)]
+        held = [*map(dtensors.local, self._parameters)] if self._is_sharded else self._parameters
+        addresses = [*map(torch.Tensor.data_ptr, held)]
         if addresses != self._addresses:
             self._addresses = addresses
-            pairs = zip(self._parameters, addresses, strict=True)
+            pairs = zip(held, addresses, strict=True)
             # An address of 0 is that of a meta tensor, or of one whose memory has been given back.
             rows = [_in_memory_order(it.detach()) for it, at in pairs if at and it.numel() > 0]
             self._views = [
