@@ -1,12 +1,14 @@
 """A launcher whose ranks are forks of this process. It hosts their store, as torchrun does."""
 
 import contextlib
+import mmap
 import os
 import signal
 import socket
 import time
 
 _TIMEOUT = 300
+_pids = b""  # Of all ranks, in memory that they share with the launcher.
 
 
 def launch(size):
@@ -14,6 +16,8 @@ def launch(size):
 
     Once a rank has failed, the others get $GRACE seconds and then SIGKILL.
     """
+    global _pids
+    _pids = mmap.mmap(-1, 4 * size)
     listener = socket.create_server(("127.0.0.1", 0))
     port, ranks = listener.getsockname()[1], []
     for rank in range(size):
@@ -25,10 +29,9 @@ def launch(size):
             os.environ.update({name: str(it) for name, it in own.items()})
             return None
         ranks.append(child)
+        memoryview(_pids).cast("i")[rank] = child
     from torch.distributed import TCPStore
 
-    with open("pids", "w") as file:
-        print(*ranks, file=file)
     store = TCPStore("127.0.0.1", port, None, True, master_listen_fd=listener.detach())
     code, deadline = 0, time.monotonic() + _TIMEOUT
     while ranks:
@@ -48,6 +51,5 @@ def launch(size):
 
 def kill_others():
     """For a rank: as a scheduler does once it has failed, only sooner."""
-    with open("pids") as file:
-        for pid in set(map(int, file.read().split())) - {os.getpid()}:
-            os.kill(pid, signal.SIGKILL)
+    for pid in set(memoryview(_pids).cast("i")) - {0, os.getpid()}:
+        os.kill(pid, signal.SIGKILL)

@@ -1,5 +1,5 @@
 // The runs in tests/formats were written by each released format version, and must always open.
-// With TRAINBACK_WRITE_FORMAT=1 this writes the present version's, if they are not there yet.
+// With TRAINBACK_WRITE_FORMAT=1 this writes those that are not there yet.
 #include <cstdlib>
 
 #include "engine/train/trainer.h"
@@ -11,6 +11,7 @@
 #include "snapshot/state/digest.h"
 #include "tests/support/images.h"
 #include "tests/support/program.h"
+#include "tests/support/slices.h"
 
 namespace trainback::testing {
 namespace {
@@ -64,28 +65,55 @@ void write_samples(const Path& folder) {
   writer.write_journal(index, {});
 }
 
-TEST_CASE("a run of each format version opens whole, and replays to the same bits") {
-  if (std::getenv("TRAINBACK_WRITE_FORMAT") != nullptr &&
-      !path_exists(samples_of(kFormatVersion))) {
-    write_samples(samples_of(kFormatVersion));
-  }
+bool is_to_write(const Path& sample) {
+  return std::getenv("TRAINBACK_WRITE_FORMAT") != nullptr && !path_exists(sample);
+}
+
+TEST_CASE("the runs of format 1 open whole, and replay to the same bits") {
+  if (is_to_write(samples_of(1))) write_samples(samples_of(1));
   const Scratch data;
   write_data(data.path());
-  for (uint32_t version = 1; version <= kFormatVersion; ++version) {
-    CAPTURE(version);
-    const Path failed = samples_of(version) / "failed";
-    CHECK(run({"verify", failed}).exit_code == 0);
-    const Finished replayed = run({"replay", failed, "--from", "0", "--data", data.path()});
-    CHECK(replayed.text("/reproduced") == "identical");
-    CHECK(replayed.number("/verified_steps") > 4);
-    CHECK(replayed.number("/failure/records/0/index") == 40);
+  const Path failed = samples_of(1) / "failed";
+  CHECK(run({"verify", failed}).exit_code == 0);
+  const Finished replayed = run({"replay", failed, "--from", "0", "--data", data.path()});
+  CHECK(replayed.text("/reproduced") == "identical");
+  CHECK(replayed.number("/verified_steps") > 4);
+  CHECK(replayed.number("/failure/records/0/index") == 40);
 
-    const RunFolder leaning(samples_of(version) / "leaning");
-    CHECK(check_run(leaning.path()).damage.empty());
-    const Snapshot read = read_snapshot(leaning.snapshot_file(1));
-    CHECK(read.bases == std::vector<int64_t>{0});
-    CHECK(digest_of(read.state) == digest_of(drifting_state(1).state));
+  const RunFolder leaning(samples_of(1) / "leaning");
+  CHECK(check_run(leaning.path()).damage.empty());
+  const Snapshot read = read_snapshot(leaning.snapshot_file(1));
+  CHECK(read.bases == std::vector<int64_t>{0});
+  CHECK(digest_of(read.state) == digest_of(drifting_state(1).state));
+}
+
+// The same values. All but the NaN are sharded, and the weights have rows that do not divide.
+State sharded_state(int64_t step) {
+  const Snapshot plain = drifting_state(step);
+  State state;
+  for (auto [path, entry] : plain.state.entries()) {
+    entry.sharded = !entry.shape.empty();
+    if (path == "weights") entry.shape = {25, 84};
+    state.add(path, std::move(entry));
   }
+  return state;
+}
+
+TEST_CASE("the slices of format 2 open whole, with their bases and their summed digest") {
+  static_assert(kFormatVersion == 2, "a new version needs runs of its own");
+  const Path sliced = samples_of(2) / "sliced";
+  if (is_to_write(sliced)) {
+    RunWriter writer = RunWriter::create(sliced, {.client = "test"}, "");
+    JournalPart index;
+    index.digests[0] = SlicedState(sharded_state(0), {3, 2}).save(writer, 0).digest;
+    index.digests[1] = SlicedState(sharded_state(1), {3, 2}).save(writer, 1, 0).digest;
+    writer.write_journal(index, {});
+  }
+  CHECK(check_run(sliced).damage.empty());
+  const Snapshot read = read_snapshot(RunFolder(sliced).snapshot_file(1));
+  CHECK(read.bases == std::vector<int64_t>{0});
+  CHECK(digest_of(read.state) == read.digest);
+  CHECK(digest_of(sharded_state(1)) == read.digest);
 }
 
 }  // namespace

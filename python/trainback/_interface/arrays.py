@@ -97,6 +97,10 @@ class ArrayLibrary(abc.ABC):
         """On the device that it was saved from."""
         return array
 
+    def may_shard(self) -> bool:
+        """False if this process cannot have sharded arrays."""
+        return False
+
     def shards_of(self, array: Any) -> Shards | None:
         """For an array that lies in several processes. Raises TypeError as flatten() does."""
         return None
@@ -105,9 +109,14 @@ class ArrayLibrary(abc.ABC):
         """Gives `live` what it holds of a StoredShards. False if that cannot be."""
         return False
 
-    def assemble(self, stored: Any) -> Any:
-        """A new array from a StoredShards, laid out to suit this process."""
+    def assemble(self, stored: Any, like: Any) -> Any:
+        """A new array from a StoredShards, laid out to suit this process. `like` is what the
+        script holds in its place, or None."""
         return stored.whole()
+
+    def laid_out_like(self, live: Any, saved: Any) -> Any:
+        """This process's slices of the whole array `saved`, if `live` is a sharded one like it."""
+        return saved
 
     def identity(self, array: Any) -> Hashable:
         """Equal for two arrays that are the same memory read the same way, as tied weights are."""

@@ -123,6 +123,29 @@ def placed(saved: Any) -> Any:
     return saved
 
 
+def _may_need_cutting(saved: Any) -> bool:
+    if isinstance(saved, dict | list | tuple):
+        return any(map(_may_need_cutting, saved.values() if isinstance(saved, dict) else saved))
+    if type(saved) in _PLAIN:
+        return False
+    library = arrays.library_of(saved)
+    return library.may_shard() if library else isinstance(saved, StoredShards)
+
+
+def _laid_out_like(live: Any, saved: Any) -> Any:
+    """An object keeps the arrays that it loads, so they have to be cut as its present ones are."""
+    if isinstance(saved, StoredShards):
+        return saved.assembled(live)
+    if library := arrays.library_of(saved):
+        return library.laid_out_like(live, saved)
+    if isinstance(saved, dict) and isinstance(live, Mapping):
+        for key, item in saved.items():
+            saved[key] = _laid_out_like(live.get(key), item)
+    elif type(saved) in (list, tuple) and isinstance(live, list | tuple):
+        return type(saved)([*map(_laid_out_like, live, saved), *saved[len(live) :]])
+    return saved
+
+
 class Restorer:
     """Changes objects in place wherever it can, since the script holds references to them. It takes
     values that were read on the host, so that a device does not hold the state twice."""
@@ -171,6 +194,8 @@ class Restorer:
             return live
         if accessor := accessor_for(live):
             try:
+                if accessor is _STATE_DICT and not is_collection(live) and _may_need_cutting(state):
+                    state = _laid_out_like(accessor.capture(live), state)
                 accessor.restore(live, state if accessor.takes_host_arrays else placed(state))
             except (Error, LookupError, RuntimeError, TypeError, ValueError) as error:
                 reason = str(error).rstrip(". ")

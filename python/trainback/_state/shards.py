@@ -141,8 +141,8 @@ class StoredShards:
     def whole(self) -> Any:
         return self.block(*whole_box(self.shape))
 
-    def assembled(self) -> Any:
-        """For where no live array shows the layout. It is made once, so that ties hold."""
+    def assembled(self, like: Any = None) -> Any:
+        """For where no live array can take it. It is made once, so that ties hold."""
         if self._assembled is None:
-            self._assembled = self.library.assemble(self)
+            self._assembled = self.library.assemble(self, like)
         return self._assembled

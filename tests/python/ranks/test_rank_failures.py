@@ -28,7 +28,7 @@ SCRIPT = """
                 raise FileNotFoundError("the data stays on the cluster")
             row, label = torch.arange(6.0).add(index).sin() + torch.rand(()), index % 4
             if index == 41 and sampler.epoch == 1:
-                if setting("KILL"):
+                if setting("KILL") and not setting("SHARDED"):
                     forked_ranks.kill_others()
                 return eval(setting("FAULT", "row, label"))
             return row, label
@@ -54,7 +54,10 @@ SCRIPT = """
         for x, y in run.steps(loader) if run else loader:
             if 77 in y:
                 ctypes.string_at(1)
-            loss = nn.functional.cross_entropy(model(x), y)
+            scores = model(x)  # Under FSDP2, that takes the other ranks.
+            if 9 in y and setting("KILL") and setting("SHARDED"):
+                forked_ranks.kill_others()
+            loss = nn.functional.cross_entropy(scores, y)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -47,6 +47,17 @@ def show(model, *more):
         print(hashlib.md5(bits).hexdigest(), *more, file=file)
     dist.barrier()
 
+def let_accelerate_shard():
+    # It takes its FSDP path only on GPUs, though that path works on any device.
+    from accelerate.state import AcceleratorState, DistributedType, PartialState
+    plain = AcceleratorState.__init__
+    def init(self, *args, fsdp_plugin=None, **kwargs):
+        plain(self, *args, fsdp_plugin=fsdp_plugin, **kwargs)
+        if fsdp_plugin:
+            self.distributed_type, self.fsdp_plugin = DistributedType.FSDP, fsdp_plugin
+            PartialState().distributed_type = DistributedType.FSDP
+    AcceleratorState.__init__ = init
+
 def new_run():
     import trainback
     return trainback.Run(setting("RUN"), every=3)
@@ -62,17 +73,20 @@ TRAINER = """
             return {"loss": step(self.layers, {"x": x, "labels": labels})}
 
     transformers.set_seed(1)
+    options = {}
+    if setting("KIND") == "sharded":
+        let_accelerate_shard()
+        config = {"version": int(setting("FSDP", 2)), "transformer_layer_cls_to_wrap": "Linear"}
+        options = {"fsdp": True, "fsdp_config": config}
     arguments = transformers.TrainingArguments(
         "out", use_cpu=True, per_device_train_batch_size=2, gradient_accumulation_steps=2,
         max_steps=10, learning_rate=0.05, logging_steps=4, save_strategy="no", report_to=[],
         disable_tqdm=True, dataloader_pin_memory=False, dataloader_drop_last=setting("KIND") == "stream",
+        **options,
     )
     model = Model()
     data = Stream() if setting("KIND") == "stream" else Rows()
     trainer = transformers.Trainer(model, arguments, train_dataset=data)
-    if setting("KIND") == "sharded":  # Accelerate shards only on a GPU, with the same calls.
-        fully_shard(model.layers[0]), fully_shard(model)
-        trainer.accelerator.prepare_model = lambda model, **_: model
     torch.manual_seed(dist.get_rank())
     if setting("RUN"):
         import trainback.huggingface
@@ -84,7 +98,11 @@ TRAINER = """
 ACCELERATE = """
     import accelerate
 
-    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+    plugin = None
+    if setting("KIND") == "sharded":
+        let_accelerate_shard()
+        plugin = accelerate.FullyShardedDataParallelPlugin(fsdp_version=2)
+    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2, fsdp_plugin=plugin)
     accelerate.utils.set_seed(1, device_specific=True)
     model = layers()
     optimizer = torch.optim.Adam(model.parameters(), 0.05)
@@ -183,13 +201,14 @@ def expect_exact(folder, python, name, under_record, **variables):
     [
         *((name, "plain") for name in SCRIPTS),
         *((name, "stream") for name in ("trainer", "accelerate")),
-        *((name, "sharded") for name in ("trainer", "lightning")),
+        *((name, "sharded") for name in SCRIPTS),
     ],
 )
 def test_a_killed_rank_changes_no_bit(python, tmp_path, name, kind, under_record):
     _, run = expect_exact(tmp_path, python, name, under_record, RANKS=2, KIND=kind)
     weight = "model/0.weight" if name == "accelerate" else "model/layers.0.weight"
     assert run.tensors()[weight].shape == (7, 5)
+    assert any((tmp_path / "killed/run/snapshots").glob("*.tbs.1")) == (kind == "sharded")
 
 
 @pytest.mark.parametrize(

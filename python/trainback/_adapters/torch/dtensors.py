@@ -22,6 +22,10 @@ _MODULE = "torch.distributed.tensor"
 Runs = list[range]  # The indices along one dimension, in the order of the local tensor.
 
 
+def are_possible() -> bool:
+    return _MODULE in sys.modules and bool(torch.distributed.is_initialized())
+
+
 def is_dtensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get(_MODULE), "DTensor", ()))
 
@@ -220,9 +224,11 @@ def _empty(saved: Any, mesh: Any, placements: list[list[Any]], device: Any) -> A
     return made
 
 
-def assembled(saved: StoredShards) -> Any:
+def assembled(saved: StoredShards, like: Any) -> Any:
     """Without a live tensor to go by, it follows the process's other DTensors. If none has its mesh
     or its shape, it is whole and on the host."""
+    if torch.is_tensor(like) and list(like.shape) == list(saved.shape):
+        return beside(like, None, saved)
     if "DTensors" not in saved.memo:
         found = (it for it in gc.get_objects() if issubclass(type(it), torch.Tensor))
         weights_first = sorted(filter(is_dtensor, found), key=lambda it: not it.requires_grad)

@@ -64,6 +64,9 @@ class Tensors(ArrayLibrary):
     def placed(self, array: Any) -> Any:
         return placed(array)
 
+    def may_shard(self) -> bool:
+        return dtensors.are_possible()
+
     def shards_of(self, array: Any) -> Shards | None:
         return dtensors.shards_of(array) if dtensors.is_dtensor(array) else None
 
@@ -75,8 +78,12 @@ class Tensors(ArrayLibrary):
         dtensors.fill(live, stored)
         return True
 
-    def assemble(self, stored: Any) -> Any:
-        return dtensors.assembled(stored)
+    def assemble(self, stored: Any, like: Any) -> Any:
+        return dtensors.assembled(stored, like)
+
+    def laid_out_like(self, live: Any, saved: Any) -> Any:
+        fits = dtensors.is_dtensor(live) and live.shape == saved.shape
+        return dtensors.beside(live, None, saved) if fits else saved
 
     def hashed_part(self, array: Any) -> Any:
         array = dtensors.local(array)

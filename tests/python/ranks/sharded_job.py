@@ -24,12 +24,7 @@ import trainback
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import cut_back
 
-dist.init_process_group(
-    "gloo",
-    os.environ.get("STORE"),
-    rank=int(os.environ["RANK"]),
-    world_size=int(os.environ["WORLD_SIZE"]),
-)
+dist.init_process_group("gloo")
 rank, size, folder = dist.get_rank(), dist.get_world_size(), Path(sys.argv[1])
 __all__ = ["shutil", "signal", "time"]  # For the jobs.
 

@@ -8,9 +8,7 @@ from pathlib import Path
 
 import pytest
 import safetensors.numpy
-from forked_ranks import WARM
 from support import command, execute, succeed
-from warm import warm_python
 
 import trainback
 
@@ -19,25 +17,17 @@ HERE = Path(__file__).parent
 
 class Jobs:
     def __init__(self, python, folder):
-        self.python, self.folder = python, folder
+        self.folder = folder
+        self.words = python, HERE / "sharded_job.py", folder
 
-    def words(self, ranks):
-        return [self.python, HERE / "forked_ranks.py", ranks, HERE / "sharded_job.py", self.folder]
-
-    def run(self, ranks, job, code=0, **variables):
-        done = execute(self.words(ranks), {"JOB": textwrap.dedent(job), **variables})
+    def run(self, ranks, job, code=0):
+        done = execute(self.words, {"JOB": textwrap.dedent(job), "RANKS": ranks})
         assert done.returncode == code, done.stderr
         return done.stderr
 
     def command(self, ranks, job, *words):
-        program = "--allow-writes", "--", *self.words(ranks)
-        return command(*words, *program, variables={"JOB": job})
-
-
-@pytest.fixture(scope="module")
-def python(tmp_path_factory):
-    with warm_python(tmp_path_factory.mktemp("warm"), *WARM) as it:
-        yield it
+        program = "--allow-writes", "--", *self.words
+        return command(*words, *program, variables={"JOB": job, "RANKS": ranks})
 
 
 @pytest.fixture
