@@ -111,7 +111,8 @@ class OwnFiles:
     def _before_open(self, file: Any, mode: Any = "r", *_: Any, **options: Any) -> object:
         if "w" not in str(mode) or not isinstance(file, str | os.PathLike):
             return None
-        path = os.path.realpath(file)
+        if os.path.isdir(path := os.path.realpath(file)):
+            return None  # tempfile opens its folder so, with an opener that makes a file in it.
         self._keep_all(path)
         if path not in self._kept:
             return None
