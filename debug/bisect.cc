@@ -1,6 +1,7 @@
 #include "debug/bisect.h"
 
 #include "debug/open.h"
+#include "debug/runners/python_command.h"
 
 namespace trainback::debug {
 namespace {
@@ -13,7 +14,8 @@ std::unique_ptr<Runner> runner_for(const Recording& run, RunnerOptions options) 
 
 BisectedRun bisected(const Recording& run, Runner& runner) {
   const std::optional<Facts> settings = runner.portable_settings(run);
-  return {run, runner.replay_function(run), settings.value_or(Facts()), settings.has_value()};
+  return {run, runner.replay_function(run), settings.value_or(Facts()), settings.has_value(),
+          runner.traits().can_replay && run.info().client == kPythonClient};
 }
 
 BisectResult bisect_recordings(const Recording& a, const Recording& b,

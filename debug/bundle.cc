@@ -6,6 +6,7 @@
 
 #include "debug/open.h"
 #include "debug/search/rows.h"
+#include "debug/search/second_look.h"
 #include "debug/sharing.h"
 #include "engine/data/blank_rows.h"
 #include "replay/privacy/redaction.h"
@@ -193,11 +194,12 @@ BundleResult cut_out(const Recording& recording, Runner& runner, const BundleOpt
 
 // Replays and minimizes the bundle itself, and not the run, since the bundle is what has to work.
 void replay_alone(BundleResult& made, Runner& runner, const BundleOptions& options) {
+  const Notify& notify = options.runner.notify;
+  const auto replay = [&] { return runner.replay_function(Recording(made.bundle)); };
   const ReplayerOptions whole{.probes = {.list_batches = true}};
-  const ReplayFunction replay = runner.replay_function(Recording(made.bundle));
-  made.outcome = replay(whole).outcome;
-  if (options.minimize && minimize(made.bundle, *made.outcome, replay, options.runner.notify)) {
-    made.outcome = runner.replay(Recording(made.bundle), whole).outcome;
+  made.outcome = with_second_look(replay(), notify)(whole).outcome;
+  if (options.minimize && minimize(made.bundle, *made.outcome, replay(), notify)) {
+    made.outcome = with_second_look(replay(), notify)(whole).outcome;
   }
   for (const auto& [step, records] : made.outcome->probe_results.batches) {
     made.records.insert(made.records.end(), records.begin(), records.end());

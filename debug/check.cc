@@ -199,7 +199,18 @@ CheckResult check(const CheckOptions& options) {
   const TraceOutput second = trace({.until = until, .save_at = stops}, "from the start again");
   if (second.outcome.status == Status::kInterrupted) return {second.outcome};
   if (const auto found = first_difference(first.trace, second.trace, 0)) {
-    return inexact("two runs from the start", *found, advised(diagnose_rerun(*found, second)));
+    CheckResult result =
+        inexact("two runs from the start", *found, advised(diagnose_rerun(*found, second)));
+    if (first.outcome.probe_results.can_show_operators && found->step > 0 && !found->at_end &&
+        found->cause != Divergence::Cause::kData) {
+      const OperatorLister list = [&](size_t execution, int64_t from) {
+        return trace({.until = found->step, .list_operators_from = from},
+                     execution == 0 ? "and listing its operators" : "and listing them again")
+            .outcome;
+      };
+      result.first_operator = find_first_operator(list, found->step - 1, options.runner.notify);
+    }
+    return result;
   }
 
   std::set<std::string> variables;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "debug/runners/runner.h"
+#include "debug/search/first_operator.h"
 
 namespace trainback::debug {
 
@@ -18,10 +19,11 @@ struct CheckResult {
   // The status is kOk if the loop is exact, and kDiverged, at that state, if it is not. With any
   // other status, the loop failed or was stopped before the check ended.
   Outcome outcome;
-  std::string summary;               // What was compared, or where the difference lies.
-  std::string cause;                 // Of a difference, such as "untracked state".
-  std::string advice;                // On that cause.
-  std::vector<std::string> entries;  // Of the first state that differs.
+  std::string summary;                          // What was compared, or where the difference lies.
+  std::string cause;                            // Of a difference, such as "untracked state".
+  std::string advice;                           // On that cause.
+  std::vector<std::string> entries;             // Of the first state that differs.
+  std::optional<FirstOperator> first_operator;  // If two runs from the start differ.
   // Untracked variables that end with other values after a resume. Not set if no resume was tried.
   std::optional<std::set<std::string>> variables;
 };

@@ -12,6 +12,7 @@
 #include "debug/runners/record_settings.h"
 #include "replay/program/channel.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/portability.h"
 #include "replay/verify/record_facts.h"
 
 namespace trainback::debug {
@@ -81,6 +82,7 @@ Path without_final_slash(const Path& folder) {
 RecordCommand prepare_record(const RecordCommandOptions& options) {
   RecordCommand command{.words = with_recorder(options.command)};
   if (options.loop) require_file_and_line(*options.loop);
+  if (options.portable) command.variables[kPortableVariable] = "1";
   // As in `trainback replay DIR -- trainback record -- ...`, where the outer command decides.
   if (Channel::offered() && is_set(kRecordVariable)) return command;
 
@@ -97,7 +99,9 @@ RecordCommand prepare_record(const RecordCommandOptions& options) {
           options.out->string());
     }
     settings = *recorded;
-    hash_seed = launch_at(run.info(), kEndless).environment.hash_seed;
+    const Environment last = launch_at(run.info(), kEndless).environment;
+    hash_seed = last.hash_seed;
+    if (is_portable(last)) command.variables[kPortableVariable] = "1";
   } else if (options.out) {
     require_room_for_run(*options.out);
   } else {

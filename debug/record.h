@@ -14,6 +14,7 @@ struct RecordCommandOptions {
   std::optional<Path> out;  // By default, a new numbered folder.
   Cadence cadence;
   std::optional<std::string> loop;  // FILE:LINE.
+  bool portable = false;            // A run that is portable stays so without this.
 };
 
 // The caller starts `words`, with these variables added to its own.

@@ -6,7 +6,7 @@
 #include "debug/open.h"
 #include "debug/runners/python_command.h"
 #include "debug/search/cause.h"
-#include "debug/search/compiled_code.h"
+#include "debug/search/second_look.h"
 #include "replay/probes/condition.h"
 #include "replay/verify/launches.h"
 #include "replay/verify/record_facts.h"
@@ -105,7 +105,7 @@ ReplayResult replay(const ReplayOptions& options) {
   const ReplayFunction replay_run = runner->replay_function(run);
   const bool in_debugger = options.runner.gdb || options.runner.pdb;
   Outcome outcome = replay_in_stretches(
-      run, in_debugger ? replay_run : seeing_into_compiled_code(replay_run, notify), range);
+      run, in_debugger ? replay_run : with_second_look(replay_run, notify), range);
   if (prints && outcome.probe_results.printed.empty()) {
     notify("no step was completed, so nothing was printed; give --from an earlier state");
   }
@@ -124,7 +124,7 @@ ExplainResult explain(const ExplainOptions& options) {
   const std::unique_ptr<Runner> runner = make_runner(run.info(), options.runner);
   if (run.failure()) {
     const ReplayFunction replay =
-        seeing_into_compiled_code(runner->replay_function(run), options.runner.notify);
+        with_second_look(runner->replay_function(run), options.runner.notify);
     TracedFailure cause = trace_cause(run, replay);
     if (run.info().client == kPythonClient) {
       blame_by_subsets(cause.outcome, replay, options.runner.notify);

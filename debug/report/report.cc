@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "debug/open.h"
 #include "debug/report/curves.h"
+#include "debug/search/second_look.h"
 #include "debug/sharing.h"
 #include "replay/privacy/masking.h"
 
@@ -33,7 +34,10 @@ void add_replayed_parts(const Recording& run, const ReportOptions& options,
       shows_failure && !run.failure()->failure.records.empty() && !withholds_records(run);
   const bool by_replay = runner->traits().previews_by_replay;
   if (previews && !by_replay) contents.preview = runner->preview(run);
-  if (shows_failure) contents.replayed = runner->replay(run, {}).outcome;
+  if (shows_failure) {
+    contents.replayed =
+        with_second_look(runner->replay_function(run), options.runner.notify)({}).outcome;
+  }
   if (contents.replayed && contents.replayed->divergence) {
     throw Error("{}", contents.replayed->divergence->message);
   }

@@ -13,6 +13,7 @@
 #include "debug/runners/python_command.h"
 #include "replay/program/lone_rank.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/portability.h"
 #include "replay/verify/record_facts.h"
 #include "snapshot/run/rank_failures.h"
 
@@ -95,6 +96,8 @@ int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const
   for (const auto& [name, value] : hash_seed_variable(recorded)) {
     if (variables[name].empty()) variables[name] = value;
   }
+  variables.erase(kPortableVariable);
+  if (is_portable(recorded)) variables[kPortableVariable] = "1";
   if (recorder_) variables[kRecordVariable] = recorder_->json();
   variables[kChannelVariable] = channel_.folder().string();
   if (!trains) isolation::switch_off_trackers(variables, channel_.folder());

@@ -41,6 +41,7 @@ struct ProgramCommand {
   bool may_use_stdout = true;        // If false, the program's output goes to standard error.
   bool allows_writes = false;        // Let a replay or a check change the real files.
   bool checks_under_record = false;  // A check starts the program as `trainback record` does.
+  bool checks_portable = false;      // And as `trainback record --portable` does.
 };
 
 // What a progress display needs, beside each step's journal entry.

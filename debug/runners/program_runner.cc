@@ -5,6 +5,7 @@
 #include "debug/runners/child_process.h"
 #include "debug/runners/runner.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/portability.h"
 #include "replay/verify/record_facts.h"
 
 namespace trainback::debug {
@@ -94,6 +95,7 @@ class ProgramRunner : public Runner {
   TraceOutput trace(const TraceRequest& request) override {
     if (!tracing_) tracing_.emplace(options_.program, options_);
     Environment environment;
+    if (options_.program.checks_portable) environment.facts[kPortableFact] = "";
     if (options_.program.checks_under_record) {
       if (entropy_.empty()) entropy_ = new_entropy();
       RecordSettings settings{.folder = tracing_->folder() / "run", .entropy = entropy_};
@@ -103,11 +105,14 @@ class ProgramRunner : public Runner {
       tracing_->use_recorder(std::move(settings));
       environment.hash_seed = hash_seed_from(entropy_);
     }
-    const ChildProcess::Ending ending = tracing_->run({.task = ProgramRequest::Task::kTrace,
-                                                       .from = request.resume_at,
-                                                       .to = request.until,
-                                                       .save_at = request.save_at},
-                                                      environment);
+    const ChildProcess::Ending ending =
+        tracing_->run({.task = ProgramRequest::Task::kTrace,
+                       .from = request.resume_at,
+                       .to = request.until,
+                       .save_at = request.save_at,
+                       .probes = {.operators_from = request.list_operators_from,
+                                  .list_operators = request.list_operators_from.has_value()}},
+                      environment);
     if (!ending.reply) return {tracing_->interrupted_or_throw(ending)};
     const ProgramReply& reply = *ending.reply;
     return {reply.outcome, reply.trace, reply.hash_seed, reply.untracked};

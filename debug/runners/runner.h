@@ -13,6 +13,7 @@ struct TraceRequest {  // As in TraceOptions.
   std::optional<int64_t> until;
   std::optional<int64_t> resume_at;
   std::vector<int64_t> save_at;
+  std::optional<int64_t> list_operators_from;  // See ProbeRequest.
 };
 
 struct TraceOutput {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "replay/verify/launches.h"
+#include "replay/verify/portability.h"
 
 namespace trainback::debug {
 namespace {
@@ -58,6 +59,7 @@ class Search {
     compare_entries();
     compare_launches();
     name_cause();
+    name_operator();
     return found_;
   }
 
@@ -212,7 +214,7 @@ class Search {
   void compare_launches() {
     const Launch a = launch_at(recording(0).info(), found_.step - 1);
     const Launch b = launch_at(recording(1).info(), found_.step - 1);
-    found_.environment = differing_environments(a.environment, b.environment, kWording);
+    found_.environment = excuses_for_other_bits(a.environment, b.environment, kWording);
     found_.program = describe_differences(a, b, kWording);
     for (const std::string& line : found_.environment) std::erase(found_.program, line);
     if (runs_[0]->portable) return;
@@ -283,6 +285,23 @@ class Search {
       return conclude(kArithmetic, what);
     }
     conclude(kEnvironment, fmt::format("{}, and {}", what, fmt::join(found_.environment, "; ")));
+  }
+
+  void name_operator() {
+    using enum BisectResult::Cause;
+    if (found_.cause != kArithmetic && found_.cause != kEnvironment) return;
+    if (!runs_[0]->may_list_operators || !runs_[1]->may_list_operators || unable_[0] || unable_[1])
+      return;
+    const OperatorLister list = [this](size_t side, int64_t from) {
+      from = std::max(from, first_);
+      return runs_.at(side)
+          ->replay({.from = from,
+                    .to = found_.step,
+                    .verify = false,
+                    .probes = {.operators_from = from, .list_operators = true}})
+          .outcome;
+    };
+    found_.first_operator = find_first_operator(list, found_.step - 1, notify_);
   }
 
   BisectResult same() {

@@ -2,6 +2,7 @@
 // snapshots' digests and their journals narrows it down, so that only a few steps are replayed.
 #pragma once
 
+#include "debug/search/first_operator.h"
 #include "debug/search/replay_function.h"
 
 namespace trainback::debug {
@@ -12,6 +13,7 @@ struct BisectedRun {
   // The settings that may change the run's bits, by key.
   std::map<std::string, std::string> settings;
   bool portable = false;  // The run's bits are the same in every environment.
+  bool may_list_operators = false;
 };
 
 struct BisectResult {
@@ -28,6 +30,7 @@ struct BisectResult {
   std::vector<std::string> settings;     // One line for each setting that differs.
   std::vector<std::string> environment;  // The same for the environment's facts.
   std::vector<std::string> program;      // The same for source files, arguments and packages.
+  std::optional<FirstOperator> first_operator;  // If only the step's result differs.
   std::vector<EntryDifference> differences;
   // The state that `differences` are of: `step`, or else the next that both runs saved.
   int64_t compared_step = 0;

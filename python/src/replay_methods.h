@@ -81,6 +81,22 @@ void bind_replay_methods(nb::class_<Self> type) {
              const Replayer* replayer = self.session().replayer();
              return replayer != nullptr && replayer->probe_request().uncompiled;
            })
+      .def("operators_from",
+           [](Self& self) { return self.session().probe_request().operators_from; })
+      .def("lists_operators",
+           [](Self& self) { return self.session().probe_request().list_operators; })
+      .def("add_operator",
+           [](Self& self, std::string name, uint64_t inputs, uint64_t outputs) {
+             self.session().add_operator({self.session().step(), std::move(name), inputs, outputs});
+           })
+      .def("show_cause",
+           [](Self& self, int64_t step, const std::string& phase, const std::string& name,
+              const PythonState& inputs, const PythonState& outputs, int64_t rows) {
+             if (Replayer* replayer = self.session().replayer()) {
+               replayer->take_cause(step, {phase_named(phase), name, seen_tensors(inputs, rows),
+                                           seen_tensors(outputs, rows)});
+             }
+           })
       .def("note_compiled_code",
            [](Self& self) {
              if (Replayer* replayer = self.session().replayer()) replayer->note_compiled_code();

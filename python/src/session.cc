@@ -29,6 +29,7 @@ struct Startup {
   std::optional<int64_t> snapshot;
   bool accept = false;
   bool deterministic = true;
+  bool can_show_operators = false;
 };
 
 std::string hash_of(const std::string& text) { return hash128(bytes_of(text)).hex(); }
@@ -68,6 +69,7 @@ class PythonSession : public Client {
                      .restart = restart},
         .explains_itself = true,
         .has_epochs = true,
+        .can_show_operators = startup.can_show_operators,
         .command = startup.command};
     session_ = std::make_unique<ProgramSession>(folder, *this, options, std::move(channel));
     captured_.reset();
@@ -203,7 +205,8 @@ void bind_startup(nb::module_& module) {
       .def_rw("sources", &Startup::sources)
       .def_rw("snapshot", &Startup::snapshot, nb::arg().none())
       .def_rw("accept", &Startup::accept)
-      .def_rw("deterministic", &Startup::deterministic);
+      .def_rw("deterministic", &Startup::deterministic)
+      .def_rw("can_show_operators", &Startup::can_show_operators);
   nb::class_<Untracked>(module, "Untracked")
       .def(nb::init<std::vector<std::string>, std::vector<std::string>, Facts,
                     std::vector<std::string>>());

@@ -10,6 +10,7 @@
 Importing this package imports no framework, and not NumPy either.
 """
 
+import contextlib as _contextlib
 import importlib as _importlib
 import typing as _typing
 
@@ -17,8 +18,12 @@ from trainback import _adapters, _core
 from trainback._base.errors import NonFiniteError, RankEnded
 from trainback._base.records import Record
 from trainback._core import Error
+from trainback._interface import portability as _portability
 
 _adapters.register_all()
+if _portability.is_asked_by_command():
+    with _contextlib.suppress(Error):  # `record` and the run each say so in their own words.
+        _importlib.import_module("trainback._portable").portable()
 
 __version__: str = _core.version
 __all__ = [
@@ -32,6 +37,7 @@ __all__ = [
     "RunReader",
     "data",
     "open",
+    "portable",
     "random",
     "seed",
 ]
@@ -41,13 +47,14 @@ if _typing.TYPE_CHECKING:
     from trainback import huggingface as huggingface
     from trainback import lightning as lightning
     from trainback import tensorflow as tensorflow
+    from trainback._portable import portable
     from trainback._reader import Failure, JournalEntry, RunReader, open
     from trainback._run import Run
     from trainback._seed import seed
 else:
     _MODULES = ("data", "huggingface", "lightning", "random", "tensorflow")
     _HOMES = dict.fromkeys(("Failure", "JournalEntry", "RunReader", "open"), "_reader")
-    _HOMES |= {"Run": "_run", "seed": "_seed"}
+    _HOMES |= {"Run": "_run", "portable": "_portable", "seed": "_seed"}
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:

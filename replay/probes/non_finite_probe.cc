@@ -36,6 +36,20 @@ void locate(const SeenTensor& tensor, int64_t count, Explanation& found) {
   });
 }
 
+// Nothing if the outputs are finite.
+std::optional<Explanation> explanation_of(const SeenOperation& operation) {
+  Explanation found{.phase = operation.phase,
+                    .operation = operation.name,
+                    .outputs = summarize_all(operation.outputs)};
+  const auto spoiled = std::ranges::find_if(found.outputs, is_spoiled);
+  if (spoiled == found.outputs.end()) return std::nullopt;
+  found.inputs = summarize_all(operation.inputs);
+  found.made = spoiled->name;
+  locate(operation.outputs[spoiled - found.outputs.begin()], spoiled->finite + spoiled->nonfinite,
+         found);
+  return found;
+}
+
 }  // namespace
 
 // A script that loops over a counter or over indices makes its batch by itself. The first module's
@@ -57,28 +71,31 @@ bool NonFiniteProbe::see_hidden_batch(const SeenOperation& operation) {
 
 void NonFiniteProbe::see(const SeenOperation& operation) {
   if (!wants(operation.phase) || see_hidden_batch(operation)) return;
-  Explanation now{.phase = operation.phase,
-                  .operation = operation.name,
-                  .outputs = summarize_all(operation.outputs)};
-  const auto spoiled = std::ranges::find_if(now.outputs, is_spoiled);
-  if (spoiled == now.outputs.end()) return;
-  now.inputs = summarize_all(operation.inputs);
+  std::optional<Explanation> now = explanation_of(operation);
+  if (!now) return;
   // The sum of the gradients lists no inputs, and so may only be passing one on.
-  const bool from_finite = std::ranges::none_of(now.inputs, is_spoiled) &&
+  const bool from_finite = std::ranges::none_of(now->inputs, is_spoiled) &&
                            (operation.phase != Phase::kGradients || !found_);
   if (found_ && !from_finite) return;
-  now.made = spoiled->name;
-  locate(operation.outputs[spoiled - now.outputs.begin()], spoiled->finite + spoiled->nonfinite,
-         now);
   found_ = std::move(now);
   from_finite_ = from_finite;
   in_this_step_ = true;
 }
 
+void NonFiniteProbe::take_cause(int64_t step, const SeenOperation& operation) {
+  std::optional<Explanation> now = explanation_of(operation);
+  const bool came_with_data = found_ && found_->phase == Phase::kInput;
+  if (!now || (came_with_data && std::ranges::any_of(now->inputs, is_spoiled))) return;
+  found_ = std::move(now);
+  from_finite_ = in_this_step_ = true;
+  step_of_cause_ = step;
+}
+
 void NonFiniteProbe::end(int64_t step, const std::vector<RecordOrigin>& batch) {
   has_seen_data_ = false;
   if (!std::exchange(in_this_step_, false)) return;
-  found_->step = step;
+  found_->step = step_of_cause_.value_or(step);
+  if (found_->step != step) return;
   for (const size_t row : found_->rows) {
     if (row < batch.size()) found_->records.push_back(batch[row]);
   }

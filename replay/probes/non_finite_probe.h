@@ -10,6 +10,10 @@ class NonFiniteProbe : public Probe {
   bool wants(Phase /*phase*/) const override { return !found_ || !from_finite_; }
   void see(const SeenOperation& operation) override;
 
+  // For a client that has traced the failure to this operation of an earlier or the present step.
+  // It replaces what was found, unless it only passed on a value that came with the data.
+  void take_cause(int64_t step, const SeenOperation& operation);
+
   // Call after each step, with its batch.
   void end(int64_t step, const std::vector<RecordOrigin>& batch);
 
@@ -23,6 +27,7 @@ class NonFiniteProbe : public Probe {
   std::optional<Explanation> found_;
   bool from_finite_ = false;
   bool in_this_step_ = false;
+  std::optional<int64_t> step_of_cause_;
   bool has_seen_data_ = false;  // In this step.
 };
 

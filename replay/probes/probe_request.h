@@ -31,7 +31,11 @@ struct ProbeRequest {
   bool list_batches = false;  // List each batch's records, without their contents.
   std::map<int64_t, std::vector<size_t>> rows;  // In these steps, train on these rows alone.
   bool uncompiled = false;  // Run the observed steps without the program's compiler.
-  bool trap = false;        // Raise SIGTRAP, for a debugger, before the step that failed.
+  // From this step on, the program looks at each operator that its framework runs. That may change
+  // its bits. It lists them if `list_operators`, and else traces a loss that is not finite.
+  std::optional<int64_t> operators_from;
+  bool list_operators = false;
+  bool trap = false;  // Raise SIGTRAP, for a debugger, before the step that failed.
 };
 
 // As a name to watch or to break on: the norm of all the weights' gradients.
@@ -80,6 +84,14 @@ struct Outlier {
   double size = 0;
 };
 
+// One call of a framework's operator, with the hashes of what went in and what came out.
+struct OperatorCall {
+  int64_t step = 0;
+  std::string name;  // "log at train.py:42 in model.head (Head)"
+  uint64_t inputs = 0;
+  uint64_t outputs = 0;
+};
+
 struct ProbeResults {
   std::vector<WatchedStep> watched;
   std::vector<Printed> printed;
@@ -91,6 +103,8 @@ struct ProbeResults {
       batches;  // Of the steps that fail, stop or are asked for.
   // Set if compiled code has hidden tensors from the probes: the names of those that they did see.
   std::optional<std::vector<std::string>> seen_beside_compiled_code;
+  bool can_show_operators = false;  // Whether the program heeds ProbeRequest::operators_from.
+  std::vector<OperatorCall> operators;
   // A crash's frames, innermost first. The runner fills this in.
   std::vector<std::string> backtrace;
 };

@@ -22,6 +22,8 @@ class ProbeSet : private Probe {
 
   void add_printed(Printed printed) { results_.printed.push_back(std::move(printed)); }
 
+  void take_cause(int64_t step, const SeenOperation& cause) { non_finite_.take_cause(step, cause); }
+
   // The client has run code that it cannot show.
   void note_compiled_code() { has_compiled_code_ = true; }
 

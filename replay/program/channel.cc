@@ -27,7 +27,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, step, where, message, expected
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, step, cause, message, records)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeRequest, watch, break_when, print, explain_from,
                                    find_outliers, digests, keep_states, keep_batches, list_batches,
-                                   rows, uncompiled, trap)
+                                   rows, uncompiled, operators_from, list_operators, trap)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorSummary, name, dtype, shape, nonfinite, finite, min, max,
                                    sum, squares)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WatchedStep, step, loss, gradient_norm, tensors)
@@ -36,8 +36,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Break, step, condition, name, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Explanation, step, phase, operation, made, value, inputs,
                                    outputs, rows, records)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outlier, step, row, batch_rows, record, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OperatorCall, step, name, inputs, outputs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeResults, watched, printed, stop, explanation, outliers,
-                                   digests, batches, seen_beside_compiled_code)
+                                   digests, batches, seen_beside_compiled_code, can_show_operators,
+                                   operators)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, step, digest, loss, metrics, failure,
                                    ms_per_step, signal, reproduced, verified_steps, divergence,
                                    unverified, onset, probe_results)

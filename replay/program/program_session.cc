@@ -11,6 +11,7 @@
 #include "replay/program/lone_rank.h"
 #include "replay/verify/data_files.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/portability.h"
 
 namespace trainback {
 namespace {
@@ -44,7 +45,8 @@ void look_back(const Recording& run, ReplayerOptions& options) {
 // A bundle is made to travel. A state that a replay hands on must be the recorded one, though.
 std::optional<std::string> other_processor(const Recording& run, const ProgramRequest& request,
                                            const Environment& here) {
-  if (run.bundle() == nullptr || request.probes.digests || !request.probes.keep_states.empty()) {
+  if (run.bundle() == nullptr || is_portable(here) || request.probes.digests ||
+      !request.probes.keep_states.empty()) {
     return std::nullopt;
   }
   const Environment recorded = launch_at(run.info(), replayed_step(request, run)).environment;
@@ -121,7 +123,10 @@ Path ProgramSession::recording_folder(const Path& folder, const std::optional<Ch
 
 ProgramSession::ProgramSession(const Path& folder, Client& client, const ProgramOptions& options,
                                std::optional<Channel> channel)
-    : client_(client), channel_(std::move(channel)), launch_(describe_launch(folder, options)) {
+    : client_(client),
+      channel_(std::move(channel)),
+      launch_(describe_launch(folder, options)),
+      can_show_operators_(options.can_show_operators) {
   passing_on_errors(channel_, [&] { start(folder, options); });
 }
 
@@ -154,6 +159,7 @@ void ProgramSession::start_recording(const Path& folder, const ProgramOptions& o
 void ProgramSession::start_replay(const ProgramOptions& options) {
   const Recording run = Recording::open(request_.run);
   compare_with(run.info(), replayed_step(request_, run), options.info.client);
+  if (other_mode_) throw Error("the steps cannot be replayed: {}", *other_mode_);
   ReplayerOptions replay = channel_->start_replay();
   replay.requests = options.recorder.requests;
   replay.notify = options.recorder.notify;
@@ -175,14 +181,19 @@ void ProgramSession::compare_with(const RunInfo& recorded, int64_t step,
                 recorded.client, client);
   }
   const Launch before = launch_at(recorded, step);
-  environment_changes_ = differing_environments(before.environment, launch_.environment, kWasAndIs);
+  other_mode_ = other_portable_mode(before.environment, launch_.environment);
+  if (!other_mode_) {
+    environment_changes_ =
+        excuses_for_other_bits(before.environment, launch_.environment, kWasAndIs);
+  }
   differences_ = describe_differences(before, launch_, kWasAndIs);
   if (recorded.fork) skips_ = skips_of(*recorded.fork);
 }
 
-void ProgramSession::check_start(const std::vector<std::string>& objections,
+void ProgramSession::check_start(std::vector<std::string> objections,
                                  std::vector<std::string> suspects) {
   if (recorder() == nullptr) return;
+  if (other_mode_) objections.insert(objections.begin(), *std::exchange(other_mode_, std::nullopt));
   passing_on_errors(channel_, [&] { recorder()->check_start(objections, std::move(suspects)); });
 }
 
@@ -224,9 +235,14 @@ void ProgramSession::report(StepReport report) {
 Outcome ProgramSession::finish(Untracked untracked) {
   Outcome outcome = passing_on_errors(channel_, [&] { return session_->finish(); });
   if (!channel_) return outcome;
+  outcome.probe_results.can_show_operators = can_show_operators_;
+  outcome.probe_results.operators = std::move(operators_);
   if (outcome.divergence && !differences_.empty()) {
     outcome.divergence->message +=
         fmt::format(". What is different: {}", fmt::join(differences_, "; "));
+  }
+  if (outcome.divergence && is_portable(launch_.environment)) {
+    outcome.divergence->message += fmt::format(". {}", kOutsideTorch);
   }
   ProgramReply reply{.outcome = outcome,
                      .hash_seed = launch_.environment.hash_seed,

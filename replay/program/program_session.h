@@ -22,6 +22,7 @@ struct ProgramOptions {
   RecordOptions recorder;        // The launch in it gets that environment, and the command.
   bool explains_itself = false;  // As in ReplayerOptions.
   bool has_epochs = false;       // As in TraceOptions.
+  bool can_show_operators = false;   // As in ProbeResults.
   std::vector<std::string> command;  // The words that started the program, if it knows them.
 };
 
@@ -63,10 +64,15 @@ class ProgramSession {
   // one that crashes makes no report.
   void keep_batch(const State& batch, std::span<const RecordOrigin> records);
 
+  // What the command asks to observe, in a replay or a trace.
+  const ProbeRequest& probe_request() const { return request_.probes; }
+  // If probe_request() asks for the list of operators.
+  void add_operator(OperatorCall call) { operators_.push_back(std::move(call)); }
+
   void report(StepReport report);
 
   // See Recorder. These do nothing unless the session records.
-  void check_start(const std::vector<std::string>& objections, std::vector<std::string> suspects);
+  void check_start(std::vector<std::string> objections, std::vector<std::string> suspects);
   bool note_failure(StepReport report);
 
   // Says that the client's state has moved since the last report, so finish() must not use it.
@@ -98,6 +104,9 @@ class ProgramSession {
   Launch launch_;
   std::vector<std::string> differences_;  // From the launch that recorded what is replayed.
   std::vector<std::string> environment_changes_;
+  std::optional<std::string> other_mode_;  // Set if only one of the two launches is portable.
+  bool can_show_operators_;
+  std::vector<OperatorCall> operators_;
   Skips skips_;
   std::function<void(int64_t, const State&)> keep_batch_;
   bool replied_in_advance_ = false;

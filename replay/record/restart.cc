@@ -9,6 +9,7 @@
 #include "replay/record/stored_bundle.h"
 #include "replay/verify/launches.h"
 #include "replay/verify/peers.h"
+#include "replay/verify/portability.h"
 #include "replay/verify/record_facts.h"
 #include "snapshot/state/digest.h"
 
@@ -96,7 +97,7 @@ bool Restart::is_in_journal_file(int64_t step) {
 std::vector<std::string> Restart::other_arithmetic() const {
   if (options_.arithmetic == Arithmetic::kEverywhere || !options_.launch) return {};
   std::vector<std::string> lines =
-      differing_environments(recorded_.environment, options_.launch->environment, kWasAndIs);
+      excuses_for_other_bits(recorded_.environment, options_.launch->environment, kWasAndIs);
   if (options_.arithmetic == Arithmetic::kNowhere) {
     lines.emplace_back("the GPU's kernels are not deterministic");
   }
@@ -122,12 +123,15 @@ RunChange Restart::accept_or_stop(const std::vector<std::string>& changes,
     different.push_back(
         fmt::format("nothing that was recorded, so {}", hidden_state_hint(recorded_.environment)));
   }
+  const bool stays_portable =
+      options_.launch && is_portable(recorded_.environment) &&
+      !other_portable_mode(recorded_.environment, options_.launch->environment);
   throw Error(
-      "{} cannot go on from step {}: {}.{} The run is unchanged. Mend the cause, choose "
+      "{} cannot go on from step {}: {}.{}{} The run is unchanged. Mend the cause, choose "
       "another folder, or set {}=accept to go on from step {} as the program now is",
       run_.path().string(), from_, fmt::join(changes, "; "),
       different.empty() ? "" : fmt::format(" What is different: {}.", fmt::join(different, "; ")),
-      kOnChangeVariable, from_);
+      stays_portable ? fmt::format(" {}.", kOutsideTorch) : "", kOnChangeVariable, from_);
 }
 
 std::optional<RunChange> Restart::check_start(const std::vector<std::string>& objections,

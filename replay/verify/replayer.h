@@ -52,6 +52,8 @@ class Replayer : public Session {
 
   const ProbeRequest& probe_request() const { return options_.probes; }
   void note_compiled_code() { probes_.note_compiled_code(); }
+  // As in NonFiniteProbe. Call it before reporting the failure.
+  void take_cause(int64_t step, const SeenOperation& cause) { probes_.take_cause(step, cause); }
   // For a client that evaluates ProbeRequest::print, before it reports the step.
   void add_printed(Printed printed) { probes_.add_printed(std::move(printed)); }
   // Only the first divergence counts.

@@ -2,6 +2,7 @@
 
 #include "debug/check.h"
 #include "tools/commands/command.h"
+#include "tools/text/comparison.h"
 
 namespace trainback {
 namespace {
@@ -19,6 +20,10 @@ Result check_result(const debug::CheckResult& found) {
   } else {
     result.json["differs"] = found.entries;
     result.json["cause"] = found.cause;
+    if (found.first_operator) {
+      result.json["operator"] = to_json(*found.first_operator);
+      lines.push_back(describe(*found.first_operator));
+    }
     lines.push_back(fmt::format("Likely cause: {}. {}", found.cause, found.advice));
   }
   if (found.variables && !found.variables->empty()) {
@@ -47,6 +52,8 @@ class CheckCommand : public Command {
                     "How many steps to compare (default: past two epochs' ends, for up to 30 s)");
     arguments.flag("--record", options_.runner.program.checks_under_record,
                    "Check an unchanged script, as `trainback record` runs it");
+    arguments.flag("--portable", options_.runner.program.checks_portable,
+                   "Check it as if it began with trainback.portable()");
     arguments.program(options_.runner.program);
   }
 

@@ -67,6 +67,7 @@ class RecordCommand : public Command {
     arguments.option("--budget", "SIZE", budget_, "Thin the snapshots out to fit, as in 20GB");
     arguments.option("--loop", "FILE:LINE", options_.loop,
                      "The loop whose turns are the steps (default: found)");
+    arguments.flag("--portable", options_.portable, "Have PyTorch give the same bits on every CPU");
     arguments.words_after_dashes(program_);
   }
 

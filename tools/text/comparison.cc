@@ -45,6 +45,10 @@ Result verdict(bool differ, int64_t step) {
 
 }  // namespace
 
+Json to_json(const debug::FirstOperator& found) {
+  return {{"step", found.step}, {"name", found.name}, {"inputs_agree", found.inputs_agree}};
+}
+
 Result diff_result(const debug::StateDiff& found) {
   Result result = verdict(!found.digest, found.step_a);
   if (found.digest) result.json["digest"] = found.digest->hex();
@@ -67,6 +71,10 @@ Result bisect_result(const debug::BisectResult& found, size_t most_listed) {
                   labelled(name_of(*found.cause), found.message);
     result.json["changed"] = found.program;
     for (const std::string& line : found.program) result.text += labelled("changed", line);
+    if (found.first_operator) {
+      result.json["operator"] = to_json(*found.first_operator);
+      result.text += printable(describe(*found.first_operator)) + "\n";
+    }
     if (found.compared_step != found.step) {
       result.json["compared_step"] = found.compared_step;
       result.text += fmt::format("That state cannot be had from both. At state {}, these differ:\n",

@@ -6,6 +6,8 @@
 
 namespace trainback {
 
+Json to_json(const debug::FirstOperator& found);
+
 Result diff_result(const debug::StateDiff& found);
 
 // `most_listed` limits the entries in the text.

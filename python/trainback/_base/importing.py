@@ -3,8 +3,19 @@
 import contextlib
 import importlib.abc
 import importlib.machinery
+import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import Any
+
+
+def spec_after(
+    finder: Any, name: str, path: Sequence[str] | None, target: ModuleType | None
+) -> importlib.machinery.ModuleSpec | None:
+    """What the finders after this one find, so that each of several can act on the same import."""
+    later = sys.meta_path[sys.meta_path.index(finder) + 1 :]
+    found = (it.find_spec(name, path, target) for it in later if hasattr(it, "find_spec"))
+    return next(filter(None, found), None)
 
 
 class AroundImport(importlib.abc.MetaPathFinder):
@@ -20,7 +31,7 @@ class AroundImport(importlib.abc.MetaPathFinder):
     ) -> importlib.machinery.ModuleSpec | None:
         if name not in self._names:
             return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        spec = spec_after(self, name, path, target)
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module

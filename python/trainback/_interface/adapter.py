@@ -43,6 +43,20 @@ class NonFiniteProbe(Protocol):
     def culprit(self) -> Blame | None: ...
 
 
+class OperatorRequest(Protocol):
+    """What the command wants of a step's operators: a list of them, or else the origin of a NaN."""
+
+    lists_operators: bool
+
+    def add_operator(self, name: str, inputs: int, outputs: int) -> None:
+        """With the hashes of its operands."""
+
+    def show_cause(
+        self, step: int, phase: str, name: str, inputs: Tensors, outputs: Tensors, rows: int
+    ) -> None:
+        """An array of length `rows` has a row for each of the batch's records."""
+
+
 class UpdateListener(Protocol):
     def backward(self, loss: Any) -> None:
         """`loss` is a number for float(), or None."""
@@ -233,6 +247,10 @@ class Adapter:
         """Whether the same machine gives the same bits twice."""
         return True
 
+    def device_in_use(self, tracked: Mapping[str, Any]) -> str | None:
+        """The name of one other than the CPU, on which the process has computed."""
+        return None
+
     def imitate(self, recorded: Mapping[str, str]) -> None:
         """For a replay: takes on what it can of the facts that describe() once gave."""
 
@@ -288,6 +306,14 @@ class Adapter:
 
     def probe(self, tracked: Mapping[str, Any], request: ProbeRequest) -> Probe | None:
         return None
+
+    shows_operators = False  # Whether watching() does anything.
+
+    def watching(
+        self, tracked: Mapping[str, Any], request: OperatorRequest
+    ) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile, it looks at each operator, even if that changes bits."""
+        return contextlib.nullcontext()
 
     def nonfinite_probe(self, tracked: Mapping[str, Any]) -> NonFiniteProbe | None:
         return None

@@ -27,6 +27,7 @@ class Framework(NamedTuple):
     trainer_modules: tuple[str, ...] = ()
     unasked: str = ""
     loads_early: bool = False  # Whether its adapter has to see all that the script does with it.
+    portable: str = ""  # The module that puts it on trainback's arithmetic. See portability.py.
 
 
 _frameworks: dict[str, Framework] = {}

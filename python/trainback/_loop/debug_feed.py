@@ -267,7 +267,7 @@ class DebugFeed:
         return self._session.wants(phase)
 
     def show(self, phase: str, name: str, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
-        self._session.show(phase, name, _arrays_of(inputs), _arrays_of(outputs), self._rows)
+        self._session.show(phase, name, arrays_of(inputs), arrays_of(outputs), self._rows)
 
     def end_step(self) -> None:
         if self._probe:
@@ -291,7 +291,7 @@ def _as_path(subscripts: str) -> str:
     return subscripts.replace("[", "/").replace("]", "").replace("'", "")
 
 
-def _arrays_of(values: dict[str, Any]) -> _core.State:
+def arrays_of(values: dict[str, Any]) -> _core.State:
     state = _core.State()
     for name, value in values.items():
         if library := arrays.library_of(value):

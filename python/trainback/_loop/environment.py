@@ -10,7 +10,7 @@ import numpy as np
 from trainback import _core
 from trainback._base import ranks
 from trainback._base.values import as_utf8
-from trainback._interface import registry
+from trainback._interface import portability, registry
 from trainback._loop import provenance
 
 # Runs get shipped, so no variable is read but these and those that the frameworks declare.
@@ -35,7 +35,16 @@ def describe_process(processes: int, entropy: str | None) -> _core.Startup:
     startup.packages = provenance.installed_versions()
     startup.sources = provenance.source_texts("git commit" in facts)
     startup.deterministic = all(it.is_deterministic() for it in registry.adapters())
+    startup.can_show_operators = any(it.shows_operators for it in registry.adapters())
     return startup
+
+
+def deciding_facts(processes: int) -> dict[str, str]:
+    """Those that decide whether a replay can start, and from which snapshot."""
+    facts = {"processes": str(processes)} if processes > 1 else {}
+    if portability.process.is_portable:
+        facts["portable"] = str(portability.rules().VERSION)
+    return facts
 
 
 def _describe_environment(processes: int) -> dict[str, str]:
@@ -49,10 +58,9 @@ def _describe_environment(processes: int) -> dict[str, str]:
         "hash seed": os.environ.get("PYTHONHASHSEED") or "random",
         "cores": str(len(os.sched_getaffinity(0))),
     }
-    if processes > 1:
-        facts["processes"] = str(processes)
-        if local := ranks.processes_on_this_machine(processes):
-            facts["processes on a machine"] = local
+    facts |= deciding_facts(processes)
+    if processes > 1 and (local := ranks.processes_on_this_machine(processes)):
+        facts["processes on a machine"] = local
     if commit := _git_commit(provenance.script_folder()):
         facts["git commit"] = commit
     for adapter in registry.adapters():

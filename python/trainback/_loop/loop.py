@@ -26,6 +26,7 @@ from trainback._interface import registry
 from trainback._interface.late import Late, value_of, when_ready
 from trainback._interface.source import Batch, Source
 from trainback._loop.debug_feed import DebugFeed
+from trainback._loop.environment import deciding_facts
 from trainback._loop.late_steps import LateStep
 from trainback._loop.launch import Launch, choose_start, first_state, process_group, python_run
 from trainback._loop.nonfinite import NonFiniteSearch
@@ -135,9 +136,12 @@ class Loop:
         were alone."""
         launch = self.launch
         if launch.group is None and not self.begun and (group := process_group()):
-            launch.group, launch.stands_in_for = group, None
+            stood_in, launch.group, launch.stands_in_for = launch.stands_in_for, group, None
             if launch.rank > 0:
                 launch.channel = self.state.whole = self.state.saved = None
+            elif stood_in is not None:  # It has taken the state of the rank that failed.
+                self.state.saved = None
+                self._load_for_command()
             self._share_start()
 
     def _share_start(self) -> None:
@@ -160,9 +164,7 @@ class Loop:
             launch.stands_in_for = None if launch.group else channel.rank_to_stand_in_for()
         if channel and launch.serves_command:
             launch.accepts = tracked.accepts = False
-            if channel.restores:
-                startup = _core.Startup()
-                _core.Session(launch.folder, state, launch.cadence, startup, channel).release()
+            self._load_for_command()
         elif _core.RunFolder.holds_run(launch.folder):
             run = python_run(launch.folder)
             whole, launch.earlier_start, self._after_epochs = choose_start(run, launch.peers)
@@ -174,6 +176,14 @@ class Loop:
             if run.is_unstarted_fork():
                 launch.accepts = True
                 tracked.accepts |= tracked.recorded_settings is not None
+
+    def _load_for_command(self) -> None:
+        launch, startup = self.launch, _core.Startup()
+        if launch.channel and launch.channel.restores:
+            startup.environment = deciding_facts(launch.processes)
+            _core.Session(
+                launch.folder, self.state, launch.cadence, startup, launch.channel
+            ).release()
 
     def _start_session(self) -> LoopSession | None:
         launch, state = self.launch, self.state
@@ -387,8 +397,10 @@ class Loop:
 
     def complete_step(self) -> None:
         session, step, state = self._session, self._step, self.state
-        if session and session.printer:
-            session.printer.after_step()
+        if session:
+            session.leave_step()
+            if session.printer:
+                session.printer.after_step()
         entry, progress = step.entry, state.progress
         rng = _core.hash_fingerprints(self._generators)
         update = state.tracked.begin_weights_hash(progress.step)
@@ -470,6 +482,7 @@ class Loop:
         self.phase = Phase.LEFT_STEP if self.has_open_step else Phase.BETWEEN_PASSES
         if self._session:
             self._session.stepping = False
+            self._session.leave_step()
 
     def hold_state(self) -> None:
         """Copies the state at a `break`. It is saved if no other pass follows."""

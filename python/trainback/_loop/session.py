@@ -14,13 +14,15 @@ from trainback import _core
 from trainback._base.errors import FailureReport, NonFiniteError, RankEnded, RankHung
 from trainback._base.messages import note
 from trainback._core import Error
-from trainback._interface import registry
+from trainback._interface import portability, registry
+from trainback._loop import portable_run
 from trainback._loop.debug_feed import DebugFeed
 from trainback._loop.environment import describe_process
 from trainback._loop.failures import FailureLog, keep_batch, open_debugger
 from trainback._loop.hooks import Hooks
 from trainback._loop.late_steps import LateSteps
 from trainback._loop.launch import Launch
+from trainback._loop.operators import OperatorWatch
 from trainback._loop.printing import Printer
 from trainback._loop.progress import NEWEST
 from trainback._loop.rank_duties import RankDuties
@@ -43,6 +45,8 @@ class LoopSession:
         self._launch, self._state, self._step = launch, state, step
         if launch.serves_command and not faulthandler.is_enabled() and sys.__stderr__:
             faulthandler.enable(sys.__stderr__)
+        if portability.process.is_portable:
+            portable_run.require_portable_framework(state.tracked.objects)
         if launch.team:
             launch.team.open(state, self._make_core, launch.serves_command, launch.debugging)
         core: Any = launch.team or self._make_core(state)
@@ -62,6 +66,7 @@ class LoopSession:
         self._open[launch.folder.resolve()] = self
         self._cleanup.callback(self._open.pop, launch.folder.resolve(), None)
         self._cleanup.callback(self._hooks.remove)
+        self._cleanup.enter_context(portability.training())
 
         self.feed: DebugFeed | None = None
         self._ranks: RankDuties | None = None
@@ -74,6 +79,7 @@ class LoopSession:
             if launch.stands_in_for is None or not change.startswith("processes "):
                 note(f"{change}, so the bits may differ from the recording's")
         self.printer: Printer | None = None
+        self._operators: OperatorWatch | None = None
         try:
             if launch.team:
                 self._ranks = RankDuties(launch, self.end)
@@ -82,6 +88,7 @@ class LoopSession:
                 self.feed = launch.feed_class(core, state.tracked)
             if launch.channel and launch.task == "replay" and core.expressions_to_print():
                 self.printer = Printer(core, state.capture)
+            self._operators = OperatorWatch.if_asked(launch, core, state.tracked)
             for adapter in registry.adapters():
                 self._cleanup.enter_context(adapter.while_recording(launch.keep_streams))
         except (Error, RankEnded) as error:
@@ -143,6 +150,13 @@ class LoopSession:
         self._at_boundary = False
         if self._core:
             self._note_step(self._core)
+            if self._operators:
+                self._operators.begin_step(self._state.progress.step)
+
+    def leave_step(self) -> None:
+        """The script's own part of the step is over."""
+        if self._operators:
+            self._operators.end_step()
 
     def _note_step(self, core: _core.Session) -> None:
         if self._ranks:
@@ -154,6 +168,8 @@ class LoopSession:
         if core := self._core:
             if self._failures.pending:
                 self._failures.note_caught(core.step)
+            if portability.process.is_portable:
+                portable_run.require_cpu({})
             if self.feed:
                 self.feed.end_step()
             if reached in _EARLY_SNAPSHOTS and time.monotonic() < self._early_until:
@@ -267,6 +283,7 @@ class LoopSession:
             self._end_once(error)
 
     def _end_once(self, error: BaseException | None) -> None:
+        self.leave_step()
         is_winding_down = self._is_winding_down()
         if (core := self._core) is None:
             return

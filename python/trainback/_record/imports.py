@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType, ModuleType
 from typing import Any
 
+from trainback._base.importing import spec_after
 from trainback._base.script import is_library_file
 from trainback._interface import registry
 from trainback._record.options import Options
@@ -30,9 +31,7 @@ class _Finder(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        found = (it.find_spec(name, path, target) for it in later if hasattr(it, "find_spec"))
-        if (spec := next(filter(None, found), None)) is None:
+        if (spec := spec_after(self, name, path, target)) is None:
             return None
         is_source = type(spec.loader) is importlib.machinery.SourceFileLoader
         if is_source and spec.origin and self._is_own(name, spec.origin):

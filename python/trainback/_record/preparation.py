@@ -8,8 +8,9 @@ import types
 from typing import Any
 
 from trainback._base.ranks import rank_name
-from trainback._interface import registry
+from trainback._interface import portability, registry
 from trainback._interface.spawns import Spawn
+from trainback._portable import portable
 from trainback._record import imports, lone_rank, started_ranks
 from trainback._record.options import VARIABLE, Options
 from trainback._record.watcher import Watcher
@@ -18,6 +19,8 @@ from trainback._record.watcher import Watcher
 class Preparation:
     def __init__(self, main_module: str | None) -> None:
         """Raises Error unless the `trainback` command has started the process."""
+        if portability.is_asked_by_command():
+            portable()
         self._given = os.environ.get(VARIABLE)
         has_own_run = self._given is None and lone_rank.VARIABLE in os.environ
         options = None if has_own_run else Options.take()

@@ -34,6 +34,7 @@ def test_trainback():
             "snapshots tensors(step=None)",
             "data",
             "open(folder)",
+            "portable()",
             "random",
             "seed(value)",
         ],

@@ -57,8 +57,8 @@ def test_a_huge_sample_is_blamed_for_the_overflow_a_step_later(train):
     _, result = command("explain", train[-1], "--", *train, variables=fault)
     assert (result["step"], result["onset"]) == (5, 4)
     assert result["failure"]["records"] == [{"index": 37}]
-    assert result["explanation"]["operation"] == "model.1 (Linear)"
-    assert [it["shape"] for it in result["explanation"]["inputs"]] == [[8, 8], [1], [1, 8]]
+    assert result["explanation"]["operation"] == "addmm at train.py:26 in model.1 (Linear)"
+    assert [it["shape"] for it in result["explanation"]["inputs"]] == [[8, 8], [8, 1], [1]]
 
 
 def test_a_fork_gets_past_a_sample_that_cannot_be_read_and_can_be_watched(tmp_path, train):

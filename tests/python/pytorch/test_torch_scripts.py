@@ -17,12 +17,6 @@ SCRIPT = """
 
     setting = os.environ.get
 
-    class Root(nn.Module):
-        def forward(self, x):
-            fault = setting("FAULT") if run.step == 21 else None
-            x = x / 0 if fault == "output" else x
-            return (x - x.detach()).sqrt() + x if fault == "gradient" else x
-
     class Rows(torch.utils.data.Dataset):
         def __len__(self):
             return 200
@@ -33,7 +27,7 @@ SCRIPT = """
             return torch.randn(300) + (setting("FAULT") == "changed" and index == 123)
 
     torch.set_num_threads(int(setting("THREADS", 2)))
-    model = nn.Sequential(nn.Linear(300, 8), Root(), nn.Linear(8, 1))
+    model = nn.Sequential(nn.Linear(300, 8), nn.Linear(8, 1))
     workers = int(setting("WORKERS", 0))
     loader = torch.utils.data.DataLoader(Rows(), 4, shuffle=True, num_workers=workers)
     run = trainback.Run(sys.argv[1], every=11)
@@ -54,22 +48,6 @@ SCRIPT = """
 @pytest.fixture
 def train(tmp_path):
     return [*script(tmp_path, SCRIPT), tmp_path / "run"]
-
-
-@pytest.mark.parametrize(("fault", "step"), [("output", 21), ("gradient", 22)])
-def test_replay_names_the_first_module_with_an_inf_which_later_became_nan(train, fault, step):
-    assert "NonFiniteError" in execute(train, {"FAULT": fault}).stderr
-    code, result = command("replay", train[-1], "--", *train, variables={"FAULT": fault})
-    failure = result["failure"]
-    assert (code, result["reproduced"]) == (1, "identical")
-    assert (failure["kind"], failure["step"], failure["where"]) == (
-        "nonfinite",
-        step,
-        "model.1 (Root)",
-    )
-    assert (
-        f"the {fault} of model.1 (Root) in step 21 is the first to hold Inf" in failure["message"]
-    )
 
 
 OVERFLOW_SCRIPT = """

@@ -159,3 +159,13 @@ def test_a_nan_replays_alone_from_a_snapshot_before_its_step(python, tmp_path, u
         again = job.command("replay", name, **variables)
         assert (again["reproduced"], indices_of(again["failure"])) == ("same_failure", [41])
         assert "rank 2 takes steps 6 to 8 without the other ranks' gradients" in job.err
+
+
+@pytest.mark.parametrize("sharded", ["", "1"])
+def test_the_operator_behind_a_nan_is_named_on_its_own_rank(python, tmp_path, sharded):
+    text = SCRIPT.replace("scores, y)", "scores + (y < 5).mul(2.0).sub(1).log()[:, None], y % 4)")
+    job, variables = Warm(python, tmp_path, text), {"FAULT": "row, 5", "SHARDED": sharded}
+    job.train(False, RANKS=3, **variables)
+    failure = job.command("replay", "run", RANKS=3, GRACE=0, **variables)["failure"]
+    assert failure["message"].startswith("rank 2: ") and indices_of(failure) == [41]
+    assert failure["where"].startswith("log at train.py:")

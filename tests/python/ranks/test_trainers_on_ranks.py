@@ -38,7 +38,10 @@ def step(layers, batch):
     os.environ["TICKS"] = str(int(setting("TICKS", 0)) + 1)
     if f"{dist.get_rank()} {setting('TICKS')}" == setting("KILL_AT"):
         os.kill(os.getpid(), int(setting("SIGNAL", 9)))
-    return nn.functional.cross_entropy(layers(batch["x"]), batch["labels"])
+    scores = layers(batch["x"])
+    if setting("NAN") and dist.get_rank() == 1 and int(setting("TICKS")) > 2:
+        scores = scores + torch.log(-1 - scores.abs())
+    return nn.functional.cross_entropy(scores, batch["labels"])
 
 def show(model, *more):
     whole = [getattr(it, "full_tensor", lambda: it)() for it in model.state_dict().values()]
@@ -225,6 +228,15 @@ def test_a_bad_label_replays_in_one_process(python, tmp_path, name, under_record
     assert 5 in [it["index"] for it in least["bundle"]["records"]] and least["bundle"]["minimized"]
     again = job.command("replay", "least.tbk")
     assert (again["reproduced"], again["failure"]["message"]) == ("identical", failure.message)
+
+
+@pytest.mark.parametrize("name, under_record", [("trainer", True), ("lightning", False)])
+def test_the_operator_behind_a_nan_is_named(python, tmp_path, name, under_record):
+    job, variables = job_in(tmp_path / "job", python, name), {"RANKS": 2, "NAN": 1}
+    job.train(under_record, **variables)
+    line = COMMON[: COMMON.index("torch.log(")].count("\n") + 1
+    where = job.command("replay", "run", "--from", 0, **variables)["failure"]["where"]
+    assert where.startswith(f"log at train.py:{line}")
 
 
 @pytest.mark.parametrize(

@@ -8,4 +8,5 @@ FRAMEWORK = Framework(
     f"{__name__}.adapter",
     variables=("ATEN_CPU_CAPABILITY",),
     value_kinds=("dtype", "device", "sparse"),
+    portable=f"{__name__}.portable",
 )

@@ -11,8 +11,10 @@ from torch.utils.data import DataLoader, Dataset
 from trainback._adapters.torch import (
     compiler,
     determinism,
+    devices,
     generators,
     lone_rank,
+    operator_calls,
     optimizers,
     passes,
     private_api,
@@ -28,9 +30,16 @@ from trainback._adapters.torch import (
 from trainback._adapters.torch.distributed import DefaultGroup
 from trainback._adapters.torch.loader_parts import persistent_loaders_drawing_nothing
 from trainback._adapters.torch.loaders import loader_source
-from trainback._adapters.torch.nonfinite import NonFiniteModuleProbe
+from trainback._adapters.torch.nonfinite import NonFiniteTracer
 from trainback._adapters.torch.probe import ModuleProbe
-from trainback._interface.adapter import Adapter, NonFiniteProbe, Probe, ProbeRequest
+from trainback._interface import portability
+from trainback._interface.adapter import (
+    Adapter,
+    NonFiniteProbe,
+    OperatorRequest,
+    Probe,
+    ProbeRequest,
+)
 from trainback._interface.group import ProcessGroup
 from trainback._interface.source import Source
 from trainback._interface.state import GeneratorKind, GlobalGenerator
@@ -68,6 +77,8 @@ class TorchAdapter(Adapter):
     between_passes = staticmethod(passes.between_passes)
     watch_spawns = staticmethod(spawning.watch)
     stand_in_for_rank = staticmethod(lone_rank.install)
+    shows_operators = True
+    _tracer: NonFiniteTracer | None = None
 
     def is_model(self, value: Any) -> bool:
         return isinstance(value, torch.nn.Module)
@@ -128,7 +139,9 @@ class TorchAdapter(Adapter):
         return facts
 
     def imitate(self, recorded: Mapping[str, str]) -> None:
-        """The number of threads decides the order of a long sum."""
+        """The number of threads decides the order of a long sum, unless the run is portable."""
+        if portability.process.is_portable:
+            return
         count = recorded.get(_THREADS, "")
         plausible = re.fullmatch("[1-9][0-9]{0,3}", count) and int(count) <= _MOST_THREADS
         if plausible and int(count) != torch.get_num_threads():
@@ -151,8 +164,22 @@ class TorchAdapter(Adapter):
     def probe(self, tracked: Mapping[str, Any], request: ProbeRequest) -> Probe:
         return ModuleProbe(tracked, request)
 
-    def nonfinite_probe(self, tracked: Mapping[str, Any]) -> NonFiniteProbe:
-        return NonFiniteModuleProbe(tracked)
+    def watching(
+        self, tracked: Mapping[str, Any], request: OperatorRequest
+    ) -> contextlib.AbstractContextManager[None]:
+        if request.lists_operators:
+            return operator_calls.watched(
+                tracked, lambda call: request.add_operator(call.name, *call.hashes())
+            )
+        self._tracer = self._tracer or NonFiniteTracer(tracked, request)
+        return operator_calls.watched(tracked, self._tracer.see)
+
+    def nonfinite_probe(self, tracked: Mapping[str, Any]) -> NonFiniteProbe | None:
+        return self._tracer
+
+    def device_in_use(self, tracked: Mapping[str, Any]) -> str | None:
+        modules = state.modules_in(tracked)
+        return devices.first_in_use(it for _, module in modules for it in module.parameters())
 
 
 ADAPTER = TorchAdapter()

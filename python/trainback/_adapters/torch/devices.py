@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -71,6 +71,14 @@ def _link(device: Any) -> Link:
 def link_to(tensor: Any) -> Link | None:
     """None for a tensor on the host."""
     return None if tensor.is_cpu or tensor.is_meta else _link(tensor.device)
+
+
+def first_in_use(weights: Iterable[Any]) -> str | None:
+    """A device that holds one of these, or a GPU that has ever held a tensor."""
+    if link := next(filter(None, map(link_to, weights)), None):
+        return link.name
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    return next((f"cuda:{it}" for it in gpus if torch.cuda.max_memory_allocated(it)), None)
 
 
 def link_named(name: str) -> Link | None:

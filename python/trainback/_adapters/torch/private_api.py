@@ -93,17 +93,29 @@ def stop_timing_kernels() -> None:
 
 
 _dispatch_mode = _member("torch.utils._python_dispatch", "TorchDispatchMode", type)
+_higher_order_operator = _member("torch._ops", "HigherOrderOperator", type)
 _schema = _attribute("_schema")
+READ_OF_NUMBER = "_local_scalar_dense"
+WORKS_ON_LISTS = re.compile(r"_(amp_)?foreach_|_fused_(adam|sgd|adagrad)")
 
 
-def showing_operators(look: Callable[[Any, Any], None]) -> Any:
-    """A context in which `look` sees each operator and its arguments before it runs."""
+def running_operators(run: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    """A context in which `run(operator, types, args, kwargs)` takes each operator's place."""
 
-    def dispatch(_self: Any, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        look(operator, args)
-        return operator(*args, **(kwargs or {}))
+    def dispatch(_self: Any, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return run(operator, types, args, kwargs or {})
 
-    return type("Showing", (_dispatch_mode(),), {"__torch_dispatch__": dispatch})()
+    members = {
+        "__torch_dispatch__": dispatch,
+        "supports_higher_order_operators": True,
+        "_should_skip_dynamo": classmethod(lambda _: False),  # Else it imports the compiler.
+    }
+    return type("Running", (_dispatch_mode(),), members)()
+
+
+def schema_of(operator: Any) -> Any:
+    """None for an operator that takes functions, such as cond."""
+    return None if isinstance(operator, _higher_order_operator()) else _schema(operator)
 
 
 def dropout_buffer_among(operator: Any, args: Any) -> Any:
@@ -120,6 +132,27 @@ def thread_count_setter() -> Callable[[int], object]:
     if hasattr(library, "omp_set_num_threads"):
         return library.omp_set_num_threads
     return lambda _: None  # Without OpenMP the count is fixed at the first operation.
+
+
+# Autograd.
+
+MODULE_CALL = "_call_impl"
+NODE_OF_WRITE_TO_VIEW = "torch::autograd::CopySlices"
+number_of_node = _attribute("_sequence_nr", Callable)
+_count_of_nodes = _member("torch.autograd", "_get_sequence_nr")
+_running_node = _member("torch._C", "_current_autograd_node")
+start_of_backward = _member("torch.autograd.graph", "_engine_run_backward.__code__", object)
+call_of_function = _member("torch.autograd", "Function.apply.__code__", object)
+
+
+def count_of_nodes() -> int:
+    """Those that this thread has made, which is the number of its next."""
+    return int(_count_of_nodes()())
+
+
+def running_node() -> Any:
+    """None outside a backward pass."""
+    return _running_node()()
 
 
 # The CPU generator. In its memory, from the seed on: the seed, the draws left, whether it is

@@ -64,14 +64,15 @@ class _Stopped(Exception):
 def _find_buffer(device: Any) -> Any:
     found = []
 
-    def look(operator: Any, args: Any) -> None:
+    def look(operator: Any, _types: Any, args: Any, kwargs: Any) -> Any:
         if (buffer := private_api.dropout_buffer_among(operator, args)) is not None:
             found.append(buffer)
             raise _Stopped
+        return operator(*args, **kwargs)
 
     with torch.inference_mode(False), torch.no_grad(), torch.autocast("cuda", enabled=False):
         layer = torch.nn.RNN(1, 1, 2, dropout=0.5, device="meta").to_empty(device=device)
         inputs = torch.zeros(1, 1, 1, device=device)
-        with contextlib.suppress(_Stopped), private_api.showing_operators(look):
+        with contextlib.suppress(_Stopped), private_api.running_operators(look):
             layer(inputs)
     return found[0] if found else None
