@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "base/error.h"
 #include "replay/verify/outcome.h"
 
 namespace trainback::debug {
