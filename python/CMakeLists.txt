@@ -6,7 +6,9 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   src/data.cc
   src/hashing.cc
+  src/math_library.cc
   src/module.cc
+  src/ops.cc
   src/random.cc
   src/ranks.cc
   src/reseeder.cc

@@ -42,7 +42,7 @@ int64_t row_tiles_for(const Product& p, int64_t other_tiles, int threads) {
 Compute::Compute(ComputeOptions options)
     : kernels_(kernels_for(options.isa)),
       device_(options.open_device != nullptr ? options.open_device() : nullptr),
-      pool_(options.threads ? *options.threads : ThreadPool::available_cores()),
+      pool_(options.threads ? *options.threads : ThreadPool::available_cores(), options.fork_join),
       group_sums_(allocate_untouched<float>(kGroupSumFloats)),
       scratch_(pool_.threads()) {}
 

@@ -25,6 +25,7 @@ struct ComputeOptions {
   std::optional<Isa> isa;      // The fastest by default.
   // Such as open_cuda. The model and the optimizer then live there, and the data stages stay here.
   std::unique_ptr<Device> (*open_device)() = nullptr;
+  ThreadPool::ForkJoin fork_join = nullptr;  // Lends the threads.
 };
 
 class Compute {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/kernels/formulas.h"
+
 namespace trainback {
 
 // Changes whenever a run file and its data would give other bits.
@@ -189,6 +191,24 @@ struct Kernels {
                int64_t n);
   // average += share * (x - average)
   void (*blend)(const float* x, float share, float* average, int64_t n);
+
+  void (*formula)(Formula formula, FormulaInputs<float> inputs, float* y, int64_t n);
+  void (*fill)(float value, float* y, int64_t n);
+  // What column_moments gives for a column, for a row.
+  void (*row_moments)(const float* a, const float* x, float centre, int64_t n, float* sums);
+  // The bits of column_moments, faster where the rows are long.
+  void (*line_moments)(const float* a, const float* x, const float* centre, int64_t rows, int64_t n,
+                       float* sums);
+  void (*log_softmax)(const float* x, float* y, int64_t n);  // y is not x.
+  void (*log_softmax_backward)(const float* y, const float* dy, float* dx, int64_t n);
+  // A convolution of each channel by itself, with weights of [pixel, channel]. The bias is
+  // optional. The gradients are added to.
+  void (*depthwise)(const float* x, const float* weight, const float* bias, const Windows& windows,
+                    float* y);
+  void (*depthwise_input_gradient)(const float* dy, const float* weight, const Windows& windows,
+                                   float* dx);
+  void (*depthwise_weight_gradient)(const float* x, const float* dy, const Windows& windows,
+                                    float* dweight);
 };
 
 std::string_view name_of(Isa isa);

@@ -3,6 +3,8 @@
 
 #define TRAINBACK_KERNEL inline
 
+using Real = float;
+
 // Each uses those before it.
 // clang-format off
 #include "engine/kernels/functions-inl.h"
@@ -10,6 +12,8 @@
 #include "engine/kernels/rows-inl.h"
 #include "engine/kernels/channels-inl.h"
 #include "engine/kernels/updates-inl.h"
+#include "engine/kernels/formulas-inl.h"
+#include "engine/kernels/operators-inl.h"
 // clang-format on
 
 inline void apply(Function function, const float* x, float* y, int64_t n) {
@@ -56,4 +60,13 @@ constexpr Kernels kTable{.isa = kIsa,
                          .average_pool_backward = average_pool_backward,
                          .sgd = sgd,
                          .adam = adam,
-                         .blend = blend};
+                         .blend = blend,
+                         .formula = formula,
+                         .fill = fill,
+                         .row_moments = row_moments,
+                         .line_moments = line_moments,
+                         .log_softmax = log_softmax,
+                         .log_softmax_backward = log_softmax_backward,
+                         .depthwise = depthwise,
+                         .depthwise_input_gradient = depthwise_input_gradient,
+                         .depthwise_weight_gradient = depthwise_weight_gradient};

@@ -54,7 +54,9 @@ size_t checked(int threads) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : shares_(checked(threads)) {
+ThreadPool::ThreadPool(int threads, ForkJoin fork_join)
+    : shares_(checked(threads)), fork_join_(fork_join) {
+  if (fork_join != nullptr) return;
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_.emplace_back([this, thread] { work(thread); });
@@ -79,7 +81,7 @@ int ThreadPool::available_cores() {
 }
 
 void ThreadPool::run_erased(int64_t tasks, const void* task, Invoke invoke) {
-  if (tasks <= 1 || workers_.empty()) {
+  if (tasks <= 1 || threads() == 1) {
     for (int64_t number = 0; number < tasks; ++number) invoke(task, number, 0);
     return;
   }
@@ -92,12 +94,30 @@ void ThreadPool::run_erased(int64_t tasks, const void* task, Invoke invoke) {
     shares_[thread].range.store(join_words(start(thread), start(thread + 1)),
                                 std::memory_order_release);
   }
+  fork_join_ != nullptr ? run_on_borrowed_threads() : run_on_own_threads();
+  if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void ThreadPool::run_on_own_threads() {
   ++generation_;
   generation_.notify_all();
   take_tasks(0);
   while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
   }
-  if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void ThreadPool::run_on_borrowed_threads() {
+  struct Job {
+    ThreadPool* pool;
+    std::thread::id caller = std::this_thread::get_id();
+    std::atomic<int> others{0};
+  } job{this};
+  const auto body = [](void* data) {
+    Job& own = *static_cast<Job*>(data);
+    const StandardFloatMode mode;
+    own.pool->take_tasks(std::this_thread::get_id() == own.caller ? 0 : ++own.others);
+  };
+  fork_join_(body, &job, threads(), 0);
 }
 
 void ThreadPool::take_tasks(int thread) {

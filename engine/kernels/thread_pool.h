@@ -21,7 +21,13 @@ class ThreadPool {
  public:
   static constexpr int kMaxThreads = 256;
 
-  explicit ThreadPool(int threads);  // Counting the caller.
+  // Calls body(data) on up to that many threads, the caller's among them, and waits for all. This
+  // is the signature of OpenMP's GOMP_parallel.
+  using ForkJoin = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+
+  // `threads` counts the caller. Given `fork_join`, the pool starts none and borrows them, since
+  // two sets of spinning threads in one process would starve each other.
+  explicit ThreadPool(int threads, ForkJoin fork_join = nullptr);
   ~ThreadPool();
 
   // The cores that this process may use.
@@ -61,11 +67,14 @@ class ThreadPool {
   };
 
   void run_erased(int64_t tasks, const void* task, Invoke invoke);
+  void run_on_own_threads();
+  void run_on_borrowed_threads();
   void take_tasks(int thread);
   void work(int thread);
   void stop();
 
   std::vector<Share> shares_;
+  ForkJoin fork_join_;
   std::vector<std::thread> workers_;
   std::mutex error_mutex_;
   std::exception_ptr error_;

@@ -2,8 +2,8 @@
 // use the running statistics instead.
 #include <cmath>
 
-#include "engine/layers/column_sums.h"
 #include "engine/layers/layers.h"
+#include "engine/ops/column_sums.h"
 
 namespace trainback {
 namespace {

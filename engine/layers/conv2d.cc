@@ -1,62 +1,41 @@
-// Convolution as a matrix product whose rows are the image's patches, read in place.
-#include <algorithm>
+#include <optional>
 
 #include "engine/layers/layers.h"
 #include "engine/layers/sliding_window.h"
+#include "engine/ops/patches.h"
 
 namespace trainback {
 namespace {
 
 class Conv2d : public Operation {
  public:
-  Conv2d(SlidingWindow window, int64_t kernel_width, int64_t filters)
-      : window_(std::move(window)),
-        filters_(filters),
-        pixels_(std::ssize(window_.corners)),
-        patch_(std::ssize(window_.pixels) * window_.channels),
-        patch_line_(kernel_width * window_.channels) {}
+  Conv2d(SlidingWindow window, int64_t filters) : window_(std::move(window)), filters_(filters) {}
 
+  // Saved: the weights, transposed.
   int64_t plan(Compute& compute, int64_t max_rows) override {
     window_.require_listable(max_rows);
-    for (int64_t row = 0; row < max_rows; ++row) {
-      for (const uint32_t corner : window_.corners)
-        patch_starts_.push_back(row * window_.image_size + corner);
-    }
-    for (const uint32_t pixel : window_.pixels) {
-      for (int64_t channel = 0; channel < window_.channels; ++channel)
-        patch_elements_.push_back(pixel + channel);
-    }
-    compute.reserve_scratch(std::min(pixels_, kPixelsAtOnce) * patch_);
-    return patch_ * filters_;
+    patches_.emplace(window_.windows(), window_.image_size, max_rows, filters_);
+    compute.reserve_scratch(patches_->scratch_floats());
+    return patches_->size() * filters_;
   }
 
   void forward(const Call& call) override {
-    call.compute.matmul({.m = call.rows * pixels_,
-                         .n = filters_,
-                         .k = patch_,
-                         .a = patches(call),
-                         .b = Matrix::row_major(call.inputs[1].value, filters_),
-                         .c = call.output.value,
-                         .c_stride = filters_,
-                         .bias = call.optional_input(2).value});
+    patches_->forward(call.compute, call.rows, call.inputs[0].value,
+                      Matrix::row_major(call.inputs[1].value, filters_),
+                      call.optional_input(2).value, call.output.value);
   }
 
   void backward(const Call& call) override {
-    if (call.inputs[1].gradient != nullptr) {
-      call.compute.matmul({.m = patch_,
-                           .n = filters_,
-                           .k = call.rows * pixels_,
-                           .a = patches(call).transposed(),
-                           .b = Matrix::row_major(call.output.gradient, filters_),
-                           .c = call.inputs[1].gradient,
-                           .c_stride = filters_,
-                           .column_sums = call.optional_input(2).gradient});
+    const Operand& x = call.inputs[0];
+    const Operand& weight = call.inputs[1];
+    if (weight.gradient != nullptr) {
+      patches_->weight_gradient(call.compute, call.rows, x.value, call.output.gradient,
+                                weight.gradient, call.optional_input(2).gradient);
     }
-    if (call.inputs[0].gradient == nullptr) return;
-    call.kernels().transpose(call.inputs[1].value, filters_, patch_, filters_, call.saved, patch_);
-    call.compute.for_each(call.rows, pixels_ * patch_, [&](int64_t row, int thread) {
-      image_gradient(call, row, call.compute.scratch(thread));
-    });
+    if (x.gradient == nullptr) return;
+    const int64_t patch = patches_->size();
+    call.kernels().transpose(weight.value, filters_, patch, filters_, call.saved, patch);
+    patches_->input_gradient(call.compute, call.rows, call.output.gradient, call.saved, x.gradient);
   }
 
   std::unique_ptr<Operation> on(Device& device) const override {
@@ -64,44 +43,9 @@ class Conv2d : public Operation {
   }
 
  private:
-  static constexpr int64_t kPixelsAtOnce = 192;
-
-  Matrix patches(const Call& call) const {
-    return {call.inputs[0].value,
-            {.offsets = patch_starts_.data()},
-            {.offsets = patch_elements_.data()}};
-  }
-
-  // Each patch's gradient is added into the image, in the order of the output's pixels.
-  void image_gradient(const Call& call, int64_t row, float* patch_gradients) const {
-    float* image = call.inputs[0].gradient + row * window_.image_size;
-    std::fill_n(image, window_.image_size, 0.0F);
-    for (int64_t first = 0; first < pixels_; first += kPixelsAtOnce) {
-      const int64_t count = std::min(kPixelsAtOnce, pixels_ - first);
-      const float* dy = call.output.gradient + (row * pixels_ + first) * filters_;
-      call.compute.matmul_in_task({.m = count,
-                                   .n = patch_,
-                                   .k = filters_,
-                                   .a = Matrix::row_major(dy, filters_),
-                                   .b = Matrix::row_major(call.saved, patch_),
-                                   .c = patch_gradients,
-                                   .c_stride = patch_});
-      for (int64_t pixel = 0; pixel < count; ++pixel) {
-        for (int64_t at = 0; at < patch_; at += patch_line_) {
-          float* to = image + window_.corners[first + pixel] + patch_elements_[at];
-          call.kernels().add(to, patch_gradients + pixel * patch_ + at, to, patch_line_);
-        }
-      }
-    }
-  }
-
   SlidingWindow window_;
   int64_t filters_;
-  int64_t pixels_;      // Of one output image.
-  int64_t patch_;       // Values under the kernel.
-  int64_t patch_line_;  // Those in one line of it, which are contiguous.
-  std::vector<uint32_t> patch_starts_;
-  std::vector<uint32_t> patch_elements_;
+  std::optional<ops::Patches> patches_;
 };
 
 Pair padding_of(const Settings& settings, Pair kernel, Pair stride) {
@@ -137,7 +81,7 @@ Value conv2d_layer(const Scope& scope, const Settings& settings, const Value& in
   if (settings.flag("bias", true))
     operands.push_back(scope.parameter("bias", {filters}, Initializer::constant(0)));
   const Shape shape{window.output[0], window.output[1], filters};
-  return scope.apply<Conv2d>(operands, shape, std::move(window), kernel[1], filters);
+  return scope.apply<Conv2d>(operands, shape, std::move(window), filters);
 }
 
 }  // namespace trainback

@@ -1,6 +1,6 @@
 // Normalizes along the last axis.
-#include "engine/layers/column_sums.h"
 #include "engine/layers/layers.h"
+#include "engine/ops/column_sums.h"
 
 namespace trainback {
 namespace {

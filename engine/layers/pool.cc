@@ -11,8 +11,7 @@ class Pool : public Operation {
  public:
   Pool(SlidingWindow sliding, bool maximum)
       : sliding_(std::move(sliding)),
-        windows_{sliding_.corners.data(), std::ssize(sliding_.corners), sliding_.pixels.data(),
-                 std::ssize(sliding_.pixels), sliding_.channels},
+        windows_(sliding_.windows()),
         output_size_(windows_.count * windows_.channels),
         maximum_(maximum) {}
 

@@ -16,6 +16,10 @@ struct SlidingWindow : WindowGrid {
   // Fails on `settings` if the window does not fit.
   SlidingWindow(const Settings& settings, const Value& image, Pair extent, Pair step);
 
+  Windows windows() const {
+    return {corners.data(), std::ssize(corners), pixels.data(), std::ssize(pixels), channels};
+  }
+
   std::vector<uint32_t> corners;  // Of each output pixel's window, within the image.
   std::vector<uint32_t> pixels;   // Of each pixel of a window, from its corner.
 };

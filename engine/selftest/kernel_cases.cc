@@ -1,75 +1,13 @@
 #include <array>
-#include <bit>
 #include <cmath>
-#include <deque>
-#include <limits>
 
 #include "engine/kernels/double_math.h"
-#include "engine/kernels/float_mode.h"
-#include "engine/rng/stream.h"
-#include "engine/selftest/selftest.h"
-#include "snapshot/state/digest.h"
+#include "engine/selftest/bench.h"
 
 namespace trainback {
 namespace {
 
-constexpr std::array<int64_t, 13> kLengths{1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 100, 259};
-
-// Hands out arrays of exactly the size asked for, and hashes them all once the kernels have run.
-// Ask for one array a statement: compilers evaluate a call's arguments in different orders.
-class Bench {
- public:
-  explicit Bench(const ComputeOptions& options) : compute(options), kernels(compute.kernels()) {}
-
-  float* zeros(int64_t n) { return arrays_.emplace_back(n).data(); }
-
-  float* normal(int64_t n, float scale = 1) {
-    for (float& x : arrays_.emplace_back(n)) x = random.normal() * scale;
-    return arrays_.back().data();
-  }
-
-  float* unit(int64_t n) {
-    for (float& x : arrays_.emplace_back(n)) x = random.uniform();
-    return arrays_.back().data();
-  }
-
-  // A third each of ordinary numbers, random bit patterns, and the edges of the format.
-  float* awkward(int64_t n) {
-    using Limits = std::numeric_limits<float>;
-    constexpr std::array kEdges{0.0F,
-                                1.0F,
-                                Limits::denorm_min(),
-                                Limits::min(),
-                                Limits::max(),
-                                Limits::infinity(),
-                                Limits::quiet_NaN(),
-                                95.0F};
-    for (float& x : arrays_.emplace_back(n)) {
-      const std::array choices{4 * random.normal(), std::bit_cast<float>(random.word()),
-                               kEdges[random.below(kEdges.size())]};
-      x = choices[random.below(choices.size())];
-      if (random.bernoulli(0.5)) x = -x;
-    }
-    return arrays_.back().data();
-  }
-
-  void keep(float value) { *zeros(1) = value; }
-  void keep_bytes(Bytes bytes) { append(hashes_, hash128(bytes)); }
-
-  Hash128 hash() {
-    for (const auto& array : arrays_)
-      append(hashes_, value_hash(DType::kFloat32, std::as_bytes(std::span(array))));
-    return hash128(hashes_);
-  }
-
-  Compute compute;
-  const Kernels& kernels;
-  Stream random{1, "selftest"};
-
- private:
-  std::deque<std::vector<float>> arrays_;
-  Buffer hashes_;
-};
+using selftest::Bench;
 
 void products(Bench& b, int64_t n) {
   const auto m = static_cast<int64_t>(1 + b.random.below(20));
@@ -180,22 +118,18 @@ void updates(Bench& b, int64_t n) {
   }
 }
 
-SelftestCase at_every_length(const std::string& name, void (*body)(Bench&, int64_t)) {
-  return {"kernels/" + name, [body](const ComputeOptions& options) {
-            const StandardFloatMode mode;
-            Bench bench(options);
-            for (const int64_t n : kLengths) body(bench, n);
-            return bench.hash();
-          }};
-}
-
 }  // namespace
 
 std::vector<SelftestCase> kernel_cases() {
-  return {at_every_length("products", products),   at_every_length("randomness", randomness),
-          at_every_length("functions", functions), at_every_length("sums", sums),
-          at_every_length("losses", losses),       at_every_length("norms", norms),
-          at_every_length("pooling", pooling),     at_every_length("updates", updates)};
+  using selftest::at_every_length;
+  return {at_every_length("kernels/products", products),
+          at_every_length("kernels/randomness", randomness),
+          at_every_length("kernels/functions", functions),
+          at_every_length("kernels/sums", sums),
+          at_every_length("kernels/losses", losses),
+          at_every_length("kernels/norms", norms),
+          at_every_length("kernels/pooling", pooling),
+          at_every_length("kernels/updates", updates)};
 }
 
 }  // namespace trainback

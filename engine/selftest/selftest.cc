@@ -25,6 +25,11 @@ constexpr std::array kRecorded{
     Recorded{"kernels/norms", "f342782ee813219cff4b885ffd0b5209"},
     Recorded{"kernels/pooling", "2b2bdcff809f1496b4feae5506e316e8"},
     Recorded{"kernels/updates", "dbdcffc1acdd84915b4609bd91a67973"},
+    Recorded{"ops/pointwise", "439fd4eb3a709920d39c1fb1f96664c6"},
+    Recorded{"ops/sums", "634502af01c67080828c1012c5408d85"},
+    Recorded{"ops/attention", "92fbe3eda12434539d6e56c2ed0310e2"},
+    Recorded{"ops/convolution", "0f43d2bad126efe9dd7e0fca35774284"},
+    Recorded{"ops/random", "36af3b1bc310c706a2ff2fb52f8790ac"},
     Recorded{"models/mlp", "06ab3f595930dda5f6195dd78a3f31c1"},
     Recorded{"models/cnn", "d9307526b05a153797bc11430f28ece7"},
     Recorded{"models/transformer", "28aa68b9a4ccbe6fe265be3e74951b7e"},
@@ -42,6 +47,7 @@ std::string recorded_digest(const std::string& name) {
 std::vector<SelftestResult> run_selftest(const std::vector<Isa>& isas, std::optional<int> threads) {
   const TemporaryFolder folder("trainback-selftest");
   std::vector<SelftestCase> cases = kernel_cases();
+  std::ranges::move(op_cases(), std::back_inserter(cases));
   std::ranges::move(model_cases(folder.path()), std::back_inserter(cases));
   const FloatMode left_behind(FloatMode::kFlushAndRoundUp);
   std::vector<SelftestResult> results;

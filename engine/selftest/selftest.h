@@ -19,6 +19,9 @@ struct SelftestCase {
 // Every kernel, on ragged sizes, and where it makes sense on zeros, subnormals, infinities and NaN.
 std::vector<SelftestCase> kernel_cases();
 
+// The operators of portable PyTorch, likewise.
+std::vector<SelftestCase> op_cases();
+
 // Each layer, loss and optimizer by itself, likewise. These run on any device, and have no recorded
 // digest: a device is held to this machine's CPU.
 std::vector<SelftestCase> device_cases();

@@ -58,6 +58,8 @@ void bind_hashing(nb::module_& module);
 void bind_reseeder(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_ranks(nb::module_& module);
+void bind_ops(nb::module_& module);
+void bind_math_library(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_data(nb::module_& module);
 void bind_turns(nb::module_& module);

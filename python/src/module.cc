@@ -44,6 +44,8 @@ NB_MODULE(_core, module) {
   bind_reseeder(module);
   bind_session(module);
   bind_ranks(module);
+  bind_ops(module);
+  bind_math_library(module);
   bind_random(module);
   bind_data(module);
   bind_turns(module);

@@ -316,3 +316,35 @@ def hash_fingerprints(watched: list[tuple[Callable[[], int], int]], /) -> int: .
 def hash_bytes(data: Any, /) -> int: ...
 def mix(*numbers: int) -> int: ...
 def obey_sigterm_only_from(parent: int, /) -> None: ...
+def replace_math_library() -> None: ...
+
+# engine/ops/ops.h says what each does. An array is a PyTorch tensor.
+class ops:
+    @staticmethod
+    def connect(
+        float32: Any,
+        float64: Any,
+        empty_like: Any,
+        fork_join: int,
+        max_threads: int,
+        isa: str | None,
+        /,
+    ) -> None: ...
+    @staticmethod
+    def pointwise(name: str, inputs: tuple[Any, ...], out: Any, /) -> Any: ...
+    copy: Callable[..., None]
+    matmul: Callable[..., None]
+    moments: Callable[..., None]
+    softmax: Callable[..., None]
+    softmax_backward: Callable[..., None]
+    layer_norm: Callable[..., None]
+    layer_norm_backward: Callable[..., None]
+    attention: Callable[..., None]
+    attention_backward: Callable[..., None]
+    convolve: Callable[..., None]
+    convolve_to_images: Callable[..., None]
+    convolve_to_weight: Callable[..., None]
+    uniform: Callable[..., None]
+    normal: Callable[..., None]
+    bernoulli: Callable[..., None]
+    adam: Callable[..., None]

@@ -8,7 +8,7 @@ set(order
   base
   snapshot/state snapshot/file snapshot/journal snapshot/run
   replay/client replay/probes replay/privacy replay/verify replay/record replay/program
-  engine/kernels engine/rng engine/config engine/graph engine/layers engine/parallel engine/data
+  engine/kernels engine/rng engine/ops engine/config engine/graph engine/layers engine/parallel engine/data
   engine/model engine/train engine/selftest engine/cuda
   debug/isolation debug/search debug/runners debug debug/report
   api/trainback api

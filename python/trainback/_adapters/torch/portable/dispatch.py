@@ -1,0 +1,229 @@
+"""Replaces each of PyTorch's CPU kernels that is not known to be exact.
+
+An operator that has no kernel for a device is made of other operators, and needs none here. Ours
+computes the result itself, or by PyTorch's decomposition, or else refuses.
+"""
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainback._adapters.torch.portable import exact, private_api, stock
+from trainback._adapters.torch.portable.table import GUARDS, OPERATORS
+from trainback._base.script import script_frames
+from trainback._core import Error, ops
+
+_OTHER_KEYS = ("SparseCPU", "SparseCsrCPU", "QuantizedCPU", "MkldnnCPU", "NestedTensorCPU")
+
+_libraries: dict[str, Any] = {}  # By namespace. A library's kernels last as long as it does.
+_seen: set[str] = set()
+_decomposing = threading.local()
+
+
+def is_installed() -> bool:
+    return bool(_libraries)
+
+
+def install() -> None:
+    _replace_new_kernels()
+    # An extension such as torchvision brings its kernels later, and is called through a namespace.
+    namespace = private_api.namespace_class()
+    look_up = namespace.__getattr__
+
+    def look_up_and_replace(self: Any, name: str) -> Any:
+        found = look_up(self, name)
+        if self.name != "aten" and is_installed():
+            _replace_new_kernels()
+        return found
+
+    namespace.__getattr__ = look_up_and_replace
+
+
+def replaced_names() -> list[str]:
+    """The operators on dense tensors that do not stay PyTorch's."""
+    has_kernel = private_api.has_kernel()
+    return [it for it in sorted(_seen) if has_kernel(it, "CPU") and not _is_exact(it, "CPU")]
+
+
+def _replace_new_kernels() -> None:
+    new = set(private_api.operator_names()()) - _seen
+    _seen.update(new)
+    has_kernel = private_api.has_kernel()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch warns of each kernel that is replaced.
+        for name in sorted(new):
+            for key in ("CPU", *_OTHER_KEYS):
+                is_ours = key == "CPU" and name.partition("::")[2] in _WITHOUT_KERNEL
+                if (is_ours or has_kernel(name, key)) and not _is_exact(name, key):
+                    namespace, _, own_name = name.partition("::")
+                    if namespace not in _libraries:
+                        _libraries[namespace] = torch.library.Library(namespace, "IMPL")
+                    _libraries[namespace].impl(own_name, _kernel_for(name, key), key)
+
+
+# These would choose between kernels by the processor.
+_WITHOUT_KERNEL = ("convolution", "convolution_backward", "_convolution", "_convolution.deprecated")
+
+
+def base_name(name: str) -> str:
+    """ "add" of "aten::add_.Tensor". Another namespace stays a part of the name."""
+    base = name.removeprefix("aten::").partition(".")[0]
+    return base if base.endswith("__") else base.removesuffix("_")
+
+
+def _is_exact(name: str, key: str) -> bool:
+    listed = exact.DENSE if key == "CPU" else exact.OTHER_LAYOUTS
+    return base_name(name) in listed or name.partition("::")[0] in exact.NAMESPACES
+
+
+def _kernel_for(name: str, key: str) -> Callable[..., Any]:
+    if key != "CPU" or not name.startswith("aten::"):
+        return functools.partial(_refuse, name, key)
+    native = stock.kernel_of(name, base_name(name))
+    if guard := GUARDS.get(base_name(name)):
+        compute, takes_integers = functools.partial(guard, native), True
+    else:
+        operator = OPERATORS.get(base_name(name))
+        compute = _in_form_of(name) if operator else lambda *_, **__: NotImplemented
+        takes_integers = operator is not None and operator.takes_integers
+    is_autocast_on, float32 = torch.is_autocast_enabled, torch.float32
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        if is_autocast_on("cpu"):  # It has had its say, and must not reach what a kernel calls.
+            with private_api.without_autocast()():
+                return kernel(*args, **kwargs)
+        may_be_integers = not takes_integers and getattr(args[0], "dtype", None) is not float32
+        if may_be_integers and _has_only_integers((args, kwargs)):
+            if _has_only_integers(result := native(*args, **kwargs)):
+                return result
+        try:
+            result = compute(*args, **kwargs)
+            if result is NotImplemented:
+                result = _decomposed(name, args, kwargs)
+            if result is not NotImplemented:
+                return result
+            cause = None
+        except Exception as error:
+            cause = error
+        native(*args, **kwargs)  # If the call is wrong, the script gets PyTorch's own error.
+        raise _refusal(name, key, (args, kwargs), cause) from cause
+
+    return _with_short_cut(kernel, *_SHORT_CUTS[name]) if name in _SHORT_CUTS else kernel
+
+
+# These are called most often. Each has its formula, and whether it works in place.
+_SHORT_CUTS = {
+    "aten::mul.Tensor": ("multiply", False),
+    "aten::mul_.Tensor": ("multiply", True),
+    "aten::div.Tensor": ("divide", False),
+    "aten::div_.Tensor": ("divide", True),
+}
+
+
+def _with_short_cut(kernel: Callable[..., Any], formula: str, in_place: bool) -> Callable[..., Any]:
+    """A formula gives PyTorch's bits here, sooner than its kernel can be called from Python."""
+
+    def try_formula(a: Any, b: Any) -> Any:
+        try:
+            result = ops.pointwise(formula, (a, b), a if in_place else None)
+        except Exception:
+            result = None
+        return kernel(a, b) if result is None else result
+
+    return try_formula
+
+
+def _in_form_of(name: str) -> Callable[..., Any]:
+    """The operator's function, made to work in place or to fill `out` if this overload does."""
+    function, takes_out, _ = OPERATORS[base_name(name)]
+    overload = private_api.overload_named(name)
+    outputs = private_api.output_names(overload)
+
+    def in_place(target: Any, *args: Any, **kwargs: Any) -> Any:
+        if takes_out:
+            return function(target, *args, out=target, **kwargs)
+        result = function(target, *args, **kwargs)
+        return result if result is None or result is NotImplemented else _store(result, target)
+
+    def into_outputs(*args: Any, **kwargs: Any) -> Any:
+        targets = [kwargs.pop(it) for it in outputs]
+        if base_name(name) in _FACTORIES:
+            kwargs["dtype"] = kwargs.get("dtype") or targets[0].dtype
+        results = function(*args, **kwargs)
+        if results is NotImplemented:
+            return results
+        if len(targets) == 1:
+            return _store(
+                results,
+                targets[0].resize_(results.shape)
+                if targets[0].shape != results.shape
+                else targets[0],
+            )
+        return tuple(
+            _store(it, to.resize_(it.shape)) for it, to in zip(results, targets, strict=True)
+        )
+
+    is_in_place = name.partition(".")[0].endswith("_")
+    return in_place if is_in_place else into_outputs if outputs else function
+
+
+# These take their type from `out`.
+_FACTORIES = ("arange", "linspace", "logspace", "sum", "mean", "prod")
+
+
+def _store(result: Any, target: Any) -> Any:
+    if result.shape != target.shape or not torch.can_cast(result.dtype, target.dtype):
+        raise Error("the result does not fit its output")
+    return target if result is target else target.copy_(result)
+
+
+def _decomposed(name: str, args: Any, kwargs: Any) -> Any:
+    decomposition = private_api.decompositions().get(private_api.overload_named(name))
+    under_way = vars(_decomposing).setdefault("names", set())
+    if decomposition is None or name in under_way:  # Some lead back to their own operator.
+        return NotImplemented
+    under_way.add(name)
+    try:
+        return decomposition(*args, **kwargs)
+    finally:
+        under_way.discard(name)
+
+
+def _tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(item)
+
+
+def _has_only_integers(value: Any) -> bool:
+    return not any(it.is_floating_point() or it.is_complex() for it in _tensors_in(value))
+
+
+def _refuse(name: str, key: str, *args: Any, **kwargs: Any) -> None:
+    raise _refusal(name, key, (args, kwargs), None)
+
+
+class Refusal(Error):
+    """An operator whose bits may follow the processor."""
+
+    __module__ = "trainback"
+
+
+def _refusal(name: str, key: str, arguments: Any, cause: Exception | None) -> Error:
+    types = sorted({str(it.dtype).removeprefix("torch.") for it in _tensors_in(arguments)})
+    kinds = ([] if key == "CPU" else [key.removesuffix("CPU").lower()]) + [" and ".join(types)]
+    place = ""
+    for frame in script_frames()[:1]:
+        place = f", at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+    reason = f" ({cause})" if cause and not isinstance(cause, Refusal) else ""
+    return Refusal(
+        f"{name.partition('.')[0]} on {' '.join(kinds)} tensors is not portable{place}{reason}. "
+        "Its bits may follow the processor: use another operator, or train without portable mode"
+    )

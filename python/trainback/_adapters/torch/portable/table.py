@@ -1,0 +1,41 @@
+"""The operators that portable mode computes itself, by their names in ATen.
+
+A function serves every overload of its name, and the forms that work in place or have an `out`. It
+takes the arguments of the operator's schema, and may return NotImplemented to leave a case to
+PyTorch's decomposition.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Operator(NamedTuple):
+    function: Callable[..., Any]
+    takes_out: bool  # It can write to `out`, which spares a copy.
+    takes_integers: bool  # Else PyTorch computes what has only integers in and out.
+
+
+OPERATORS: dict[str, Operator] = {}
+
+# These make PyTorch's own kernel exact. Each takes that kernel, then any overload's arguments.
+GUARDS: dict[str, Callable[..., Any]] = {}
+
+
+def operator(
+    *names: str, takes_out: bool = False, takes_integers: bool = False
+) -> Callable[[_Function], _Function]:
+    def add(function: _Function) -> _Function:
+        OPERATORS.update(dict.fromkeys(names, Operator(function, takes_out, takes_integers)))
+        return function
+
+    return add
+
+
+def guard(*names: str) -> Callable[[_Function], _Function]:
+    def add(function: _Function) -> _Function:
+        GUARDS.update(dict.fromkeys(names, function))
+        return function
+
+    return add
