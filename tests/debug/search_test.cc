@@ -5,6 +5,7 @@
 
 #include "debug/search/bisection.h"
 #include "debug/search/rows.h"
+#include "replay/record/recorder.h"
 #include "tests/support/check.h"
 
 namespace trainback::testing {

@@ -272,6 +272,10 @@ class Baseline:
         if node.kind is Kind.RANDOM:
             return bool(_state_of_generator(value) != node.first)
         if node.kind is Kind.ARRAY:
+            if marks.is_sharded(value) and not node.is_part:
+                return (
+                    True  # A rank sees only its own slices, and all have to store theirs or none.
+                )
             may_read = is_due and marks.may_be_read(value)
             return bool(node.first.differ(value, self.must_read(node), may_read))
         if node.kind is Kind.OPAQUE:

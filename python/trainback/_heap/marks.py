@@ -37,6 +37,10 @@ def is_large(array: Any) -> bool:
     return _library_of(array).size_of(array) >= LARGE
 
 
+def is_sharded(array: Any) -> bool:
+    return _library_of(array).is_sharded(array)
+
+
 def can_change_unseen(array: Any, names: set[str], writes: Writes, is_written: bool) -> bool:
     """Whether only reading the whole of it would show what the training may do to it."""
     library = _library_of(array)

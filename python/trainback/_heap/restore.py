@@ -68,6 +68,7 @@ class Restore:
         self.stateful = baseline.stateful()
         self.problems: dict[str, str] = {}  # By the name of what could not be put back.
         self.pending: collections.deque[Callable[[], object]] = collections.deque()
+        self.has_dealt_anew = False  # A pass over a loader, for another number of processes.
         # Set by the caller: the values that the script's own statements give to a name,
         self.remake: Callable[[str], Iterator[Any]] = lambda name: iter(())
         # and what takes one of its generators to a place.
@@ -467,6 +468,7 @@ class Restore:
                 source.resume(self.leaf(stored["leaf"])) if source else ["the loader is another"]
             )
             self.problems.update({it: it for it in changes})
+            self.has_dealt_anew |= bool(source and source.is_dealt_anew)
 
         self.pending.append(resume)
         return live

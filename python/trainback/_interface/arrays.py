@@ -101,6 +101,9 @@ class ArrayLibrary(abc.ABC):
         """False if this process cannot have sharded arrays."""
         return False
 
+    def is_sharded(self, array: Any) -> bool:
+        return False
+
     def shards_of(self, array: Any) -> Shards | None:
         """For an array that lies in several processes. Raises TypeError as flatten() does."""
         return None

@@ -15,6 +15,7 @@ class LoaderPass(abc.ABC):
     """One iterator of a loader."""
 
     loader: Any
+    is_dealt_anew = False  # Whether resume() has shared the rest out among other processes.
 
     @abc.abstractmethod
     def position(self) -> Any:

@@ -81,8 +81,8 @@ class Source(abc.ABC):
         """The same, where another number of processes had read up to there."""
         raise Error(
             "the run had another number of processes, and the rest of its epoch can be shared out "
-            "anew only for a loader with a distributed sampler, without keep_streams; go on with "
-            "as many as it had"
+            "anew only for a loader with a distributed sampler, in a loop of the script's own and "
+            "without keep_streams; go on with as many as it had"
         )
 
     def open(self) -> None:  # noqa: B027

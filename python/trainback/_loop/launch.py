@@ -15,6 +15,7 @@ from trainback._loop.progress import NEWEST, Progress
 from trainback._ranks.snapshots import LeaderSnapshots
 from trainback._ranks.team import Follower, Leader, join
 from trainback._restart.notes import ScriptNotes
+from trainback._state import rank_states
 from trainback._state.tree import SavedState
 
 # What the code after an epoch raises if it needs a turn of the loop over steps, and had none.
@@ -71,6 +72,12 @@ class Launch:
     def peers(self) -> LeaderSnapshots | None:
         """On rank 0: the other ranks, as holders of a state's slices."""
         return self.team.peers if isinstance(self.team, Leader) else None
+
+    def is_resized(self, whole: _core.State | None) -> bool:
+        """Whether another number of processes has saved that state."""
+        if whole is None or self.stands_in_for is not None:
+            return False
+        return rank_states.process_count(whole) != self.processes
 
     def join_team(self) -> Leader | Follower | None:
         if self.team is None and self.group:

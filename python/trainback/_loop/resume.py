@@ -36,7 +36,7 @@ def resume_pass(
     saved, source, context, check = state.saved, state.source, state.context, state.check
     assert saved and source and state.whole
     saved_processes = rank_states.process_count(state.whole)
-    resized = saved_processes != launch.processes and launch.stands_in_for is None
+    resized = launch.is_resized(state.whole)
     first_ranks = None
     if resized and session and launch.team and rank_states.is_sharded(state.whole):
         first_ranks = SavedState(rank_states.state_of_rank(state.whole, 0)).read("@random")
@@ -65,7 +65,10 @@ def resume_pass(
     state.tracked.first_state = None
 
     has_proof = launch.has_failed or launch.rank > 0 or bool(session and session.repeating())
-    changes = [] if resized else check.data_changes(source, context.changes, has_proof)
+    if resized:
+        changes = check.changes_when_resized()
+    else:
+        changes = check.data_changes(source, context.changes, has_proof)
     changes = [*changes, *lost]
     objections, suspects = check.compare(changes)
     check.begin_pass(source, site)
@@ -75,9 +78,10 @@ def resume_pass(
         for change in changes:
             note(change)
     if resized and launch.rank == 0:
+        promise = "" if changes else "no sample is repeated or lost, but "
         note(
             f"the number of processes was {saved_processes} and is now {launch.processes}: "
-            "no sample is repeated or lost, but the bits will differ from here on"
+            f"{promise}the bits will differ from here on"
         )
     _announce(launch, state)
 

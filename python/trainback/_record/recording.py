@@ -90,8 +90,9 @@ class Recording:
     def _arrive(self, entered: Entered) -> Any:
         resume, self._resume, contents = self._resume, None, self._contents
         assert resume
+        resized = self._loop.launch.is_resized(self._loop.state.whole)
         try:
-            objections = resume.finish(contents.first_weights, self._process)
+            objections = resume.finish(contents.first_weights, self._process, resized)
         except Error as error:
             self._stop(error)
         contents.state.objects, contents.check.objections = resume.stateful, objections

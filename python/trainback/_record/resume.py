@@ -19,6 +19,11 @@ from trainback._record.source import runtime
 from trainback._script import sites
 from trainback._state.tree import SavedState
 
+_NOT_DEALT_ANEW = (
+    "the run had another number of processes, and only a DataLoader with a DistributedSampler can "
+    "be shared out anew, so samples may be repeated or lost"
+)
+
 
 def place_in(saved: SavedState) -> Stored | None:
     """None for the state at the script's end, and for one whose variables a bundle withholds."""
@@ -85,7 +90,7 @@ class Resume:
         for path, change in self.place["changes"].items():
             self.restore.change(path, change, is_early)
 
-    def finish(self, first_weights: int, process: Process) -> list[str]:
+    def finish(self, first_weights: int, process: Process, is_resized: bool) -> list[str]:
         """Call in the innermost loop. Sets everything, and says what could not be put back."""
         runtime.guide, restore = None, self.restore
         with reading_snapshot():
@@ -108,8 +113,10 @@ class Resume:
             )
             process.files.put_back({str(k): int(it) for k, it in self.place["logs"].items()})
             objections = [*map(str, self.place["losses"]), *restore.problems.values()]
+            if is_resized and not restore.has_dealt_anew:
+                objections.append(_NOT_DEALT_ANEW)
             # With other weights, the script has loaded a checkpoint of its own and its counters.
-            if self.place["first_weights"] == first_weights:
+            if not is_resized and self.place["first_weights"] == first_weights:
                 objections += first_values.other_numbers(
                     self._baseline, self.place["first_numbers"]
                 )

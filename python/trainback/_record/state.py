@@ -68,6 +68,9 @@ class FoundCheck(RestartCheck):
         self.notes.settings = self._tracked.settings()
         return self.notes.capture()
 
+    def changes_when_resized(self) -> list[str]:
+        return self.objections
+
     def data_changes(self, source: Source, seen: list[str], has_proof: bool) -> list[str]:
         return self.objections
 
@@ -97,6 +100,8 @@ class OwnLoop(Source):
 
     def resume(self, epoch: int, position: Any, context: DataContext) -> None:
         pass
+
+    resume_resized = resume
 
     def fetch(self) -> Batch | None:
         raise NotImplementedError

@@ -224,15 +224,16 @@ def test_ranks_that_cannot_see_the_folder_go_through_rank_0(jobs, run):
 
 def test_epochs_a_break_a_restore_and_copies_that_differ(jobs):
     job = """
-        from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+        from torch.distributed.tensor import Partial, Replicate, Shard
 
         def run_epochs(name, epochs, stop_at=None):
             trainback.seed(0)
             mesh = mesh_of(all=size)
             model = fully_shard(nn.Linear(3, 5), mesh=mesh)
-            own = [DTensor.from_local(torch.zeros(2), mesh, [it]) for it in (Replicate(), Partial())]
-            odd = distribute_tensor(torch.ones(2, 3).to(torch.float8_e5m2).view(torch.uint8), mesh, [Shard(1)])
-            odd = DTensor.from_local(odd.to_local().view(torch.float8_e5m2), mesh, [Shard(1)], shape=(2, 3), stride=(3, 1))
+            kinds = Replicate(), Partial()
+            own = [DTensor.from_local(torch.zeros(2), mesh, [it]) for it in kinds]
+            part = torch.ones(2, 2 - rank).to(torch.float8_e5m2)
+            odd = DTensor.from_local(part, mesh, [Shard(1)], shape=(2, 3), stride=(3, 1))
             with trainback.Run(folder / name) as run:
                 run.track(model=model, own=own, odd=odd)
                 for _ in run.epochs(epochs):
@@ -306,7 +307,8 @@ def test_what_is_not_supported_is_refused_by_name(jobs):
         del sys.modules["deepspeed"]
         with raises("overlap_with_ddp=True"):
             weights = nn.Linear(2, 2).parameters()
-            start(optimizer=ZeroRedundancyOptimizer(weights, torch.optim.SGD, overlap_with_ddp=True, lr=1))
+            zero = ZeroRedundancyOptimizer(weights, torch.optim.SGD, overlap_with_ddp=True, lr=1)
+            start(optimizer=zero)
         stage = PipelineStage(layer := nn.Linear(2, 2), rank, size, torch.device("cpu"))
         with raises("does not support pipeline parallelism"):
             start(model=layer)

@@ -9,7 +9,7 @@ from warm import Warm, warm_python
 
 import trainback
 
-SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="it imports anew")
+SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="it is a wider sweep")
 COMMON = """
 import hashlib, os
 import torch, torch.distributed as dist
@@ -84,8 +84,8 @@ TRAINER = """
     arguments = transformers.TrainingArguments(
         "out", use_cpu=True, per_device_train_batch_size=2, gradient_accumulation_steps=2,
         max_steps=10, learning_rate=0.05, logging_steps=4, save_strategy="no", report_to=[],
-        disable_tqdm=True, dataloader_pin_memory=False, dataloader_drop_last=setting("KIND") == "stream",
-        **options,
+        disable_tqdm=True, dataloader_pin_memory=False,
+        dataloader_drop_last=setting("KIND") == "stream", **options,
     )
     model = Model()
     data = Stream() if setting("KIND") == "stream" else Rows()
@@ -105,7 +105,9 @@ ACCELERATE = """
     if setting("KIND") == "sharded":
         let_accelerate_shard()
         plugin = accelerate.FullyShardedDataParallelPlugin(fsdp_version=2)
-    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2, fsdp_plugin=plugin)
+    accelerator = accelerate.Accelerator(
+        cpu=True, gradient_accumulation_steps=2, fsdp_plugin=plugin
+    )
     accelerate.utils.set_seed(1, device_specific=True)
     model = layers()
     optimizer = torch.optim.Adam(model.parameters(), 0.05)
@@ -215,10 +217,18 @@ def test_a_killed_rank_changes_no_bit(python, tmp_path, name, kind, under_record
 
 
 @pytest.mark.parametrize(
-    "name, under_record", [("trainer", False), ("trainer", True), ("lightning", True)]
+    "name, kind, under_record",
+    [
+        ("trainer", "plain", False),
+        ("trainer", "sharded", True),
+        ("lightning", "plain", True),
+        pytest.param("trainer", "plain", True, marks=SLOW),
+        pytest.param("lightning", "sharded", False, marks=SLOW),
+    ],
 )
-def test_a_bad_label_replays_in_one_process(python, tmp_path, name, under_record):
+def test_a_bad_label_replays_in_one_process(python, tmp_path, name, kind, under_record):
     job = job_in(tmp_path / "job", python, name)
+    job.words[:0] = "env", f"KIND={kind}"
     bad = {"BAD": 5}
     job.train(under_record, RANKS=2, **bad)
     failure = trainback.open(job.folder / "run").failure

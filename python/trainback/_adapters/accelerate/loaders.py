@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from accelerate.data_loader import DataLoaderAdapter, SeedableRandomSampler
@@ -15,7 +16,9 @@ from trainback._adapters.torch.loader_parts import generators_of
 from trainback._adapters.torch.loaders import IterableLoader
 from trainback._adapters.torch.streams import Passes
 from trainback._base.errors import blame_of, headline
+from trainback._base.messages import note
 from trainback._base.records import NO_RECORDS
+from trainback._base.shadowing import shadowed
 from trainback._core import Error
 from trainback._interface.passes import LoaderPass, PassListener
 from trainback._interface.source import Batch, DataContext, Source
@@ -192,6 +195,60 @@ class PreparedPass(LoaderPass):
         return 0 if self._relay.ahead is None else None if left is None else left + 1
 
 
+class DispatchedPass(LoaderPass):
+    """Rank 0 reads for all ranks, a step ahead, and deals the rows out. A resume reads the pass
+    again on all ranks, and the step ahead with the draws that it had."""
+
+    def __init__(self, loader: Any) -> None:
+        self.loader = loader
+        self._generators = generators_of(loader.base_dataloader, with_globals=True)
+        self._batches = OWN_ITERS[type(loader)](loader)
+        self._count = 0
+        self._first: Any = None  # The generators before the first read, and before the last.
+        self._last: Any = None
+
+    def close(self) -> None:
+        self._batches.close()
+
+    def position(self) -> Any:
+        return {"count": self._count, "first": self._first, "last": self._last}
+
+    def resume(self, position: Any) -> list[str]:
+        self.close()
+        self._batches, self._count = OWN_ITERS[type(self.loader)](self.loader), 0
+        count = position["count"]
+        if count and self.loader.state.is_main_process:
+            note(f"fast-forwarding Accelerate's loader by {count} batches")
+        for number in range(count):
+            if number in (0, count - 1):
+                self._generators.set(position["last" if number else "first"])
+            if _fetch(self) is None and number < count - 1:
+                return [f"the data now ends after {number} batches"]
+        return []
+
+    def upcoming(self) -> _core.Records:
+        return NO_RECORDS
+
+    def read(self) -> Batch:
+        self._last, self._count = self._generators.get(), self._count + 1
+        if self._count > 1:
+            return Batch(next(self._batches))
+        self._first, base = self._last, self.loader.base_dataloader
+        with shadowed(base, {"__iter__": lambda: _values_of(passes.open_pass(base))}):
+            return Batch(next(self._batches))
+
+    def skip(self) -> None:
+        self.read()
+
+    def remaining(self) -> int | None:
+        return None
+
+
+def _values_of(source: LoaderPass) -> Iterator[Any]:
+    while batch := _fetch(source):
+        yield batch.value
+
+
 def _fetch(source: LoaderPass) -> Batch | None:
     try:
         return source.read()
@@ -200,7 +257,7 @@ def _fetch(source: LoaderPass) -> Batch | None:
 
 
 class _ScriptsIterator:
-    def __init__(self, source: PreparedPass, listener: PassListener) -> None:
+    def __init__(self, source: PreparedPass | DispatchedPass, listener: PassListener) -> None:
         self.source, self._listener = source, listener
 
     def __iter__(self) -> "_ScriptsIterator":
@@ -219,10 +276,11 @@ def watch(listener: PassListener) -> None:
     def followed(own_iter: Any) -> Any:
         @functools.wraps(own_iter)
         def iterate(loader: Any) -> Any:
-            is_known = can_relay(loader) and passes.opens_plainly(loader.base_dataloader)
+            is_known = type(loader) in OWN_ITERS and passes.opens_plainly(loader.base_dataloader)
             if not is_known or not passes.is_main(process):
                 return own_iter(loader)
-            return _ScriptsIterator(PreparedPass(loader), listener)
+            kind = PreparedPass if can_relay(loader) else DispatchedPass
+            return _ScriptsIterator(kind(loader), listener)
 
         return iterate
 

@@ -2,13 +2,14 @@
 
 import collections
 import copy
-import functools
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from trainback import _core
 from trainback._adapters.torch.loader_parts import samplers_of
-from trainback._interface.source import OTHER_BATCHES
+from trainback._adapters.torch.resharding import Reshard, resharded_batches, samples_a_step
+from trainback._interface.source import OTHER_BATCHES, length_of
 from trainback._sources.frozen import SCALARS_ONLY, PlainAttributes, freeze
 from trainback._sources.generator_states import GeneratorStates
 from trainback._sources.replayable import Replayable
@@ -39,17 +40,51 @@ def storable(batches: list[Any]) -> list[Any] | None:
     return batches if freeze(batches, _LARGEST_ATTRIBUTE) else None
 
 
+class _Share:
+    """A rank's batches: the sampler's, unless another number of processes began the pass."""
+
+    def __init__(self, samplers: list[Any]) -> None:
+        self._samplers = samplers
+        self._reshard: Reshard | None = None
+
+    def _batches(self, reshard: Reshard) -> list[list[int]]:
+        return [[]] * reshard.batch + resharded_batches(self._samplers, reshard.used)
+
+    def open(self) -> Iterator[Any]:
+        return iter(self._batches(self._reshard) if self._reshard else self._samplers[0])
+
+    def length(self) -> int | None:
+        return length_of(self._batches(self._reshard) if self._reshard else self._samplers[0])
+
+    def position(self) -> Any:
+        each, reshard = samples_a_step(self._samplers), self._reshard
+        return each and [self._samplers[1].num_replicas, each, reshard and tuple(reshard)]
+
+    def resume(self, position: Any, taken: int) -> bool:
+        """Returns whether it has dealt the rest out anew."""
+        if not position or not samples_a_step(self._samplers):
+            return False
+        ranks, each, reshard = position
+        self._reshard = reshard and Reshard(*reshard)
+        if is_resized := bool(ranks != self._samplers[1].num_replicas):
+            batch, used = reshard or (0, 0)
+            self._reshard = Reshard(taken, used + (taken - batch) * each) if taken else None
+        return is_resized
+
+
 class BatchOrder:
     def __init__(self, loader: Any) -> None:
         samplers = samplers_of(loader)
-        self.sampler = samplers[0]
+        self._share = _Share(samplers)
+        self.length = self._share.length
+        self.is_dealt_anew = False  # By resume(), for another number of processes.
         roots = {
             f"sampler{number}": getattr(it, "generator", None) if _is_torchs(it) else it
             for number, it in enumerate(samplers)
         }
         self._attributes = sampler_attributes(loader)
         self._indices = Replayable(
-            functools.partial(iter, self.sampler),
+            self._share.open,
             GeneratorStates(roots),
             self._attributes,
             [it for it in samplers if has_state_dict(it)],
@@ -83,6 +118,7 @@ class BatchOrder:
             "drawn": self.taken + len(self.ahead),
             "ahead": storable([self._last_taken] * before_last + list(self.ahead)),
             "hashes": self._hashes(),
+            **({"share": share} if (share := self._share.position()) else {}),
         }
 
     def _hashes(self) -> list[int]:
@@ -91,6 +127,13 @@ class BatchOrder:
         return [_hash_of(it) for it in compared]
 
     def resume(self, position: Any) -> list[str]:
+        self.is_dealt_anew = self._share.resume(position.get("share"), position["taken"])
+        if self.is_dealt_anew:  # What was drawn ahead is drawn again, from the new share.
+            calls = position["sampler"]["opens"] + position["drawn"]
+            self._resume(
+                position | {"ahead": None, "sampler": position["sampler"] | {"calls": calls}}
+            )
+            return []
         before = self._attributes.freeze()
         changes, saved = self._resume(position), position["sampler"]
         if changes and any(it["own"] for it in saved["starts"].values()):

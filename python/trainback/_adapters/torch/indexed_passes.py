@@ -12,7 +12,7 @@ from trainback._adapters.torch.reader import BatchReader, Reply, Request
 from trainback._adapters.torch.worker_pool import WorkerPool
 from trainback._base.records import NO_RECORDS
 from trainback._interface.passes import LoaderPass
-from trainback._interface.source import Batch, length_of
+from trainback._interface.source import Batch
 
 Mark = Callable[[], Any]
 
@@ -54,6 +54,13 @@ class _IndexedPass(TorchPass):
         taken = self.taken
         return lambda: self.position(before_last=self.taken > taken)
 
+    def _resume_order(self, order: BatchOrder, position: Any) -> list[str]:
+        differences, settings = order.resume(position["order"]), dict(position["settings"])
+        self.is_dealt_anew = order.is_dealt_anew
+        if self.is_dealt_anew:
+            settings.pop("the batch size", None)  # It often follows the number of processes.
+        return changed_settings(settings, self.loader) or differences
+
     def upcoming(self) -> _core.Records:
         if not (ahead := self._order.ahead):
             return NO_RECORDS
@@ -65,7 +72,7 @@ class _IndexedPass(TorchPass):
         return self._reader.open(reply, records if known is reply.indices else None)
 
     def remaining(self) -> int | None:
-        length = length_of(self._order.sampler)
+        length = self._order.length()
         return None if length is None else max(0, length - self._order.taken)
 
 
@@ -97,9 +104,7 @@ class DirectPass(_IndexedPass):
 
     def resume(self, position: Any) -> list[str]:
         self._held_back = []
-        changes = changed_settings(position["settings"], self.loader)
-        differences = self._order.resume(position["order"])
-        return changes or differences
+        return self._resume_order(self._order, position)
 
     def upcoming(self) -> _core.Records:
         if not self._order.ahead and not self._held_back:
@@ -149,12 +154,11 @@ class WorkerPass(_IndexedPass):
 
     def resume(self, position: Any) -> list[str]:
         pool, order = self._pool, self._own_order
-        changes = changed_settings(position["settings"], self.loader)
-        differences = order.resume(position["order"])
+        changes = self._resume_order(order, position)
         pool.restore(position.get("workers") or pool.capture(), order)
         if self.loader.persistent_workers:
             private_api.persistent_iterator.set(self.loader, pool)
-        return changes or differences
+        return changes
 
     def read(self) -> Batch:
         return self._opened(self._pool.next_reply())

@@ -67,6 +67,9 @@ class Tensors(ArrayLibrary):
     def may_shard(self) -> bool:
         return dtensors.are_possible()
 
+    def is_sharded(self, array: Any) -> bool:
+        return dtensors.is_dtensor(array)
+
     def shards_of(self, array: Any) -> Shards | None:
         return dtensors.shards_of(array) if dtensors.is_dtensor(array) else None
 
@@ -110,9 +113,10 @@ class Tensors(ArrayLibrary):
         return 0 if _why_not_dense(array) else int(array.nbytes)
 
     def can_store(self, array: Any) -> bool:
-        return array.is_sparse or _why_not_dense(array) is None
+        return array.is_sparse or _why_not_dense(dtensors.local(array)) is None
 
     def version_of(self, array: Any) -> int | None:
+        array = dtensors.local(array)
         is_lazy = torch.nn.parameter.is_lazy(array)
         return None if is_lazy or array.is_inference() else private_api.version(array)
 
