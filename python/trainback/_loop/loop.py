@@ -21,6 +21,7 @@ from trainback import _core
 from trainback._base.arguments import logged_number
 from trainback._base.errors import RankEnded
 from trainback._base.messages import note
+from trainback._base.shadowing import shadowed
 from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.late import Late, value_of, when_ready

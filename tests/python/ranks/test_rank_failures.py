@@ -1,8 +1,10 @@
 """A failure on one of three ranks: recorded by that rank, bundled, and replayed in one process."""
 
 import shutil
+from itertools import product
 
 import pytest
+from sweeps import cases
 from warm import Warm
 
 import trainback
@@ -67,7 +69,7 @@ SCRIPT = """
     dist.barrier()
 """
 BAD_LABEL, NAN, MISSHAPEN, CRASH = "row, 9", "row / 0, label", "row[:5], label", "row, 77"
-BOTH_WAYS = pytest.mark.parametrize("under_record", [False, True])
+WAYS = (False,), (True,)
 
 
 def indices_of(failure):
@@ -83,8 +85,9 @@ def failed(python, folder, under_record, **variables):
     return job, failure
 
 
-@BOTH_WAYS
-@pytest.mark.parametrize("sharded", ["", "1"])
+@pytest.mark.parametrize(
+    "under_record, sharded", cases(product((False, True), ("", "1")), (False, ""), (True, "1"))
+)
 def test_a_bad_label_is_minimized_on_the_cluster_and_replayed_alone(
     python, tmp_path, under_record, sharded
 ):
@@ -108,7 +111,7 @@ def test_a_bad_label_is_minimized_on_the_cluster_and_replayed_alone(
     assert (again["reproduced"], indices_of(again["failure"])) == ("identical", [41])
 
 
-@BOTH_WAYS
+@pytest.mark.parametrize("under_record", cases(WAYS, (False,)))
 def test_a_sample_that_cannot_be_collated_is_named_replayed_and_skipped(
     python, tmp_path, under_record
 ):
@@ -144,7 +147,7 @@ def test_a_crash_is_recorded_by_its_rank_and_outlives_a_restart(python, tmp_path
     assert not (tmp_path / "run" / "ranks").exists()
 
 
-@BOTH_WAYS
+@pytest.mark.parametrize("under_record", cases(WAYS, (True,)))
 def test_a_nan_replays_alone_from_a_snapshot_before_its_step(python, tmp_path, under_record):
     job = Warm(python, tmp_path, SCRIPT)
     job.train(under_record, RANKS=3, FAULT=NAN)

@@ -1,4 +1,4 @@
-"""An unchanged script with FSDP2 under `record`: killed, and restarted on as many ranks or others."""
+"""An unchanged script with FSDP2 under `record`: restarted on as many ranks, or on others."""
 
 import shutil
 

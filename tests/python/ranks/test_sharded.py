@@ -4,11 +4,13 @@ import json
 import shutil
 import sys
 import textwrap
+from itertools import product
 from pathlib import Path
 
 import pytest
 import safetensors.numpy
 from support import command, execute, succeed
+from sweeps import SLOW, cases
 
 import trainback
 
@@ -83,30 +85,35 @@ def test_two_ranks_and_one_process_go_on_from_three(jobs, run):
 
 
 def test_three_ranks_resume_in_the_middle_of_an_accumulation_and_with_zero(jobs):
-    jobs.run(
-        3,
-        """
-        expect_exact_resumes("accumulating", (0, 1, 5), accumulates=True)
-        expect_exact_resumes("mixed", (2,), way="mixed", accumulates=True)
-        expect_exact_resumes("factored", (3,), optimizer_class=torch.optim.RMSprop)
-        expect_exact_resumes("zero", (0, 3), way="zero")
-        """,
-    )
+    job = """
+        expect_exact_resumes("accumulating", (5,), accumulates=True)
+        expect_exact_resumes("zero", (3,), way="zero")
+    """
+    jobs.run(3, job)
     jobs.run(2, "expect_same_values('zero', 3, 'two', way='zero')")
 
 
 def test_four_ranks_in_two_dimensions(jobs):
-    jobs.run(
-        4,
-        """
-        expect_exact_resumes("2d", (3,), way="2d", width=10)
-        expect_exact_resumes("2d accumulating", (4,), way="2d", accumulates=True)
+    jobs.run(4, "expect_exact_resumes('2d', (5,), way='2d', width=10)")
+    jobs.run(2, "expect_same_values('2d', 5, 'two', way='2d', width=10)")
+
+
+@SLOW
+def test_more_layouts_and_optimizers(jobs):
+    job = """
+        expect_exact_resumes("accumulating", (0, 1), accumulates=True)
+        expect_exact_resumes("mixed", (2,), way="mixed", accumulates=True)
+        expect_exact_resumes("factored", (3,), optimizer_class=torch.optim.RMSprop)
+        expect_exact_resumes("zero", (0,), way="zero")
+    """
+    jobs.run(3, job)
+    job = """
+        expect_exact_resumes("2d", (3, 4), way="2d", accumulates=True)
         expect_exact_resumes("hsdp", (1, 2), way="hsdp", accumulates=True)
         expect_exact_resumes("tp", (3,), way="tp")
-        """,
-    )
-    jobs.run(3, "expect_same_values('2d', 3, 'three', width=10)")
-    jobs.run(2, "expect_same_values('2d', 3, 'two', way='2d', width=10)")
+    """
+    jobs.run(4, job)
+    jobs.run(3, "expect_same_values('2d', 3, 'three')")
 
 
 def test_the_commands_on_a_sliced_run(jobs, run):
@@ -126,7 +133,11 @@ def test_the_commands_on_a_sliced_run(jobs, run):
     assert trainback.open(fork).digest() == trainback.open(bundle).digest()
     jobs.run(3, "train('fork', every=2)")
     assert trainback.open(fork).digest() == trainback.open(run).digest()
-    assert jobs.command(3, job, "check")[0] == 0
+
+
+@SLOW
+def test_check_finds_nothing_in_a_sharded_script(jobs):
+    assert jobs.command(3, "train('run', every=2)", "check")[0] == 0
 
 
 def test_one_process_without_torch_reads_diffs_and_exports_whole_arrays(jobs, run):
@@ -179,7 +190,7 @@ def test_a_damaged_or_missing_slice_is_named_and_passed_over(jobs, run):
 
 @pytest.mark.parametrize(
     ("victim", "moment"),
-    [(0, "within"), (2, "within"), (1, "before"), (1, "after"), (0, "after")],
+    cases(product(range(3), ("before", "within", "after")), (2, "within"), (0, "after")),
 )
 def test_a_kill_during_a_save_leaves_the_snapshot_before_whole(jobs, run, victim, moment):
     job = f"""

@@ -1,15 +1,15 @@
 """The Trainer, Accelerate and Lightning on two ranks, with a Run and under `record`."""
 
-import os
 import sys
 import textwrap
+from itertools import product
 
 import pytest
+from sweeps import cases
 from warm import Warm, warm_python
 
 import trainback
 
-SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="it is a wider sweep")
 COMMON = """
 import hashlib, os
 import torch, torch.distributed as dist
@@ -79,7 +79,7 @@ TRAINER = """
     options = {}
     if setting("KIND") == "sharded":
         let_accelerate_shard()
-        config = {"version": int(setting("FSDP", 2)), "transformer_layer_cls_to_wrap": "Linear"}
+        config = {"version": 2, "transformer_layer_cls_to_wrap": "Linear"}
         options = {"fsdp": True, "fsdp_config": config}
     arguments = transformers.TrainingArguments(
         "out", use_cpu=True, per_device_train_batch_size=2, gradient_accumulation_steps=2,
@@ -200,14 +200,19 @@ def expect_exact(folder, python, name, under_record, **variables):
     return killed, run
 
 
-@pytest.mark.parametrize("under_record", [False, True])
 @pytest.mark.parametrize(
-    "name, kind",
-    [
-        *((name, "plain") for name in SCRIPTS),
-        *((name, "stream") for name in ("trainer", "accelerate")),
-        *((name, "sharded") for name in SCRIPTS),
-    ],
+    "name, kind, under_record",
+    cases(
+        [
+            *product(SCRIPTS, ("plain", "sharded"), (False, True)),
+            *product(("trainer", "accelerate"), ["stream"], (False, True)),
+        ],
+        ("trainer", "plain", False),
+        ("trainer", "sharded", True),
+        ("accelerate", "sharded", False),
+        ("accelerate", "stream", True),
+        ("lightning", "sharded", True),
+    ),
 )
 def test_a_killed_rank_changes_no_bit(python, tmp_path, name, kind, under_record):
     _, run = expect_exact(tmp_path, python, name, under_record, RANKS=2, KIND=kind)
@@ -218,13 +223,10 @@ def test_a_killed_rank_changes_no_bit(python, tmp_path, name, kind, under_record
 
 @pytest.mark.parametrize(
     "name, kind, under_record",
-    [
-        ("trainer", "plain", False),
-        ("trainer", "sharded", True),
-        ("lightning", "plain", True),
-        pytest.param("trainer", "plain", True, marks=SLOW),
-        pytest.param("lightning", "sharded", False, marks=SLOW),
-    ],
+    cases(
+        product(("trainer", "lightning"), ("plain", "sharded"), (False, True)),
+        ("lightning", "plain", False),
+    ),
 )
 def test_a_bad_label_replays_in_one_process(python, tmp_path, name, kind, under_record):
     job = job_in(tmp_path / "job", python, name)
@@ -235,7 +237,8 @@ def test_a_bad_label_replays_in_one_process(python, tmp_path, name, kind, under_
     assert 5 in [it.index for it in failure.records] and failure.step > 0
     job.command("bundle", "run", "-o", "failure.tbk", RANKS=2, **bad)
     least = job.command("bundle", "failure.tbk", "-o", "least.tbk", "--minimize")
-    assert 5 in [it["index"] for it in least["bundle"]["records"]] and least["bundle"]["minimized"]
+    indices = [it["index"] for it in least["bundle"]["records"]]
+    assert 5 in indices and len(indices) == 2  # Batch norm raises another error for one row.
     again = job.command("replay", "least.tbk")
     assert (again["reproduced"], again["failure"]["message"]) == ("identical", failure.message)
 
@@ -250,13 +253,7 @@ def test_the_operator_behind_a_nan_is_named(python, tmp_path, name, under_record
 
 
 @pytest.mark.parametrize(
-    "strategy, under_record",
-    [
-        ("ddp", True),
-        pytest.param("ddp", False, marks=SLOW),
-        pytest.param("ddp_spawn", True, marks=SLOW),
-        pytest.param("ddp_spawn", False, marks=SLOW),
-    ],
+    "strategy, under_record", cases(product(("ddp", "ddp_spawn"), (False, True)))
 )
 def test_lightning_starts_its_own_ranks(python, tmp_path, strategy, under_record):
     first = python if strategy == "ddp" else sys.executable

@@ -129,7 +129,8 @@ class Tensors(ArrayLibrary):
     def memory_of(self, array: Any) -> Hashable | None:
         if _why_not_dense(array) or array.numel() == 0:
             return None
-        return array.device, array.untyped_storage().data_ptr()
+        address = array.untyped_storage().data_ptr()  # FSDP2 frees that of a gathered weight.
+        return (array.device, address) if address else None
 
     def fills_memory(self, array: Any) -> bool:
         is_whole = array.nbytes == array.untyped_storage().nbytes()

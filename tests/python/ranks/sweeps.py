@@ -1,0 +1,11 @@
+import os
+
+import pytest
+
+SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="a wider sweep")
+
+
+def cases(all_of, *usual):
+    """For `parametrize`. Only the `usual` ones run without TRAINBACK_SLOW_TESTS."""
+    assert set(usual) <= set(all_of := [*all_of])
+    return [pytest.param(*it, marks=() if it in usual else SLOW) for it in all_of]
