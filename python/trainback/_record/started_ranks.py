@@ -25,7 +25,7 @@ def follow(variables: Mapping[str, str], claim: Callable[[], bool]) -> None:
             args, options["env"] = words, {**environment, **variables}
         plain(self, args, *rest, **options)
 
-    subprocess.Popen.__init__ = start  # type: ignore[assignment, method-assign]
+    subprocess.Popen.__init__ = start  # type: ignore[method-assign]
 
 
 def _is_another_rank(environment: Mapping[str, str]) -> bool:

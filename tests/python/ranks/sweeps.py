@@ -7,5 +7,6 @@ SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="a 
 
 def cases(all_of, *usual):
     """For `parametrize`. Only the `usual` ones run without TRAINBACK_SLOW_TESTS."""
-    assert set(usual) <= set(all_of := [*all_of])
+    all_of = [*all_of]
+    assert set(usual) <= set(all_of)
     return [pytest.param(*it, marks=() if it in usual else SLOW) for it in all_of]

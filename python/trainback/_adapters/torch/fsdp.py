@@ -41,7 +41,8 @@ def _unreduced(weight: Any) -> Any:
 
 def capture(layers: dict[str, Any]) -> dict[str, Any]:
     """To be added to the module's state. Between whole steps, none of it is in the digest."""
-    settings, pending = {}, {}
+    settings: dict[str, Any] = {}
+    pending: dict[str, Any] = {}
     for name, group in _groups_in(layers):
         settings[name] = [_mesh_of(group), *(it(group) for it in private_api.fsdp_switches)]
         gradients = dict(enumerate(map(_unreduced, private_api.fsdp_weights(group))))
