@@ -68,7 +68,7 @@ class Watcher:
         return iterable if self._lacks_group() else self._made_finder().enter(site, iterable, frame)
 
     def _lacks_group(self) -> bool:
-        if self._needs_group and registry.first_answer(lambda it: it.process_group()):
+        if self._needs_group and any(it.process_group() for it in registry.adapters()):
             self._needs_group = False
         return self._needs_group
 
