@@ -74,9 +74,9 @@ def _is_number(value: Any) -> bool:
     if not functional.is_array(value):
         return type(value) is float
     library = arrays.library_of(value)
-    return bool(
-        library and value.shape == () and not library.is_spent(value)
-    ) and library.holds_floats(value)
+    if library is None or value.shape != () or library.is_spent(value):
+        return False
+    return library.holds_floats(value)
 
 
 class Turn:

@@ -63,7 +63,8 @@ def _form_of(value: Any) -> int:
 def arrays_in(value: Any) -> list[Any]:
     """In an order that depends only on names and positions. It runs none of the script's code, and
     is cheap enough for every step."""
-    found, waiting, seen = [], [value], set()
+    found, waiting = [], [value]
+    seen: set[int] = set()
     while waiting and len(seen) < _MOST_VISITED:
         kind = type(part := waiting.pop())
         if (form := _forms.get(kind)) is None:

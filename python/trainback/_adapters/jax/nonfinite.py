@@ -101,7 +101,7 @@ class OperationProbe:
 
     def end_step(self) -> None:
         """A gradient may spoil the weights in a step whose loss is finite."""
-        found = (it for it in list(self._spoiled.values()) if np.ndim(it.array()))
+        found = (it for it in list(self._spoiled.values()) if getattr(it.array(), "ndim", 0))
         weights = [it for it in found if it.has_nan or it.origin.is_from_finite]
         if weights:
             self._show(min(weights, key=_Spoiled.rank).origin)

@@ -29,7 +29,8 @@ _LARGEST_ATTRIBUTE = 16 << 20
 
 def obstacle_in(model: Any, arguments: Mapping[str, Any]) -> str | None:
     """What would keep a recorded fit from ending on the weights of Keras's own."""
-    x, validation = arguments.get("x"), arguments.get("validation_data")
+    x: Any = arguments.get("x")
+    validation = arguments.get("validation_data")
     if model.steps_per_execution != 1:
         return "steps_per_execution is above 1"
     if type(model).make_train_function is not keras.Model.make_train_function:

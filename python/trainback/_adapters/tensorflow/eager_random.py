@@ -88,7 +88,8 @@ class EagerBank(Bank):
 
 def _inputs_of(op: str, given: dict[str, Any]) -> dict[str, Any]:
     """Takes them out, which leaves the attributes."""
-    inputs, types = {}, {}
+    inputs = {}
+    types: dict[str, Any] = {}
     for it in op_def_of(op).input_arg:
         dtype = types.get(it.type_attr) if it.type_attr else tf.as_dtype(it.type)
         inputs[it.name] = tf.convert_to_tensor(given.pop(it.name), dtype)

@@ -65,7 +65,7 @@ _OP_MODULES = ("random_ops", "candidate_sampling_ops", "image_ops", "nn_ops")
 
 def seeded_op_functions() -> dict[str, tuple[Any, str]]:
     """By op: the module and the name through which TensorFlow's own Python calls it."""
-    found = {}
+    found: dict[str, tuple[Any, str]] = {}
     for stem in _OP_MODULES:
         module = importlib.import_module(f"tensorflow.python.ops.gen_{stem}")
         for op, it in vars(module).items():

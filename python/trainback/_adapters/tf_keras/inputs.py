@@ -36,7 +36,7 @@ class _Rows(Source):
         self._order, self._orders, self._taken = np.arange(0), 0, 0
 
         # As a function of its own, its op has the seeds of the one in Keras's pipeline.
-        @tf.function(autograph=False)
+        @tf.function(autograph=False)  # type: ignore[untyped-decorator]
         def order_of_rows() -> Any:
             rows = tf.range(self._rows, dtype=tf.int64)
             return tf.random.shuffle(rows) if shuffle else rows

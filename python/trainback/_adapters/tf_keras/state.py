@@ -86,7 +86,7 @@ def _restore_layer(layer: Any, saved: dict[str, Any]) -> None:
 
 
 def _beside_variables(layer: Any) -> dict[str, Any]:
-    found = {"layers": [*map(_beside_variables, private_api.inner_layers(layer))]}
+    found: dict[str, Any] = {"layers": [*map(_beside_variables, private_api.inner_layers(layer))]}
     if (shapes := private_api.shapes_of(layer)) is not None:
         found["shapes"] = tf.nest.map_structure(_shape_as_text, shapes)
     if private_api.layer_generator.exists(layer):

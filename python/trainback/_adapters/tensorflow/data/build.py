@@ -56,7 +56,7 @@ class Build:
         self._is_free = not is_shared and not self.has_own_kernels
 
     def fits(self, pipeline: Pipeline, dropped: Sequence[Drop], skipped: int) -> bool:
-        return self._key == _key_of(pipeline, dropped, skipped)
+        return bool(self._key == _key_of(pipeline, dropped, skipped))
 
     def begin(self, start: Start) -> None:
         """Call before each iterator is made."""

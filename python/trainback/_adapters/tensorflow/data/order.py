@@ -200,7 +200,8 @@ class Order:
             return seeds
         used = self._turns[generator or stage.name]
         self._turns[generator or stage.name] += 2
-        first, second = itertools.islice(_philox(*seeds, used // 4), used % 4, used % 4 + 2)
+        words = _philox(seeds[0], seeds[1], used // 4)
+        first, second = itertools.islice(words, used % 4, used % 4 + 2)
         return first, second
 
     def _inner(self, maker: Called, outer: Element) -> Elements:

@@ -151,7 +151,7 @@ class Pipeline:
         function = graph.functions[called_by(stage)[0].name]
         arguments = [it.name for it in function.signature.input_arg]
         captured = dict(zip(arguments[::-1], captured_by(stage)[::-1], strict=False))
-        for name in map(captured.get, _assigned_in(graph, function)):
+        for name in (captured.get(it, "") for it in _assigned_in(graph, function)):
             dtype = name in self.resources and _dtype_of(graph, name)
             is_count = dtype and dtype.is_integer
             if is_count and read_variable(self.resources[name], dtype).size <= _LARGEST_VARIABLE:
@@ -223,7 +223,7 @@ def _dtype_of(graph: Graph, name: str) -> Any:
 
 def _hides_state(node: Node) -> bool:
     if is_stage(node):
-        return node.op == "GeneratorDataset"
+        return bool(node.op == "GeneratorDataset")
     is_known = draws.is_draw(node) or node.op in (*_CALLS, *_STEADY, *_DUMMIES, *_READS, *_WRITES)
     return not is_known and _is_stateful(node.op)
 

@@ -98,7 +98,7 @@ _type_spec = _attribute("_type_spec", property)
 def iterator_like(plain: Any, read: Callable[[], Any], lend: Callable[[], None]) -> Any:
     """One with the same resource, whose elements come from `read`. It calls `lend` before
     TensorFlow gets to read from the resource by itself, as a compiled function does."""
-    iterator = object.__new__(_followed_iterator())
+    iterator: Any = object.__new__(_followed_iterator())
     vars(iterator).update(vars(plain), trainback_read=read, trainback_lend=lend)
     return iterator
 

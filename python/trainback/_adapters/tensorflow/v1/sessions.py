@@ -45,7 +45,7 @@ class _SessionBank(SiteBank):
         super().__init__(BANK_NAME, sites)
 
     def read_variables(self, names: list[str]) -> Sequence[Any]:
-        return self._watched.run_own({}, [(self._nodes[it][0], 0) for it in names], [])
+        return list(self._watched.run_own({}, [(self._nodes[it][0], 0) for it in names], []))
 
     def write_variables(self, states: dict[str, State]) -> None:
         add, long = self._watched.shadow.add, tf.int64
