@@ -1,6 +1,6 @@
 """A bundle of a Keras fit, which stands in for its tf.data pipeline."""
 
-from support import command, execute, script
+from warm import Warm
 
 SCRIPT = """
     import os, sys
@@ -22,10 +22,11 @@ SCRIPT = """
 """
 
 
-def test_a_random_augmentations_nan_comes_back_whatever_the_dataset_now_gives(tmp_path):
-    train, bundle = [*script(tmp_path, SCRIPT), tmp_path / "run"], tmp_path / "failure.tbk"
-    execute(train)
-    assert command("bundle", train[-1], "-o", bundle, "--", *train)[1]["bundle"]["from"] == 4
-    code, result = command("replay", bundle, "--", *train, variables={"OFFSET": 0.5})
-    assert (code, result["step"], result["reproduced"]) == (1, 5, "identical")
+def test_a_random_augmentations_nan_comes_back_whatever_the_dataset_now_gives(tf_python, tmp_path):
+    train = Warm(tf_python, tmp_path, SCRIPT)
+    train.words.append("run")
+    train.execute(*train.words)
+    assert train.command("bundle", "run", "-o", "failure.tbk")["bundle"]["from"] == 4
+    result = train.command("replay", "failure.tbk", OFFSET=0.5)
+    assert (result["code"], result["step"], result["reproduced"]) == (1, 5, "identical")
     assert result["explanation"]["made"] == "batch/0"

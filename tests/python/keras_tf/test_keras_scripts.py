@@ -1,15 +1,9 @@
-"""Each of these starts Python and TensorFlow anew, several times."""
+"""Keras scripts with a Run, each start of which is a new process."""
 
 import pytest
-from support import (
-    command,
-    cut_back,
-    example,
-    execute,
-    expect_same_weights_after_kills,
-    script,
-    succeed,
-)
+from support import command, cut_back, example, execute, expect_same_weights_after_kills
+from tf_scripts import SLOW
+from warm import Warm
 
 import trainback
 
@@ -42,13 +36,15 @@ MASKS_SCRIPT = """
 """
 
 
-def test_seeded_and_unseeded_dropout_go_on_alike_in_a_new_process(tmp_path):
-    train = script(tmp_path, MASKS_SCRIPT)
-    masks = succeed([*train, tmp_path / "a"]).splitlines()
+def test_seeded_and_unseeded_dropout_go_on_alike_in_a_new_process(tf_python, tmp_path):
+    train = Warm(tf_python, tmp_path, MASKS_SCRIPT)
+    masks = train.execute(*train.words, "a").stdout.splitlines()
     assert len(set(masks)) == 15
-    assert succeed([*train, cut_back(tmp_path / "a", 5, tmp_path / "b")]).splitlines() == masks[5:]
+    again = train.execute(*train.words, cut_back(tmp_path / "a", 5, tmp_path / "b"))
+    assert again.stdout.splitlines() == masks[5:]
 
 
+@SLOW
 def test_the_example_ends_the_same_after_kills(tmp_path):
     def train(run):
         return example("keras_tfrecords.py", run, tmp_path / "data", "--every", 30, "--epochs", 4)
@@ -56,7 +52,7 @@ def test_the_example_ends_the_same_after_kills(tmp_path):
     expect_same_weights_after_kills(tmp_path, train)
 
 
-@pytest.mark.parametrize("pipeline", [[], ["--pipeline"]])
+@pytest.mark.parametrize("pipeline", [pytest.param([], marks=SLOW), ["--pipeline"]])
 def test_a_misshapen_record_fails_the_replay_at_the_same_step(tmp_path, pipeline):
     run = tmp_path / "run"
     train = example(
@@ -70,16 +66,16 @@ def test_a_misshapen_record_fails_the_replay_at_the_same_step(tmp_path, pipeline
     assert (failure["step"], failure["message"]) == (recorded.step, recorded.message)
     assert failure["step"] > 60
     assert "756" in failure["message"]
-    if pipeline:
-        assert failure["records"] == [
-            {"file": "train-3.tfrecord", "index": 1500, "offset": 1500 * 838}
-        ]
+    (named,) = failure["records"]
+    assert named["file"].endswith("train-3.tfrecord")
+    assert (named["index"], named["offset"]) == (1500, 1500 * 838)
 
 
-def test_replay_names_the_first_layer_that_is_not_finite(tmp_path):
-    train = [*script(tmp_path, NAN_SCRIPT), tmp_path / "run"]
-    assert "NonFiniteError" in execute(train).stderr
-    code, result = command("replay", tmp_path / "run", "--", *train)
+def test_replay_names_the_first_layer_that_is_not_finite(tf_python, tmp_path):
+    train = Warm(tf_python, tmp_path, NAN_SCRIPT)
+    train.words.append("run")
+    assert b"NonFiniteError" in train.execute(*train.words).stderr
+    result = train.command("replay", "run")
     failure = result["failure"]
-    assert (code, result["reproduced"], failure["step"]) == (1, "identical", 37)
+    assert (result["code"], result["reproduced"], failure["step"]) == (1, "identical", 37)
     assert (failure["where"], failure["records"]) == ("divide (Lambda)", [{"index": 150}])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import bits, execute, script
+from tf_scripts import SLOW
 from unasked import expect_plain_result, later_draws, recording
 
 import trainback
@@ -113,6 +114,7 @@ SCRIPT = """
 """
 
 
+@SLOW
 def test_a_script_is_killed_and_ends_on_its_own_weights(tmp_path, capsys):
     words = script(tmp_path, SCRIPT)
     runpy.run_path(words[1], run_name="__main__")

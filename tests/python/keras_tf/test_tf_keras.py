@@ -1,12 +1,9 @@
 """tf_keras's fit and its layers in a loop of the script's, under `record` and through a Run."""
 
-import os
-
 import pytest
-from tf_scripts import expect_exact, whole_text
+from tf_scripts import SLOW, expect_exact, whole_text
 from warm import Warm
 
-SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="CI has no time")
 START = """
     import tf_keras as keras
     from tf_keras import callbacks, layers, optimizers
@@ -73,7 +70,7 @@ def case(name, text, under_record=True, marks=SLOW):
 
 CASES = [
     case("arrays", fit("X, Y, batch_size=7, validation_split=0.2"), marks=()),
-    case("a dataset", fit("data, validation_data=(X, Y)", "legacy.Adam(0.01)"), False, marks=()),
+    case("a dataset", fit("data, validation_data=(X, Y)", "legacy.Adam(0.01)"), False),
     case("a Sequence", fit("Noisy()", "legacy.RMSprop(0.01)", eager=True)),
     case("a Sequence through a Run", fit("Noisy(), validation_data=Noisy()"), False),
     case("a generator", fit("endless(), steps_per_epoch=5")),
