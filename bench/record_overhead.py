@@ -8,7 +8,8 @@
 A plain and a recorded process take turns of a few steps, and the shares are worked out as in
 recording_overhead.py. `preparation` compares the processor time of plain Python that prepares text,
 as the median of several pairs. `resting` compares a snapshot's cost with and without 512 MB of
-variables, half of which the loop has filled once.
+variables, half of which the loop has filled once. On a busy machine, `--processor-time` compares
+all the processor time that one pair uses for its steps.
 """
 
 import argparse
@@ -111,6 +112,32 @@ def measure_steps(workload: str, kind: str, seconds: float, folder: Path, script
     return verdict(text, total, TARGETS[workload], f"{TARGETS[workload]:.0%}")
 
 
+def processor_seconds(pid: int | str) -> float:
+    """Of that process and those below it."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    children = subprocess.run(
+        ["pgrep", "-P", str(pid)], capture_output=True, text=True
+    ).stdout.split()
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + sum(map(processor_seconds, children))
+
+
+def measure_processor(workload: str, kind: str, seconds: float, folder: Path, script: str) -> bool:
+    with (
+        stepping([], workload, kind, 0, script=script) as a,
+        stepping(recorded(folder), workload, kind, 0, script=script) as b,
+    ):
+        before, steps = [processor_seconds(it.pid) for it in (a, b)], 0
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            turn(a), turn(b)
+            steps += TURN[workload]
+        plain, used = (processor_seconds(it.pid) - before[at] for at, it in enumerate((a, b)))
+    assert len(trainback.open(folder).journal()) >= steps
+    added = used / plain - 1
+    text = f"{workload}: {steps} steps of {1e3 * plain / steps:.1f} ms; record adds {added:.1%}"
+    return verdict(text, added, TARGETS[workload], f"{TARGETS[workload]:.0%}")
+
+
 def measure_preparation(folder: Path) -> bool:
     def seconds(prefix: list[str]) -> float:
         words = [*prefix, sys.executable, str(SCRIPTS / "preparation.py")]
@@ -151,6 +178,7 @@ def main() -> None:
     parser.add_argument("--data", choices=kinds, default="list")
     parser.add_argument("--framework", choices=["tensorflow", "jax"], help="in place of PyTorch")
     parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--processor-time", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name) / "run"
@@ -160,7 +188,8 @@ def main() -> None:
             met = measure_resting(folder)
         else:
             script = f"steps_{options.framework}" if options.framework else "steps"
-            met = measure_steps(options.workload, options.data, options.seconds, folder, script)
+            measure = measure_processor if options.processor_time else measure_steps
+            met = measure(options.workload, options.data, options.seconds, folder, script)
     sys.exit(0 if met else 1)
 
 

@@ -40,7 +40,7 @@ def planted(story: str, run: Path, place: float) -> tuple[list[object], list[int
     index = int(place * SHARD)
     words = [EXAMPLES / "keras_tfrecords.py", run, run.with_name("data"), "--records", SHARD]
     words += ["--bad-record", index]
-    return (words, []) if story == "tf.data" else ([*words, "--pipeline"], [index])
+    return (words if story == "tf.data" else [*words, "--pipeline"]), [index]
 
 
 def measure(story: str, place: float, run: Path) -> bool:
