@@ -1,5 +1,7 @@
 """JAX through a Run."""
 
+from pathlib import Path
+
 from jax_scripts import expect_exact, result_of, script
 
 import trainback
@@ -34,11 +36,12 @@ def test_pytrees_come_back_with_their_types(with_jax, tmp_path):
         optimizer.update(model, nnx.grad(lambda it: jnp.mean(it(x) ** 2))(model))
 
     step, run = jax.jit(step, donate_argnums=0), trainback.Run(os.environ["RUN"], every=3)
-    state = run.track(train=train, held=held, slow=first, count=jnp.asarray(0), model=model, optimizer=optimizer)
+    run.track(model=model, optimizer=optimizer)
+    state = run.track(train=train, held=held, slow=first, count=jnp.asarray(0))
     for x in run.steps(jnp.asarray(X), epochs=3):
         state.train, loss = step(state.train, x)
         nnx_step(model, optimizer, x)
-        held["average"] = jax.tree.map(lambda a, b: a + b, held["average"], state.train.params.unfreeze())
+        held["average"] = jax.tree.map(jnp.add, held["average"], state.train.params.unfreeze())
         held["key"] = jax.random.split(held["key"])[0]
         state.slow, state.count = jax.tree.map(lambda it: it / 2, state.slow), state.count + 1
         sums["loss"] += 0.5
@@ -49,7 +52,8 @@ def test_pytrees_come_back_with_their_types(with_jax, tmp_path):
     held["key"], kind = jax.random.key_data(held["key"]), held["key"].dtype
     values = state.train, held, first, state.slow, state.count, sums, nnx.state(model, nnx.Param)
     types = [jax.typeof(it) for it in jax.tree.leaves(values)]
-    show(jax.tree.leaves(values), kind, types, type(state.train.params), type(state.train.opt_state[0]))
+    nodes = type(state.train.params), type(state.train.opt_state[0])
+    show(jax.tree.leaves(values), kind, types, *nodes)
     """
     killed = expect_exact(with_jax, tmp_path, START + text, False)
     assert "float32[], weak_type=True" in result_of(killed.train(False))
@@ -92,3 +96,11 @@ def test_a_restart_stops_if_the_run_was_not_given_the_new_values(with_jax, tmp_p
     program.train(False, KILL_AT=11)
     assert program.train(False, KILL_AT=0).returncode == 1
     assert "`params` has been bound to a new object" in program.err
+
+
+def test_the_page_on_jax(with_jax, tmp_path):
+    page = (Path(__file__).parents[3] / "docs/jax.md").read_text()
+    program = script(with_jax, tmp_path, page.split("```python")[1].partition("```")[0])
+    assert program.execute(*program.words).returncode == 0
+    losses = [it.loss for it in trainback.open(tmp_path / "runs/a").journal()]
+    assert len(losses) == 30 and losses[-1] != losses[0]

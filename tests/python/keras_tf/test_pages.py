@@ -3,6 +3,7 @@
 It is in this suite since the README uses both PyTorch and Keras. Each page is a script of its own.
 """
 
+import importlib.util
 import re
 import shlex
 import textwrap
@@ -10,10 +11,12 @@ from pathlib import Path
 
 import pytest
 from support import command, script, succeed
+from warm import Warm
 
 import trainback
 
 ROOT = Path(__file__).parents[3]
+NEEDS_TORCH = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="no PyTorch")
 
 # What a page leaves to its reader.
 STEP = """\
@@ -58,6 +61,7 @@ def expect_every_run_trained(text):
         assert journal[0].loss != journal[-1].loss
 
 
+@NEEDS_TORCH
 def test_the_manual(tmp_path):
     (tmp_path / "mlp.toml").write_text(RUN_FILE)
     (tmp_path / "points.csv").write_text("x,y\n1,2\n3,4\n")
@@ -75,7 +79,14 @@ def test_the_manual(tmp_path):
     assert results[1][1]["reproduced"] == "identical"
 
 
+@NEEDS_TORCH
 def test_the_readme(tmp_path):
     text = with_steps("".join(blocks("README.md", "python")))
     succeed(script(tmp_path, READERS_OWN + text))
     expect_every_run_trained(text)
+
+
+def test_the_page_on_tensorflow(tf_python, tmp_path):
+    (text,) = blocks("docs/tensorflow.md", "python")
+    page = Warm(tf_python, tmp_path, text)
+    assert page.execute(*page.words).returncode == 0
