@@ -35,7 +35,7 @@ def count_eager_seeds() -> None:
             _eager_calls[generator] = _eager_calls.get(generator, 0) + 1
         return seed
 
-    kind.make_legacy_seed = make_legacy_seed
+    kind.make_legacy_seed = tf.autograph.experimental.do_not_convert(make_legacy_seed)
 
 
 def accessor_for(value: Any) -> Accessor | None:
