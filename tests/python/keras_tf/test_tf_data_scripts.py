@@ -2,6 +2,7 @@
 
 import os
 import textwrap
+import time
 
 import numpy as np
 import pytest
@@ -176,3 +177,26 @@ def test_a_bundle_is_minimized_to_the_record_and_holds_no_other(tf_python, folde
     for shard in (folder.parent / "shards").iterdir():
         shard.write_bytes(b"")
     assert script.command("replay", "bad.tbk")["reproduced"] != "no"
+
+
+def test_a_restart_leaves_the_temporary_folder_alone(tf_python, folder):
+    """AutoGraph makes its temporary files like this."""
+    other = folder.parent / "shards" / "another program's"
+    text = """
+        import tempfile
+        tempfile.NamedTemporaryFile(dir="../shards").close()
+        if not os.environ["KILL_AT"]:
+            os.system('rm ../shards/another*')
+        weights = tf.Variable(1.0)
+        for _ in range(8):
+            with tf.GradientTape() as tape:
+                loss = weights**2
+            weights.assign_sub(0.1 * tape.gradient(loss, weights))
+            tick()
+    """
+    script = Warm(tf_python, folder, whole_text(text))
+    script.train(under_record=True, KILL_AT=7)
+    other.write_text("gone by the time that the restart trains")
+    time.sleep(0.05)  # So that it is older than the restart.
+    assert script.train(under_record=True, KILL_AT="").returncode == 0
+    assert "goes on from step" in script.err and not other.exists()
