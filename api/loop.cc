@@ -12,6 +12,7 @@ namespace {
 // A C++ loop may keep state that it does not capture. After a kill, start early enough to have
 // steps to compare.
 std::optional<int64_t> snapshot_to_start_from(const Path& folder) {
+  if (is_bucket_url(folder)) WorkingCopy::upload_leftovers(folder);
   if (!RunFolder::holds_run(folder)) return std::nullopt;
   const Recording run = Recording::despite_damage(RunFolder(folder), [](const std::string&) {});
   return run.marker() ? snapshot_with_steps_to_compare(run) : std::nullopt;
@@ -22,9 +23,11 @@ std::optional<int64_t> snapshot_to_start_from(const Path& folder) {
 Run::Run(const std::filesystem::path& folder, Client& client, const RunOptions& options) {
   const Notify notify = or_standard_error(options.notify);
   std::optional<Channel> channel = ProgramSession::claim_channel(folder);
+  const bool records = !channel || channel->request().task == ProgramRequest::Task::kRecord;
   const RestartOptions restart{
       .accept = options.on_change == OnChange::kAccept,
-      .from = snapshot_to_start_from(ProgramSession::recording_folder(folder, channel)),
+      .from = records ? snapshot_to_start_from(ProgramSession::recording_folder(folder, channel))
+                      : std::nullopt,
       .arithmetic = Arithmetic::kOnTheSameMachine,
       .launch = Launch{.settings = options.settings}};
   session_ = std::make_unique<ProgramSession>(

@@ -16,6 +16,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/file_system.h"
+#include "base/working_copy.h"
 
 namespace trainback {
 namespace {
@@ -51,6 +53,21 @@ void write_all(const Descriptor& file, const Path& path, uint64_t offset, Bytes 
     bytes = bytes.subspan(count);
     offset += count;
   }
+}
+
+Descriptor open_to_read(const Path& path) {
+  return is_bucket_url(path) ? Descriptor() : open_file(path, O_RDONLY, "open");
+}
+
+// Some file systems that lack flock have the locks of fcntl. Returns 0 or the error.
+int try_to_lock(const Descriptor& file) {
+  if (::flock(file.get(), LOCK_EX | LOCK_NB) == 0) return 0;
+  if (!means_no_locks(errno)) return errno;
+  struct flock whole {};
+  whole.l_type = F_WRLCK;
+  const bool is_held =
+      ::fcntl(file.get(), F_OFD_SETLK, &whole) != 0 && (errno == EAGAIN || errno == EACCES);
+  return is_held ? EWOULDBLOCK : 0;
 }
 
 // A forked child shares its parent's flocks, and would keep a run locked after the parent died.
@@ -102,8 +119,11 @@ Descriptor::~Descriptor() {
 
 int Descriptor::release() { return std::exchange(number_, -1); }
 
-InputFile::InputFile(Path path)
-    : path_(std::move(path)), descriptor_(open_file(path_, O_RDONLY, "open")) {
+InputFile::InputFile(Path path) : path_(std::move(path)), descriptor_(open_to_read(path_)) {
+  if (is_bucket_url(path_)) {
+    size_ = open_in_bucket(path_);
+    return;
+  }
   struct stat status {};
   if (::fstat(descriptor_.get(), &status) != 0) fail("read", path_);
   if (!S_ISREG(status.st_mode)) throw Error("cannot read {}: it is not a file", path_.string());
@@ -112,6 +132,8 @@ InputFile::InputFile(Path path)
 
 size_t InputFile::read_at(uint64_t offset, std::span<std::byte> into) const {
   if (offset >= size_) return 0;
+  if (is_bucket_url(path_)) return read_in_bucket(path_, offset, into);
+  WorkingCopy::fill_if_stub(path_, descriptor_, offset, into.size());
   size_t done = 0;
   while (done < into.size()) {
     const ssize_t count = retry_if_interrupted([&] {
@@ -126,6 +148,13 @@ size_t InputFile::read_at(uint64_t offset, std::span<std::byte> into) const {
 }
 
 AtomicFile::AtomicFile(Path path) : path_(std::move(path)), partial_(path_) {
+  if (is_bucket_url(path_)) {
+    std::string name = (std::filesystem::temp_directory_path() / "trainback-XXXXXX").string();
+    descriptor_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
+    if (descriptor_.get() < 0) fail("create", name);
+    partial_ = name;
+    return;
+  }
   refuse_url(path_);
   // As root, renaming over /dev/null or /dev/stdout would take it from the whole machine.
   std::error_code ignored;
@@ -153,7 +182,20 @@ void AtomicFile::write_at(uint64_t offset, Bytes bytes) const {
 }
 
 void AtomicFile::commit() {
-  if (::fsync(descriptor_.get()) != 0 || ::close(descriptor_.release()) != 0) fail("write", path_);
+  if (is_bucket_url(path_)) {
+    BucketClient::shared()->ask("put", path_, {partial_});
+    return;
+  }
+  if (::fsync(descriptor_.get()) != 0) fail("write", path_);
+  // Where no lock keeps a second writer out, that one may have begun its own file under this name.
+  struct stat own {};
+  struct stat named {};
+  if (::fstat(descriptor_.get(), &own) == 0 && ::lstat(partial_.c_str(), &named) == 0 &&
+      own.st_ino != named.st_ino) {
+    partial_.clear();
+    throw Error("another process has begun to write {}, so this one stops", path_.string());
+  }
+  if (::close(descriptor_.release()) != 0) fail("write", path_);
   move_file(partial_, path_);
   committed_ = true;
 }
@@ -189,9 +231,8 @@ std::optional<FileLock> FileLock::acquire(const Path& path, double seconds) {
   using std::chrono::steady_clock;
   FileLock lock(HeldLocks::instance().open(path, O_RDWR | O_CREAT | O_NOFOLLOW));
   const auto deadline = steady_clock::now() + std::chrono::duration<double>(seconds);
-  while (::flock(lock.descriptor_.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) break;
-    if (errno != EWOULDBLOCK && errno != EINTR) fail("lock", path);
+  while (const int code = try_to_lock(lock.descriptor_)) {
+    if (code != EWOULDBLOCK && code != EINTR) fail("lock", path, code);
     if (steady_clock::now() >= deadline) return std::nullopt;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
@@ -213,12 +254,11 @@ void throw_file_error(std::string_view action, const Path& path, int code) {
 }
 
 void refuse_url(const Path& path) {
+  if (is_bucket_url(path)) return;
   for (Path prefix = path; prefix.has_relative_path(); prefix = prefix.parent_path()) {
     if (prefix.native().ends_with(':') && !is_folder(prefix)) {
-      throw Error(
-          "{}// begins a URL, and trainback reads and writes only local files; name a "
-          "folder on a disk",
-          prefix.filename().string());
+      throw Error("{}// begins a URL; name a place on a disk, or start with s3:// or gs://",
+                  prefix.filename().string());
     }
   }
 }
@@ -246,7 +286,11 @@ void write_file(const Path& path, Bytes bytes) {
 }
 
 void remove_file(const Path& path) {
-  if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail("remove", path);
+  if (is_bucket_url(path)) {
+    BucketClient::shared()->ask("remove", path);
+  } else if (::unlink(path.c_str()) != 0 && errno != ENOENT) {
+    fail("remove", path);
+  }
 }
 
 void sync_parent(const Path& path) {
@@ -257,6 +301,7 @@ void sync_parent(const Path& path) {
 }
 
 void make_folders(const Path& path) {
+  if (is_bucket_url(path)) return;  // A bucket has names only.
   refuse_url(path);
   Path prefix;
   for (const Path& part : path) {
@@ -283,22 +328,29 @@ void move_file(const Path& from, const Path& to) {
 }
 
 std::optional<uint64_t> size_of_file(const Path& path) {
+  if (is_bucket_url(path)) {
+    const std::optional<BucketEntry> found = find_in_bucket(path);
+    return found && !found->is_folder ? std::optional(found->bytes) : std::nullopt;
+  }
   std::error_code error;
   const uint64_t bytes = std::filesystem::file_size(path, error);
   return error ? std::nullopt : std::optional(bytes);
 }
 
 bool path_exists(const Path& path) {
+  if (is_bucket_url(path)) return find_in_bucket(path).has_value();
   std::error_code ignored;
   return std::filesystem::exists(path, ignored);
 }
 
 bool is_folder(const Path& path) {
+  if (is_bucket_url(path)) return find_in_bucket(path).value_or(BucketEntry{}).is_folder;
   std::error_code ignored;
   return std::filesystem::is_directory(path, ignored);
 }
 
 std::vector<std::string> list_folder(const Path& path) {
+  if (is_bucket_url(path)) return BucketClient::shared()->ask("list", path);
   std::vector<std::string> names;
   std::error_code error;
   for (std::filesystem::directory_iterator item(path, error), end; !error && item != end;

@@ -1,5 +1,5 @@
 // All access to a run's files, but for LMDB's own writes. Every error names the file and the
-// system's reason.
+// system's reason. What is read, listed, removed or an AtomicFile may also be in a bucket.
 #pragma once
 
 #include <cstdint>
@@ -118,7 +118,7 @@ class FileLock {
 // Throws an Error such as "cannot write a/b: ..." for an errno value.
 [[noreturn]] void throw_file_error(std::string_view action, const Path& path, int code);
 
-// Throws for a path such as s3://bucket/run, which the system would take for a folder named "s3:".
+// Throws for a URL that is no bucket's, such as az://a/run, which would become a folder "az:".
 void refuse_url(const Path& path);
 
 // The free space on the disk of `path`, or the largest uint64_t if that is unknown.

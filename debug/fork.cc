@@ -77,6 +77,7 @@ Hash128 write_fork(const Recording& parent, const Fork& fork, const Notify& noti
         notify);
   }
   writer.write_journal({.digests = {{at, digest}}}, notify);
+  writer.upload();
   return digest;
 }
 

@@ -102,7 +102,8 @@ VerifyResult verify(const VerifyOptions& options) {
     RunWriter writer = RunWriter::open(options.path);
     std::vector<std::string> repairs = repair_run(writer);
     for (const std::string& repair : repairs) options.notify(repair);
-    return {check_run(options.path), std::move(repairs)};
+    writer.upload();
+    return {check_run(writer.folder().path()), std::move(repairs)};
   }
   if (!is_folder(options.path)) return {check_file(options.path)};
   VerifyResult result{check_run(options.path)};

@@ -7,7 +7,9 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "base/file_system.h"
 #include "base/text.h"
+#include "base/working_copy.h"
 #include "debug/runners/python_command.h"
 #include "debug/runners/record_settings.h"
 #include "replay/program/channel.h"
@@ -64,7 +66,8 @@ void require_room_for_run(const Path& folder) {
   }
   for (const std::string& name : list_folder(folder)) {
     // A recording that was killed as it made its run leaves these.
-    if (name == "writer.lock" || name == "run.info" + std::string(AtomicFile::kPartialSuffix)) {
+    if (name == "writer.lock" || name == "writers" || name.starts_with(kProbePrefix) ||
+        name == "run.info" + std::string(AtomicFile::kPartialSuffix)) {
       continue;
     }
     throw Error("{} holds {} and is not a run; give --out a new or an empty folder",
@@ -88,7 +91,12 @@ RecordCommand prepare_record(const RecordCommandOptions& options) {
 
   RecordSettings settings{.entropy = new_entropy()};
   std::optional<std::string> hash_seed = hash_seed_from(settings.entropy);
-  if (options.out) refuse_url(*options.out);
+  if (options.out && is_bucket_url(*options.out)) {
+    WorkingCopy::upload_leftovers(*options.out);
+  } else {
+    if (options.out) refuse_url(*options.out);
+    refuse_mounted_bucket(options.out.value_or(kNumberedRuns));
+  }
   if (options.out && RunFolder::holds_run(*options.out)) {
     const Recording run = Recording::despite_damage(RunFolder(*options.out), [](const auto&) {});
     const std::optional<RecordSettings> recorded = record_settings_of(run);

@@ -57,6 +57,7 @@ TrainResult train(const TrainOptions& options) {
 }
 
 TrainResult resume(const ResumeOptions& options) {
+  if (is_bucket_url(options.run)) WorkingCopy::upload_leftovers(options.run);
   const RunFolder run = open_run(options.run);
   return make_runner(run.info(), options.runner)->resume(run, options.until);
 }

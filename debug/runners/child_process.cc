@@ -7,6 +7,7 @@
 #include <csignal>
 #include <utility>
 
+#include "base/bucket.h"
 #include "debug/isolation/isolation.h"
 #include "debug/isolation/trackers.h"
 #include "debug/runners/backtrace.h"
@@ -134,16 +135,16 @@ ChildProcess::Ending ChildProcess::run(const ProgramRequest& request, const Envi
 
 ReplayOutput ChildProcess::replay(const Recording& recording, const ReplayerOptions& options) {
   const bool in_memory = recording.path().empty();
-  const ProgramRequest request{.run = in_memory ? channel_.folder() / "bundle.tbk"
-                                                : std::filesystem::absolute(recording.path()),
-                               .from = options.from,
-                               .to = options.to,
-                               .debug = options_.pdb,
-                               .any_folder = options_.any_folder,
-                               .verify = options.verify,
-                               .may_end_early = options.may_end_early,
-                               .seconds = options.seconds,
-                               .probes = options.probes};
+  const ProgramRequest request{
+      .run = in_memory ? channel_.folder() / "bundle.tbk" : absolute_path(recording.path()),
+      .from = options.from,
+      .to = options.to,
+      .debug = options_.pdb,
+      .any_folder = options_.any_folder,
+      .verify = options.verify,
+      .may_end_early = options.may_end_early,
+      .seconds = options.seconds,
+      .probes = options.probes};
   if (in_memory) write_bundle(request.run, *recording.bundle());
   recorder_ = record_settings_of(recording);
   if (recorder_) recorder_->folder = request.run;

@@ -138,12 +138,15 @@ RecordOptions Engine::record_options(int64_t until) const {
 
 TrainResult Engine::record(RunWriter writer, std::optional<int64_t> until) {
   const Path folder = writer.folder().path();
+  // Outlives the recorder, for the tracing of a NaN.
+  const std::shared_ptr<WorkingCopy> working_copy = WorkingCopy::find(folder);
   trainer_.use_index_in(folder, true);
   RecordOptions record = record_options(until.value_or(kEndless));
   std::optional<Leader> leader;
   if (const auto& member = options_.engine.member) {
     record.requests = &signal_requests();
-    record.helpers = &leader.emplace(*member->team, trainer_, *record.requests);
+    leader.emplace(*member->team, trainer_, *record.requests);
+    if (!working_copy) record.helpers = &*leader;  // The others may be on other machines.
   }
   Steppable& client = leader ? static_cast<Steppable&>(*leader) : trainer_;
   std::optional<Recorder> recorder(std::in_place, std::move(writer), client, record);
@@ -162,6 +165,7 @@ TrainResult Engine::record(RunWriter writer, std::optional<int64_t> until) {
   }
   if (outcome.failure && outcome.failure->kind == FailureKind::kNonFinite)
     trace_non_finite(folder, outcome);
+  if (working_copy) working_copy->upload();
   return {std::move(outcome), !trainer_.finished()};
 }
 
@@ -172,7 +176,7 @@ TrainResult Engine::run_as_program(const Path& folder, const RunInfo& info,
                          with_this_process({.info = info, .recorder = record_options(kEndless)}),
                          std::move(channel));
   session.report_environment_changes(options_.notify);
-  if (session.recorder() != nullptr) trainer_.use_index_in(recorded_in, true);
+  if (session.recorder() != nullptr) trainer_.use_index_in(on_disk(recorded_in), true);
   Outcome outcome = run_steps(session, trainer_, kEndless);
   return {std::move(outcome), !trainer_.finished()};
 }

@@ -1,6 +1,7 @@
 // The Runner for a program with a loop of its own.
 #include <algorithm>
 
+#include "base/bucket.h"
 #include "base/text.h"
 #include "debug/runners/child_process.h"
 #include "debug/runners/runner.h"
@@ -82,10 +83,9 @@ class ProgramRunner : public Runner {
     if (auto settings = record_settings_of(Recording::despite_damage(run, options_.notify))) {
       child.use_recorder(std::move(*settings));
     }
-    const ChildProcess::Ending ending = child.run({.task = ProgramRequest::Task::kRecord,
-                                                   .run = std::filesystem::absolute(run.path()),
-                                                   .to = until},
-                                                  launch_at(run.info(), kEndless).environment);
+    const ChildProcess::Ending ending = child.run(
+        {.task = ProgramRequest::Task::kRecord, .run = absolute_path(run.path()), .to = until},
+        launch_at(run.info(), kEndless).environment);
     if (ending.reply) return {ending.reply->outcome};
     const Recording left(RunFolder(run.path()));
     if (!left.crashed() || !left.failure()) return {child.interrupted_or_throw(ending)};

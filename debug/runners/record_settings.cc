@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/bucket.h"
 #include "base/text.h"
 #include "replay/verify/record_facts.h"
 #include "snapshot/file/entry_reader.h"
@@ -59,9 +60,9 @@ std::string RecordSettings::json() const {
   return fmt::format(
       R"({{"folder": {}, "entropy": {}, "every": {}, "seconds": {}, "keep": {}, "budget": {}, )"
       R"("loop": {}, "route": {}}})",
-      in_json(std::filesystem::absolute(folder).string()), in_json(entropy),
-      null_if_zero(cadence.every), null_if_zero(cadence.seconds), null_if_zero(cadence.keep),
-      null_if_zero(cadence.budget), in_json(loop), in_json(route));
+      in_json(absolute_path(folder).string()), in_json(entropy), null_if_zero(cadence.every),
+      null_if_zero(cadence.seconds), null_if_zero(cadence.keep), null_if_zero(cadence.budget),
+      in_json(loop), in_json(route));
 }
 
 std::string new_entropy() {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 
 #include "base/error.h"
 #include "python/src/bindings.h"
@@ -24,6 +25,14 @@ void obey_sigterm_only_from(pid_t parent) {
   ::sigaction(SIGTERM, &action, nullptr);
 }
 
+// Python ignores an exception in a function of atexit, and exits with 0.
+void fail_at_exit() {
+  ::Py_AtExit([] {
+    std::fflush(nullptr);
+    ::_exit(1);
+  });
+}
+
 }  // namespace
 }  // namespace trainback::python
 
@@ -38,8 +47,10 @@ NB_MODULE(_core, module) {
 
   module.attr("version") = version();
   module.def("obey_sigterm_only_from", obey_sigterm_only_from);
+  module.def("fail_at_exit", fail_at_exit);
   bind_state(module);
   bind_store(module);
+  bind_buckets(module);
   bind_hashing(module);
   bind_reseeder(module);
   bind_session(module);

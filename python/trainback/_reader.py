@@ -2,13 +2,13 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from trainback import _core
 from trainback._base.arguments import whole_number
+from trainback._base.locations import location
 from trainback._base.records import Record, public_record
 from trainback._loop.lookup import SlicesOnDisk, snapshot_at
 from trainback._loop.progress import NEWEST
@@ -91,8 +91,6 @@ class RunReader:
 
 
 def open(folder: str | os.PathLike[str]) -> RunReader:
-    """Opens a run's folder, or a bundle, for reading."""
-    _core.refuse_url(Path(folder))
-    if Path(folder).is_file():
-        return RunReader(_core.Bundle(Path(folder).absolute()))
-    return RunReader(_core.RunFolder(Path(folder).absolute()))
+    """Opens a run's folder, or a bundle, for reading. Either may be in a bucket."""
+    path = location(folder)
+    return RunReader(_core.Bundle(path) if _core.is_file(path) else _core.RunFolder(path))

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, Literal, TypeVar
 
-from trainback import _core
 from trainback._base.arguments import accepts_changes, cadence_of, whole_number
+from trainback._base.locations import location
 from trainback._base.messages import note
 from trainback._base.script import is_library, script_frames
 from trainback._base.values import a_type, is_a
@@ -67,8 +67,7 @@ class Run:
     ) -> None:
         if not os.fspath(folder):
             raise Error('the folder has an empty name; give Run one such as "runs/a"')
-        self._folder = Path(folder).absolute()
-        _core.refuse_url(self._folder)
+        self._folder = location(folder)
         self._cadence = cadence_of(every, seconds, keep, budget)
         self._keep_streams = keep_streams
         options: dict[str, Any] = {"seconds": seconds, "keep": keep, "budget": budget}

@@ -19,15 +19,21 @@ namespace {
 // Steps before a recorded NaN in which a replay looks for the first one.
 constexpr int64_t kStepsExplained = 16;
 
+// A bundle's program may name a bucket that whoever replays it cannot read.
+bool is_readable_run(const Path& folder) try {
+  return RunFolder::holds_run(folder);
+} catch (const Error&) {
+  return false;
+}
+
 bool is_for_another_run(const ProgramRequest& request, const Path& folder) {
-  if (request.task == ProgramRequest::Task::kTrace || request.any_folder ||
-      !RunFolder::holds_run(folder)) {
-    return false;
-  }
+  if (request.task == ProgramRequest::Task::kTrace || request.any_folder) return false;
   const auto name_of_run = [](const RunInfo& info) {
     return hashed_name(info.environment.folder.value_or(""));
   };
-  return name_of_run(RunFolder(folder).info()) != name_of_run(Recording::open(request.run).info());
+  const auto requested = [&] { return name_of_run(Recording::open(request.run).info()); };
+  if (is_bucket_url(folder) && hashed_name(folder.filename()) == requested()) return false;
+  return is_readable_run(folder) && name_of_run(RunFolder(folder).info()) != requested();
 }
 
 // The cause of a loss that is not finite often lies in the steps before.
@@ -150,8 +156,10 @@ void ProgramSession::start_recording(const Path& folder, const ProgramOptions& o
   RunInfo info = options.info;
   info.environment = launch_.environment;
   add_launch(info, launch_, record.restart.source_texts);
-  RunWriter writer =
-      RunFolder::holds_run(folder) ? RunWriter::open(folder) : RunWriter::create(folder, info, "");
+  const std::shared_ptr<WorkingCopy> copy = WorkingCopy::find_or_open(folder);
+  RunWriter writer = RunFolder::holds_run(copy ? copy->folder() : folder)
+                         ? RunWriter::open(folder)
+                         : RunWriter::create(folder, info, "");
   compare_with(writer.folder().info(), kEndless, info.client);
   session_ = std::make_unique<Recorder>(std::move(writer), client_, std::move(record));
 }

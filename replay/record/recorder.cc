@@ -277,6 +277,7 @@ Outcome Recorder::finish() {
       step() == earlier_failure_) {
     write_now([&] { writer_.clear_failure(); });
   }
+  writer_.upload();
   Outcome outcome = at_signal_.value_or(common_outcome());
   if (saved_step_ == outcome.step) outcome.digest = saved_digest_;
   return outcome;

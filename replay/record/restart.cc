@@ -129,7 +129,7 @@ RunChange Restart::accept_or_stop(const std::vector<std::string>& changes,
   throw Error(
       "{} cannot go on from step {}: {}.{}{} The run is unchanged. Mend the cause, choose "
       "another folder, or set {}=accept to go on from step {} as the program now is",
-      run_.path().string(), from_, fmt::join(changes, "; "),
+      as_named(run_.path()).string(), from_, fmt::join(changes, "; "),
       different.empty() ? "" : fmt::format(" What is different: {}.", fmt::join(different, "; ")),
       stays_portable ? fmt::format(" {}.", kOutsideTorch) : "", kOnChangeVariable, from_);
 }

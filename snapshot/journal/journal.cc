@@ -1,9 +1,12 @@
 #include "snapshot/journal/journal.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "snapshot/file/internal/messages.h"
 #include "snapshot/journal/internal/lmdb_reader.h"
 #include "snapshot/journal/internal/lmdb_writer.h"
+#include "snapshot/journal/internal/segments.h"
 
 namespace trainback {
 namespace {
@@ -11,6 +14,7 @@ namespace {
 using internal::from_message;
 using internal::LmdbReader;
 using internal::LmdbWriter;
+using internal::Segment;
 using internal::to_message;
 
 constexpr const char* kSteps = "steps";
@@ -52,25 +56,52 @@ void enter(std::string_view database, int64_t step, Bytes value, JournalPart& pa
   });
 }
 
+using TakeSlice = std::function<void(JournalPart&)>;
+
 // Calls `take` on each slice of [first, end) in turn.
-void read_slices(const Path& path, int64_t first, int64_t end,
-                 const std::function<void(JournalPart&)>& take) {
-  for (const char* database : {kSteps, kIndex}) {
-    for (int64_t start = first; start < end;) {
-      JournalPart slice;
-      int64_t next = end;
-      LmdbReader::with(path, [&](LmdbReader& file) {
-        slice = {};
-        next = end;
-        file.scan(database, start, [&](int64_t step, Bytes value) {
-          const bool wanted = step < end && slice.steps.size() + slice.digests.size() < kSlice;
-          if (wanted) enter(database, step, value, slice);
-          if (!wanted) next = step;
-          return wanted;
-        });
+void read_slices(const Path& path, const char* database, int64_t first, int64_t end,
+                 const TakeSlice& take) {
+  for (int64_t start = first; start < end;) {
+    JournalPart slice;
+    int64_t next = end;
+    LmdbReader::with(path, [&](LmdbReader& file) {
+      slice = {};
+      next = end;
+      file.scan(database, start, [&](int64_t step, Bytes value) {
+        const bool wanted = step < end && slice.steps.size() + slice.digests.size() < kSlice;
+        if (wanted) enter(database, step, value, slice);
+        if (!wanted) next = step;
+        return wanted;
       });
-      take(slice);
-      start = next;
+    });
+    take(slice);
+    start = next;
+  }
+}
+
+void read_slices(const std::vector<Segment>& segments, int64_t first, int64_t end,
+                 const TakeSlice& take) {
+  for (const Segment& it : segments) {
+    read_slices(it.file, kSteps, std::max(first, it.first), std::min(end, it.end), take);
+  }
+  if (!segments.empty()) read_slices(segments.back().file, kIndex, first, end, take);
+}
+
+void merge_index(JournalPart& slice, JournalPart& into) {
+  into.digests.merge(slice.digests);
+  into.thinned.merge(slice.thinned);
+}
+
+// Reads again if a writer has replaced a segment meanwhile.
+template <class Read>
+auto with_segments(const Path& path, const Read& read) {
+  while (true) {
+    const std::vector<Segment> segments = internal::list_segments(path);
+    try {
+      return read(segments);
+    } catch (const Error&) {
+      const std::vector<Segment> now = internal::list_segments(path);
+      if (std::ranges::equal(segments, now, {}, &Segment::number, &Segment::number)) throw;
     }
   }
 }
@@ -117,47 +148,81 @@ void create(const Path& path, const JournalPart& part, const std::function<void(
   if (file) file->commit();
 }
 
+// The oldest go first, so that those which remain and the journal's file hold the same steps.
+void remove_segments(const std::vector<Segment>& segments) {
+  for (const Segment& segment : segments) {
+    if (segment.number == 0) continue;
+    remove_file(segment.file);
+    sync_parent(segment.file);
+  }
+}
+
+// A run that has come from a bucket gets one file again before it is written to.
+void join_segments(const Path& path) {
+  const std::vector<Segment> segments = internal::list_segments(path);
+  if (segments.empty() || segments.back().number == 0) return;
+  AtomicFile file(path);
+  write_transaction(file.partial_path(), {});
+  read_slices(segments, 0, kEndless,
+              [&](JournalPart& slice) { write_transaction(file.partial_path(), slice); });
+  file.commit();
+  remove_segments(segments);
+}
+
 }  // namespace
 
-JournalPart Journal::read(int64_t first, int64_t end) const {
-  JournalPart part;
-  if (!path_exists(path_)) return part;
-  read_slices(path_, first, end, [&](JournalPart& slice) {
-    while (!slice.steps.empty()) {
-      part.steps.insert(part.steps.end(), slice.steps.extract(slice.steps.begin()));
-    }
-    part.digests.merge(slice.digests);
-    part.thinned.merge(slice.thinned);
+JournalPart internal::read_index(const Path& journal) {
+  return with_segments(journal, [](const std::vector<Segment>& segments) {
+    JournalPart index;
+    if (segments.empty()) return index;
+    read_slices(segments.back().file, kIndex, 0, kEndless,
+                [&](JournalPart& slice) { merge_index(slice, index); });
+    return index;
   });
-  return part;
+}
+
+JournalPart Journal::read(int64_t first, int64_t end) const {
+  return with_segments(path_, [&](const std::vector<Segment>& segments) {
+    JournalPart part;
+    read_slices(segments, first, end, [&](JournalPart& slice) {
+      while (!slice.steps.empty()) {
+        part.steps.insert(part.steps.end(), slice.steps.extract(slice.steps.begin()));
+      }
+      merge_index(slice, part);
+    });
+    return part;
+  });
 }
 
 int64_t Journal::end() const {
-  int64_t end = 0;
-  if (!path_exists(path_)) return end;
-  LmdbReader::with(path_, [&](LmdbReader& file) {
-    end = 0;
-    file.visit_last(kSteps, [&](int64_t step, Bytes value) {
-      unsealed(step, value);  // Its checksum vouches for the key.
-      if (step < kEndless) end = step + 1;
-      return false;
+  return with_segments(path_, [](const std::vector<Segment>& segments) {
+    int64_t end = 0;
+    if (segments.empty()) return end;
+    LmdbReader::with(segments.back().file, [&](LmdbReader& file) {
+      end = segments.back().first;
+      file.visit_last(kSteps, [&](int64_t step, Bytes value) {
+        unsealed(step, value);  // Its checksum vouches for the key.
+        if (step < kEndless) end = step + 1;
+        return false;
+      });
     });
+    return end;
   });
-  return end;
 }
 
 JournalPart Journal::check() const {
-  JournalPart index;
-  if (!path_exists(path_)) return index;
-  LmdbReader::with(path_, [](LmdbReader& file) { file.check_structure(); });
-  read_slices(path_, 0, kEndless, [&](JournalPart& slice) {
-    index.digests.merge(slice.digests);
-    index.thinned.merge(slice.thinned);
+  return with_segments(path_, [](const std::vector<Segment>& segments) {
+    for (const Segment& segment : segments) {
+      LmdbReader::with(segment.file, [](LmdbReader& file) { file.check_structure(); });
+    }
+    JournalPart index;
+    read_slices(segments, 0, kEndless, [&](JournalPart& slice) { merge_index(slice, index); });
+    return index;
   });
-  return index;
 }
 
 void Journal::write(const JournalPart& part) {
+  if (!trusted_bytes_) join_segments(path_);
   const std::optional<uint64_t> bytes = size_of_file(path_);
   if (!bytes) {
     create(path_, part, [] {});
@@ -169,6 +234,7 @@ void Journal::write(const JournalPart& part) {
 }
 
 void Journal::erase_from(int64_t step) {
+  if (!trusted_bytes_) join_segments(path_);
   if (size_of_file(path_) != trusted_bytes_) check();
   twice_if_need_be([&] {
     LmdbWriter file(path_, 0);
@@ -181,13 +247,22 @@ void Journal::erase_from(int64_t step) {
 
 size_t Journal::rebuild(const Path& aside) {
   JournalPart whole;
-  for (const char* database : {kSteps, kIndex}) {
-    LmdbReader::salvage(path_, database, [&](int64_t step, Bytes value) {
-      if (step < kEndless) enter(database, step, value, whole);
+  const auto salvage = [&](const Path& file, const char* database, int64_t end) {
+    LmdbReader::salvage(file, database, [&](int64_t step, Bytes value) {
+      if (step < end) enter(database, step, value, whole);
       return true;
     });
-  }
-  create(path_, whole, [&] { move_file(path_, aside); });
+  };
+  const std::vector<Segment> segments = internal::list_segments(path_);
+  if (segments.empty()) throw Error("{} has been removed", path_.string());
+  for (const Segment& segment : segments) salvage(segment.file, kSteps, segment.end);
+  salvage(segments.back().file, kIndex, kEndless);
+  create(path_, whole, [&] {
+    if (segments.back().number == 0) return move_file(path_, aside);
+    remove_file(aside);
+    make_folders(aside);
+    for (const Segment& it : segments) move_file(it.file, aside / it.file.filename());
+  });
   trusted_bytes_ = size_of_file(path_);
   return whole.steps.size();
 }

@@ -1,5 +1,6 @@
 #include "snapshot/run/run_check.h"
 
+#include "snapshot/journal/journal_copy.h"
 #include "snapshot/run/internal/run_layout.h"
 #include "snapshot/run/rank_failures.h"
 
@@ -38,10 +39,14 @@ class Checker {
       });
     }
     // The first snapshot is older than the journal. The others follow their steps.
-    if (listed.size() > 1 && !path_exists(run_ / internal::kJournalName)) {
+    if (listed.size() > 1 && !journal_exists(run_ / internal::kJournalName)) {
       report_missing(internal::kJournalName);
     }
-    examine(internal::kJournalName, [&](const Path& file) { compare(Journal(file).check()); });
+    try {
+      compare(Journal(run_ / internal::kJournalName).check());
+    } catch (const Damage& damage) {
+      result_.damage.push_back({internal::kJournalName, damage.what()});
+    }
     return result_;
   }
 

@@ -1,5 +1,6 @@
 #include "snapshot/run/run_folder.h"
 
+#include "base/working_copy.h"
 #include "snapshot/run/internal/run_layout.h"
 #include "snapshot/run/rank_failures.h"
 
@@ -31,7 +32,9 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)), failure_folder_(path_)
 bool RunFolder::holds_run(const Path& path) { return path_exists(path / internal::kInfoName); }
 
 std::optional<RunFolder> RunFolder::at_past_failure(const Path& path) {
-  const Path whole = std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+  const Path whole = is_bucket_url(path)
+                         ? (path / "").parent_path()
+                         : std::filesystem::weakly_canonical(std::filesystem::absolute(path));
   const Path all = whole.parent_path();
   if (all.filename() != internal::kPastFailuresName || !holds_run(all.parent_path()) ||
       !path_exists(whole / internal::kFailureName)) {
@@ -108,6 +111,8 @@ std::optional<Snapshot> RunFolder::load_nearest(int64_t step, const Notify& noti
     if (candidate->step > step) continue;
     const Path file = path_ / candidate->path;
     try {
+      // Whole, since other ranks may read it too.
+      if (const auto copy = WorkingCopy::find(file)) copy->fill(file, 0, UINT64_MAX);
       Snapshot snapshot = load(file);
       internal::require_named_for(file, snapshot.step);
       return snapshot;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
 #include <random>
 
+#include "base/file_system.h"
 #include "snapshot/run/internal/run_layout.h"
 #include "snapshot/run/rank_failures.h"
 
@@ -25,7 +27,7 @@ FileLock lock_run(const Path& path) {
 }
 
 void require_no_run(const Path& path, std::string_view run_file) {
-  if (RunFolder::holds_run(path)) throw Error("{} already holds a run", path.string());
+  if (RunFolder::holds_run(path)) throw Error("{} already holds a run", as_named(path).string());
   for (const std::string_view name : {internal::kRunFileName, internal::kFailureName,
                                       internal::kJournalName, internal::kSnapshotsName}) {
     if (!path_exists(path / name)) continue;
@@ -35,7 +37,7 @@ void require_no_run(const Path& path, std::string_view run_file) {
       continue;
     }
     throw Error("{} is in the way of the new run's own; choose another folder",
-                (path / name).string());
+                (as_named(path) / name).string());
   }
 }
 
@@ -74,26 +76,56 @@ std::vector<Path> parts_on_disk(const RunFolder& run, int64_t step) {
   return parts;
 }
 
+// Where the lock may not have kept another writer out, a young file may be one that it is writing.
+bool is_abandoned(const Path& file, const FileSystem& system) {
+  std::error_code gone;
+  return system.has_flock ||
+         std::filesystem::last_write_time(file, gone) <
+             std::filesystem::file_time_type::clock::now() - std::chrono::hours(1);
+}
+
 }  // namespace
 
-RunWriter::RunWriter(const Path& path, FileLock lock)
-    : folder_(path),
+struct RunWriter::Place {
+  explicit Place(const Path& path)
+      : working_copy(WorkingCopy::find_or_open(path)),
+        folder(working_copy ? working_copy->folder() : path) {}
+
+  FileLock lock() {
+    system = examine_file_system(folder);
+    if (working_copy) working_copy->lock();
+    return lock_run(folder);
+  }
+
+  std::shared_ptr<WorkingCopy> working_copy;
+  Path folder;
+  FileSystem system;
+};
+
+RunWriter::RunWriter(const Place& place, FileLock lock)
+    : working_copy_(place.working_copy),
+      folder_(place.folder),
       lock_(std::move(lock)),
       journal_(folder_.journal()),
-      earlier_jobs_(list_job_folders(path)) {
-  const Path snapshots = path / internal::kSnapshotsName;
+      earlier_jobs_(list_job_folders(place.folder)) {
+  const Path snapshots = place.folder / internal::kSnapshotsName;
   make_folders(snapshots);
   for (const std::string& name : list_folder(snapshots)) {
     const auto step = internal::step_of_part(name);
-    if (name.ends_with(AtomicFile::kPartialSuffix) ||
-        (step && !path_exists(folder_.snapshot_file(*step)))) {
+    const bool is_unfinished = name.ends_with(AtomicFile::kPartialSuffix) ||
+                               (step && !path_exists(folder_.snapshot_file(*step)));
+    if (is_unfinished && is_abandoned(snapshots / name, place.system))
       remove_file(snapshots / name);
-    }
   }
+}
+
+void RunWriter::upload() {
+  if (working_copy_) working_copy_->upload();
 }
 
 // Where locks do not reach across machines, the later writer's token stops the earlier writer.
 void RunWriter::claim() {
+  if (working_copy_) working_copy_->check();
   const Path file = folder_.path() / internal::kLockName;
   if (token_.empty()) {
     std::random_device random;
@@ -109,19 +141,30 @@ void RunWriter::claim() {
 
 RunWriter RunWriter::create(const Path& path, const RunInfo& info, std::string_view run_file) {
   if (path.empty()) throw Error("the run's folder has an empty name");
-  require_no_run(path, run_file);
-  make_folders(path);
-  FileLock lock = lock_run(path);
-  require_no_run(path, run_file);  // Another process may have got here first.
-  if (!run_file.empty()) write_file(path / internal::kRunFileName, bytes_of(run_file));
+  Place place(path);
+  const Path& folder = place.folder;
+  require_no_run(folder, run_file);
+  refuse_mounted_bucket(folder);
+  make_folders(folder);
+  FileLock lock = place.lock();
+  require_no_run(folder, run_file);  // Another process may have got here first.
+  if (!run_file.empty()) write_file(folder / internal::kRunFileName, bytes_of(run_file));
   RunInfo whole = info;
   whole.run_file = run_file;
   // Written last, since this file makes the folder a run.
-  internal::write_run_info(path / internal::kInfoName, whole);
-  return {path, std::move(lock)};
+  internal::write_run_info(folder / internal::kInfoName, whole);
+  RunWriter writer(place, std::move(lock));
+  writer.upload();  // A bucket that takes no writes is found out before the training.
+  return writer;
 }
 
-RunWriter RunWriter::open(const Path& path) { return {path, lock_run(RunFolder(path).path())}; }
+RunWriter RunWriter::open(const Path& path) {
+  Place place(path);
+  // Throws if there is no run, under the name that the user gave.
+  static_cast<void>(RunFolder(RunFolder::holds_run(place.folder) ? place.folder : path));
+  FileLock lock = place.lock();
+  return {place, std::move(lock)};
+}
 
 void RunWriter::set_info(const RunInfo& info) {
   claim();
@@ -264,6 +307,7 @@ void RunWriter::write_journal(const JournalPart& part, const Notify& notify) {
                        damage.what(), aside.filename().string(), steps));
     journal_.write(part);
   }
+  if (working_copy_) return;  // The notes stay, and tell the mirror that only this disk was full.
   for (const int64_t step : part.thinned) {
     const Path note = folder_.path() / internal::thinned_path(step);
     if (path_exists(note)) remove_file(note);

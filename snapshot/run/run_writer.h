@@ -1,7 +1,8 @@
 // The one process that may change a run. Each change is durable on return, and a crash during one
-// leaves what was there before.
+// leaves what was there before. A run in a bucket is changed in its WorkingCopy, which is folder().
 #pragma once
 
+#include "base/working_copy.h"
 #include "snapshot/file/snapshot_writer.h"
 #include "snapshot/run/run_folder.h"
 
@@ -21,6 +22,9 @@ class RunWriter {
   static RunWriter open(const Path& path);
 
   const RunFolder& folder() const { return folder_; }
+
+  // For a run in a bucket: waits until every change is there.
+  void upload();
 
   void set_info(const RunInfo& info);
   // An earlier failure becomes a past one, unless this is the same again.
@@ -58,11 +62,14 @@ class RunWriter {
   void restore_run_file();
 
  private:
-  RunWriter(const Path& path, FileLock lock);
+  struct Place;
+
+  RunWriter(const Place& place, FileLock lock);
   void claim();
   void remove_files_of(int64_t step);
   void remove_parts(int64_t step, const std::vector<Path>& kept);
 
+  std::shared_ptr<WorkingCopy> working_copy_;  // Null for a run on a disk.
   RunFolder folder_;
   FileLock lock_;
   std::string token_;

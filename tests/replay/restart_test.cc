@@ -129,11 +129,11 @@ TEST_CASE("the engine verifies the steps that it repeats, and stops where the jo
   CHECK(run({"replay", folder, "--from", "0"}).number("/verified_steps") == 15);
 }
 
-TEST_CASE("a URL is refused, and is never made into a folder") {
+TEST_CASE("a URL that is no bucket's is refused, and is never made into a folder") {
   const Scratch scratch;
   const Path file = write_image_run(scratch / "data");
   const Path folder = scratch / "run";
-  const std::string url = (scratch / "s3://bucket/out").string();
+  const std::string url = (scratch / "az://bucket/out").string();
   REQUIRE(run({"train", file, "--out", folder, "--until", "2"}).exit_code == 0);
   for (const Words& words : {Words{"train", file, "--out", url},
                              {"fork", folder, "--at", "2", "--out", url},
@@ -141,9 +141,9 @@ TEST_CASE("a URL is refused, and is never made into a folder") {
                              {"report", folder, "--tensorboard", url},
                              {"export", folder, "-o", url},
                              {"resume", url}}) {
-    CHECK_HAS(run(words).text("/message"), "s3:// begins a URL");
+    CHECK_HAS(run(words).text("/message"), "az:// begins a URL");
   }
-  CHECK_FALSE(path_exists(scratch / "s3:"));
+  CHECK_FALSE(path_exists(scratch / "az:"));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <random>
 #include <thread>
 
+#include "snapshot/journal/journal_copy.h"
 #include "snapshot/run/run_writer.h"
 #include "tests/support/check.h"
 #include "tests/support/disk.h"
@@ -17,6 +18,35 @@ JournalPart steps(int64_t first, int64_t end, uint64_t salt = 0) {
     part.steps[step] = {.data = {1, 2}, .cursor = 3, .rng = 4, .update = step + salt, .loss = 0.5};
   }
   return part;
+}
+
+std::map<int64_t, uint64_t> updates_in(const Journal& journal) {
+  std::map<int64_t, uint64_t> updates;
+  for (const auto& [step, entry] : journal.read().steps) updates[step] = entry.update;
+  return updates;
+}
+
+TEST_CASE("a copy in segments follows a journal that grows and goes back") {
+  const Scratch scratch;
+  Journal source(scratch / "source.mdb");
+  Journal copy(scratch / "copy.mdb");
+  for (int64_t end = 600; end <= 6000; end += 600) {
+    source.write(steps(end - 600, end));
+    CHECK_FALSE(update_copy(source, copy, {}, false));
+    CHECK(copy.end() == end);
+  }
+  CHECK(updates_in(copy) == updates_in(source));
+  CHECK(list_folder(scratch / "copy").size() == 2);
+
+  source.write(steps(5000, 5010, 7));
+  source.write({.digests = {{5000, {1, 2}}, {5010, {3, 4}}}});
+  CHECK(update_copy(source, copy, {5000}, false) == 5000);
+  CHECK(updates_in(copy) == updates_in(source));
+  CHECK(copy.check().digests == std::map<int64_t, Hash128>{{5000, {1, 2}}});
+
+  for (Journal* journal : {&source, &copy}) journal->write(steps(5010, 5020));
+  CHECK(list_folder(scratch / "copy").empty());
+  CHECK(updates_in(copy) == updates_in(source));
 }
 
 TEST_CASE("the journal gives back any stretch, in little space") {

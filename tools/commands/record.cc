@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/bucket.h"
 #include "debug/record.h"
 #include "tools/commands/command.h"
 
@@ -41,6 +42,7 @@ uint64_t parse_budget(const std::string& text) try {
   words.reserve(command.words.size() + 1);
   for (std::string& word : command.words) words.push_back(word.data());
   words.push_back(nullptr);
+  BucketClient::stop_shared();  // Else the script would have a child that it has not started.
   ::execvp(words.front(), words.data());
   const int cause = errno;
   debug::cancel_record(command);

@@ -1,5 +1,6 @@
 #include <cstdio>
 
+#include "base/bucket.h"
 #include "base/stopwatch.h"
 #include "base/temporary_folder.h"
 #include "tools/commands/command.h"
@@ -32,6 +33,8 @@ class DemoCommand : public Command {
     // A wrong option must leave nothing behind.
     const Compute usable(engine_.trainer_options().compute);
     const Path fashion_mnist = engine_.data_folder(kDebianFashionMnist);
+    if (out_ && is_bucket_url(*out_))
+      throw Error("the demo makes its data too, so --out has to be on a disk");
     if (out_ && !list_folder(*out_).empty())
       throw Error("{} is not empty; choose a new folder", *out_);
     const Path folder = out_ ? Path(*out_) : make_temporary_folder("trainback-demo");

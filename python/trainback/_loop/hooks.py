@@ -12,6 +12,7 @@ from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
+from trainback import _core
 from trainback._core import Error
 
 
@@ -118,8 +119,12 @@ class Hooks:
         self._earlier_exit(code)
 
     def _on_exit(self) -> None:
-        if self.active:
-            self._on_end(self._cause)
+        try:
+            if self.active:
+                self._on_end(self._cause)
+        except Error:  # Such as that the last snapshot is not on the disk, or not in the bucket.
+            _core.fail_at_exit()
+            raise
 
 
 def _die_of(number: int) -> None:

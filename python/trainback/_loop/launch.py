@@ -44,6 +44,7 @@ class Launch:
     # The rank of the run that this single process replays, if it does.
     stands_in_for: int | None = None
     feed_class: type[DebugFeed] = DebugFeed
+    working_copy: _core.WorkingCopy | None = None  # Of a run in a bucket, on rank 0.
 
     @property
     def serves_command(self) -> bool:
@@ -79,6 +80,13 @@ class Launch:
             return False
         return rank_states.process_count(whole) != self.processes
 
+    def open_files(self) -> Path:
+        """The folder on a disk in which the run is, or will be, recorded."""
+        if not _core.is_bucket_url(self.folder):
+            return self.folder
+        self.working_copy = _core.WorkingCopy.open(self.folder)
+        return self.working_copy.folder
+
     def join_team(self) -> Leader | Follower | None:
         if self.team is None and self.group:
             self.team = join(self.group)
@@ -97,8 +105,8 @@ class Start(NamedTuple):
     after_epochs: _core.State | None = None
 
 
-def python_run(folder: Path) -> _core.RunFolder:
-    run = _core.RunFolder(folder)
+def python_run(folder: Path, files: Path | None = None) -> _core.RunFolder:
+    run = _core.RunFolder(files or _core.on_disk(folder))
     if run.client() != _core.client_name:
         raise Error(
             f"{folder} was not recorded from Python, but by {run.client()}; read it with "

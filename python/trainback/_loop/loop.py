@@ -20,6 +20,7 @@ from typing import Any
 from trainback import _core
 from trainback._base.arguments import logged_number
 from trainback._base.errors import RankEnded
+from trainback._base.locations import location
 from trainback._base.messages import note
 from trainback._base.shadowing import shadowed
 from trainback._core import Error
@@ -139,7 +140,7 @@ class Loop:
         if launch.group is None and not self.begun and (group := process_group()):
             stood_in, launch.group, launch.stands_in_for = launch.stands_in_for, group, None
             if launch.rank > 0:
-                launch.channel = self.state.whole = self.state.saved = None
+                launch.channel = launch.working_copy = self.state.whole = self.state.saved = None
             elif stood_in is not None:  # It has taken the state of the rank that failed.
                 self.state.saved = None
                 self._load_for_command()
@@ -159,15 +160,15 @@ class Loop:
     def _find_start(self) -> None:
         launch, state, tracked = self.launch, self.state, self.state.tracked
         channel = launch.channel = _core.Channel.claim(launch.folder)
-        launch.folder = _core.Channel.recording_folder(launch.folder, channel)
+        launch.folder = location(_core.Channel.recording_folder(launch.folder, channel))
         if channel:
             launch.task, launch.debugging = channel.task, channel.debug
             launch.stands_in_for = None if launch.group else channel.rank_to_stand_in_for()
         if channel and launch.serves_command:
             launch.accepts = tracked.accepts = False
             self._load_for_command()
-        elif _core.RunFolder.holds_run(launch.folder):
-            run = python_run(launch.folder)
+        elif _core.RunFolder.holds_run(files := launch.open_files()):
+            run = python_run(launch.folder, files)
             whole, launch.earlier_start, self._after_epochs = choose_start(run, launch.peers)
             if whole:
                 state.load(whole)

@@ -29,7 +29,8 @@ class RankDuties:
         self._launch, self._team, self._end = launch, launch.team, end
         self._messenger = launch.team.messenger
         self._options = SharedStepOptions.if_needed(self._team)
-        self._files = None if launch.serves_command else FailureFiles(self._team, launch.folder)
+        folder = _core.on_disk(launch.folder)
+        self._files = None if launch.serves_command else FailureFiles(self._team, folder)
         self._lookout: Lookout | None = None
         self._is_settled = self._is_recorded = self._has_failed = False
         expected = self._team.expected_failure()

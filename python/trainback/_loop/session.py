@@ -303,6 +303,7 @@ class LoopSession:
             if self._ranks:
                 self._ranks.close()
             core.release()
+            self._launch.working_copy = None
             self._cleanup.close()
         if self._signalled_at != NEWEST and error is None and self._exit_code == 0:
             signal.raise_signal(signal.SIGTERM)  # It came while the session was ending.

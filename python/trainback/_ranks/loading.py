@@ -15,6 +15,7 @@ import numpy as np
 
 from trainback import _core
 from trainback._base.errors import RankEnded
+from trainback._base.locations import location
 from trainback._core import Error
 from trainback._ranks.deadline import TICK_SECONDS
 from trainback._ranks.messenger import Message, Messenger, packed, unpacked
@@ -55,7 +56,7 @@ class StateSender:
 
     def find_damage(self, snapshot: Path) -> str | None:
         """Each rank checks a share of the slice files."""
-        file = str(snapshot.absolute()), _core.identity_of_snapshot(snapshot)
+        file = str(location(snapshot)), _core.identity_of_snapshot(snapshot)
         if file in self._whole:
             return None
         tell(self._messenger, self._others, {"do": "check", "file": file})
@@ -81,7 +82,7 @@ class StateSender:
         for path in state.paths():
             dtype, shape, _, incidental, sharded = state.outline(path)
             if (origin := state.origin(path)) or sharded:
-                place = origin and [str(origin[0].absolute()), origin[1]]
+                place = origin and [str(location(origin[0])), origin[1]]
                 left[rank_states.rank_of(path)].append([path, dtype, shape, incidental, place])
             else:
                 sent[rank_states.rank_of(path)].append(path)

@@ -100,7 +100,7 @@ class Contents:
         return objects, variables | {"@record": Incidental(record)}
 
     def announce(self, folder: Path) -> None:
-        near = os.path.relpath(folder)
+        near = os.path.relpath(folder) if folder.is_absolute() else str(folder)  # Or it is a URL.
         shown, loop = folder if near.startswith(os.pardir) else near, self._stack.all()[-1].loop
         note(f"recording to {shown}; a step is a turn of the loop at {loop}")
         place = self._look()

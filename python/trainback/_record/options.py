@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trainback._base.locations import location
 from trainback._core import Error
 
 VARIABLE = "TRAINBACK_RECORD"
@@ -55,7 +56,7 @@ class Options(NamedTuple):
         given = json.loads(os.environ.pop(VARIABLE))
         file, _, line = (given.get("loop") or "").rpartition(":")
         return Options(
-            Path(given["folder"]),
+            location(given["folder"]),
             given["entropy"],
             {name: given.get(name) for name in ("every", "seconds", "keep", "budget")},
             (file, int(line)) if file else None,

@@ -20,6 +20,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from trainback._base.locations import local_home
 from trainback._base.script import is_library_file
 from trainback._record.options import Options
 from trainback._script import sites
@@ -54,7 +55,7 @@ class OwnFiles:
         # From when to when each start of the run has been in the code before its training.
         self.setups = list(options.route.setups) if options.route else []
         self._start = time.time()
-        self._run = os.path.realpath(options.folder)
+        self._run = os.path.realpath(local_home(options.folder))
         self._aside = Path(self._run, f"kept-{rank or 0}")
         self._open_files: dict[str, Callable[[], Any]] = {}
         self._kept: dict[str, Path] = {}

@@ -291,8 +291,8 @@ def test_restore_and_batch_change_nothing_on_disk(tmp_path):
         (lambda run: trainback.Run("a", seconds=np.nan), "seconds must be"),
         (lambda run: trainback.Run("a", budget="lots"), "budget: expected a size"),
         (lambda run: trainback.Run(""), "empty name"),
-        (lambda run: trainback.Run("s3://bucket/run"), "s3:// begins a URL"),
-        (lambda run: trainback.open("gs://bucket/run"), "gs:// begins a URL"),
+        (lambda run: trainback.Run("az://bucket/run"), "az:// begins a URL"),
+        (lambda run: trainback.open("hdfs://host/run"), "hdfs:// begins a URL"),
         (lambda run: trainback.Run("a", on_change="ignore"), "on_change must be"),
         (lambda run: run.epochs(-1), "the number of epochs must be"),
         (

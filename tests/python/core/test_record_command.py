@@ -89,7 +89,7 @@ def test_calls_at_once_get_their_own_folders_entropy_and_hash_seeds():
         (record("--out", "notes"), "is not a run"),
         (record("--out", "python"), "is a file"),
         (record("--out", "by_run"), "did not make"),
-        (record("--out", "s3://bucket/run"), "begins a URL"),
+        (record("--out", "az://bucket/run"), "begins a URL"),
         (record("--every", 0), "from 1 up"),
         (record("--every", 1, "--seconds", 1), "choose one"),
         (record("--seconds", "nan"), "above 0"),
