@@ -19,19 +19,18 @@ def portable() -> None:
     Call it before making the model. It takes effect when the framework is imported, if that is
     later, and in the processes that multiprocessing starts.
     """
-    if portability.process.is_portable:
-        return
-    if portability.process.open_runs:
+    process, name = portability.process, portability.framework().name
+    if process.open_runs and not process.is_portable:
         raise Error(
             "trainback.portable() comes too late, since a run has begun training; call it at the "
             "top of the script"
         )
-    name = portability.framework().name
     if not sys.modules.get(name) and not importlib.util.find_spec(name):
         raise Error(f"portable mode is for {name}, which is not installed")
     _when_imported(name, lambda: portability.rules().install())
-    _when_imported(_SPAWN, _pass_on_to_children)
-    portability.process.is_portable = True
+    if not process.is_portable:
+        _when_imported(_SPAWN, _pass_on_to_children)
+    process.is_portable = True
 
 
 def _when_imported(name: str, act: Callable[[], None]) -> None:

@@ -39,5 +39,5 @@ def framework() -> registry.Framework:
 
 
 def rules() -> ModuleType:
-    """It has install() and VERSION, and imports the framework."""
+    """It has install(), is_installed() and VERSION, and imports the framework."""
     return importlib.import_module(framework().portable)

@@ -20,6 +20,10 @@ def require_portable_framework(tracked: Mapping[str, Any]) -> None:
             _refuse(f"this script trains with {name}")
     if not is_own:
         _refuse(f"this script has not imported {own}")
+    if not portability.rules().is_installed():  # Another library's import hook has come first.
+        raise Error(
+            f"portable mode has missed the import of {own}; call trainback.portable() after it"
+        )
     require_cpu(tracked)
 
 

@@ -47,9 +47,11 @@ class _Finder(importlib.abc.MetaPathFinder):
         return package == self.package or not is_library_file(file)
 
     def _call_after(self, loader: Any, name: str) -> None:
+        plain = loader.exec_module  # A later finder may have wrapped it too.
+
         def execute(module: ModuleType) -> None:
             del loader.exec_module
-            loader.exec_module(module)
+            plain(module)
             for callback in self.waiting.pop(name, ()):
                 callback()
 

@@ -163,6 +163,17 @@ def test_explain_names_the_log_of_a_negative_number_in_an_unchanged_script(pytho
     assert (operand["shape"], operand["nonfinite"]) == ([4, 4], 0) and operand["min"] < 0
 
 
+def test_a_portable_script_has_the_same_operators(python, tmp_path):
+    parts, (name, *_) = NANS["in the backward pass"]
+    program = Planted(python, tmp_path, setup="trainback.portable()", body=HARMLESS, **parts)
+    program.train(False)
+    result = program.command("replay", "run")
+    assert (result["reproduced"], result["failure"]["where"]) == (
+        "identical",
+        name_in(program, name),
+    )
+
+
 def test_the_verified_replay_is_not_watched(python, tmp_path):
     """PyTorch computes the gradient of prod in another way under a dispatch mode."""
     body = "y = y + (0.9 - (step == 5) * 9 + y * 0).log()  # here"

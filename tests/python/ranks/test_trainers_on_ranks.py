@@ -243,7 +243,9 @@ def test_a_bad_label_replays_in_one_process(python, tmp_path, name, kind, under_
     assert (again["reproduced"], again["failure"]["message"]) == ("identical", failure.message)
 
 
-@pytest.mark.parametrize("name, under_record", [("trainer", True), ("lightning", False)])
+@pytest.mark.parametrize(
+    "name, under_record", [pytest.param("trainer", True, marks=SLOW), ("lightning", False)]
+)
 def test_the_operator_behind_a_nan_is_named(python, tmp_path, name, under_record):
     job, variables = job_in(tmp_path / "job", python, name), {"RANKS": 2, "NAN": 1}
     job.train(under_record, **variables)
