@@ -183,9 +183,10 @@ class Loop:
         launch, startup = self.launch, _core.Startup()
         if launch.channel and launch.channel.restores:
             startup.environment = deciding_facts(launch.processes)
-            _core.Session(
-                launch.folder, self.state, launch.cadence, startup, launch.channel
-            ).release()
+            with shadowed(self.state, {"notify": lambda _: None}):  # The loop's session tells.
+                _core.Session(
+                    launch.folder, self.state, launch.cadence, startup, launch.channel
+                ).release()
 
     def _start_session(self) -> LoopSession | None:
         launch, state = self.launch, self.state

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from sweeps import cases
 from warm import Warm
 
 import trainback
@@ -72,7 +73,7 @@ def test_a_killed_rank_of_three_ends_on_the_plain_scripts_bits(python, tmp_path)
     assert trainback.open(tmp_path / "run").tensors()["model/0.weight"].shape == (7, 5)
 
 
-@pytest.mark.parametrize(("before", "after", "workers"), [(3, 2, 0), (2, 3, 2)])
+@pytest.mark.parametrize(("before", "after", "workers"), cases([(3, 2, 0), (2, 3, 2)], (3, 2, 0)))
 def test_other_ranks_share_the_rest_of_the_epoch(python, tmp_path, before, after, workers):
     job = Warm(python, tmp_path, SCRIPT)
     first, step = killed_at(job, 5, RANKS=before, WORKERS=workers)

@@ -5,7 +5,7 @@ import textwrap
 from itertools import product
 
 import pytest
-from sweeps import cases
+from sweeps import SLOW, cases
 from warm import Warm, warm_python
 
 import trainback
