@@ -154,7 +154,7 @@ TEST_CASE_FIXTURE(SlicedRun, "a stranger's manifest with overlapping, missing or
     forge<int64_t>(file(1), {1010, 3}, {rows, 3});
     return error_of([&] { read_snapshot(file(1)); });
   };
-  constexpr int64_t kHuge = int64_t{1} << 50;
+  constexpr int64_t kHuge = int64_t{1} << 38;
   CHECK(damage_with({0, 337, 674, 1010}) == "no error");
   CHECK_HAS(damage_with({0, 700, 674, 1010}), "its slices overlap");
   CHECK_HAS(damage_with({5, 337, 674, 1010}), "leave out the start");
@@ -163,7 +163,7 @@ TEST_CASE_FIXTURE(SlicedRun, "a stranger's manifest with overlapping, missing or
   CHECK_HAS(damage_with({0, 300, 674, 1010}), "tbs.0 lacks the slice [0:300, 0:3] of w");
   CHECK_HAS(damage_with({0, 337, 674, kHuge}, kHuge), "MiB of memory, and this machine has");
   CHECK_HAS(error_of([&] { check_snapshot(file(1)); }), "tbs.2 lacks the slice [674:");
-  CHECK_HAS(damage_with({0, 337, 674, kHuge << 10}, kHuge << 10), "is damaged: w");
+  CHECK_HAS(damage_with({0, 337, 674, kHuge << 22}, kHuge << 22), "is damaged: w");
   overwrite(file(1), sound);
   forge<uint32_t>(file(1), {0, 1, 2, 0}, {0, 1, 9, 0});
   CHECK_HAS(damage_at(1), "a slice is in a file that it does not list");
