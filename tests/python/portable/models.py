@@ -1,8 +1,9 @@
 """Small models from their libraries, and ten steps of training as people write it.
 
-    models.py [--stock] NAME...
+    models.py portable|stock|compare NAME...
 
-Prints a hash of each model's losses, weights and optimizer.
+Prints a hash of each model's losses, weights and optimizer. `compare` prints how far the loss and
+the gradients of one portable step are from stock PyTorch's.
 """
 
 import hashlib
@@ -36,7 +37,9 @@ def of_text(kind, config, classes=None):
 
 def of_images(config):
     def loss(model):
-        return model(torch.randn(6, 3, 32, 32), labels=torch.randint(2, (6,))).loss
+        return model(
+            torch.randint(256, (6, 3, 32, 32)) / 128 - 1, labels=torch.randint(2, (6,))
+        ).loss
 
     return transformers.AutoModelForImageClassification.from_config(config), loss
 
@@ -123,9 +126,41 @@ def train(name, steps=10):
     return digest.hexdigest()[:16]
 
 
-if __name__ == "__main__":
-    names = [it for it in sys.argv[1:] if it != "--stock"]
-    if names == sys.argv[1:]:
+def loss_and_gradient(model, loss_of):
+    """Dropout is off, and the batch is made of integers, since portable mode draws other floats."""
+    torch.manual_seed(1)
+    model.zero_grad()
+    loss = loss_of(model)
+    loss.backward()
+    return loss.detach(), torch.cat(
+        [it.grad.flatten() for it in model.parameters() if it.grad is not None]
+    )
+
+
+def compare(names):
+    torch.manual_seed(0)
+    made = [MODELS[it]() for it in names]
+    for model, _ in made:
+        for module in model.modules():
+            module.training = isinstance(module, nn.BatchNorm2d)
+    stock = [loss_and_gradient(*it) for it in made]
+    portable.install()
+    for name, pair, wanted in zip(names, made, stock, strict=True):
+        ours = loss_and_gradient(*pair)
+        print(
+            name, max(((a - b).norm() / b.norm()).item() for a, b in zip(ours, wanted, strict=True))
+        )
+
+
+def main(mode, *names):
+    if mode == "compare":
+        compare(names)
+        return
+    if mode == "portable":
         portable.install()
     for name in names:
         print(name, train(name), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,9 +1,10 @@
-"""Runs PyTorch's own samples of its operators in portable mode, and prints what came of each as JSON.
+"""Runs PyTorch's own samples of its operators in portable mode, and prints a report as JSON.
 
     opinfo_sweep.py SAMPLES_OF_EACH compare|hash [NAME...]
 
 `compare` also holds the results and gradients against stock PyTorch in float64. Each sample is run
-as it is, with strided inputs, with some inputs that are not finite, in float64 and in bfloat16.
+as it is, with strided inputs, with some inputs that are not finite, in place, with `out`, in
+float64 and in bfloat16.
 """
 
 import hashlib
@@ -21,10 +22,23 @@ from trainback._adapters.torch.portable import dispatch, draws
 
 # Their results are unwritten memory, or tell of an input's layout.
 UNDEFINED = ("empty", "as_strided", "resize_", "jiterator", "histogram", "_segment")
+# Where portable mode differs on purpose, by the operator and the end of the case's name.
+DIFFERENCES = {
+    # The statistics for the backward pass stay in float32.
+    "native_batch_norm": "bfloat16",
+    "native_layer_norm": "bfloat16",
+    "native_group_norm": ("bfloat16", "strided torch.float32"),  # It takes any strides, too.
+    # A NaN spreads where stock PyTorch drops it.
+    "nn.functional.scaled_dot_product_attention": "nonfinite torch.float32",
+    "nn.functional.multilabel_margin_loss": "nonfinite torch.float32",
+    "_upsample_bilinear2d_aa": "nonfinite torch.float32",
+}
 CASES = [
     ("plain", torch.float32),
     ("strided", torch.float32),
     ("nonfinite", torch.float32),
+    ("in_place", torch.float32),
+    ("out", torch.float32),
     ("plain", torch.float64),
     ("plain", torch.bfloat16),
 ]
@@ -53,7 +67,19 @@ def in_form(form, value, dtype):
             if made.dim()
             else made
         )
-    return made.requires_grad_(value.requires_grad)
+    return made.requires_grad_(value.requires_grad and form not in ("in_place", "out"))
+
+
+def call(op, form, first, args, kwargs):
+    if form == "in_place":
+        op.inplace_variant(first, *args, **kwargs)
+        return first
+    result = op(first, *args, **kwargs)
+    if form == "out":
+        rooms = [it.new_empty(0) for it in tree_leaves(result)]
+        op(first, *args, **kwargs, out=rooms[0] if torch.is_tensor(result) else tuple(rooms))
+        return rooms
+    return result
 
 
 def evaluate(op, sample, form, dtype):
@@ -65,9 +91,7 @@ def evaluate(op, sample, form, dtype):
     if form == "nonfinite" and is_real(first) and first.numel() > 5 and first.is_contiguous():
         first.detach().view(-1)[[1, -1]] = first.new_tensor([torch.inf, torch.nan])
     try:
-        outputs = [
-            it for it in tree_leaves(op(first, *inputs[1], **inputs[2])) if torch.is_tensor(it)
-        ]
+        outputs = [it for it in tree_leaves(call(op, form, *inputs)) if torch.is_tensor(it)]
         leaves = [it for it in tree_leaves(inputs) if is_real(it) and it.requires_grad]
         roots = [it for it in outputs if is_real(it) and it.requires_grad]
         if leaves and roots and form != "nonfinite":
@@ -168,6 +192,8 @@ def main(count, mode, *names):
             samples_of(op, int(count)) if torch.float32 in op.dtypes else []
         ):
             for form, dtype in CASES:
+                if not {"in_place": op.inplace_variant, "out": op.supports_out}.get(form, True):
+                    continue
                 keys.clear()
                 torch.manual_seed(0)
                 case, ours = f"{name} {number} {form} {dtype}", evaluate(op, sample, form, dtype)
@@ -180,7 +206,7 @@ def main(count, mode, *names):
         library._destroy()
     for case, *rest in done if mode == "compare" else []:
         torch.manual_seed(0)
-        if fault := fault_of(*rest):
+        if not case.endswith(DIFFERENCES.get(case.split()[0], ())) and (fault := fault_of(*rest)):
             report["faults"][case] = fault
     print(json.dumps(report))
 

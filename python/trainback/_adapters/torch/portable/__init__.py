@@ -5,6 +5,7 @@ from trainback._adapters.torch.portable import (  # noqa: F401  Each adds its op
     convolution,
     dispatch,
     draws,
+    embeddings,
     guards,
     losses,
     norms,

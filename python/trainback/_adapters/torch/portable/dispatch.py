@@ -5,7 +5,6 @@ computes the result itself, or by PyTorch's decomposition, or else refuses.
 """
 
 import functools
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,15 +13,18 @@ from typing import Any
 import torch
 
 from trainback._adapters.torch.portable import exact, private_api, stock
+from trainback._adapters.torch.portable.forms import base_name, decomposition_of, in_form_of
 from trainback._adapters.torch.portable.table import GUARDS, OPERATORS
 from trainback._base.script import script_frames
 from trainback._core import Error, ops
 
 _OTHER_KEYS = ("SparseCPU", "SparseCsrCPU", "QuantizedCPU", "MkldnnCPU", "NestedTensorCPU")
 
+# These would choose between kernels by the processor.
+_WITHOUT_KERNEL = ("convolution", "convolution_backward", "_convolution", "_convolution.deprecated")
+
 _libraries: dict[str, Any] = {}  # By namespace. A library's kernels last as long as it does.
 _seen: set[str] = set()
-_decomposing = threading.local()
 
 
 def is_installed() -> bool:
@@ -44,12 +46,6 @@ def install() -> None:
     namespace.__getattr__ = look_up_and_replace
 
 
-def replaced_names() -> list[str]:
-    """The operators on dense tensors that do not stay PyTorch's."""
-    has_kernel = private_api.has_kernel()
-    return [it for it in sorted(_seen) if has_kernel(it, "CPU") and not _is_exact(it, "CPU")]
-
-
 def _replace_new_kernels() -> None:
     new = set(private_api.operator_names()()) - _seen
     _seen.update(new)
@@ -66,16 +62,6 @@ def _replace_new_kernels() -> None:
                     _libraries[namespace].impl(own_name, _kernel_for(name, key), key)
 
 
-# These would choose between kernels by the processor.
-_WITHOUT_KERNEL = ("convolution", "convolution_backward", "_convolution", "_convolution.deprecated")
-
-
-def base_name(name: str) -> str:
-    """ "add" of "aten::add_.Tensor". Another namespace stays a part of the name."""
-    base = name.removeprefix("aten::").partition(".")[0]
-    return base if base.endswith("__") else base.removesuffix("_")
-
-
 def _is_exact(name: str, key: str) -> bool:
     listed = exact.DENSE if key == "CPU" else exact.OTHER_LAYOUTS
     return base_name(name) in listed or name.partition("::")[0] in exact.NAMESPACES
@@ -89,7 +75,7 @@ def _kernel_for(name: str, key: str) -> Callable[..., Any]:
         compute, takes_integers = functools.partial(guard, native), True
     else:
         operator = OPERATORS.get(base_name(name))
-        compute = _in_form_of(name) if operator else lambda *_, **__: NotImplemented
+        compute = in_form_of(name, operator) if operator else lambda *_, **__: NotImplemented
         takes_integers = operator is not None and operator.takes_integers
     is_autocast_on, float32 = torch.is_autocast_enabled, torch.float32
 
@@ -104,7 +90,7 @@ def _kernel_for(name: str, key: str) -> Callable[..., Any]:
         try:
             result = compute(*args, **kwargs)
             if result is NotImplemented:
-                result = _decomposed(name, args, kwargs)
+                result = decomposition_of(name)(*args, **kwargs)
             if result is not NotImplemented:
                 return result
             cause = None
@@ -136,62 +122,6 @@ def _with_short_cut(kernel: Callable[..., Any], formula: str, in_place: bool) ->
         return kernel(a, b) if result is None else result
 
     return try_formula
-
-
-def _in_form_of(name: str) -> Callable[..., Any]:
-    """The operator's function, made to work in place or to fill `out` if this overload does."""
-    function, takes_out, _ = OPERATORS[base_name(name)]
-    overload = private_api.overload_named(name)
-    outputs = private_api.output_names(overload)
-
-    def in_place(target: Any, *args: Any, **kwargs: Any) -> Any:
-        if takes_out:
-            return function(target, *args, out=target, **kwargs)
-        result = function(target, *args, **kwargs)
-        return result if result is None or result is NotImplemented else _store(result, target)
-
-    def into_outputs(*args: Any, **kwargs: Any) -> Any:
-        targets = [kwargs.pop(it) for it in outputs]
-        if base_name(name) in _FACTORIES:
-            kwargs["dtype"] = kwargs.get("dtype") or targets[0].dtype
-        results = function(*args, **kwargs)
-        if results is NotImplemented:
-            return results
-        if len(targets) == 1:
-            return _store(
-                results,
-                targets[0].resize_(results.shape)
-                if targets[0].shape != results.shape
-                else targets[0],
-            )
-        return tuple(
-            _store(it, to.resize_(it.shape)) for it, to in zip(results, targets, strict=True)
-        )
-
-    is_in_place = name.partition(".")[0].endswith("_")
-    return in_place if is_in_place else into_outputs if outputs else function
-
-
-# These take their type from `out`.
-_FACTORIES = ("arange", "linspace", "logspace", "sum", "mean", "prod")
-
-
-def _store(result: Any, target: Any) -> Any:
-    if result.shape != target.shape or not torch.can_cast(result.dtype, target.dtype):
-        raise Error("the result does not fit its output")
-    return target if result is target else target.copy_(result)
-
-
-def _decomposed(name: str, args: Any, kwargs: Any) -> Any:
-    decomposition = private_api.decompositions().get(private_api.overload_named(name))
-    under_way = vars(_decomposing).setdefault("names", set())
-    if decomposition is None or name in under_way:  # Some lead back to their own operator.
-        return NotImplemented
-    under_way.add(name)
-    try:
-        return decomposition(*args, **kwargs)
-    finally:
-        under_way.discard(name)
 
 
 def _tensors_in(value: Any) -> Iterator[Any]:

@@ -37,6 +37,25 @@ def binary_cross_entropy(x: Tensor, target: Tensor, *_: Any) -> Any:
     return NotImplemented
 
 
+@operator("multi_margin_loss_backward")
+@in_float32
+def multi_margin_loss_backward(
+    dy: Tensor,
+    x: Tensor,
+    target: Tensor,
+    p: int,
+    margin: float,
+    weight: Tensor = None,
+    reduction: int = _MEAN,
+) -> Tensor:
+    rows, target = torch.atleast_2d(x), target.reshape(-1, 1)
+    excess = (margin - rows.gather(1, target) + rows).clamp_(min=0).scatter_(1, target, 0)
+    slopes = (excess > 0).to(x.dtype) if p == 1 else 2 * excess
+    slopes.scatter_(1, target, -slopes.sum(1, keepdim=True))
+    scale = dy.reshape(-1, 1) / (rows.numel() if reduction == _MEAN else rows.shape[1])
+    return (slopes * (scale if weight is None else scale * weight[target])).view(x.shape)
+
+
 class _Alignments:
     """The states of CTC: each target's labels, with a blank before, between and after."""
 

@@ -233,11 +233,3 @@ def weight_norm_backward(dw: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: i
     others = [axis for axis in range(v.dim()) if axis != dim]
     dg = moments(v, others, a=dw, first=False, second=True)[1] / norms
     return (dw - v * (dg / norms)) * (g / norms), dg
-
-
-@operator("embedding_renorm")
-def embedding_renorm(table: Tensor, indices: Tensor, most: float, order: float) -> Tensor:
-    used = indices.unique()
-    norms = torch.linalg.vector_norm(table[used], order, dim=1, keepdim=True)
-    table[used] *= torch.where(norms > most, most / (norms + 1e-7), 1)
-    return table

@@ -92,14 +92,14 @@ def polar(size: Tensor, angle: Tensor) -> Tensor:
     return torch.complex(size * apply("cos", angle), size * apply("sin", angle))
 
 
-@operator("arange")
+@operator("arange", has_type_of_out=True)
 def arange(start: Any, end: Any, step: Any = 1, *, dtype: Any) -> Tensor:
     if (end - start) * step < 0:
         raise ValueError("the step leads away from the end")
     return _steps(math.ceil((end - start) / step), start, step).to(dtype)
 
 
-@operator("linspace", takes_integers=True)
+@operator("linspace", takes_integers=True, has_type_of_out=True)
 def linspace(start: Any, end: Any, steps: int, *, dtype: Any) -> Tensor:
     if not dtype.is_floating_point:
         start, end = int(start), int(end)
@@ -108,7 +108,7 @@ def linspace(start: Any, end: Any, steps: int, *, dtype: Any) -> Tensor:
     return values.to(dtype)
 
 
-@operator("logspace", takes_integers=True)
+@operator("logspace", takes_integers=True, has_type_of_out=True)
 def logspace(start: Any, end: Any, steps: int, base: float = 10, *, dtype: Any) -> Tensor:
     return apply("pow", base, linspace(start, end, steps, dtype=torch.float64)).to(dtype)
 

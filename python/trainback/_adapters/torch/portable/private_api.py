@@ -42,6 +42,17 @@ def output_names(overload: Any) -> list[str]:
     return [it.name for it in _schema(overload).arguments if it.is_out]
 
 
+def functional_form(name: str, base_name: str) -> Any:
+    """The overload of `base_name` with the same inputs and no `out`, or None."""
+
+    def inputs_of(overload: Any) -> list[tuple[str, str]]:
+        return [(it.name, str(it.type)) for it in _schema(overload).arguments if not it.is_out]
+
+    packet, wanted = getattr(torch.ops.aten, base_name, None), inputs_of(overload_named(name))
+    overloads = [getattr(packet, it) for it in packet.overloads()] if packet else []
+    return next((it for it in overloads if inputs_of(it) == wanted and not output_names(it)), None)
+
+
 def is_compiler_loaded() -> bool:
     return COMPILER in sys.modules
 

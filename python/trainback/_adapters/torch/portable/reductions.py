@@ -9,6 +9,7 @@ from trainback._adapters.torch.portable.kernels import (
     Tensor,
     apply,
     axes_of,
+    in_float32,
     moments,
     result_type,
     squares,
@@ -29,7 +30,7 @@ def _count(x: Tensor, axes: list[int]) -> int:
     return math.prod(x.shape[it] for it in axes)
 
 
-@operator("sum")
+@operator("sum", has_type_of_out=True)
 def sum_of(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     if dtype is not None and dtype is not x.dtype:
         return torch.sum(x.to(dtype), dim, keepdim)
@@ -39,13 +40,13 @@ def sum_of(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = No
     return _dropped(total(wide(x), axes), axes, keepdim, x.dtype)
 
 
-@operator("mean")
+@operator("mean", has_type_of_out=True)
 def mean(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     axes, dtype = axes_of(x, dim), dtype or x.dtype
     return _dropped(total(wide(x.to(dtype)), axes) / _count(x, axes), axes, keepdim, dtype)
 
 
-@operator("prod")
+@operator("prod", has_type_of_out=True)
 def prod(x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     dtype = dtype or x.dtype
     if dim is None or not axes_of(x, dim):
@@ -128,3 +129,19 @@ def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor
         raise ValueError("the range is not finite")
     places = (values[(values >= low) & (values <= high)] - low) * bins / (high - low)
     return torch.bincount(places.long().clamp_(max=bins - 1), minlength=bins).to(x.dtype)
+
+
+@operator("_cdist_forward")
+@in_float32
+def distances(a: Tensor, b: Tensor, p: float, _: Any) -> Tensor:
+    return vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+@operator("_cdist_backward")
+@in_float32
+def distances_backward(dy: Tensor, a: Tensor, b: Tensor, p: float, y: Tensor) -> Tensor:
+    differences, y = a.unsqueeze(-2) - b.unsqueeze(-3), y.unsqueeze(-1)
+    sizes = differences.abs()
+    slopes = sizes == y if math.isinf(p) else (sizes / y) ** (p - 1) * (p != 0)
+    terms = differences.sign() * slopes * dy.unsqueeze(-1)
+    return terms.masked_fill_(differences == 0, 0).sum(-2)

@@ -18,7 +18,7 @@ def fix() -> None:
     _connect_kernels()
     _core.replace_math_library()
     # These are whole layers in one kernel. Without them, PyTorch calls the layers' operators.
-    torch.backends.mkldnn.enabled = False
+    torch.backends.mkldnn.set_flags(False, _fp32_precision=None)
     torch.backends.mha.set_fastpath_enabled(False)
     private_api.allow_script_fusion()(False)
     # The mode is the calling thread's alone, so the results would follow the number of threads.

@@ -13,8 +13,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 class Operator(NamedTuple):
     function: Callable[..., Any]
-    takes_out: bool  # It can write to `out`, which spares a copy.
-    takes_integers: bool  # Else PyTorch computes what has only integers in and out.
+    takes_out: bool = False  # It can work in place through `out`, which spares a copy.
+    takes_integers: bool = False  # Else PyTorch computes what has only integers in and out.
+    has_type_of_out: bool = False  # Its `dtype` is by default that of `out`.
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -23,11 +24,9 @@ OPERATORS: dict[str, Operator] = {}
 GUARDS: dict[str, Callable[..., Any]] = {}
 
 
-def operator(
-    *names: str, takes_out: bool = False, takes_integers: bool = False
-) -> Callable[[_Function], _Function]:
+def operator(*names: str, **traits: bool) -> Callable[[_Function], _Function]:
     def add(function: _Function) -> _Function:
-        OPERATORS.update(dict.fromkeys(names, Operator(function, takes_out, takes_integers)))
+        OPERATORS.update(dict.fromkeys(names, Operator(function, **traits)))
         return function
 
     return add
