@@ -1,10 +1,12 @@
-"""In this process, which stays portable. References are its own float64, which test_opinfo checks."""
+"""In this process, which stays portable. The reference is its float64, which test_opinfo checks."""
 
 import copy
 import hashlib
 import math
 import random
+import runpy
 import threading
+from pathlib import Path
 
 import mpmath
 import pytest
@@ -69,7 +71,7 @@ def test_the_bits_of_version_1():
         optimizer.step()
         schedule.step()
     weights = b"".join(it.numpy().tobytes() for it in model.state_dict().values())
-    assert (portable.VERSION, hashlib.sha256(weights).hexdigest()[:16]) == (1, "GOLDEN")
+    assert (portable.VERSION, hashlib.sha256(weights).hexdigest()[:16]) == (1, "4be10bc786f3a3a5")
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(300, 300), (130, 70), (45, 1100)])
@@ -291,3 +293,9 @@ def test_compiled_code_keeps_the_bits():
         pytest.raises(Exception, match="compile is not portable"),
     ):
         torch.compile(model)(x)
+
+
+def test_the_docs_list_the_operators_of_the_code(capsys):
+    root = Path(__file__).parents[3]
+    runpy.run_path(root / "scripts/list-operators")
+    assert capsys.readouterr().out == (root / "docs/operators.md").read_text()

@@ -85,7 +85,8 @@ def _kernel_for(name: str, key: str) -> Callable[..., Any]:
                 return kernel(*args, **kwargs)
         may_be_integers = not takes_integers and getattr(args[0], "dtype", None) is not float32
         if may_be_integers and _has_only_integers((args, kwargs)):
-            if _has_only_integers(result := native(*args, **kwargs)):
+            result = native(*args, **kwargs)
+            if _has_only_integers(result):
                 return result
         try:
             result = compute(*args, **kwargs)
