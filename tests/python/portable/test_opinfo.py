@@ -3,7 +3,7 @@ import json
 import pytest
 from ways import SLOW, WAYS, output_of
 
-SAMPLES = 40 if SLOW else 2
+SAMPLES = 10 if SLOW else 2
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ An operator that has no kernel for a device is made of other operators, and need
 computes the result itself, or by PyTorch's decomposition, or else refuses.
 """
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator
@@ -95,9 +96,13 @@ def _kernel_for(name: str, key: str) -> Callable[..., Any]:
             if result is not NotImplemented:
                 return result
             cause = None
+        except Refusal as refusal:  # The script knows this operator, and not those within it.
+            raise _refusal(name, key, (args, kwargs), None) from refusal
         except Exception as error:
             cause = error
-        native(*args, **kwargs)  # If the call is wrong, the script gets PyTorch's own error.
+        if cause is not None:
+            with contextlib.suppress(Refusal):
+                native(*args, **kwargs)  # If the call is wrong, the script gets PyTorch's error.
         raise _refusal(name, key, (args, kwargs), cause) from cause
 
     return _with_short_cut(kernel, *_SHORT_CUTS[name]) if name in _SHORT_CUTS else kernel
@@ -153,7 +158,7 @@ def _refusal(name: str, key: str, arguments: Any, cause: Exception | None) -> Er
     place = ""
     for frame in script_frames()[:1]:
         place = f", at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
-    reason = f" ({cause})" if cause and not isinstance(cause, Refusal) else ""
+    reason = f" ({cause})" if cause else ""
     return Refusal(
         f"{name.partition('.')[0]} on {' '.join(kinds)} tensors is not portable{place}{reason}. "
         "Its bits may follow the processor: use another operator, or train without portable mode"
