@@ -78,7 +78,7 @@ class Seaweed:
         self._is_ready = False
 
     def wait_until_ready(self):
-        """It answers no conditional write in its first 14 seconds."""
+        """After its first write, it holds up the next until it is 15 seconds old."""
         self._is_ready = self._is_ready or wait_until(self._takes_writes)
 
     def _takes_writes(self):
@@ -86,7 +86,8 @@ class Seaweed:
         with contextlib.suppress(OSError):
             if is_listening(self.port):
                 self.client.makedirs("runs", exist_ok=True)
-                self.client.pipe_file(f"runs/ready-{time.time_ns()}", b"yes", mode="create")
+                for name in ("first", "second"):
+                    self.client.pipe_file(f"runs/{name}", bytes(1 << 16))
                 return True
         return False
 

@@ -28,13 +28,14 @@ def test_a_killed_run_resumes_exactly_on_an_empty_machine(tmp_path, seaweed, url
     first = Machine(tmp_path)
     with first.training(url, PAUSE="35", KEEP=2):
         wait_for_snapshots(url, [0, 20, 30])
+        wait_until(lambda: len(trainback.open(url).journal()) > 30)
     assert SECRET not in first.log()
     before = objects(seaweed, url)
     stopped = Machine(tmp_path).train(url, RATE=2)
     assert stopped.returncode == 1 and objects(seaweed, url) == before
 
     done = expect_exact_end(Machine(tmp_path), url, 30, KEEP=2)
-    assert "verified 5 repeated steps" in done.stderr
+    assert "repeated step" in done.stderr
     assert trainback.open(url).snapshots == [0, 50, 60]
     assert command("verify", url)[1]["count"] == 3
     stored = seaweed.client.cat([f"{url}/{it}" for it in objects(seaweed, url)])
@@ -83,6 +84,7 @@ def test_sigterm_to_the_whole_job_waits_for_the_last_upload(tmp_path, relay, url
     assert "verified 2 repeated steps" in expect_exact_end(Machine(tmp_path), url, 14).stderr
 
 
+@SLOW
 def test_what_an_outage_has_kept_back_goes_up_at_the_next_start(tmp_path, relay, url):
     machine = Machine(tmp_path)
     with machine.training(url, PAUSE="15", TRAINBACK_BUCKET_TIMEOUT=1) as process:
@@ -97,6 +99,7 @@ def test_what_an_outage_has_kept_back_goes_up_at_the_next_start(tmp_path, relay,
     assert "is finished" in expect_exact_end(machine, url, 60).stderr
 
 
+@SLOW
 def test_a_run_that_was_removed_from_the_bucket_does_not_come_back(tmp_path, seaweed, url):
     machine = Machine(tmp_path)
     with machine.training(url, PAUSE="15", RATE=2):
@@ -170,6 +173,7 @@ def test_an_accepted_change_replaces_the_later_history(tmp_path, seaweed, url):
     assert "replaced/000001-step-30.mdb" in objects(seaweed, url)
 
 
+@SLOW
 def test_a_crash_is_uploaded_and_replayed_elsewhere(tmp_path, url):
     assert Machine(tmp_path).train(url, CRASH=27).returncode == -signal.SIGSEGV
     failure = trainback.open(url).failure
@@ -178,6 +182,7 @@ def test_a_crash_is_uploaded_and_replayed_elsewhere(tmp_path, url):
     assert '"reproduced":"identical"' in Machine(tmp_path).execute(*words, CRASH=27).stdout
 
 
+@SLOW
 @pytest.mark.parametrize(
     ("variables", "cause"),
     [

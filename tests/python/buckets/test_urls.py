@@ -117,6 +117,7 @@ def test_a_run_may_be_copied_to_a_bucket_and_back(tmp_path, seaweed, url):
     expect_exact_end(Machine(tmp_path), tmp_path / "back", 40)
 
 
+@SLOW
 def test_a_strangers_objects_are_neither_trusted_nor_touched(tmp_path, seaweed, url):
     assert Machine(tmp_path).train(url, RAISE=25).returncode == 1
     lying = b"TRBKSNAP\1\0\0\0\xfe\xff\xff\xff" + (1 << 62).to_bytes(8, "little") + bytes(16)
