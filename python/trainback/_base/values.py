@@ -52,7 +52,8 @@ def set_attribute(owner: object, name: str, value: Any) -> None:
     if slot := _slots_of(type(owner)).get(name):  # type: ignore[arg-type]
         slot.__set__(owner, value)
     else:
-        instance_dict(owner)[name] = value
+        held: dict[Any, Any] = instance_dict(owner)
+        held[int(name) if str(name).isdecimal() and int(name) in held else name] = value
 
 
 def copy_attributes(source: object, target: object | None = None) -> Any:

@@ -176,7 +176,7 @@ def test_a_bundle_is_minimized_to_the_record_and_holds_no_other(tf_python, folde
     assert not any("@shortcut" in it for it in trainback.open(folder / "bad.tbk").tensors())
     for shard in (folder.parent / "shards").iterdir():
         shard.write_bytes(b"")
-    assert script.command("replay", "bad.tbk")["reproduced"] != "no"
+    assert script.command("replay", "bad.tbk")["reproduced"] == "identical"
 
 
 def test_a_restart_leaves_the_temporary_folder_alone(tf_python, folder):

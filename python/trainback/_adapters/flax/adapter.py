@@ -73,7 +73,7 @@ class FlaxAdapter(Adapter):
     def attributes_of(self, value: Any) -> dict[str, Any] | None:
         if not _is_graph(value) and not is_a(value, _NNX, "Variable"):
             return None
-        found = attributes_in(value).items()
+        found = ((str(k), it) for k, it in attributes_in(value).items())  # A List may have numbers.
         return {name: it for name, it in found if not name.startswith(private_api.BOOKKEEPING)}
 
 

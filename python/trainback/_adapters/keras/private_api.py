@@ -45,6 +45,11 @@ def assign_unchecked(variable: Any, value: Any) -> None:
     _direct_assign(variable)(value)
 
 
+def note_shardings(model: Any) -> None:
+    """As fit does in the versions whose step reads them from the model."""
+    getattr(model, "_record_training_state_sharding_spec", lambda: None)()
+
+
 def on_jax_devices(batch: Any, otherwise: Callable[[Any], Any]) -> Any:
     trainer = sys.modules["keras.src.backend.jax.trainer"]
     return getattr(trainer, "_data_to_jax_arrays_on_devices", otherwise)(batch)

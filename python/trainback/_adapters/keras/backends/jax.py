@@ -24,7 +24,9 @@ class _Step(TrainStep):
 
     def __call__(self, batch: Any) -> Any:
         model, batch = self.model, self.weighted(self.as_tensors(batch))
-        self._function = self._function or self._make_function()
+        if self._function is None:
+            private_api.note_shardings(model)
+            self._function = self._make_function()
         shapes = tuple(it.shape for it in jax.tree.leaves(batch))
         is_compiled = model.jit_compile and not model.run_eagerly
         with self.attributes.as_traced(shapes if is_compiled else None):

@@ -12,7 +12,10 @@ from trainback._adapters.tensorflow.data import private_api
 from trainback._adapters.tensorflow.data.pipeline import Pipeline, objects_in
 from trainback._adapters.tensorflow.data.reader import Reader, reading_position
 from trainback._adapters.tensorflow.data.shuffles import sample_count
+from trainback._base.errors import headline
+from trainback._core import Error
 from trainback._interface.passes import PassListener
+from trainback._interface.source import Batch
 from trainback._interface.state import Accessor
 from trainback._state.global_generators import data_generators
 
@@ -21,6 +24,8 @@ _OWN_READERS = ("keras", "tf_keras", "tensorflow", "trainback")
 
 
 class ScriptsPass(Reader):
+    _obstacle: Exception | None = None  # What has kept it from its position.
+
     def __init__(self, dataset: Any) -> None:
         # Python code within the pipeline may draw from these.
         self._generators = data_generators(()) if Pipeline.of(dataset).is_opaque else {}
@@ -35,7 +40,20 @@ class ScriptsPass(Reader):
             self._states = {name: position["states"][name] for name in self._generators}
             for name, generator in self._generators.items():
                 generator.set(self._states[name])
-        return super().resume(position)
+        try:
+            self._obstacle = None
+            return super().resume(position)
+        except (Error, tf.errors.OpError) as error:  # Beside a bundle, the data may be a stand-in.
+            self._obstacle = error
+            return [headline(error)]
+
+    def read(self) -> Batch:
+        if self._obstacle:
+            raise self._obstacle
+        return super().read()
+
+    def remaining(self) -> int | None:
+        return None if self._obstacle else super().remaining()
 
 
 def watch(listener: PassListener) -> None:
