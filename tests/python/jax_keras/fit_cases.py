@@ -12,7 +12,7 @@ from support import bits, expect_exact_resumes
 from unasked import expect_plain_result, later_draws, recording
 
 import trainback
-from trainback._adapters.keras import unasked
+from trainback._adapters.keras import private_api, unasked
 
 X = np.random.default_rng(0).normal(size=(20, 6))
 Y = (X.sum(1) > 0).astype("int32")
@@ -102,7 +102,13 @@ def under_record(folder, data):
     def train():
         return fitted(lambda model, **given: model.fit(**given), data), later_draws()
 
-    expect_plain_result(folder, record, train, steps=[-3])
+    if data in ("PyDataset", "generator") and private_api.reads_ahead():
+        expected = train()
+        with record(folder):
+            assert train() == expected
+        assert not list(folder.glob("snapshots/*"))
+    else:
+        expect_plain_result(folder, record, train, steps=[-3])
 
 
 def through_a_run(folder, data):

@@ -39,6 +39,8 @@ def obstacle_in(model: Any, arguments: Mapping[str, Any]) -> str | None:
         return "it has BackupAndRestore, or a limit from keras.config"
     if isinstance(validation, types.GeneratorType):
         return "its validation data is a generator"
+    if isinstance(x, keras.utils.PyDataset | types.GeneratorType) and private_api.reads_ahead():
+        return "Keras would read ahead in its PyDataset or generator, which changes their draws"
     if isinstance(x, keras.utils.PyDataset):
         return "its PyDataset has workers" if x.workers > 1 or x.use_multiprocessing else None
     if inputs.is_tf_dataset(x):

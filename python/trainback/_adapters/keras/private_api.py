@@ -61,6 +61,15 @@ def epoch_iterator(model: Any, **arguments: Any) -> Any:
     return _EPOCH_ITERATORS[backend]()(**arguments)
 
 
+def reads_ahead() -> bool:
+    """Whether fit takes batches before their steps, as it does on JAX in older versions, and in
+    any for an accelerator."""
+    if keras.backend.backend() != "jax":
+        return False
+    is_older = hasattr(_EPOCH_ITERATORS["jax"](), "_prefetch_numpy_iterator")
+    return is_older or sys.modules["jax"].default_backend() != "cpu"
+
+
 def build_from(model: Any, iterator: Any) -> None:
     (getattr(model, "_maybe_symbolic_build", None) or symbolic_build(model))(iterator=iterator)
 
