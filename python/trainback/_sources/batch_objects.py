@@ -66,7 +66,8 @@ def class_named(name: Any, base: type = object) -> type | None:
 
     def below(kind: type) -> Iterator[type]:
         yield kind
-        for derived in type.__subclasses__(kind):
+        direct: list[type] = type.__subclasses__(kind)
+        for derived in direct:
             yield from below(derived) if derived.__bases__[0] is kind or base is not object else ()
 
     qualified = str(name).partition(":")[2]

@@ -44,7 +44,7 @@ class _Iterated(Source):
     def to_batch(self, item: Any) -> Batch:
         return Batch(item)
 
-    def open(self, epoch: int, context: DataContext) -> None:
+    def open_epoch(self, epoch: int, context: DataContext) -> None:
         seeds = self.seeds(context)
         self._streams = None if seeds is None else KeyedStreams(seeds)
         self.epoch, self.taken = epoch, 0
@@ -83,7 +83,7 @@ class StatefulIterable(_Iterated, Positioned):
     def start(self, epoch: int, context: DataContext) -> None:
         self._ended = False
         self.leave()
-        self.open(epoch, context)
+        self.open_epoch(epoch, context)
 
     def position(self) -> Any:
         return {"taken": self.taken, "ended": self._ended, "own": self._keeper.state_dict()}
@@ -93,7 +93,7 @@ class StatefulIterable(_Iterated, Positioned):
         load_own_state(self._keeper, position["own"])
         self._ended = position["ended"]
         if not self._ended:  # Else its state is already that of the next pass.
-            self.open(epoch, context)
+            self.open_epoch(epoch, context)
         self.epoch, self.taken = epoch, position["taken"]
 
     def fetch(self) -> Batch | None:
@@ -133,7 +133,7 @@ class FastForwarded(_Iterated):
                 start = _with_values(start, differing(self._values, before))
         self._passes = [*earlier, start]
         self._last = None
-        self.open(epoch, context)
+        self.open_epoch(epoch, context)
 
     def position(self) -> Any:
         current = [{**each, "taken": self.taken} for each in self._passes[-1:]]
@@ -149,7 +149,7 @@ class FastForwarded(_Iterated):
             self._held_generators().set(each["generators"].get("held", {}))
             self._values = self._attributes.values() if self.remembers_passes else []
             self._last = None
-            self.open(each["epoch"], context)
+            self.open_epoch(each["epoch"], context)
             self.forward(each["taken"])
             if each is not self._passes[-1]:
                 self.fetch()  # Finds the end, as the loop did.

@@ -102,10 +102,14 @@ MODELS = {
 }
 
 
+def made_anew(name):
+    torch.manual_seed(0)
+    return MODELS[name]()
+
+
 def train(name, steps=10):
     name, _, option = name.partition("+")
-    torch.manual_seed(0)
-    model, loss_of = MODELS[name]()
+    model, loss_of = made_anew(name)
     form = {option: True} if option in ("foreach", "fused") else {}
     optimizer = torch.optim.AdamW(model.train().parameters(), 1e-3, **form)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps + 3)
@@ -138,8 +142,7 @@ def loss_and_gradient(model, loss_of):
 
 
 def compare(names):
-    torch.manual_seed(0)
-    made = [MODELS[it]() for it in names]
+    made = [made_anew(it) for it in names]
     for model, _ in made:
         for module in model.modules():
             module.training = isinstance(module, nn.BatchNorm2d)

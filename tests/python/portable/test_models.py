@@ -30,6 +30,7 @@ def test_stock_pytorch_gives_several():
 
 
 def test_losses_and_gradients_are_close_to_stock():
+    """With other seeds, a ReLU at its kink can put stock PyTorch itself 1e-2 from float64."""
     names = [it.partition("+")[0] for it in NAMES]
     errors = lines_of("compare", dict.fromkeys(names), WAYS[0])
     assert set(errors) == set(names)

@@ -88,7 +88,7 @@ def can_follow(loader: Any) -> bool:
 
 def opens_plainly(loader: Any) -> bool:
     """Whether open_pass() does all that its __iter__ does."""
-    kinds = (DataLoader, *_openers)
+    kinds: tuple[Any, ...] = (DataLoader, *_openers)
     return can_follow(loader) and any(type(loader).__iter__ is it.__iter__ for it in kinds)
 
 

@@ -51,4 +51,4 @@ def _is_its_state(schedule: Any) -> bool:
         twin.load_state_dict(schedule.state_dict())
     except (AttributeError, LookupError):
         return False
-    return vars(twin).keys() == vars(schedule).keys()
+    return set(vars(twin)) == set(vars(schedule))

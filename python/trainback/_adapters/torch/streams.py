@@ -98,7 +98,7 @@ class NumberedPass:
 
 def numbered(value: Any, first: int, size: int | None) -> Batch:
     """For a loader that does its own batching. There are no records unless its rows show."""
-    shapes = (getattr(it, "shape", ()) for _, it in leaves(value))
+    shapes: list[Any] = [getattr(it, "shape", ()) for _, it in leaves(value)]
     rows = {it[0] for it in shapes if length_of(it)}
     count = rows.pop() if len(rows) == 1 else size if size in rows else 0
     return Batch(value, places_in_stream(first, count or 0))

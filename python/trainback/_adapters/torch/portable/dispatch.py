@@ -72,6 +72,7 @@ def _kernel_for(name: str, key: str) -> Callable[..., Any]:
     if key != "CPU" or not name.startswith("aten::"):
         return functools.partial(_refuse, name, key)
     native = stock.kernel_of(name, base_name(name))
+    compute: Callable[..., Any]
     if guard := GUARDS.get(base_name(name)):
         compute, takes_integers = functools.partial(guard, native), True
     else:

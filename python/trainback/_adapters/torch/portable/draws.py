@@ -45,7 +45,7 @@ def uniform(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None
 @operator("normal", takes_out=True, takes_integers=True)
 def normal(*args: Any, generator: Any = None, out: Tensor = None) -> Tensor:
     given = args if out is None else args[1:]
-    mean, deviation = (*given, *(0.0, 1.0)[len(given) :])
+    mean, deviation = list(given) + [0.0, 1.0][len(given) :]
     tensors = [it for it in args if isinstance(it, torch.Tensor)]
     _require(torch.as_tensor(deviation >= 0, device="cpu").all() and tensors[0].is_floating_point())
     dtype = result_type(*tensors)

@@ -21,7 +21,7 @@ def _each(gradients: Tensors, scale: Tensor, found_inf: Tensor, *changed: Tensor
     for at, gradient in enumerate(gradients):
         if scale is not None:
             gradient.div_(scale.item())
-        own = [it[at] if it else None for it in changed]
+        own: list[Tensor] = [it[at] if it else None for it in changed]
         working = [wide(it) for it in own]
         yield wide(gradient), *working
         for tensor, copy in zip(own, working, strict=True):

@@ -27,8 +27,8 @@ def add(a: Any, b: Any, alpha: Any = 1, *, out: Tensor = None) -> Tensor:
 
 def _add_complex(a: Tensor, b: Any, alpha: Any, out: Tensor) -> Tensor:
     dtype = torch.result_type(a, b)
-    parts = (torch.view_as_real(torch.as_tensor(it, dtype=dtype, device="cpu")) for it in (a, b))
-    result = torch.view_as_complex(add(*parts, alpha).contiguous())
+    a, b = (torch.view_as_real(torch.as_tensor(it, dtype=dtype, device="cpu")) for it in (a, b))
+    result = torch.view_as_complex(add(a, b, alpha).contiguous())
     return result if out is None else out.copy_(result)
 
 
