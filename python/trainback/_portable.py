@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from trainback import _core
 from trainback._base.importing import AroundImport
 from trainback._core import Error
 from trainback._interface import portability
@@ -29,6 +30,7 @@ def portable() -> None:
         raise Error(f"portable mode is for {name}, which is not installed")
     _when_imported(name, lambda: portability.rules().install())
     if not process.is_portable:
+        _core.replace_math_library()  # At once, since the script may use `math` first.
         _when_imported(_SPAWN, _pass_on_to_children)
     process.is_portable = True
 

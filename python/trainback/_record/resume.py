@@ -20,7 +20,7 @@ from trainback._script import sites
 from trainback._state.tree import SavedState
 
 _NOT_DEALT_ANEW = (
-    "the run had another number of processes, and only a DataLoader with a DistributedSampler can "
+    "the run had another number of processes, and only a loader with a distributed sampler can "
     "be shared out anew, so samples may be repeated or lost"
 )
 

@@ -80,7 +80,8 @@ def packed(value: Any, depth: int = 0) -> Any:
     result, for the encoder to store or refuse."""
     if depth > _DEEPEST:
         raise Error("it contains itself")
-    kind, inner = type(value), functools.partial(packed, depth=depth + 1)
+    kind: type = type(value)
+    inner = functools.partial(packed, depth=depth + 1)
     items: Any = None
     if isinstance(value, dict | collections.UserDict):
         items = {key: inner(item) for key, item in value.items()}

@@ -133,6 +133,18 @@ def test_combined_loaders(tmp_path, mode):
     expect_exact_both_ways(tmp_path, record_lightning, fit, [0, 3, 7])
 
 
+def test_a_loader_combined_with_a_plain_iterable(tmp_path):
+    class Rows:
+        def __len__(self):
+            return 3
+
+        def __iter__(self):
+            return iter(torch.arange(18.0).view(3, 2, 3).cos())
+
+    fit = fitting(data=lambda _: {"a": loader(6), "b": Rows()})
+    expect_exact_both_ways(tmp_path, record_lightning, fit, [0, 4])
+
+
 def test_one_loader_in_a_dict(tmp_path):
     fit = fitting(data=lambda _: {"a": DataLoader(Stream(), 2)})
     expect_exact_both_ways(tmp_path, record_lightning, fit, [0, 3])
