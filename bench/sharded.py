@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-RANKS, LAYERS, WIDTH, SAVES = 4, 20, 2048, 4
+RANKS, LAYERS, WIDTH, SAVES = 4, 20, 2048, 3
 
 
 def memory(field: str) -> int:
@@ -57,8 +57,7 @@ def as_rank(saver: str, folder: Path) -> None:
         save()
         return time.perf_counter() - start
 
-    for _ in range(2):
-        update()
+    update()
     share = 3 * sum(it.to_local().nbytes for it in model.parameters())
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts anew.
     before, stalls = memory("VmRSS"), []
@@ -135,7 +134,7 @@ def main() -> int:
         as_rank(options.rank_of, options.folder)
         return 0
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
-        folder = Path(name)
+        folder = Path(name).resolve()
         theirs = measure("async_save", folder, "1/*")
         ours = measure("trainback", folder, "snapshots/000000000000.tbs*")
         many = json.loads(
