@@ -101,6 +101,10 @@ class ArrayLibrary(abc.ABC):
         """False if this process cannot have sharded arrays."""
         return False
 
+    def local_part(self, array: Any) -> Any:
+        """What this process holds of it. Indexing a sharded array would wait for the others."""
+        return array
+
     def is_sharded(self, array: Any) -> bool:
         return False
 

@@ -203,7 +203,8 @@ def _hashed(*parts: Any) -> str:
 
 
 def _array_fingerprint(array: Any) -> str:
-    sample = array
+    library = arrays.library_of(array)
+    sample = library.local_part(array) if library else array
     while sample.ndim > 1 and len(sample) > 0:
         sample = sample[len(sample) // 2]
     if sample.ndim == 0:

@@ -173,6 +173,30 @@ def test_a_digest_does_not_depend_on_the_layout(jobs):
     assert [len([*(jobs.folder / it).glob("snapshots/*")]) for it in ways] == [5, 5, 3, 5]
 
 
+def test_recording_makes_no_collective_on_the_scripts_tensors(jobs):
+    job = """
+        from torch.utils._python_dispatch import TorchDispatchMode
+
+        class Operators(TorchDispatchMode):
+            def __torch_dispatch__(self, operator, types, args, kwargs=None):
+                if DTensor in types:
+                    return NotImplemented  # It comes back here with what it does for that.
+                seen.add(operator.namespace)
+                return operator(*args, **kwargs or {})
+
+        seen, model = set(), lay_out(Net(12), "fsdp")[0]
+        weight = model.up.weight
+        with Operators(), trainback.Run(folder / "run", every=1) as run:
+            run.track(model=model)
+            list(run.steps(range(3)))
+        assert seen == {"aten"}, seen
+        with Operators():
+            weight[1].tolist
+        assert seen != {"aten"}
+    """
+    jobs.run(2, job)
+
+
 def test_a_damaged_or_missing_slice_is_named_and_passed_over(jobs, run):
     unbroken = trainback.open(run).digest()
     damaged = run / "snapshots/000000000008.tbs.2"

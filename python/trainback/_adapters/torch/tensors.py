@@ -67,6 +67,9 @@ class Tensors(ArrayLibrary):
     def may_shard(self) -> bool:
         return dtensors.are_possible()
 
+    def local_part(self, array: Any) -> Any:
+        return dtensors.local(array)
+
     def is_sharded(self, array: Any) -> bool:
         return dtensors.is_dtensor(array)
 
