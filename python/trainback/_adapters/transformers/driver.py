@@ -197,7 +197,7 @@ class Driver(transformers.TrainerCallback):  # type: ignore[misc]
         if loop.state.saved:
             summary = self._trainer.state.log_history[-1:]
             self._begin_pass()
-            self._trainer.state.log_history += summary
+            self._trainer.state.log_history += self._state.summary or summary
         elif loop.progress.batch == self._source.length():
             self._place.leave_epoch()
             self._begin_pass()

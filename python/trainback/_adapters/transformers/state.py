@@ -71,6 +71,7 @@ class TrainerState:
         self._variables = private_api.LoopVariables()
         self._updates_in_epoch = progress.batch
         self.start: dict[str, Any] = {}  # The batches that the Trainer's own checkpoint skips.
+        self.summary: list[Any] = []  # What a finished run logged at its end.
 
     def _callbacks(self) -> dict[str, Any]:
         callbacks = self._trainer.callback_handler.callbacks
@@ -94,6 +95,7 @@ class TrainerState:
         if "found" in saved:
             self._found.load_state_dict(saved["found"])
         set_counters(trainer, saved)
+        self.summary = saved["state"]["log_history"][-1:] if _has_ended(saved) else []
         private_api.set_running_sums(trainer, self._variables, saved["sums"], _has_ended(saved))
         size = trainer.args.gradient_accumulation_steps
         self._place.restore(saved.get("place") or Place.after(self._updates_in_epoch, size))

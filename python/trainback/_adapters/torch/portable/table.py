@@ -8,7 +8,7 @@ PyTorch's decomposition.
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Operator(NamedTuple):
@@ -24,16 +24,16 @@ OPERATORS: dict[str, Operator] = {}
 GUARDS: dict[str, Callable[..., Any]] = {}
 
 
-def operator(*names: str, **traits: bool) -> Callable[[_Function], _Function]:
-    def add(function: _Function) -> _Function:
+def operator(*names: str, **traits: bool) -> Callable[[Function], Function]:
+    def add(function: Function) -> Function:
         OPERATORS.update(dict.fromkeys(names, Operator(function, **traits)))
         return function
 
     return add
 
 
-def guard(*names: str) -> Callable[[_Function], _Function]:
-    def add(function: _Function) -> _Function:
+def guard(*names: str) -> Callable[[Function], Function]:
+    def add(function: Function) -> Function:
         GUARDS.update(dict.fromkeys(names, function))
         return function
 
