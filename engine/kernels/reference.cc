@@ -138,3 +138,5 @@ void philox_blocks(uint64_t key, uint64_t substream, uint64_t first_block, int64
 const Kernels& reference_kernels() { return kTable; }
 
 }  // namespace trainback
+
+#undef TRAINBACK_INLINE

@@ -108,4 +108,4 @@ def test_the_weights_and_the_logs_are_the_unbroken_runs(tmp_path, name):
         ]
         return weights_of(trainer.model), logs
 
-    expect_exact_both_ways(tmp_path, record_transformers, train, [2, 5])
+    expect_exact_both_ways(tmp_path, record_transformers, train, [2, 5, 7])
