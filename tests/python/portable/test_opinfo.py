@@ -26,3 +26,9 @@ def test_what_people_train_with_is_not_refused(report):
 def test_operators_give_the_same_bits_another_way(report, way):
     other = json.loads(output_of("opinfo_sweep.py", SAMPLES, "hash", way=way))["hashes"]
     assert [it for it, bits in report["hashes"].items() if other.get(it) != bits] == []
+
+
+def test_the_kernels_that_stay_give_the_same_bits_on_large_inputs():
+    first, *others = (set(output_of("stock_kernels.py", way=it).splitlines()) for it in WAYS)
+    assert len(first) > 300
+    assert [sorted(it - first) for it in others] == [[]] * len(others)
