@@ -68,8 +68,8 @@ def test_a_module_comes_with_its_modes_buffers_gradients_and_ties(tmp_path):
 
 
 def test_what_does_not_fit_is_refused_by_its_path(tmp_path):
-    with pytest.raises(trainback.Error, match="lazy/weight: it is not initialized"):
-        trainback.Run(tmp_path).track(lazy=nn.LazyLinear(2))
+    with pytest.raises(trainback.Error, match="lazy/value: it is not initialized"):
+        trainback.Run(tmp_path).track(lazy=nn.LazyLinear(2).weight)
     with pytest.raises(
         trainback.Error, match=r"(?s)cannot restore thing.*size mismatch for weight"
     ):

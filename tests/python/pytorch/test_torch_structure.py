@@ -196,3 +196,34 @@ show(model)
 def test_record_resumes_a_script_that_prunes_parametrizes_and_thaws(tmp_path):
     whole, _ = expect_exact(tmp_path, CHANGING, kills=(6, 7, 8, 9))
     assert "changed the layers" not in whole.err
+
+
+def test_lazy_layers_take_their_sizes_from_the_first_batch_under_record(tmp_path):
+    script = """
+        model = nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d(), nn.LazyLinear(1))
+        optimizer = torch.optim.Adam(model.parameters())
+        for x in torch.randn(14, 4, 3):
+            tick()
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+        show(model, repr(model))
+    """
+    expect_exact(tmp_path, script, kills=(2, 11))
+
+
+def test_lazy_layers_resume_with_a_run(tmp_path):
+    def train(folder, steps):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d(), nn.LazyLinear(1))
+        optimizer = torch.optim.Adam(model.parameters())
+        with trainback.Run(folder) as run:
+            run.track(model=model, optimizer=optimizer)
+            for _ in run.steps(range(steps)):
+                optimizer.zero_grad()
+                model(torch.randn(4, 3)).square().mean().backward()
+                optimizer.step()
+        return weights_of(model)
+
+    train(tmp_path / "a", 3)
+    assert train(tmp_path / "a", 6) == train(tmp_path / "b", 6)

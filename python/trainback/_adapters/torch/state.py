@@ -2,10 +2,12 @@
 
 import itertools
 import sys
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 from torch.nn.utils import parametrize
 
 from trainback._adapters.torch import (
@@ -29,6 +31,9 @@ from trainback._state.tree import Incidental
 
 _OF_EVERY_OPTIMIZER = ("defaults", "param_groups", "state", "step")
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
+
+# The form that each lazy layer had at first. Taking its sizes is no change that a restore lacks.
+_lazy_forms: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 def accessor_for(value: object) -> Accessor | None:
@@ -94,9 +99,13 @@ def _is_scripts(hook: Any) -> bool:
 
 
 def _form_of(layer: Any) -> str:
-    weights = (it for it in _plain_parts_of(layer).values() if isinstance(it, torch.nn.Parameter))
-    shapes = sorted(list(it.shape) for it in weights if not torch.nn.parameter.is_lazy(it))
-    return f"{parametrize.type_before_parametrizations(layer).__name__}{shapes}"
+    if _lazy_forms and layer in _lazy_forms:
+        return _lazy_forms[layer]
+    parts = _plain_parts_of(layer).values()
+    name = parametrize.type_before_parametrizations(layer).__name__
+    if any(map(is_lazy, parts)):
+        return _lazy_forms.setdefault(layer, name)
+    return f"{name}{sorted(list(it.shape) for it in parts if isinstance(it, torch.nn.Parameter))}"
 
 
 def attributes_of(value: object) -> dict[str, Any] | None:
@@ -133,7 +142,7 @@ def _capture_module(module: Any) -> dict[str, Any]:
     layers = dict(parts)
     rnn_dropout.note_layers(layers.values())
     with quantized.as_they_are(quantized.layers_in(layers)):
-        weights = module.state_dict()
+        weights = {name: it for name, it in module.state_dict().items() if not is_lazy(it)}
     parameters = list(module.named_parameters())  # Only now, as that call has had FSDP reshard.
     rare = {
         "@pruned": pruning.capture(layers),
@@ -195,7 +204,7 @@ def _restore_module(module: Any, saved: dict[str, Any]) -> None:
                 setattr(part, field, metrics[name][field])
             private_api.metric_cache.set(part, None)
     for name, parameter in module.named_parameters():
-        parameter.requires_grad_(name not in frozen)
+        parameter.requires_grad = name not in frozen
         _set_gradient(parameter, gradients.get(name))
     fsdp.restore(parts, unreduced)
 
@@ -235,7 +244,8 @@ def _load(module: Any, layers: dict[str, Any], saved: dict[str, Any]) -> None:
             saved[name] = placed(value)  # The module may keep it, and not copy from it.
         elif live.dtype != value.dtype:  # load_state_dict would convert the type in silence.
             raise Error(f"{name} is {value.dtype} in the snapshot, and {live.dtype} here")
-    module.load_state_dict(private_api.with_versions(saved, like=present))
+    still_lazy = {name: it for name, it in present.items() if is_lazy(it)}
+    module.load_state_dict(private_api.with_versions(still_lazy | saved, like=present))
 
 
 def _restore_buffer(module: Any, name: str, value: Any) -> None:

@@ -105,7 +105,7 @@ class Tensors(ArrayLibrary):
         )
 
     def identity(self, array: Any) -> Hashable:
-        if array.layout != torch.strided:
+        if array.layout != torch.strided or torch.nn.parameter.is_lazy(array):
             return id(array)
         if dtensors.is_dtensor(array):
             return dtensors.identity(array)

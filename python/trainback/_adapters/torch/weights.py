@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from trainback._adapters.torch import devices, dtensors, private_api
 from trainback._adapters.torch.memory import flat_bytes, tensor_bytes
@@ -22,11 +23,14 @@ class WeightViews:
     def __init__(self, parameters: list[Any]) -> None:
         self._parameters = [it for it in parameters if not it.is_sparse]
         self._is_sharded = any(map(dtensors.is_dtensor, parameters))
+        self._has_lazy = any(map(is_lazy, parameters))
         self._addresses: list[int] = []
         self._views: list[Any] = []
 
     def __call__(self, step: int) -> list[Any]:
         held = [*map(dtensors.local, self._parameters)] if self._is_sharded else self._parameters
+        if self._has_lazy:
+            held = [it for it in held if not is_lazy(it)]
         addresses = [*map(torch.Tensor.data_ptr, held)]
         if addresses != self._addresses:
             self._addresses = addresses
