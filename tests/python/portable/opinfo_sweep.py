@@ -33,6 +33,7 @@ DIFFERENCES = {
     "normal": "out torch.float32",
     "normal.number_mean": "out torch.float32",
     # A NaN reaches other results.
+    "linalg.cholesky_ex": "nonfinite torch.float32",
     "cdist": "nonfinite torch.float32",
     "nn.functional.embedding_bag": "nonfinite torch.float32",
     "nn.functional.multi_margin_loss": "nonfinite torch.float32",

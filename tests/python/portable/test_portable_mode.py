@@ -11,6 +11,7 @@ from pathlib import Path
 import mpmath
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 from torch.nn import functional as F
 
@@ -269,6 +270,32 @@ def test_numbers_keep_pytorchs_rules_for_types():
         (1, "bfloat16", 0),
         (2, "int64", 1),
     ]
+
+
+def test_a_number_may_stand_beside_integers():
+    powers = 2 ** torch.arange(4)
+    assert powers.dtype is torch.int64 and powers.tolist() == [1, 2, 4, 8]
+    assert torch.equal(torch.xlogy(2, powers), 2 * powers.log())
+
+
+def test_a_multivariate_normal_has_its_density():
+    covariance = torch.tensor([[2.0, 1], [1, 2]])
+    density = D.MultivariateNormal(torch.zeros(2), covariance).log_prob(torch.tensor([1.0, -1]))
+    assert density.item() == pytest.approx(-1 - math.log(2 * math.pi * math.sqrt(3)))
+    with pytest.raises(torch.linalg.LinAlgError, match="order 2 is not positive"):
+        torch.linalg.cholesky(covariance - 1.5 * torch.eye(2))
+
+
+def test_least_squares_as_torchvision_asks_for_them():
+    a, x = torch.randn(8, 8, dtype=torch.float64), torch.randn(8, dtype=torch.float64)
+    assert (torch.linalg.lstsq(a, a @ x, driver="gels").solution - x).abs().max() < 1e-12
+
+
+def test_lanczos_resizing_is_pillows():
+    image = torch.rand(1, 1, 23, 9)
+    ours = F.interpolate(image, (10, 14), mode="lanczos", antialias=True)
+    theirs = Image.fromarray(image[0, 0].numpy()).resize((14, 10), Image.Resampling.LANCZOS)
+    assert abs(ours[0, 0].numpy() - theirs).max() < 1e-5
 
 
 def test_an_input_may_overlap_the_output():

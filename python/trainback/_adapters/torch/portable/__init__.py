@@ -6,6 +6,7 @@ from trainback._adapters.torch.portable import (  # noqa: F401  Each adds its op
     dispatch,
     draws,
     embeddings,
+    factorizations,
     guards,
     losses,
     norms,

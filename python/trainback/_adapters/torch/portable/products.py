@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import torch
-
 from trainback._adapters.torch.portable.kernels import HALVES, Tensor, apply
 from trainback._adapters.torch.portable.table import operator
 from trainback._core import ops
@@ -69,30 +67,3 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) ->
 @operator("addmv")
 def addmv(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     return _added(x, _product(2, a, b.unsqueeze(1)).squeeze(1), a, beta, alpha)
-
-
-@operator("linalg_qr")
-def qr(x: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
-    """By Householder's reflections, with LAPACK's signs. `nn.init.orthogonal_` needs it."""
-    rows, columns = x.shape[-2:]
-    size = {"reduced": min(rows, columns), "r": min(rows, columns), "complete": rows}[mode]
-    r = (x.float() if x.dtype in HALVES else x).clone(memory_format=torch.contiguous_format)
-    reflections = []
-    for i in range(min(rows - 1, columns)):
-        normal = r[..., i:, i : i + 1].clone()
-        is_needed = (normal[..., 1:, :] != 0).any(-2, keepdim=True)
-        top = normal[..., :1, :]
-        top += torch.linalg.vector_norm(normal, dim=-2, keepdim=True).copysign(top)
-        normal = torch.where(
-            is_needed, normal / torch.linalg.vector_norm(normal, dim=-2, keepdim=True), 0
-        )
-        reflections.append(normal)
-        _reflect(r[..., i:, i:], normal)
-    q = torch.eye(rows, size, dtype=r.dtype, device="cpu").repeat(*x.shape[:-2], 1, 1)
-    for i, normal in reversed(list(enumerate(reflections))):
-        _reflect(q[..., i:, i:], normal)
-    return _rounded(q.new_empty(0) if mode == "r" else q, x), _rounded(r[..., :size, :].triu(), x)
-
-
-def _reflect(x: Tensor, normal: Tensor) -> None:
-    x.addcmul_(normal, normal.mT @ x, value=-2)

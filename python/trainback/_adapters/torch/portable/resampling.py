@@ -1,4 +1,4 @@
-"""Linear and cubic interpolation, one axis after another from the last."""
+"""Linear, cubic and Lanczos interpolation, one axis after another from the last."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from trainback._adapters.torch.portable.table import operator
 
 
 class _Filter(NamedTuple):
-    radius: int  # 1 for linear, 2 for cubic.
+    radius: int  # 1 for linear, 2 for cubic, 3 for Lanczos.
     antialias: bool
 
     def weight(self, distance: float) -> float:
@@ -21,6 +21,9 @@ class _Filter(NamedTuple):
             return 0
         if self.radius == 1:
             return 1 - x
+        if self.radius == 3:
+            angle = math.pi * x
+            return 3 * math.sin(angle) * math.sin(angle / 3) / (angle * angle) if x else 1
         return ((a + 2) * x - (a + 3)) * x * x + 1 if x < 1 else (((x - 5) * x + 8) * x - 4) * a
 
     def taps(
@@ -121,6 +124,7 @@ for _name, _kind in {
     "upsample_bicubic2d": _Filter(2, False),
     "_upsample_bilinear2d_aa": _Filter(1, True),
     "_upsample_bicubic2d_aa": _Filter(2, True),
+    "_upsample_lanczos2d_aa": _Filter(3, True),
 }.items():
     operator(_name, takes_integers=True)(functools.partial(_forward, _kind))
     operator(f"{_name}_backward")(functools.partial(_backward, _kind))

@@ -9,7 +9,16 @@ import torch
 from trainback._adapters.torch.portable import private_api
 
 # PyTorch hands these a Python number where their schema has a tensor, and will not take it back so.
-_TAKE_NUMBERS = ("add", "sub", "rsub", "mul", "div")
+_TAKE_NUMBERS = (
+    "add",
+    "sub",
+    "rsub",
+    "mul",
+    "div",
+    "xlogy",
+    "special_xlog1py",
+    "pow.Tensor_Tensor_out",
+)
 _NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
@@ -17,7 +26,8 @@ def kernel_of(name: str, base_name: str) -> Callable[..., Any]:
     """Ask before the kernel is replaced."""
     kernel = torch.library.get_kernel(name, "CPU")
     call = functools.partial(kernel.call_boxed, private_api.key_set("CPU"))
-    return functools.partial(_with_numbers, call) if base_name in _TAKE_NUMBERS else call
+    takes_numbers = base_name in _TAKE_NUMBERS or name.removeprefix("aten::") in _TAKE_NUMBERS
+    return functools.partial(_with_numbers, call) if takes_numbers else call
 
 
 def _with_numbers(call: Callable[..., Any], a: Any, b: Any, *rest: Any, **options: Any) -> Any:
