@@ -58,7 +58,8 @@ CALLS = {
     "scatter": lambda x: x.scatter(0, PLACES, x) + x.scatter_reduce(0, PLACES, x, "mean"),
     "embedding": lambda x: F.embedding(PLACES.flatten()[:3000], x.flatten(1)[:, :59]),
     "nll_loss": lambda x: (
-        F.nll_loss(x.contiguous(), PLACES[:, 0]) + F.nll_loss(x.reshape(-1, 11), PLACES.flatten()[:3835])
+        F.nll_loss(x.contiguous(), PLACES[:, 0])
+        + F.nll_loss(x.reshape(-1, 11), PLACES.flatten()[:3835])
     ),
     "rounding": lambda x: x.bfloat16().float() + x.half().float(),
 }

@@ -139,6 +139,14 @@ def test_another_machine_is_no_excuse(program):
     assert result["code"] == 3 and "outside torch" in result["message"]
 
 
+def test_the_sign_of_a_nan_in_the_weights_is_no_difference(program):
+    spare = "model.spare = nn.Parameter(torch.tensor([1, float('{}')]))"
+    for folder, nan in (("run", "nan"), ("other", "-nan")):
+        record(program, "--portable", out=folder, EACH=spare.format(nan))
+    one, other = (trainback.open(program.folder / it).journal() for it in ("run", "other"))
+    assert len(one) == 10 and [it.update for it in one] == [it.update for it in other]
+
+
 def test_a_replay_is_portable_unasked_and_keeps_its_own_threads(program):
     program.train(False, PORTABLE=1, THREADS=3)
     program.words[2] = sys.executable  # The variable counts when trainback is imported.

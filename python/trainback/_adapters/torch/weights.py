@@ -1,6 +1,7 @@
 """The weights that each step's hash samples."""
 
 import itertools
+import math
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn.parameter import is_lazy
 
 from trainback._adapters.torch import devices, dtensors, private_api
 from trainback._adapters.torch.memory import flat_bytes, tensor_bytes
+from trainback._interface import portability
 from trainback._interface.state import WeightSampler
 
 
@@ -25,6 +27,7 @@ class WeightViews:
         self._is_sharded = any(map(dtensors.is_dtensor, parameters))
         self._has_lazy = any(map(is_lazy, parameters))
         self._addresses: list[int] = []
+        self._rows: list[Any] = []
         self._views: list[Any] = []
 
     def __call__(self, step: int) -> list[Any]:
@@ -37,10 +40,21 @@ class WeightViews:
             pairs = zip(held, addresses, strict=True)
             # An address of 0 is that of a meta tensor, or of one whose memory has been given back.
             rows = [_in_memory_order(it.detach()) for it, at in pairs if at and it.numel() > 0]
-            self._views = [
-                flat_bytes(it) if devices.link_to(it) else tensor_bytes(it).data for it in rows
-            ]
+            self._rows, self._views = rows, [*map(_bytes_of, rows)]
+        if portability.process.is_portable:
+            return [*map(_with_one_nan, self._rows, self._views)]
         return self._views
+
+
+def _bytes_of(row: Any) -> Any:
+    return flat_bytes(row) if devices.link_to(row) else tensor_bytes(row).data
+
+
+def _with_one_nan(row: Any, view: Any) -> Any:
+    """The sign and the payload of a NaN follow the processor."""
+    if row.is_floating_point() and row.itemsize > 1 and math.isnan(row.max()):
+        return _bytes_of(row.masked_fill(row.isnan(), math.nan))
+    return view
 
 
 class _ModuleViews:
