@@ -1,6 +1,6 @@
 """Prints a hash for each kernel that stays PyTorch's and rounds, with its gradient.
 
-OpInfo's samples are too small to fill a vector or to be shared between threads, and have one layout.
+OpInfo's samples have one layout, and are too small to fill a vector or to need threads.
 """
 
 import hashlib
