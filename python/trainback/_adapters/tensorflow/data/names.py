@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import gc
 import math
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -40,6 +42,19 @@ class Fault(NamedTuple):
     drop: Drop | None = None  # How the pipeline can go on without them.
 
 
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """The stand-ins have no cycles. They outlive the young generations, and would have the
+    collector go through all of TensorFlow's objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Namer:
     def __init__(self, pipeline: Pipeline, start: Start) -> None:
         self._pipeline, self._start = pipeline, start
@@ -52,6 +67,7 @@ class Namer:
         """From that batch on."""
         self._end, self._batches = min(self._end, number), None
 
+    @_without_collector()
     def _batch(self, number: int) -> Element | None:
         """None if the pass ends before it."""
         self._made.deadline = time.monotonic() + _PATIENCE
