@@ -102,7 +102,7 @@ class Capture:
         return stored | ({"function": it} if (it := kinds.function_name(value)) else {})
 
     def _recipe(self, value: Any, name: str) -> Stored:
-        is_wanted = self._is_trainers or any(it.is_variable(value) for it in registry.adapters())
+        is_wanted = self._is_trainers or _is_variable(value)
         recipe = registry.first_answer(lambda it: it.recipe_of(value)) if is_wanted else {}
         return {"recipe": self.value(recipe, f"{name}(recipe)")} if recipe else {}
 
@@ -204,7 +204,11 @@ class Capture:
         self.to_make += form is None
         stored = {"is": "object", "class": kinds.class_name(type(value)), "form": form}
         stored |= self._items(value, name) if kind is Kind.CONTAINER else self._between(value, name)
-        return stored | {"fields": self._fields(self._baseline.fields_of(value, kind), name)}
+        fields = self._fields(self._baseline.fields_of(value, kind), name)
+        # A restart may still replace what the loop has made, and a key would then go stale.
+        if form is None and _is_variable(value) and all("path" in it for it in fields.values()):
+            stored |= self._recipe(value, name)
+        return stored | {"fields": fields}
 
     def _like_a_known_one(self, node: Any, name: str) -> Stored | None:
         """A step returns a copy of a node with new arrays. What it shares with the node that the
@@ -411,3 +415,7 @@ class Capture:
     def _is_inherited(self, node: Node, attribute: str) -> bool:
         parts = self._baseline.parts
         return bool(parts and parts.is_plain(node.value) and not sites.is_attribute(attribute))
+
+
+def _is_variable(value: Any) -> bool:
+    return any(it.is_variable(value) for it in registry.adapters())

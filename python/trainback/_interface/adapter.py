@@ -136,7 +136,7 @@ class Adapter:
         return False
 
     def is_variable(self, value: Any) -> bool:
-        """Whether it holds one array and nothing else, so that its recipe serves any script."""
+        """Whether it only holds or names one array, so that its recipe serves any script."""
         return False
 
     def recipe_of(self, value: Any) -> dict[str, Any] | None:

@@ -41,14 +41,17 @@ CORE = """
         return step
     model = Model()
     step, losses = make_step(model), []
+    shift, ema = tf.Variable(0.0), tf.train.ExponentialMovingAverage(0.9)
     manager = tf.train.CheckpointManager(tf.train.Checkpoint(model=model), "saved", 2)
     for epoch in range(3):
         order = tf.random.shuffle(tf.range(40)).numpy()
         for at in range(0, 40, 9):
             losses.append(step(X[order[at : at + 9]], Y[order[at : at + 9]]))
+            shift.assign_add(losses[-1])
+            ema.apply([shift])
             tick()
         last = manager.save()
-    show(*model.variables, losses, last)
+    show(*model.variables, losses, last, ema.average(shift))
 """
 SESSION = """
     tf = tf.compat.v1

@@ -68,7 +68,7 @@ class TensorFlowAdapter(DataAdapter):
         return assignable.VARIABLE if isinstance(value, tf.Variable) else None
 
     def is_variable(self, value: Any) -> bool:
-        return isinstance(value, tf.Variable)
+        return isinstance(value, tf.Variable | private_api.reference_class())
 
     def is_stateless(self, value: Any) -> bool:
         return objects.is_structure(value) or modules.is_function(value)

@@ -43,7 +43,9 @@ def _leaves_of(value: Any) -> list[Any]:
 
 
 def recipe_of(value: Any) -> dict[str, Any] | None:
-    """For a variable that a module makes at its first call."""
+    """For a variable that a module makes at its first call, or a variable's ref()."""
+    if isinstance(value, private_api.reference_class()):
+        return {"variable": value.deref()} if isinstance(value.deref(), tf.Variable) else None
     if not isinstance(value, tf.Variable) or not value.shape.is_fully_defined():
         return None
     name = value.name.rpartition(":")[0]
@@ -52,6 +54,8 @@ def recipe_of(value: Any) -> dict[str, Any] | None:
 
 
 def make(kind: type, recipe: dict[str, Any]) -> Any:
+    if kind is private_api.reference_class():
+        return recipe["variable"].ref() if isinstance(recipe["variable"], tf.Variable) else None
     if not issubclass(kind, tf.Variable):
         return None
     first = tf.zeros([*map(int, recipe["shape"])], str(recipe["dtype"]))

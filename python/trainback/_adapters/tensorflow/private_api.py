@@ -17,6 +17,7 @@ _attribute, _member = _names.attribute, _names.member
 is_op_determinism_enabled = _member(
     "tensorflow.python.framework.config", "is_op_determinism_enabled"
 )
+reference_class = _member("tensorflow.python.util.object_identity", "Reference")
 
 # Generators.
 
