@@ -283,12 +283,12 @@ def test_a_late_position_in_a_repeated_dataset_is_named(files):
     assert [it.index for it in batch.records.origins()] == batch.value[0].numpy().tolist()
 
 
-def test_finding_a_late_position_does_not_run_the_collector(files):
-    source = DatasetSource(made(lambda _: Dataset.range(20_000).shuffle(5000).batch(5000), files))
+def test_finding_records_does_not_run_the_collector(files):
+    source = DatasetSource(made(lambda _: Dataset.range(30_000).shuffle(30_000).batch(4), files))
     source.start(0, None)
     batch, before = batches_of(source, 4)[-1], gc.get_stats()[0]["collections"]
-    batch.find_records()
-    assert gc.get_stats()[0]["collections"] - before < 30 and gc.isenabled()
+    assert len(batch.find_records()) == 4
+    assert gc.get_stats()[0]["collections"] - before < 10 and gc.isenabled()
 
 
 def test_a_checkpoint_is_used_only_by_its_own_user_and_for_its_own_data(
