@@ -308,6 +308,7 @@ def test_an_input_may_overlap_the_output():
 def test_rotations_by_complex_numbers():
     x, angle = torch.randn(40, 2, requires_grad=True), torch.randn(40)
     y = torch.view_as_real(torch.view_as_complex(x) * torch.polar(torch.ones(40), angle))
+    assert torch.equal((angle + 2j).imag, torch.full((40,), 2.0))
     assert torch.equal(y[:, 0], x[:, 0] * angle.cos() - x[:, 1] * angle.sin())
     assert torch.equal(torch.autograd.grad(y[:, 0].sum(), x)[0][:, 1], -angle.sin())
 

@@ -6,28 +6,24 @@ from typing import Any
 import torch
 
 from trainback._adapters.torch.portable import private_api
-from trainback._adapters.torch.portable.kernels import HALVES, Tensor, wide
+from trainback._adapters.torch.portable.kernels import HALVES, Tensor, is_complex, wide
 from trainback._adapters.torch.portable.table import guard
 from trainback._core import Error
 
 Native = Callable[..., Any]
 
 
-def _is_complex(value: Any) -> bool:
-    return value.is_complex() if isinstance(value, torch.Tensor) else isinstance(value, complex)
-
-
 @guard("abs", "angle", "cumprod", "div", "reciprocal", "sgn")
 def if_real(native: Native, *args: Any, **kwargs: Any) -> Any:
     """On complex numbers, these add products, which a compiler may fuse."""
-    if _is_complex(args[0]) or _is_complex(args[-1]):
+    if is_complex(args[0]) or is_complex(args[-1]):
         raise Error("it has no kernel for complex numbers")
     return native(*args, **kwargs)
 
 
 @guard("mul")
 def multiply(native: Native, a: Any, b: Any, **kwargs: Any) -> Any:
-    if not (_is_complex(a) and _is_complex(b)):
+    if not (is_complex(a) and is_complex(b)):
         return native(a, b, **kwargs)
     product = torch.complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
     return native(a, b, **kwargs).copy_(product)  # PyTorch knows where this form puts it.

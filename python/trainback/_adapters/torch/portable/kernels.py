@@ -36,10 +36,14 @@ def in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
     return widened
 
 
+def is_complex(value: Any) -> bool:
+    return value.is_complex() if isinstance(value, torch.Tensor) else isinstance(value, complex)
+
+
 def result_type(*values: Any) -> Any:
     """By PyTorch's rule, for an operator whose result is real."""
     tensors = [it for it in values if isinstance(it, torch.Tensor)]
-    if any(it.is_complex() for it in tensors) or any(isinstance(it, complex) for it in values):
+    if any(map(is_complex, values)):
         raise Error("it has no kernel for complex numbers")
     floating = [it for it in tensors if it.is_floating_point()]
     types = [it.dtype for it in [it for it in floating if it.dim()] or floating]

@@ -6,7 +6,13 @@ from typing import Any
 
 import torch
 
-from trainback._adapters.torch.portable.kernels import Tensor, apply, in_float32, result_type
+from trainback._adapters.torch.portable.kernels import (
+    Tensor,
+    apply,
+    in_float32,
+    is_complex,
+    result_type,
+)
 from trainback._adapters.torch.portable.table import operator
 
 _AS_THEY_ARE = """
@@ -20,7 +26,7 @@ for _name in _AS_THEY_ARE.split():
 
 @operator("add", takes_out=True)
 def add(a: Any, b: Any, alpha: Any = 1, *, out: Tensor = None) -> Tensor:
-    if isinstance(a, torch.Tensor) and a.is_complex():
+    if is_complex(a) or is_complex(b):
         return _add_complex(a, b, alpha, out)
     return apply("fma", b, alpha, a, out=out)
 
