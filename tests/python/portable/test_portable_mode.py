@@ -11,7 +11,6 @@ from pathlib import Path
 import mpmath
 import pytest
 import torch
-from PIL import Image
 from torch import nn
 from torch.nn import functional as F
 
@@ -292,9 +291,10 @@ def test_least_squares_as_torchvision_asks_for_them():
 
 
 def test_lanczos_resizing_is_pillows():
+    pillow = pytest.importorskip("PIL.Image")
     image = torch.rand(1, 1, 23, 9)
     ours = F.interpolate(image, (10, 14), mode="lanczos", antialias=True)
-    theirs = Image.fromarray(image[0, 0].numpy()).resize((14, 10), Image.Resampling.LANCZOS)
+    theirs = pillow.fromarray(image[0, 0].numpy()).resize((14, 10), pillow.Resampling.LANCZOS)
     assert abs(ours[0, 0].numpy() - theirs).max() < 1e-5
 
 
