@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 
 #include "base/error.h"
@@ -72,9 +73,11 @@ struct FiltersLast {
 
   explicit FiltersLast(const View& weight) : room(allocate_untouched<float>(weight.count())) {
     Dims sizes = weight.sizes;
-    std::ranges::rotate(sizes, sizes.begin() + 1);
+    std::rotate(sizes.begin(), sizes.begin() + 1, sizes.end());
     view = View::row_major(room.get(), sizes);
-    for (Dims* dims : {&view.sizes, &view.strides}) std::ranges::rotate(*dims, dims->end() - 1);
+    for (Dims* dims : {&view.sizes, &view.strides}) {
+      std::rotate(dims->begin(), dims->end() - 1, dims->end());
+    }
   }
 };
 

@@ -40,10 +40,10 @@ struct View {
   const View& require_row_major(const Dims& wanted, Type wanted_type = Type::kFloat32) const;
 };
 
-// Calls body(T()) with the C++ type.
+// Calls body with a zero of the C++ type.
 template <class Body>
 void with_type(Type type, const Body& body) {
-  type == Type::kFloat32 ? body(float()) : body(double());
+  type == Type::kFloat32 ? body(0.0F) : body(0.0);
 }
 
 // Joins neighbouring axes wherever all the views, which have the same sizes, allow it. The
