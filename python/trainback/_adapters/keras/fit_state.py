@@ -15,7 +15,6 @@ from trainback._script import sites
 from trainback._state import assignable, objects
 from trainback._state.tree import Incidental
 
-_REPORTERS = keras.callbacks.ProgbarLogger, keras.callbacks.TensorBoard, keras.callbacks.CSVLogger
 # A callback that watches a score works both out at its first comparison in each process.
 _COMPARISON = ("min_delta", "monitor_op")
 
@@ -33,7 +32,8 @@ class _Parts(TrainerParts):
         return issubclass(kind, keras.KerasTensor | keras.callbacks.CallbackList)
 
     def left_out(self, value: Any) -> Container[str]:
-        if isinstance(value, _REPORTERS):
+        stock = keras.callbacks
+        if isinstance(value, stock.ProgbarLogger | stock.TensorBoard | stock.CSVLogger):
             others = (name for name, it in vars(value).items() if type(it) not in (int, float))
             return {it for it in others if not sites.is_attribute(it)}
         fields = _fields_in_digest(value)
