@@ -3,7 +3,13 @@ import os
 import pytest
 import torch
 import transformers
-from support import command, example, expect_exact_resumes, expect_same_weights_after_kills
+from support import (
+    command,
+    example,
+    expect_exact_resumes,
+    expect_same_weights_after_kills,
+    steps_done,
+)
 from surface import expect_surface
 from torch_support import weights_of
 
@@ -26,16 +32,23 @@ def windows(count):
     return [{"input_ids": it, "labels": it} for it in torch.randint(16, (count, 4))]
 
 
+# Older ones plan only for whole accumulations, and stop early only with a best checkpoint.
+IS_OLD = tuple(map(int, transformers.__version__.split(".")[:2])) < (4, 52)
+
+
 @pytest.mark.parametrize(
     ("make_data", "settings", "updates"),
     [
-        (lambda: windows(10), {"num_train_epochs": 3}, 9),
+        (lambda: windows(10), {"num_train_epochs": 3}, 6 if IS_OLD else 9),
         (lambda: windows(10), {"max_steps": 5}, 5),
         (Stream, {"max_steps": 7}, 7),
         (lambda: windows(10), {"num_train_epochs": 9, "metric_for_best_model": "worse"}, 6),
     ],
 )
 def test_resumes_from_every_step(tmp_path, make_data, settings, updates):
+    if IS_OLD and "metric_for_best_model" in settings:
+        pytest.skip("this version would refuse the callback")
+
     def train(run):
         trainback.seed(4)
         config = transformers.GPT2Config(
@@ -75,7 +88,8 @@ def test_the_example_ends_the_same_after_kills_and_replays(tmp_path):
     code, result = command(
         "replay", tmp_path / "killed", "--from", 30, "--", *train(tmp_path / "killed")
     )
-    assert (code, result["reproduced"], result["verified_steps"]) == (0, "identical", 46)
+    assert (code, result["reproduced"]) == (0, "identical")
+    assert result["verified_steps"] == steps_done(tmp_path / "killed") - 30 > 40
 
 
 @pytest.mark.skipif(
@@ -85,3 +99,16 @@ def test_distilgpt2_ends_the_same_after_kills(tmp_path):
     expect_same_weights_after_kills(
         tmp_path, lambda run: example("trainer_distilgpt2.py", run, "--every", 5, "--windows", 34)
     )
+
+
+def test_an_error_as_the_training_begins_is_the_scripts_own(tmp_path):
+    class Refusing(transformers.TrainerCallback):
+        def on_train_begin(self, *_, **__):
+            raise KeyError("the script's")
+
+    config = transformers.GPT2Config(vocab_size=16, n_positions=4, n_embd=8, n_layer=1, n_head=1)
+    arguments = transformers.TrainingArguments(tmp_path / "output", report_to="none", use_cpu=True)
+    model = transformers.GPT2LMHeadModel(config)
+    trainer = transformers.Trainer(model, arguments, None, windows(4), callbacks=[Refusing()])
+    with pytest.raises(KeyError, match="the script's"):
+        trainback.huggingface.train(trainback.Run(tmp_path / "run"), trainer)

@@ -62,7 +62,8 @@ class Driver(transformers.TrainerCallback):  # type: ignore[misc]
             try:
                 yield
             finally:
-                trainer.remove_callback(self)
+                if self in trainer.callback_handler.callbacks:  # Not if the start has failed.
+                    trainer.remove_callback(self)
 
     def _track_and_load_optimizer(self, checkpoint: str) -> None:
         """A restart compares its settings with those from before they are loaded."""
