@@ -120,7 +120,8 @@ def test_the_weights_and_the_logs_are_the_unbroken_runs(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("saved_at", "settings"), [(3, {}), (4, {}), (2, {"data": Stream, "max_steps": 7})]
+    ("saved_at", "settings"),
+    [(3, {}), (4, {"max_steps": 9}), (2, {"data": Stream, "max_steps": 7})],
 )
 def test_a_run_begins_from_a_checkpoint_that_a_restart_does_not_need(
     tmp_path, monkeypatch, saved_at, settings
