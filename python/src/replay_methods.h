@@ -29,9 +29,40 @@ inline std::vector<SeenTensor> seen_tensors(const PythonState& arrays, int64_t r
   return tensors;
 }
 
+// The methods through which a script shows its operators.
+template <class Self>
+void bind_operator_methods(nb::class_<Self> type) {
+  type.def("operators_from",
+           [](Self& self) { return self.session().probe_request().operators_from; })
+      .def("runs_uncompiled",
+           [](Self& self) {
+             const Replayer* replayer = self.session().replayer();
+             return replayer != nullptr && replayer->probe_request().uncompiled;
+           })
+      .def("note_compiled_code",
+           [](Self& self) {
+             if (Replayer* replayer = self.session().replayer()) replayer->note_compiled_code();
+           })
+      .def("lists_operators",
+           [](Self& self) { return self.session().probe_request().list_operators; })
+      .def("add_operator",
+           [](Self& self, std::string name, uint64_t inputs, uint64_t outputs) {
+             self.session().add_operator({self.session().step(), std::move(name), inputs, outputs});
+           })
+      .def("show_cause",
+           [](Self& self, int64_t step, const std::string& phase, const std::string& name,
+              const PythonState& inputs, const PythonState& outputs, int64_t rows) {
+             if (Replayer* replayer = self.session().replayer()) {
+               replayer->take_cause(step, {phase_named(phase), name, seen_tensors(inputs, rows),
+                                           seen_tensors(outputs, rows)});
+             }
+           });
+}
+
 // The methods of a session that expose its StepOptions and its Skips.
 template <class Self>
 void bind_replay_methods(nb::class_<Self> type) {
+  bind_operator_methods(type);
   type.def("needs_debug_feed",
            [](Self& self) {
              return self.session().replayer() != nullptr || !self.session().skips().empty();
@@ -75,31 +106,6 @@ void bind_replay_methods(nb::class_<Self> type) {
              if (replayer == nullptr) return false;
              const ProbeRequest& asked = replayer->probe_request();
              return asked.keep_batches || !asked.rows.empty();
-           })
-      .def("runs_uncompiled",
-           [](Self& self) {
-             const Replayer* replayer = self.session().replayer();
-             return replayer != nullptr && replayer->probe_request().uncompiled;
-           })
-      .def("operators_from",
-           [](Self& self) { return self.session().probe_request().operators_from; })
-      .def("lists_operators",
-           [](Self& self) { return self.session().probe_request().list_operators; })
-      .def("add_operator",
-           [](Self& self, std::string name, uint64_t inputs, uint64_t outputs) {
-             self.session().add_operator({self.session().step(), std::move(name), inputs, outputs});
-           })
-      .def("show_cause",
-           [](Self& self, int64_t step, const std::string& phase, const std::string& name,
-              const PythonState& inputs, const PythonState& outputs, int64_t rows) {
-             if (Replayer* replayer = self.session().replayer()) {
-               replayer->take_cause(step, {phase_named(phase), name, seen_tensors(inputs, rows),
-                                           seen_tensors(outputs, rows)});
-             }
-           })
-      .def("note_compiled_code",
-           [](Self& self) {
-             if (Replayer* replayer = self.session().replayer()) replayer->note_compiled_code();
            })
       .def("add_printed",
            [](Self& self, std::string expression, std::string text, bool raised) {

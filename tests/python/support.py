@@ -13,11 +13,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import trainback
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TIMEOUT = 600
+SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="it is slow")
 # A line for a script, after its imports.
 NO_UNPICKLING = "import pickle; pickle.load = pickle.loads = pickle.Unpickler = None"
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from support import (
     EXAMPLES,
+    SLOW,
     command,
     execute,
     script,
@@ -215,6 +216,7 @@ def test_a_nan_a_signal_and_a_crash_on_one_rank_end_all_of_them(tmp_path, launch
     assert [it.index for it in failure.records] == its_batch.tolist()
 
 
+@SLOW
 def test_the_example_ends_the_same_after_a_rank_is_killed(tmp_path):
     def train(name):
         words = EXAMPLES / "pytorch_ddp.py", tmp_path / name, "--every", 7, "--samples", 1000

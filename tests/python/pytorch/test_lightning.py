@@ -2,7 +2,7 @@ import lightning
 import pytest
 import torch
 import torchmetrics
-from support import command, example, expect_exact_resumes, expect_same_weights_after_kills
+from support import SLOW, command, example, expect_exact_resumes, expect_same_weights_after_kills
 from surface import expect_surface
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
@@ -99,6 +99,7 @@ def test_a_finished_fit_can_be_given_more_epochs(tmp_path):
     assert longer(trainback.Run(tmp_path / "a")) == longer(trainback.Run(tmp_path / "b"))
 
 
+@SLOW
 def test_the_example_ends_the_same_after_kills_and_replays(tmp_path):
     expect_same_weights_after_kills(
         tmp_path, lambda run: example("lightning_mlp.py", run, "--every", 9)

@@ -1,7 +1,7 @@
 """An unchanged script's failure, through the real command: in one process and in two."""
 
 import pytest
-from support import command, execute, script, succeed
+from support import SLOW, command, execute, script, succeed
 from torch_support import torchrun
 
 import trainback
@@ -88,6 +88,7 @@ WRONG_LABEL = """
 """
 
 
+@SLOW
 def test_minimizing_keeps_the_exception_and_watch_sees_a_passing_variable(tmp_path):
     words, run = ["--", *script(tmp_path, WRONG_LABEL)], tmp_path / "run"
     execute(["trainback", "record", "--out", run, *words])
@@ -157,6 +158,7 @@ RANKS = """
 """
 
 
+@SLOW
 def test_two_ranks_resume_exactly(tmp_path):
     words = torchrun(2, script(tmp_path, RANKS)[1])
 

@@ -2,7 +2,7 @@
 
 import pytest
 from privacy import expect_private_and_exact
-from support import execute, script
+from support import SLOW, execute, script
 from torch_support import torchrun
 
 SCRIPT = """
@@ -59,10 +59,12 @@ SCRIPT = """
 @pytest.mark.parametrize(
     ("loader", "start"),
     [
-        ("DataLoader(Stream(), 2)", 0),
+        pytest.param("DataLoader(Stream(), 2)", 0, marks=SLOW),
         ("DataLoader(Stream(), 2, num_workers=1)", 0),
         ("DataLoader(documents, 2, sampler=Sampler())", 0),
-        ("DataLoader(documents, 2, sampler=DistributedSampler(documents, 1, 0))", 10),
+        pytest.param(
+            "DataLoader(documents, 2, sampler=DistributedSampler(documents, 1, 0))", 10, marks=SLOW
+        ),
     ],
 )
 def test_one_process(tmp_path, loader, start):

@@ -4,7 +4,15 @@ import shlex
 import signal
 
 import pytest
-from support import command, example, execute, expect_same_weights_after_kills, script, succeed
+from support import (
+    SLOW,
+    command,
+    example,
+    execute,
+    expect_same_weights_after_kills,
+    script,
+    succeed,
+)
 
 import trainback
 
@@ -112,6 +120,7 @@ def test_sigterm_to_the_whole_process_group_still_finishes_the_step(train):
     assert trainback.open(train[-1]).snapshots[-1] == 22
 
 
+@SLOW
 def test_the_cnn_example_ends_the_same_after_kills(tmp_path):
     expect_same_weights_after_kills(
         tmp_path, lambda run: example("pytorch_cnn.py", run, "--every", 7), kills=3
