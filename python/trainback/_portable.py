@@ -1,13 +1,12 @@
 """One call that makes a script give the same bits on every CPU."""
 
-import contextlib
 import importlib.util
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from trainback import _core
-from trainback._base.importing import AroundImport
+from trainback._base.importing import when_imported
 from trainback._core import Error
 from trainback._interface import portability
 
@@ -28,23 +27,11 @@ def portable() -> None:
         )
     if not sys.modules.get(name) and not importlib.util.find_spec(name):
         raise Error(f"portable mode is for {name}, which is not installed")
-    _when_imported(name, lambda: portability.rules().install())
+    when_imported(name, lambda: portability.rules().install())
     if not process.is_portable:
         _core.replace_math_library()  # At once, since the script may use `math` first.
-        _when_imported(_SPAWN, _pass_on_to_children)
+        when_imported(_SPAWN, _pass_on_to_children)
     process.is_portable = True
-
-
-def _when_imported(name: str, act: Callable[[], None]) -> None:
-    @contextlib.contextmanager
-    def acting_after(_name: str) -> Iterator[None]:
-        yield
-        act()
-
-    if sys.modules.get(name):
-        act()
-    else:
-        sys.meta_path.insert(0, AroundImport({name}, acting_after))
 
 
 class _CallInChild(NamedTuple):

@@ -4,7 +4,7 @@ import contextlib
 import importlib.abc
 import importlib.machinery
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -43,3 +43,17 @@ class AroundImport(importlib.abc.MetaPathFinder):
 
         spec.loader.exec_module = execute_within  # type: ignore[method-assign]
         return spec
+
+
+def when_imported(name: str, act: Callable[[], None]) -> None:
+    """Acts now if the module has been imported, and else just after it is."""
+
+    @contextlib.contextmanager
+    def acting_after(_name: str) -> Iterator[None]:
+        yield
+        act()
+
+    if sys.modules.get(name):
+        act()
+    else:
+        sys.meta_path.insert(0, AroundImport({name}, acting_after))

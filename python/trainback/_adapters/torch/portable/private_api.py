@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +50,6 @@ def functional_form(name: str, base_name: str) -> Any:
     packet, wanted = getattr(torch.ops.aten, base_name, None), inputs_of(overload_named(name))
     overloads = [getattr(packet, it) for it in packet.overloads()] if packet else []
     return next((it for it in overloads if inputs_of(it) == wanted and not output_names(it)), None)
-
-
-def is_compiler_loaded() -> bool:
-    return COMPILER in sys.modules
 
 
 @functools.cache

@@ -1,17 +1,14 @@
 """Fixes the choices that PyTorch and Python would otherwise make by the processor."""
 
-import contextlib
 import ctypes
 import os
-import sys
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from trainback import _core
 from trainback._adapters.torch.portable import private_api
-from trainback._base.importing import AroundImport
+from trainback._base.importing import when_imported
 
 
 def fix() -> None:
@@ -42,16 +39,9 @@ def _connect_kernels() -> None:
 def _leave_uncompiled() -> None:
     """torch.compile gives the function as it is, since Inductor writes kernels of its own."""
 
-    @contextlib.contextmanager
-    def then_stay_eager(_: str) -> Iterator[None]:
-        yield
-        torch.compiler.set_stance("force_eager")
-
     def refuse(*_: Any, **__: Any) -> None:
         raise _core.Error("torch.compile is not portable: leave its stance at force_eager")
 
     private_api.inductor_class().__call__ = refuse
-    if private_api.is_compiler_loaded():
-        torch.compiler.set_stance("force_eager")
-    else:  # Loading it takes seconds.
-        sys.meta_path.insert(0, AroundImport({private_api.COMPILER}, then_stay_eager))
+    # Loading the compiler takes seconds.
+    when_imported(private_api.COMPILER, lambda: torch.compiler.set_stance("force_eager"))
