@@ -8,13 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import pytest
 from servers import wait_until
 from support import execute, script, started
 
 import trainback
 
-SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="it is slow")
 STEPS = 60
 TRAINING = """
     import hashlib, os, signal, sys

@@ -5,7 +5,6 @@ import signal
 
 import pytest
 from machines import (
-    SLOW,
     Machine,
     contents,
     expect_exact_end,
@@ -14,7 +13,7 @@ from machines import (
     wait_for_snapshots,
 )
 from servers import KEY, READER_KEY, SECRET, wait_until
-from support import command
+from support import SLOW, command
 
 import trainback
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from machines import (
-    SLOW,
     STEPS,
     TRAINING,
     Machine,
@@ -18,7 +17,7 @@ from machines import (
     wait_for_snapshots,
 )
 from servers import SECRET, google_emulator
-from support import EXAMPLES, command, execute
+from support import EXAMPLES, SLOW, command, execute
 
 import trainback
 from trainback._buckets import layout

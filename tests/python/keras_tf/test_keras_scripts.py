@@ -1,8 +1,7 @@
 """Keras scripts with a Run, each start of which is a new process."""
 
 import pytest
-from support import command, cut_back, example, execute, expect_same_weights_after_kills
-from tf_scripts import SLOW
+from support import SLOW, command, cut_back, example, execute, expect_same_weights_after_kills
 from warm import Warm
 
 import trainback

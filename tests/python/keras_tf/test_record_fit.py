@@ -9,8 +9,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import bits, execute, script
-from tf_scripts import SLOW
+from support import SLOW, bits, execute, script
 from unasked import expect_plain_result, later_draws, recording
 
 import trainback

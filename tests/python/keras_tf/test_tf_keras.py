@@ -1,7 +1,8 @@
 """tf_keras's fit and its layers in a loop of the script's, under `record` and through a Run."""
 
 import pytest
-from tf_scripts import SLOW, expect_exact, whole_text
+from support import SLOW
+from tf_scripts import expect_exact, whole_text
 from warm import Warm
 
 START = """

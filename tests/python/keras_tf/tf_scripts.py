@@ -1,15 +1,12 @@
 """Scripts that know nothing of trainback, and how they are put to the test."""
 
-import os
 import signal
 import textwrap
 
-import pytest
 from warm import Warm
 
 import trainback
 
-SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="CI has no time")
 # `tick()` marks a step, and kills the process at the chosen one.
 PRELUDE = """\
 import hashlib, os, signal, time

@@ -1,8 +1,5 @@
-import os
-
 import pytest
-
-SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="a wider sweep")
+from support import SLOW
 
 
 def cases(all_of, *usual):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import safetensors.numpy
-from support import command, execute, succeed
-from sweeps import SLOW, cases
+from support import SLOW, command, execute, succeed
+from sweeps import cases
 
 import trainback
 

@@ -5,7 +5,8 @@ import textwrap
 from itertools import product
 
 import pytest
-from sweeps import SLOW, cases
+from support import SLOW
+from sweeps import cases
 from warm import Warm, warm_python
 
 import trainback

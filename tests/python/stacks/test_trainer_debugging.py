@@ -1,10 +1,9 @@
 """A poisoned row under TRL's SFTTrainer, and the export of a trainer's weights."""
 
-import os
-
 import pytest
 import safetensors.torch
 import torch
+from support import SLOW
 from warm import Warm, warm_python
 
 import trainback
@@ -44,7 +43,6 @@ SCRIPT = """
         processing_class=tokenizer, peft_config=lora,
     ).train()
 """
-SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="it starts 12 times")
 
 
 @pytest.fixture(scope="module")
