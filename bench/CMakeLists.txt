@@ -9,3 +9,6 @@ target_link_libraries(bench_store PRIVATE trainback_engine nlohmann_json::nlohma
 
 add_executable(bench_manifest EXCLUDE_FROM_ALL manifest.cc)
 target_link_libraries(bench_manifest PRIVATE trainback_snapshot)
+
+add_executable(bench_products EXCLUDE_FROM_ALL products.cc)
+target_link_libraries(bench_products PRIVATE trainback_engine PkgConfig::hwy)

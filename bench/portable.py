@@ -13,29 +13,13 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 import torch
-from recording_overhead import make_workload
+from torch_workloads import on_one_batch
 
 import trainback
 
 TARGETS = {"mlp": 1.6, "cnn": 1.0, "gpt": 1.15, "llama": None, "resnet18": None}
 ROUNDS = 7
 SECONDS_A_ROUND = 0.3
-
-
-def workload_step(workload: str) -> Callable[[], None]:
-    torch.set_flush_denormal(True)
-    model, x, y = make_workload(workload)
-    is_gpt = workload == "gpt"
-    optimizer = (torch.optim.AdamW if is_gpt else torch.optim.Adam)(model.parameters(), fused=True)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten()).backward()
-        if is_gpt:
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-
-    return step
 
 
 def library_step(workload: str) -> Callable[[], None]:
@@ -70,7 +54,7 @@ def library_step(workload: str) -> Callable[[], None]:
 def serve(workload: str, is_portable: bool, pipe: Connection) -> None:
     if is_portable:
         trainback.portable()
-    step = library_step(workload) if TARGETS[workload] is None else workload_step(workload)
+    step = library_step(workload) if TARGETS[workload] is None else on_one_batch(workload)
     step()
     while pipe.recv():
         start, steps = time.perf_counter(), 0

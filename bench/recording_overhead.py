@@ -19,51 +19,13 @@ from typing import Any
 
 import torch
 from thread_time import seconds_beside
-from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+from torch_workloads import make_optimizer, make_step, make_workload
 
 import trainback
 
 TARGETS = {"mlp": 0.10, "cnn": 0.02, "gpt": 0.02}
 TURN = {"mlp": 50, "cnn": 2, "gpt": 1}
-
-
-class Block(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.attention_input = nn.Sequential(nn.LayerNorm(128), nn.Linear(128, 3 * 128))
-        self.attention_output = nn.Linear(128, 128)
-        wide = nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128)
-        self.feed_forward = nn.Sequential(nn.LayerNorm(128), *wide)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        heads = self.attention_input(x).unflatten(-1, (3, 4, 32)).permute(2, 0, 3, 1, 4)
-        mixed = nn.functional.scaled_dot_product_attention(*heads, is_causal=True)
-        x = x + self.attention_output(mixed.transpose(1, 2).flatten(2))
-        return x + self.feed_forward(x)
-
-
-class Embedding(nn.Embedding):
-    def __init__(self) -> None:
-        super().__init__(256, 128)
-        self.positions = nn.Parameter(torch.zeros(128, 128))
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return super().forward(tokens) + self.positions
-
-
-def make_workload(name: str) -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
-    if name == "gpt":
-        layers = [Embedding(), *(Block() for _ in range(4)), nn.LayerNorm(128), nn.Linear(128, 256)]
-        return nn.Sequential(*layers), *torch.randint(256, (2, 16, 128))
-    x, y = torch.rand(128, 28, 28, 1).permute(0, 3, 1, 2), torch.randint(10, (128,))
-    if name == "mlp":
-        layers = [nn.Flatten(), nn.Linear(784, 128), nn.ReLU(), nn.Dropout(0.1), nn.Linear(128, 10)]
-        return nn.Sequential(*layers), x, y
-    layers = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.MaxPool2d(2)]
-    layers += [nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)]
-    layers += [nn.Flatten(), nn.Dropout(0.5), nn.Linear(1600, 10)]
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last), x, y
 
 
 def make_data(kind: str, x: torch.Tensor, y: torch.Tensor) -> Iterable[Any]:
@@ -89,19 +51,9 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    torch.set_flush_denormal(True)
     model, x, y = make_workload(options.workload)
-    is_gpt = options.workload == "gpt"
-    optimizer = (torch.optim.AdamW if is_gpt else torch.optim.Adam)(model.parameters(), fused=True)
-
-    def step(batch: Any) -> torch.Tensor:
-        optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(batch[0]).flatten(0, -2), batch[1].flatten())
-        loss.backward()
-        if is_gpt:
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        return loss
+    optimizer = make_optimizer(options.workload, model)
+    step = make_step(options.workload, model, optimizer)
 
     count, turns = TURN[options.workload], []
     plain = itertools.chain.from_iterable(itertools.repeat(make_data(options.data, x, y)))

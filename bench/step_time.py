@@ -1,5 +1,6 @@
 """Times the engine's training step beside PyTorch and JAX, taking turns, and prints the ratios.
 
+It does so with the widest vectors, and with every side held to AVX2.
 Also compares peak memory with PyTorch's, and early steps with late ones.
 """
 
@@ -17,6 +18,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 THREADS = 2
 LATE_SLOWDOWN = 1.10
+PEERS_ON_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 
 
 @dataclass(frozen=True)
@@ -29,9 +36,9 @@ class Workload:
 
 
 WORKLOADS = [
-    Workload("mlp", steps=2000, late=100_000, must=1.5, aim=2.0),
-    Workload("cnn", steps=200, late=1200, must=2.0, aim=3.0),
-    Workload("gpt", steps=50, late=1000, must=1.4, aim=1.6),
+    Workload("mlp", steps=2000, late=100_000, must=1.75, aim=2.5),
+    Workload("cnn", steps=200, late=1200, must=3.0, aim=4.0),
+    Workload("gpt", steps=50, late=1000, must=1.45, aim=1.8),
 ]
 
 
@@ -41,10 +48,12 @@ class Measured:
     peak_mb: float
 
 
-def run(command: list[str]) -> tuple[str, float]:
+def run(command: list[str], variables: dict[str, str] | None = None) -> tuple[str, float]:
     """Returns what the command printed, and its peak memory in MB."""
-    # A pinned OpenBLAS kernel would slow the peers.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    # A pinned OpenBLAS kernel or number of threads would slow the peers.
+    pins = ("OPENBLAS_", "OMP_NUM_THREADS")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(pins)}
+    environment |= variables or {}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(command, stdout=out, stderr=log, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
@@ -65,15 +74,18 @@ def verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
-def compare(workload: Workload, options: argparse.Namespace, folder: Path) -> bool:
+def compare(workload: Workload, isa: str, options: argparse.Namespace, folder: Path) -> bool:
     run_file = options.data / f"{workload.name}.toml"
+    held = isa == "avx2"
+    words = [run_file, "--out", folder, "--until", workload.steps, *(["--isa", isa] * held)]
+    title = f"{workload.name}, {isa}:"
     results: dict[str, list[Measured]] = {"trainback": [], **{peer: [] for peer in options.peers}}
     for _ in range(options.rounds):
         for peer in options.peers:
             shutil.rmtree(folder, ignore_errors=True)
-            ours = trainback("train", run_file, "--out", folder, "--until", workload.steps)
-            results["trainback"].append(ours)
-            out, peak = run([sys.executable, str(options.peer_script), peer, workload.name])
+            results["trainback"].append(trainback("train", *words))
+            command = [sys.executable, str(ROOT / "bench/peer_step.py"), peer, workload.name]
+            out, peak = run(command, PEERS_ON_AVX2 if held else None)
             results[peer].append(Measured(float(out), peak))
 
     best = {name: min(one.ms for one in all_runs) for name, all_runs in results.items()}
@@ -81,14 +93,14 @@ def compare(workload: Workload, options: argparse.Namespace, folder: Path) -> bo
     for name, all_runs in results.items():
         median = statistics.median(one.ms for one in all_runs)
         print(
-            f"{workload.name} {name:<14} best {best[name]:8.3f} ms   median {median:8.3f} ms"
+            f"{title} {name:<10} best {best[name]:8.3f} ms   median {median:8.3f} ms"
             f"   peak {peak_mb[name]:5.0f} MB"
         )
     fastest = min(options.peers, key=best.__getitem__)
     ratio = best[fastest] / best["trainback"]
     lighter = "torch" not in peak_mb or peak_mb["trainback"] < peak_mb["torch"]
     print(
-        f"{workload.name} is {ratio:.2f}x {fastest}: {workload.must}x"
+        f"{title} {ratio:.2f}x {fastest}: {workload.must}x"
         f" {verdict(ratio >= workload.must)}, {workload.aim}x {verdict(ratio >= workload.aim)}"
         + (f", less memory than torch {verdict(lighter)}" if "torch" in peak_mb else ""),
         flush=True,
@@ -121,10 +133,11 @@ def compare_late(workload: Workload, options: argparse.Namespace, folder: Path) 
 
 
 def main() -> int:
+    isas = ["widest", "avx2"] if "avx512f" in Path("/proc/cpuinfo").read_text() else ["widest"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the run files, with their data")
-    parser.add_argument("--peer-script", type=Path, required=True, help="train_step.py")
-    parser.add_argument("--peers", nargs="*", default=["torch", "jax"], help="or torch-compile")
+    parser.add_argument("--peers", nargs="*", default=["torch", "jax"], choices=["torch", "jax"])
+    parser.add_argument("--isa", nargs="+", default=isas, choices=isas)
     parser.add_argument("--only", nargs="+", choices=[workload.name for workload in WORKLOADS])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-late", action="store_true", help="skip the long runs")
@@ -137,8 +150,8 @@ def main() -> int:
         for workload in WORKLOADS:
             if options.only and workload.name not in options.only:
                 continue
-            if options.peers:
-                met.append(compare(workload, options, Path(scratch) / "run"))
+            for isa in options.isa if options.peers else []:
+                met.append(compare(workload, isa, options, Path(scratch) / "run"))
             if not options.no_late:
                 met.append(compare_late(workload, options, Path(scratch) / "run"))
     return 0 if all(met) else 1

@@ -20,7 +20,6 @@ from step_time import ROOT, run
 @dataclass
 class Bench:
     data: Path
-    peer_script: Path
     folder: Path
     missed: int = 0
 
@@ -59,11 +58,7 @@ def trainback(*words: object) -> tuple[Any, float]:
 
 
 def beside_peers(bench: Bench) -> None:
-    state = str(bench.folder / "state.safetensors")
-    run([sys.executable, str(bench.peer_script), "make", state])
-    lines, _ = run([sys.executable, str(bench.peer_script), "torch", state])
-    Path(state).unlink()
-    rows = {row["peer"]: row for row in map(json.loads, lines.splitlines())}
+    rows = json.loads(run([sys.executable, str(ROOT / "bench/peer_checkpoints.py")])[0])
     ours = bench.measure("state", bench.data / "wide.toml")
     rows |= {name: ours[name] for name in ("engine", "foreign", "differences")}
     columns = ("stall_s", "durable_s", "load_s", "size")
@@ -164,11 +159,10 @@ PARTS: dict[str, Callable[[Bench], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the workloads, with their data")
-    parser.add_argument("--peer-script", type=Path, required=True, help="checkpoint.py")
     parser.add_argument("--only", action="append", choices=PARTS)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(arguments.data.resolve(), arguments.peer_script, Path(folder))
+        bench = Bench(arguments.data.resolve(), Path(folder))
         for name in arguments.only or PARTS:
             PARTS[name](bench)
     sys.exit(1 if bench.missed else 0)

@@ -14,8 +14,9 @@ import torch
 from torch import nn
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from recording_overhead import TURN, make_data, make_workload
+from recording_overhead import TURN, make_data
 from thread_time import seconds_beside
+from torch_workloads import make_workload
 
 
 def main(workload: str, kind: str, megabytes: int) -> None:
