@@ -63,20 +63,26 @@ TrainResult resume(const ResumeOptions& options) {
 }
 
 TrainResult train_as_program(const TrainAsProgramOptions& options) {
-  const RunFile run_file = RunFile::load(options.run_file);
   std::optional<Channel> channel = ProgramSession::claim_channel(options.folder);
   const std::optional<Recording> replayed = recording_to_replay(channel);
+  const bool records = !channel || channel->request().task == ProgramRequest::Task::kRecord;
+  std::optional<RunInfo> stored;
+  if (replayed) stored = replayed->info();
+  if (records) {
+    const Path folder = ProgramSession::recording_folder(options.folder, channel);
+    if (RunFolder::holds_run(folder)) stored = RunFolder(folder).info();
+  }
+  const RunFile run_file =
+      RunFile::load(options.run_file, {}, stored ? stored->edition : Edition::kLatest);
   Engine engine(run_file, std::filesystem::absolute(options.run_file).parent_path(),
                 options.trainer, {.handle_signals = true, .notify = options.notify},
                 replayed ? &*replayed : nullptr);
   RunInfo info{.client = kExtendedEngineClient,
                .environment = {.run_file_hash = hash128(bytes_of(run_file.resolved())).hex()},
                .data_folder = engine.data_folder().string()};
-  if (!channel || channel->request().task == ProgramRequest::Task::kRecord) {
+  if (records) {
     info.data_files = engine.fingerprint_data();
-    const Path folder = ProgramSession::recording_folder(options.folder, channel);
-    if (RunFolder::holds_run(folder))
-      require_unchanged(RunFolder(folder).info(), info, engine.trainer());
+    if (stored) require_unchanged(*stored, info, engine.trainer());
   }
   if (!replayed) engine.initialize();
   return engine.run_as_program(options.folder, info, std::move(channel));

@@ -38,6 +38,7 @@ struct RunInfo {
   runFile @4 :Text;         # What run.toml must hold, if the run has one.
   launches @5 :List(Launch);
   sourceTexts @6 :List(Fact); # By their hashes in the launches.
+  edition @7 :UInt8 = 1;    # By which its data is read, unless the run file names another.
 }
 
 struct Record {

@@ -48,8 +48,9 @@ RunFile run_file_of(const Recording& run, std::span<const std::string> changes) 
         "{} was recorded by a program of its own ({}), and only that program can run its steps",
         run.path().string(), run.info().client);
   }
-  if (run.folder() != nullptr) return RunFile::load(run.folder()->run_file(), changes);
-  return RunFile::parse(run.info().run_file, "the bundle's run file", changes);
+  if (run.folder() != nullptr)
+    return RunFile::load(run.folder()->run_file(), changes, run.info().edition);
+  return RunFile::parse(run.info().run_file, "the bundle's run file", changes, run.info().edition);
 }
 
 Engine::Engine(const Path& run_file, const RunnerOptions& options)

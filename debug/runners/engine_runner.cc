@@ -158,7 +158,9 @@ class EngineRunner : public Runner {
   }
 
   std::optional<Facts> portable_settings(const Recording& run) const override {
-    Facts settings = run_file_of(run).values();
+    const RunFile run_file = run_file_of(run);
+    Facts settings = run_file.values();
+    settings["edition"] = std::to_string(static_cast<int>(run_file.settings().edition()));
     std::erase_if(settings, [](const auto& setting) {
       return setting.first.starts_with("snapshot.") || setting.first.starts_with("validation.");
     });

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/config/encoding.h"
 #include "engine/kernels/float_mode.h"
 
 namespace trainback {
@@ -121,6 +122,28 @@ Setting convert(const toml::node& node, const std::string& key, const std::strin
   return setting;
 }
 
+void set_edition(Setting& setting, Edition edition) {
+  setting.edition = edition;
+  for (Setting& child : setting.children) set_edition(child, edition);
+}
+
+// toml++ names the character that it did not expect. These say how it came there.
+std::string_view likely_cause(std::string_view text, size_t line) {
+  if (!is_utf8(text)) return ". The file is not UTF-8; save it again as that";
+  if (text.find('\n') == std::string_view::npos && text.find('\r') != std::string_view::npos)
+    return ". Its lines end with CR alone; save it again with LF or CRLF";
+  for (; line > 1; --line) text.remove_prefix(text.find('\n') + 1);
+  text = text.substr(0, text.find('\n'));
+  if (text.starts_with("```")) return ". Remove the lines of the code fence";
+  for (const auto& [mark, cause] :
+       {std::pair{"\xC2\xA0", ". The line has a no-break space; type a plain one"},
+        {"\xE2\x80\x9C", ". The line has curly quotes; type straight ones"},
+        {"\\", ". Between double quotes a backslash is an escape; separate folders with /"}}) {
+    if (text.find(mark) != std::string_view::npos) return cause;
+  }
+  return "";
+}
+
 void list_values(const Setting& setting, std::map<std::string, std::string>& values) {
   for (const Setting& child : setting.children) list_values(child, values);
   std::visit(
@@ -139,28 +162,35 @@ std::map<std::string, std::string> RunFile::values() const {
   return values;
 }
 
-RunFile RunFile::load(const Path& path, std::span<const std::string> changes) {
-  return parse(read_text(path, kMaxBytes), path.string(), changes);
+RunFile RunFile::load(const Path& path, std::span<const std::string> changes, Edition edition) {
+  return parse(read_text(path, kMaxBytes), path.string(), changes, edition);
 }
 
 RunFile RunFile::parse(std::string_view text, const std::string& name,
-                       std::span<const std::string> changes) {
+                       std::span<const std::string> changes, Edition edition) {
   const StandardFloatMode mode;  // Reading a number rounds.
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+  if (has_utf16_mark(text))
     throw Error("{} is UTF-16, and TOML must be UTF-8: save it again as that", name);
-  }
   check_key_depth(text, name);
   toml::table root;
   try {
     root = toml::parse(text, name);
   } catch (const toml::parse_error& error) {
-    throw Error("{}:{}: not valid TOML: {}", name, error.source().begin.line, error.description());
+    const size_t line = error.source().begin.line;
+    throw Error("{}:{}: not valid TOML: {}{}", name, line, error.description(),
+                likely_cause(text, line));
   }
   for (const std::string& change : changes) apply(change, root);
 
   RunFile file;
   file.root_ = convert(root, "", "");
   file.root_.origin = name;
+  if (edition < Edition::kFirst || edition > Edition::kLatest)
+    throw Error("{} has edition {}, which needs a later trainback", name,
+                static_cast<int>(edition));
+  set_edition(file.root_, static_cast<Edition>(file.settings().integer(
+                              "edition", {1, static_cast<int64_t>(Edition::kLatest)},
+                              static_cast<int64_t>(edition))));
   if (changes.empty()) {
     file.resolved_ = text;
   } else {

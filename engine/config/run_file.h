@@ -13,9 +13,12 @@ namespace trainback {
 class RunFile {
  public:
   // Each change is KEY=VALUE, where KEY may hold list positions: "model.layers.2.rate=0".
-  static RunFile load(const Path& path, std::span<const std::string> changes = {});
+  // `edition` holds unless the file names one.
+  static RunFile load(const Path& path, std::span<const std::string> changes = {},
+                      Edition edition = Edition::kLatest);
   static RunFile parse(std::string_view text, const std::string& name,
-                       std::span<const std::string> changes = {});
+                       std::span<const std::string> changes = {},
+                       Edition edition = Edition::kLatest);
 
   Settings settings() const { return Settings(root_); }
 

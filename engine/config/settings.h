@@ -11,6 +11,8 @@
 #include <variant>
 #include <vector>
 
+#include "base/edition.h"
+
 namespace trainback {
 
 // A value of a run file with all that is under it.
@@ -22,6 +24,7 @@ struct Setting {
   std::string path;    // "model.layers.2.rate"
   std::string origin;  // "mlp.toml:31", or "--set"
   std::vector<Setting> children;
+  Edition edition = Edition::kLatest;  // Of its run file.
 };
 
 template <class T>
@@ -47,6 +50,8 @@ class Settings {
 
   // The same table, in which allow() lets these keys pass too.
   Settings also_allowing(Keys keys) const;
+
+  Edition edition() const { return table_->edition; }
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool has_text(std::string_view key) const;

@@ -16,7 +16,7 @@ constexpr Limits<int64_t> kShards{1, 65536};
 
 const Settings& checked(const Settings& settings) {
   settings.allow({"seed", "epochs", "steps", "shards", "data", "validation", "model", "optimizer",
-                  "snapshot"});
+                  "snapshot", "edition"});
   if (!settings.has("epochs") && !settings.has("steps")) {
     settings.fail("", "say how long to train, with `epochs` or `steps` before the first table");
   }

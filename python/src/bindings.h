@@ -49,6 +49,9 @@ struct Records {
   std::vector<RecordOrigin> origins;
 };
 
+// For a message, which may quote a file: bytes that are not UTF-8 are written as \xNN.
+nb::str readable(std::string_view text);
+
 // A NumPy array of bytes that keeps the entry's memory alive. The entry must own it.
 nb::object bytes_array(const Entry& entry);
 

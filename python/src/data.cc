@@ -14,8 +14,8 @@ namespace {
 
 class RunFilePipeline {
  public:
-  RunFilePipeline(const Path& path, bool validation)
-      : run_file_(RunFile::load(path)),
+  RunFilePipeline(const Path& path, bool validation, uint8_t edition)
+      : run_file_(RunFile::load(path, {}, static_cast<Edition>(edition))),
         // One thread, since the framework needs the cores, and a process without our threads is
         // safe to fork.
         compute_({.threads = 1}),
@@ -71,8 +71,9 @@ class RunFilePipeline {
 
 void bind_data(nb::module_& module) {
   using Self = RunFilePipeline;
+  module.attr("latest_edition") = static_cast<int>(Edition::kLatest);
   nb::class_<Self>(module, "Pipeline")
-      .def(nb::init<const Path&, bool>())
+      .def(nb::init<const Path&, bool, uint8_t>())
       .def("fields", &Self::fields)
       .def("load", &Self::load)
       .def("advance", [](Self& self) { return self.pipeline().advance(); })

@@ -4,8 +4,10 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <system_error>
 
 #include "base/error.h"
+#include "engine/data/record.h"
 #include "python/src/bindings.h"
 #include "replay/verify/launches.h"
 
@@ -33,7 +35,25 @@ void fail_at_exit() {
   });
 }
 
+// nanobind's own translation raises UnicodeDecodeError if the message is not UTF-8.
+void translate(const std::exception_ptr& thrown, void* error_type) try {
+  std::rethrow_exception(thrown);
+} catch (const Error& error) {
+  PyErr_SetObject(static_cast<PyObject*>(error_type), readable(error.what()).ptr());
+} catch (const BadRecord& error) {
+  PyErr_SetObject(static_cast<PyObject*>(error_type), readable(error.what()).ptr());
+} catch (const std::system_error& error) {
+  PyErr_SetObject(PyExc_RuntimeError, readable(error.what()).ptr());
+}
+
 }  // namespace
+
+nb::str readable(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
 }  // namespace trainback::python
 
 NB_MODULE(_core, module) {
@@ -42,6 +62,7 @@ NB_MODULE(_core, module) {
 
   nb::set_leak_warnings(false);
   const nb::exception<Error> error(module, "Error");
+  nb::register_exception_translator(translate, error.ptr());
   error.attr("__module__") = "trainback";
   error.attr("__doc__") = "A call or an input that trainback cannot use.";
 

@@ -187,6 +187,10 @@ void bind_channel(nb::module_& module) {
       .def_prop_ro("task", task)
       .def_prop_ro("restores", restores)
       .def("recorded_environment", recorded_environment)
+      .def("replayed_edition",
+           [](const Channel& self) {
+             return static_cast<int>(Recording::open(self.request().run).info().edition);
+           })
       .def("rank_to_stand_in_for", lone_rank)
       .def_prop_ro("debug", [](const Channel& self) { return self.request().debug; })
       .def("refuse",

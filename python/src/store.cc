@@ -35,7 +35,7 @@ void bind_records(nb::module_& module) {
           [](const RecordOrigin& self) { return nb::bytes(self.file.data(), self.file.size()); })
       .def_ro("index", &RecordOrigin::index)
       .def_ro("offset", &RecordOrigin::offset)
-      .def("__str__", [](const RecordOrigin& self) { return describe(self); });
+      .def("__str__", [](const RecordOrigin& self) { return readable(describe(self)); });
   nb::class_<Records>(module, "Records")
       .def("__init__",
            [](Records* self, const std::vector<int64_t>& indices) {
@@ -51,16 +51,20 @@ void bind_records(nb::module_& module) {
 }
 
 void bind_failure(nb::module_& module) {
-  nb::class_<Failure>(module, "Failure")
-      .def(nb::init<>())
+  nb::class_<Failure> type(module, "Failure");
+  for (const auto& [name, member] : {std::pair{"where", &Failure::where},
+                                     {"message", &Failure::message},
+                                     {"expected", &Failure::expected},
+                                     {"actual", &Failure::actual}}) {
+    type.def_prop_rw(
+        name, [text = member](const Failure& self) { return readable(self.*text); },
+        [text = member](Failure& self, std::string_view value) { self.*text = value; });
+  }
+  type.def(nb::init<>())
       .def_prop_rw(
           "kind", [](const Failure& self) { return name_of(self.kind); },
           [](Failure& self, std::string_view name) { self.kind = kind_named(name); })
       .def_rw("step", &Failure::step)
-      .def_rw("where", &Failure::where)
-      .def_rw("message", &Failure::message)
-      .def_rw("expected", &Failure::expected)
-      .def_rw("actual", &Failure::actual)
       .def_prop_rw(
           "records", [](const Failure& self) { return self.records; },
           [](Failure& self, std::vector<RecordOrigin> records) {
@@ -158,6 +162,7 @@ void bind_store(nb::module_& module) {
   nb::class_<RunFolder>(module, "RunFolder")
       .def(nb::init<Path>())
       .def_static("holds_run", RunFolder::holds_run)
+      .def("edition", [](const RunFolder& run) { return static_cast<int>(run.info().edition); })
       .def("client", [](const RunFolder& run) { return run.info().client; })
       .def("environment",
            [](const RunFolder& run) { return to_facts(run.info().environment, run.info().fork); })

@@ -24,7 +24,7 @@ from trainback._loop.loop import Loop
 from trainback._loop.script_driver import ScriptDriver
 from trainback._restart import syntax
 from trainback._sources.choice import is_loader, source_for
-from trainback._sources.pipeline import Pipeline
+from trainback._sources.pipeline import Pipeline, follow_edition
 from trainback._state import hidden
 from trainback._state.global_generators import GlobalGenerators
 from trainback._state.tracked import Tracked, TrackedValues
@@ -266,7 +266,9 @@ class Run:
         data = self._data if data is None else data
         source = None if data is None else source_for(data, self._keep_streams)
         step = whole_number("step", step)
-        return batch_at(python_run(self._folder), step, source, self._tracked, self._keep_streams)
+        run = python_run(self._folder)
+        follow_edition(run.edition())
+        return batch_at(run, step, source, self._tracked, self._keep_streams)
 
     def close(self) -> None:
         """Ends the recording and unlocks the folder. The end of the process does so too."""

@@ -7,7 +7,6 @@ is named with its file, index and offset.
 import os
 from pathlib import Path
 
-from trainback import _core
 from trainback._sources.pipeline import Pipeline, RecordError
 
 __all__ = ["Pipeline", "RecordError", "from_run_file"]
@@ -18,4 +17,4 @@ def from_run_file(path: str | os.PathLike[str], *, validation: bool = False) -> 
 
     With `validation`, the files of `[validation]`, with nothing shuffled or random.
     """
-    return Pipeline(_core.Pipeline(Path(path).absolute(), validation), validation)
+    return Pipeline(Path(path).absolute(), validation)

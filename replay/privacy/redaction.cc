@@ -33,7 +33,8 @@ RunInfo redacted_info(const RunInfo& info, int64_t step, bool with_source) {
                .environment = redacted(info.environment),
                .fork = masked(info.fork),
                .data_files = info.data_files,
-               .run_file = info.run_file};
+               .run_file = info.run_file,
+               .edition = info.edition};
   const Launch* launch = nullptr;
   for (const Launch& each : info.launches) {
     if (each.step <= step) launch = &each;

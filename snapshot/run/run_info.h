@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/edition.h"
 #include "base/hash.h"
 
 namespace trainback {
@@ -76,9 +77,10 @@ struct RunInfo {
   std::optional<ForkOrigin> fork;
   std::string data_folder;
   std::vector<DataFile> data_files;
-  std::string run_file;          // What run.toml must hold. RunWriter::create() sets it.
-  std::vector<Launch> launches;  // By ascending step. The first release recorded none.
-  Facts source_texts;            // By their hashes in the launches.
+  std::string run_file;                // What run.toml must hold. RunWriter::create() sets it.
+  std::vector<Launch> launches;        // By ascending step. The first release recorded none.
+  Facts source_texts;                  // By their hashes in the launches.
+  Edition edition = Edition::kLatest;  // Of the trainback that began the run.
 };
 
 // Files, `inspect` and Python hold an environment and a fork's origin as one flat list of facts.

@@ -53,6 +53,31 @@ TEST_CASE("a wrong --set says what is wrong") {
             "--set: unknown key sed; did you mean \"seed\"?");
 }
 
+TEST_CASE_FIXTURE(Scratch, "a run file is read as Windows saves it, or the cause is named") {
+  const auto seed_in = [&](const std::string& text) {
+    overwrite(path() / "a.toml", text);
+    return RunFile::parse(RunFile::load(path() / "a.toml").resolved(), "")
+        .settings()
+        .integer("s", {});
+  };
+  CHECK(seed_in("\xEF\xBB\xBFs = 4\r\n") == 4);
+  CHECK_HAS(error_of([&] { seed_in("# caf\xE9\ns = 4"); }), "not UTF-8");
+  CHECK_HAS(error_of([&] { seed_in("t = 1\rs = 4\r"); }), "CR alone");
+  CHECK_HAS(error_of([&] { seed_in("```toml\ns = 4\n```\n"); }), "code fence");
+  CHECK_HAS(error_of([&] { seed_in("t = 1\ns = \xE2\x80\x9Cx\xE2\x80\x9D\n"); }), "curly quotes");
+  CHECK_HAS(error_of([&] { seed_in("t = \"C:\\Users\"\n"); }), "separate folders with /");
+}
+
+TEST_CASE("a run file has the edition that it names, or else its run's") {
+  const auto edition_of = [](const char* text, Edition stored) {
+    return RunFile::parse(text, "a", {}, stored).settings().table("data").edition();
+  };
+  CHECK(edition_of("[data]", Edition::kFirst) == Edition::kFirst);
+  CHECK(edition_of("edition = 2\n[data]", Edition::kFirst) == Edition::kSecond);
+  CHECK(edition_of("edition = 1\n[data]", Edition::kLatest) == Edition::kFirst);
+  CHECK_HAS(error_of([&] { edition_of("[data]", Edition{9}); }), "needs a later trainback");
+}
+
 TEST_CASE("a wrong value is named with its line") {
   const RunFile file = changed({});
   const Settings layer = file.settings().table("model").tables("layers")[1];

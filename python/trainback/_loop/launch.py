@@ -38,6 +38,7 @@ class Launch:
     recorded: bool = True  # Not after run.restore() of an older snapshot.
     channel: _core.Channel | None = None  # To that command, on rank 0.
     earlier_start: int | None = None  # The step that it starts from, if later snapshots exist.
+    edition: int = _core.latest_edition  # By which trainback.data reads for this run.
     has_failed: bool = False  # Whether the run had a failure when this process opened it.
     group: ProcessGroup | None = field(default_factory=process_group)
     team: Leader | Follower | None = None

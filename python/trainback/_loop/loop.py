@@ -40,6 +40,7 @@ from trainback._loop.step import Step, entry_from
 from trainback._restart.check import RestartCheck
 from trainback._sources.batches import begin_hash
 from trainback._sources.late_hash import UnreadEntry, completed
+from trainback._sources.pipeline import follow_edition
 from trainback._state import arrays
 from trainback._state.tracked import Tracked
 
@@ -149,13 +150,14 @@ class Loop:
     def _share_start(self) -> None:
         launch, state, tracked = self.launch, self.state, self.state.tracked
         if team := launch.join_team():
-            own = [launch.task, launch.debugging, launch.accepts, tracked.accepts]
+            own = [launch.task, launch.debugging, launch.accepts, tracked.accepts, launch.edition]
             whole, facts = team.share(state.whole, own)
             self._after_epochs, _ = team.share(self._after_epochs, None)
-            launch.task, launch.debugging, launch.accepts, tracked.accepts = facts
+            launch.task, launch.debugging, launch.accepts, tracked.accepts, launch.edition = facts
             if whole and launch.rank > 0:
                 state.load(whole)
         state.check.task = launch.task
+        follow_edition(launch.edition)
 
     def _find_start(self) -> None:
         launch, state, tracked = self.launch, self.state, self.state.tracked
@@ -166,6 +168,8 @@ class Loop:
             launch.stands_in_for = None if launch.group else channel.rank_to_stand_in_for()
         if channel and launch.serves_command:
             launch.accepts = tracked.accepts = False
+            if launch.task == "replay":
+                launch.edition = channel.replayed_edition()
             self._load_for_command()
         elif _core.RunFolder.holds_run(files := launch.open_files()):
             run = python_run(launch.folder, files)
@@ -174,7 +178,7 @@ class Loop:
                 state.load(whole)
             if whole and tracked.recorded_settings is None and launch.processes == 1:
                 tracked.first_state = first_state(run)
-            launch.has_failed = run.has_failure()
+            launch.has_failed, launch.edition = run.has_failure(), run.edition()
             if run.is_unstarted_fork():
                 launch.accepts = True
                 tracked.accepts |= tracked.recorded_settings is not None

@@ -1,7 +1,9 @@
 """The engine's input pipeline, as an iterable and as a source."""
 
+import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,11 +29,35 @@ class Pipeline:
 
     __module__ = "trainback.data"
 
-    def __init__(self, _pipeline: _core.Pipeline, _validation: bool) -> None:
-        self._pipeline = _pipeline
-        self._fields = self._pipeline.fields()
-        self._validation = _validation
+    _run_edition: ClassVar[int] = _core.latest_edition  # Of the run that was opened last.
+    _unattached: ClassVar["weakref.WeakSet[Pipeline]"] = weakref.WeakSet()  # To any run's loop.
+
+    def __init__(self, _path: Path, _validation: bool) -> None:
+        self._path, self._validation = _path, _validation
         self._last = _core.Records([])
+        self._has_moved = False
+        self._refusal: _core.Error | None = None
+        self._open(Pipeline._run_edition)
+        Pipeline._unattached.add(self)
+
+    def _open(self, edition: int) -> None:
+        self._edition, self._refusal = edition, None
+        try:
+            self._opened = _core.Pipeline(self._path, self._validation, edition)
+        except _core.Error as refusal:
+            # The script may yet open a run of edition 1, so what only a later one refuses can wait.
+            try:
+                self._opened = _core.Pipeline(self._path, self._validation, 1)
+            except _core.Error:
+                raise refusal from None
+            self._refusal = refusal
+        self._fields = self._opened.fields()
+
+    @property
+    def _pipeline(self) -> _core.Pipeline:
+        if self._refusal:
+            raise self._refusal
+        return self._opened
 
     def __iter__(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         if self._validation:
@@ -39,7 +65,7 @@ class Pipeline:
         ended = False
         while not ended:
             batch = self._load()
-            ended = self._pipeline.advance()
+            ended, self._has_moved = self._pipeline.advance(), True
             yield batch.value
 
     @property
@@ -56,6 +82,7 @@ class Pipeline:
         for path, array in saved.items():
             state.lend(path, array.dtype.name, array.shape, np.asarray(array, order="C"), False)
         self._pipeline.restore(state)
+        self._has_moved = True
 
     def _load(self) -> Batch:
         columns, self._last, entry, failure = self._pipeline.load()
@@ -66,6 +93,17 @@ class Pipeline:
             for column, (dtype, shape) in zip(columns, self._fields, strict=True)
         )
         return Batch(value, self._last, entry)
+
+
+def follow_edition(edition: int) -> None:
+    """Has pipelines read as the run that is being opened does. A script makes them before or after
+    it opens the run, and gives only some of them to it."""
+    Pipeline._run_edition = edition
+    for pipeline in [it for it in Pipeline._unattached if it._edition != edition]:
+        cursor = pipeline.state_dict() if pipeline._has_moved else None
+        pipeline._open(edition)
+        if cursor:
+            pipeline.load_state_dict(cursor)
 
 
 def example_batch(pipeline: Pipeline) -> tuple[NDArray[Any], ...]:
@@ -92,12 +130,14 @@ class PipelineSource(Source):
         self._ended = False  # The cursor is already at the start of the next epoch.
 
     def start(self, epoch: int, context: DataContext) -> None:
+        Pipeline._unattached.discard(self.data)
         self._ended = False
 
     def position(self) -> Any:
         return {"ended": self._ended, "cursor": self.data.state_dict()}
 
     def resume(self, epoch: int, position: Any, context: DataContext) -> None:
+        Pipeline._unattached.discard(self.data)
         self.data.load_state_dict(position["cursor"])
         self._ended = position["ended"]
 

@@ -49,6 +49,7 @@ RunInfo from_message(schema::RunInfo::Reader in) {
   info.client = from_message(in.getClient());
   info.run_file = from_message(in.getRunFile());
   info.data_folder = from_message(in.getDataFolder());
+  info.edition = static_cast<Edition>(in.getEdition());
   const Facts facts = facts_from(in.getEnvironment());
   info.environment = environment_from(facts);
   info.fork = fork_from(facts);
@@ -65,6 +66,7 @@ void to_message(const RunInfo& info, schema::RunInfo::Builder out) {
   out.setClient(as_text(info.client));
   out.setRunFile(as_text(info.run_file));
   out.setDataFolder(as_text(info.data_folder));
+  out.setEdition(static_cast<uint8_t>(info.edition));
   const Facts facts = to_facts(info.environment, info.fork);
   fill_in(facts, out.initEnvironment(facts.size()));
   fill_in(info.source_texts, out.initSourceTexts(info.source_texts.size()));
