@@ -19,7 +19,7 @@ std::string with_values_masked(const std::string& text, bool (*is_private)(const
 bool names_first_weights(const std::string& key) { return key == "model.init"; }
 
 bool names_path_or_data(const std::string& key) {
-  for (const char* part : {".files.", ".fields.", ".skip_records.", ".values."}) {
+  for (const char* part : {".files.", ".fields.", ".ignore.", ".skip_records.", ".values."}) {
     if ((key + ".").find(part) != std::string::npos) return true;
   }
   return names_first_weights(key);

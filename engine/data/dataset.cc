@@ -25,14 +25,16 @@ std::vector<SourceSettings> list_sources(const Settings& data, const Settings& l
                                          const Path& folder) {
   const Settings& mix = listing.has("sources") ? listing : data;
   const Settings whole = data.also_allowing({"on_bad_record", "skip_records", "skip_steps"});
-  if (!mix.has("sources")) return {{whole, listing, folder}};
+  const std::vector<Settings> training =
+      data.has("sources") ? data.tables("sources") : std::vector{data};
+  if (!mix.has("sources")) return {{whole, listing, folder, training}};
   if (data.has("sources")) whole.allow({"sources", "pipeline"});
   std::vector<SourceSettings> sources;
   for (const Settings& table : mix.tables("sources")) {
     const Settings source = table.also_allowing({"weight"});
     // Validation files are then of the first source's kind.
-    if (!listing.has("sources")) return {{source, listing, folder}};
-    sources.push_back({source, source, folder});
+    if (!listing.has("sources")) return {{source, listing, folder, training}};
+    sources.push_back({source, source, folder, training});
   }
   if (sources.empty()) mix.fail("sources", "the list is empty");
   return sources;

@@ -4,23 +4,14 @@
 #include <map>
 
 #include "base/error.h"
+#include "engine/config/encoding.h"
 #include "engine/data/dataset.h"
+#include "engine/data/file_kind.h"
 #include "engine/data/io/file_list.h"
-#include "engine/data/sources/array_headers.h"
-#include "engine/data/sources/tar.h"
 #include "engine/data/sources/tfrecord.h"
-#include "engine/data/sources/zip.h"
 
 namespace trainback {
 namespace {
-
-std::string_view format_by_content(Bytes start) {
-  if (starts_tfrecord(start)) return "tfrecord";
-  if (starts_tar(start)) return "webdataset";
-  if (starts_zip(start) || text_of(start).starts_with(kNpyMagic)) return "npy";
-  if (start.size() >= 20 && load<uint32_t>(&start[16]) == 0xBEEFC0DE) return "lmdb";
-  return starts_idx(start) ? "idx" : "";
-}
 
 // For a file whose first bytes are damaged, and for text.
 std::string_view format_by_name(const Path& path) {
@@ -42,15 +33,19 @@ std::string_view format_by_name(const Path& path) {
 
 std::string_view detect_format(const Path& path) {
   if (is_folder(path)) return path_exists(path / "data.mdb") ? "lmdb" : "images";
+  if (const std::optional<FileKind> kind = kind_of_file(path)) {
+    if (!kind->format.empty()) return kind->format;
+    throw Error("{} is {}, which trainback does not read as data. {}", path.string(), kind->name,
+                kind->advice);
+  }
   ByteStream stream(path, {});
   bool text = false;
   try {
-    if (const auto format = format_by_content(stream.peek(0, kTarBlockBytes)); !format.empty())
-      return format;
     uncover_tfrecords(stream);
-    const Bytes start = stream.peek(0, 1);  // All of the first block that is sound.
-    if (const auto format = format_by_content(start); !format.empty()) return format;
-    text = text_of(start).find('\0') == std::string_view::npos;
+    // All of the first block that is sound.
+    const std::string_view start = text_of(stream.peek(0, 1));
+    if (starts_tfrecord(bytes_of(start))) return "tfrecord";
+    text = has_utf16_mark(start) || start.find('\0') == std::string_view::npos;
   } catch (const BadRecord&) {
     text = false;
   }
@@ -105,6 +100,7 @@ FileSurvey survey_file(const std::string& path) {
         if (ref.damage) throw BadRecord(*ref.damage);
         record.clear();
         part.source->parse(ref.bytes, record);
+        if (survey.format == "images") require_jpeg_or_png(record.at("image"));
         for (const Field& field : record.fields()) tally.add(field);
       } catch (const BadRecord& bad) {
         if (bad.is_about_file()) throw Error("{}: {}", path, bad.what());

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "engine/config/encoding.h"
+
 namespace trainback {
 namespace {
 
@@ -61,6 +63,15 @@ std::string excerpt(std::string_view text) {
   return fmt::format("\"{}{}\"", start, text.size() > kExcerptBytes ? "..." : "");
 }
 
+std::string_view encoding_hint(std::string_view text) {
+  if (!is_utf8(text))
+    return R"( (that is not UTF-8; for CSV, name the file's encoding, as in encoding = "windows-1252"))";
+  // The lead byte of U+0300 to U+033F.
+  if (text.find('\xCC') != std::string_view::npos)
+    return " (its accents are separate characters; normalize the text to NFC)";
+  return "";
+}
+
 std::span<std::byte> Field::rewrite(DType new_dtype, size_t count) {
   const size_t size = count * size_of(new_dtype);
   // Keeps clear of the buffer that `bytes` is in, and otherwise stays with the one in the cache.
@@ -79,6 +90,10 @@ void Field::require_numbers() const {
     refuse_record(fmt::format("{} has a type that no stage reads", name),
                   "integers, float32 or float64", std::string(name_of(dtype)));
   }
+  if (has_utf16_mark(text_of(bytes)))
+    refuse_record(fmt::format("{} has not been decoded", name), "numbers", "bytes, or UTF-16 text");
+  if (strings == 1 && bytes.empty())
+    refuse_record(fmt::format("{} has no value", name), "a number", "an empty cell or string");
   throw BadRecord(FailureKind::kData, fmt::format("{} has not been decoded", name), "numbers",
                   fmt::format("{} (decode_raw, decode_image and lookup turn bytes into numbers)",
                               bytes.size() > kExcerptBytes ? "bytes" : excerpt(text_of(bytes))));
@@ -117,6 +132,7 @@ Field& Record::add(std::string_view name) {
   field.shape.clear();
   field.bytes = {};
   field.strings.reset();
+  field.padding = 0;
   return field;
 }
 
@@ -130,7 +146,7 @@ Field& Record::at(std::string_view name) {
   }
   if (used_ > kFieldsListed) present += fmt::format(" and {} more", used_ - kFieldsListed);
   throw BadRecord(FailureKind::kData, "a field is missing", fmt::format("a field \"{}\"", name),
-                  present.empty() ? "no fields" : present);
+                  present.empty() ? "no fields" : present + std::string(encoding_hint(present)));
 }
 
 }  // namespace trainback

@@ -60,6 +60,9 @@ void require_whole(std::string_view what, uint64_t expected_bytes, uint64_t actu
 // The start of some text from a file, in quotes.
 std::string excerpt(std::string_view text);
 
+// For the end of a message about text that matches nothing: why it may differ from how it looks.
+std::string_view encoding_hint(std::string_view text);
+
 struct RecordRef {
   RecordPlace place;
   Buffer bytes;  // For its source to parse. Empty after a restore, until they are needed.
@@ -78,6 +81,7 @@ class Field {
   Bytes bytes;  // At any alignment.
   // Byte strings, which a stage has to decode, and how many. `bytes` is the last of them.
   std::optional<int64_t> strings;
+  int64_t padding = 0;  // How many of its last values the loss leaves out.
 
   // Makes the field `count` new values, and returns them to be filled in. The old ones stay
   // readable until the next call. The shape is the caller's to set.

@@ -1,7 +1,10 @@
 #include "engine/data/source.h"
 
+#include <fmt/core.h>
+
 #include <array>
 
+#include "engine/data/file_kind.h"
 #include "engine/data/packed_fields.h"
 
 namespace trainback {
@@ -27,9 +30,28 @@ constexpr std::array<Format, 8> kFormats{{
 
 void Source::parse(Bytes bytes, Record& record) const { unpack_fields(bytes, record); }
 
+void require_usable_files(const Source& source, const Settings& listing) {
+  for (size_t file = 0; file < source.names().size(); ++file) {
+    try {
+      source.open(file, {.in_order = false});
+    } catch (const BadRecord& bad) {
+      if (!bad.is_about_file()) continue;  // Damage is reported with its place, when it is read.
+      const std::string& name = source.names()[file];
+      const bool is_named = listing.has_text("files") && listing.text("files") == name;
+      listing.fail("files", is_named ? bad.what() : fmt::format("{}: {}", name, bad.what()));
+    }
+  }
+}
+
 std::unique_ptr<Source> make_source(const SourceSettings& settings) {
   const Settings data = settings.data.also_allowing({"format", "files", "pipeline"});
-  return data.pick("format", kFormats).make({data, settings.listing, settings.folder});
+  const Format& format = data.pick("format", kFormats);
+  const bool checks_files = data.edition() != Edition::kFirst && format.name != "images";
+  if (checks_files) check_file_kinds(settings);
+  std::unique_ptr<Source> source =
+      format.make({data, settings.listing, settings.folder, settings.training});
+  if (checks_files) require_usable_files(*source, settings.listing);
+  return source;
 }
 
 }  // namespace trainback

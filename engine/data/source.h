@@ -30,6 +30,7 @@ struct SourceSettings {
   Settings data;     // The format and its keys.
   Settings listing;  // The files: they differ for validation.
   Path folder;
+  std::vector<Settings> training;  // The tables of all the training data's sources.
 };
 
 class Source {
@@ -59,6 +60,10 @@ class Source {
   Path folder_;
   std::vector<std::string> names_;
 };
+
+// Throws Error for a file that cannot be used at all. When read, it would count as one bad record,
+// and could be skipped whole.
+void require_usable_files(const Source& source, const Settings& listing);
 
 // By the `format` of a [data] table.
 std::unique_ptr<Source> make_source(const SourceSettings& settings);

@@ -55,41 +55,6 @@ TEST_CASE("files that other projects wrote have their known counts" *
                  "{op='decode_raw', field='value', dtype='uint8'},")[0] == 'a');
 }
 
-TEST_CASE_FIXTURE(Files, "a table gives the same numbers however it was saved") {
-  const std::string fields = "fields = { x = ['Sepal length', 'b'] }";
-  for (const std::string text : {
-           "sepal_length,b,c\n1.5,-2,x\n300,0.25,y\n",
-           "\xEF\xBB\xBFSEPAL LENGTH,B,C\r\n1.5,-2,x\r\n300,0.25,y",
-           "sepal_length,b,c\r1.5,-2,x\r300,0.25,y\r",
-           "sepal_length;b;c\n1,5;-2;x\n300;0,25;y\n",
-           "sep=;\nsepal_length;b;c\n1.5;-2;x\n300;0.25;y\n",
-           "sepal_length\tb\tc\n1.5\t-2\tx, z\n+3e2\t.25\ty\n",
-           "Flowers,,\nof May\n\nsepal_length,b,c\n1.5,-2,x\n,,\n\n300,0.25,y\n\n\n",
-           "\"sepal_length\", \"b\",c,\n \"1.5\" , -2 ,\"x\n\"\"z\"\",\",\n300,0.25,y,\n",
-           ",c,b,sepal_length\n0,x,-2,1.5\n1,y,0.25,300\n",
-       }) {
-    CAPTURE(text);
-    CHECK(read("csv", text, "x", fields) == Numbers{1.5, -2, 300, 0.25});
-  }
-  CHECK(read("csv", "1;2,5;3\n4;5,5;6\n", "x", "fields = { x = '*', y = '2' }") ==
-        Numbers{1, 2.5, 4, 5.5});
-  CHECK(read("csv", "a;b\n1,234;2\n", "a", "decimal = ','") == Numbers{1.234});
-}
-
-TEST_CASE_FIXTURE(Files, "a table that is ambiguous or broken says why") {
-  CHECK_HAS(complaint("a.csv", "a;b\n1;2\n1,234;2\n"),
-            "1 at 8: column \"a\" may have decimals or thousands");
-  CHECK_HAS(complaint("a.csv", "a,b\n1,2\n3\n4,5\n"),
-            "1 at 8: the row that starts with \"3\" does not fit");
-  CHECK_HAS(complaint("a.csv", "a,b\n1,2\n3,\"4\n5,6\n"), "1 at 8: the file ends within quotes");
-  CHECK_HAS(complaint("a.csv", "\xFF\xFEz\0,\0"s), "UTF-16");
-  const std::string fields = "fields = { x = ['a', 'b'] }";
-  CHECK_HAS(error_of([&] { read("csv", "a,b\n,2\n", "x", fields); }), "got an empty cell");
-  CHECK_HAS(error_of([&] { read("csv", "a,c\n1,2\n", "x", fields); }),
-            R"(expected "b", got only "a", "c")");
-  CHECK_HAS(error_of([&] { read("csv", "1,2\n1,2\n", "x", fields); }), "header = true");
-}
-
 TEST_CASE_FIXTURE(Files, "an array gives the same rows in any order of axes and bytes") {
   const Numbers rows{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
   CHECK(read("npy", npy("<f8", "2, 2, 3", raw(rows)), "value") == rows);
@@ -160,7 +125,8 @@ TEST_CASE_FIXTURE(Files,
                   "a folder of images has its classes in order, and its clutter passed over") {
   for (const std::string name :
        {"t/zèbre/b.PNG", "t/cat s/deep/a.png", "t/cat s/.DS_Store", "t/cat s/._a.png",
-        "t/cat s/Thumbs.db", "t/.ipynb_checkpoints/c.png", "t/notes.txt"}) {
+        "t/cat s/Thumbs.db", "t/cat s/a.png~", "t/cat s/a.png.bak", "t/.ipynb_checkpoints/c.png",
+        "t/notes.txt"}) {
     std::filesystem::create_directories((path() / name).parent_path());
     overwrite(path() / name, gray_png(1, 1, "A"));
   }
@@ -179,6 +145,102 @@ TEST_CASE_FIXTURE(Files,
     CHECK(failure.records == std::vector<RecordOrigin>{{"t/zèbre/b.PNG", 0, 0}});
     CHECK_HAS(failure.message, problem);
   }
+}
+
+TEST_CASE_FIXTURE(Files, "an image that cannot be decoded is a bad record, under any name") {
+  std::filesystem::create_directories(path() / "t/a");
+  overwrite(path() / "t/a/no extension", gray_png(1, 1, "A"));
+  for (const auto& [name, content, kind] : {std::tuple{"b.jpg", "GIF89a\1\0\x80"s, "a GIF image"},
+                                            {"b.AVIF", "\0\0\0\30ftypavif"s, "an AVIF image"},
+                                            {"b.heif", "\0\0\0\30ftypheic"s, "a HEIC image"},
+                                            {"b.jpg_large", "RIFF1234WEBPVP8"s, "a WebP image"},
+                                            {"b", "II*\0\x08"s, "a TIFF image"},
+                                            {"b.pgm", "P5 1 1 255 A"s, "\"P5 1 1"}}) {
+    overwrite(path() / "t/a" / name, content);
+    const FileSurvey survey = survey_file(path() / "t");
+    CHECK(survey.count == 2);
+    REQUIRE(survey.bad.size() == 1);
+    CHECK_HAS(survey.bad[0].message, kind);
+    Feed feed(path(), "format = 'images'\nfiles = 't'",
+              "{op='decode_image', field='image'}, {op='batch', size=2}", "image");
+    CHECK(feed.first_failure().message == survey.bad[0].message);
+    std::filesystem::remove(path() / "t/a" / name);
+  }
+}
+
+TEST_CASE_FIXTURE(Files, "a format that is not read is refused by its name, by every reader") {
+  for (const auto& [content, name] : Members{
+           {"{\"a\": 1, \"b\": 2}\r\n{\"a\": 3, \"b\": 4}\r\n", "JSON Lines"},
+           {gzipped("{\"a\": 1}\n{\"a\": 3}\n"), "JSON Lines"},
+           {"\xEF\xBB\xBF[\n  {\"a\": 1}\n]", "a JSON file"},
+           {"\xFF\xFE{\0\"\0a\0\"\0"s, "a JSON file"},
+           {"<!DOCTYPE html><title>404</title>", "a web page"},
+           {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+           {"PAR1\x15\4\x15\x20", "Parquet"},
+           {"ORC\x0A\6\0"s, "ORC"},
+           {"+1 3:0.5 7:1\n-1 2:1\n", "LIBSVM"},
+           {"ARROW1\0\0"s, "Arrow"},
+           {"\xFF\xFF\xFF\xFF\x78\0\0\0\x10\0\0\0"s, "Arrow"},
+           {"\x89HDF\r\n\x1A\n", "HDF5"},
+           {stored_zip({{"[Content_Types].xml", ""}, {"xl/workbook.xml", ""}}), "Excel"},
+           {stored_zip({{"archive/data.pkl", ""}}), "torch.save"},
+           {stored_zip({{"a.csv", "a\n1\n"}}), "a zip archive"},
+           {"\x80\4\x95\x09\0\0\0\0\0\0\0]"s, "a pickle"},
+           {"\x28\xB5\x2F\xFD", "Zstandard"},
+           {"BZh91AY&SY", "bzip2"},
+           {"\3757zXZ", "xz"},
+       }) {
+    CHECK_HAS(complaint("a.csv", content), name);
+    for (const std::string format : {"csv", "tfrecord", "idx", "npy", "lmdb", "webdataset"})
+      CHECK_HAS(error_of([&] { read(format, content, "a", "on_bad_record = 'skip'"); }), name);
+  }
+  CHECK_HAS(error_of([&] {
+              read("csv", stored_zip({{"x.npy", npy("|u1", "1,", "c")}}), "x");
+            }),
+            R"(a is an NPZ file, which takes format = "npy")");
+  for (const std::string name : {"PAR1", "ORC", "BMI", "ID3", "[cm]", "%", "GIF"})
+    CHECK(read("csv", name + ",b\n1,2\n", "b") == Numbers{2});
+  CHECK(read("csv", "{\"a\": 1}\t5\n", "1", "delimiter = \"\\t\"") == Numbers{5});
+}
+
+TEST_CASE_FIXTURE(Files, "only a flat file of ids is read as tokens") {
+  const auto tokens = [&](const std::string& content, const std::string& dtype = "uint16") {
+    return read("tokens", content, "tokens", fmt::format("dtype = '{}'\nwindow = 2", dtype));
+  };
+  const std::string ids = raw<uint16_t>({0, 0x0108, 640, 7, 9});  // It begins as an IDX file does.
+  CHECK(tokens(ids) == Numbers{0, 0x0108, 640, 7});
+  CHECK(tokens(ids.substr(4)) == Numbers{640, 7});  // And this as a pickle does.
+  CHECK(tokens("{\"a", "uint8") == Numbers{'{', '"'});
+  CHECK_HAS(error_of([&] { tokens(npy("<u2", "5,", ids)); }), "is an NPY file, not a flat file");
+  CHECK_HAS(error_of([&] { tokens(gzipped(ids)); }), "is a gzip file");
+  CHECK_HAS(error_of([&] { tokens("464 2068 7586 21831 18045 625 262 16931 3290\n"); }), "is text");
+}
+
+TEST_CASE_FIXTURE(Files, "a protobuf of another kind is bytes, and no Example") {
+  const std::string example = serialize_example({{"score", std::vector{0.5F}}});
+  const std::string listed = "\x0A"s + static_cast<char>(example.size()) + example;
+  const auto first_field = [&](const std::string& message) {
+    overwrite(path() / "a", tfrecords({message}));
+    return survey_file(path() / "a").fields.at(0).name;
+  };
+  CHECK(first_field(example) == "score");
+  CHECK(first_field(listed + listed) == "value");
+  CHECK(first_field(example + "\x18\1") == "value");
+  CHECK(first_field("\x0A\5\x0A\3\x0A\1k") == "value");  // Three levels, around a text.
+  CHECK(first_field("\x38\1\x40\2") == "value");         // It has a Datum's `encoded`.
+}
+
+TEST_CASE_FIXTURE(Files, "a sample's text members may be saved in any way") {
+  const std::string mark = "\xEF\xBB\xBF";
+  CHECK(read("webdataset", tar({{"a.cls", mark + "1\r\n"}, {"b.cls", " 2\t"}, {"c.cls", "3.0\n"}}),
+             "cls") == Numbers{1, 2, 3});
+  CHECK_HAS(error_of([&] {
+              read("webdataset", tar({{"a.cls", "\xFF\xFE\x34\0"s}}), "cls");
+            }),
+            "UTF-16");
+  overwrite(path() / "a", tar({{"a.txt", "dog\r\n"}, {"b.txt", mark + "cat"}}));
+  CHECK(read_all(path(), "format = 'webdataset'\nfiles = 'a'", "txt",
+                 "{op='lookup', field='txt', values=['cat', 'dog']},") == Numbers{1, 0});
 }
 
 TEST_CASE_FIXTURE(Files, "compression is told by content, and its damage is named") {

@@ -1,108 +1,72 @@
 // CSV and TSV files, plain or gzip. A cell is a float64 if it is a number, and else a byte string.
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <utility>
 
+#include "base/error.h"
 #include "engine/data/io/file_list.h"
 #include "engine/data/packed_fields.h"
 #include "engine/data/source.h"
-#include "engine/data/sources/csv_layout.h"
+#include "engine/data/sources/csv_columns.h"
 
 namespace trainback {
 namespace {
 
-using Selection = std::map<std::string, std::vector<std::string>>;  // The columns of each field.
-
-constexpr std::string_view kTheRest = "*";
-constexpr size_t kColumnsListed = 12;
-
-struct ColumnGroup {
-  std::string field;
-  std::vector<size_t> columns;
-  bool vector = false;
-};
-
-// People retype headers: "Sepal Length" is sepal_length.
-std::string loosely(std::string_view name) {
-  std::string loose = lower_case(name);
-  std::erase_if(loose, [](char letter) { return letter == ' ' || letter == '_' || letter == '-'; });
-  return loose;
+bool names_total(std::string_view cell) {
+  constexpr std::array<std::string_view, 4> kNames{"total", "totals", "grand total", "total:"};
+  return std::ranges::count(kNames, lower_case(cell)) > 0;
 }
 
-size_t find_column(const CsvLayout& layout, const std::string& name) {
-  const std::vector<std::string>& columns = layout.columns;
-  const auto exact = std::ranges::count(columns, name);
-  if (exact == 1) return std::ranges::find(columns, name) - columns.begin();
-  const auto loose = std::ranges::count(columns, loosely(name), loosely);
-  if (loose == 1) return std::ranges::find(columns, loosely(name), loosely) - columns.begin();
-  if (loose > 1)
-    throw UnusableFile("a column's name is repeated", "one " + excerpt(name),
-                       std::to_string(loose));
-  std::vector<std::string> listed;
-  for (size_t i = 0; i < std::min(columns.size(), kColumnsListed); ++i)
-    listed.push_back(excerpt(columns[i]));
-  throw UnusableFile(layout.has_header ? "a column is missing"
-                                       : "a column is missing, and the first row looks like data "
-                                         "(if it is not, set header = true)",
-                     excerpt(name),
-                     fmt::format("only {}{}", fmt::join(listed, ", "),
-                                 columns.size() > listed.size() ? ", ..." : ""));
-}
-
-// A column without a name is a table's row numbers, and is left out.
-std::vector<ColumnGroup> group_columns(const CsvLayout& layout, const Selection& selection) {
-  std::vector<ColumnGroup> groups;
-  std::vector<bool> named(layout.columns.size());
-  for (const auto& [field, names] : selection) {
-    ColumnGroup& group = groups.emplace_back(ColumnGroup{field, {}, names.size() > 1});
-    if (names.front() == kTheRest) continue;
-    for (const std::string& name : names)
-      named[group.columns.emplace_back(find_column(layout, name))] = true;
+// For a cell that a person would take for a number, or for none at all.
+std::string_view why_no_number(std::string_view cell) {
+  if (cell.empty()) return R"(fill it in, or set on_bad_record = "skip")";
+  if (!is_utf8(cell)) return R"(that is not UTF-8; set `encoding`, as to "windows-1252")";
+  if (cell.starts_with("\xE2\x88\x92") || cell.starts_with("\xE2\x80\x93"))
+    return "its minus is a typographic one; type a hyphen";
+  std::string digits(cell);
+  for (const std::string_view mark : {",", ".", " ", "'", "\xC2\xA0", "\xE2\x80\xAF"}) {
+    for (size_t at = 0; (at = digits.find(mark, at)) != std::string::npos;)
+      digits.erase(at, mark.size());
   }
-  std::vector<size_t> rest;
-  for (size_t i = 0; i < named.size(); ++i) {
-    if (!named[i] && !layout.columns[i].empty()) rest.push_back(i);
-  }
-  for (ColumnGroup& group : groups) {
-    if (group.columns.empty()) group = {group.field, rest, true};
-  }
-  if (!selection.empty()) return groups;
-  std::map<std::string_view, int> seen;
-  for (const size_t i : rest) {
-    const std::string& name = layout.columns[i];
-    const int earlier = seen[name]++;
-    groups.push_back({earlier == 0 ? name : fmt::format("{}.{}", name, earlier), {i}});
-  }
-  return groups;
+  if (!parse_number(digits, '.')) return "";
+  return "it has thousands separators, or another decimal mark; save plain numbers";
 }
 
 class CsvReader : public RecordReader {
  public:
   CsvReader(const Path& path, const ReadOptions& options, const CsvHints& hints,
-            const Selection& selection)
-      : stream_(path, {.index = options.index}), selection_(selection) {
-    stream_.inflate_if_gzip();
-    layout_ = find_csv_layout(stream_, hints);
+            const ColumnChoice& choice)
+      : stream_(path, {.index = options.index}),
+        hints_(hints),
+        choice_(choice),
+        layout_(find_csv_layout(stream_, hints)) {
+    // Edition 1 misses a column only at the first row, and its journal has that row's place.
+    if (hints.edition != Edition::kFirst && !layout_.is_empty) groups_ = choice.group(layout_);
   }
 
   bool read(RecordPlace& place, int64_t& next, Buffer& bytes) override {
-    auto end = std::max<uint64_t>(place.offset, layout_.start);
-    do {
-      place.offset = static_cast<int64_t>(end);
-      end = row_.read(stream_, end, layout_.delimiter);
-      if (std::cmp_equal(end, place.offset)) return false;
-    } while (row_.width() == 0);
-    if (groups_.empty()) groups_ = group_columns(layout_, selection_);
-    next = static_cast<int64_t>(end);
+    const std::optional<uint64_t> end = read_row(row_, place.offset);
+    if (!end) return false;
+    if (groups_.empty()) groups_ = choice_.group(layout_);
+    next = static_cast<int64_t>(*end);
+    if (row_.has_stray_quote()) {
+      refuse_record(
+          fmt::format("the row that starts with {} has a stray quote", excerpt(row_[0])),
+          "a closing quote before the next row (set quotes = false if quotes are plain text, "
+          "or quotes = true if this cell does hold rows)",
+          "none");
+    }
     const size_t wanted = layout_.columns.size();
     if (row_.size() < wanted || row_.width() > wanted) {
       refuse_record(
           fmt::format("the row that starts with {} does not fit the table", excerpt(row_[0])),
           fmt::format("{} cells", wanted), fmt::format("{} cells", row_.size()));
+    }
+    if (hints_.edition != Edition::kFirst && is_row_of_totals(next)) {
+      refuse_record("the last row looks like the table's totals", "a record",
+                    excerpt(row_[0]) + " (remove the row, or list it in skip_records)");
     }
     for (const ColumnGroup& group : groups_) pack(group, bytes);
     return true;
@@ -112,8 +76,33 @@ class CsvReader : public RecordReader {
   bool seeks_slowly() const override { return true; }
 
  private:
+  // Passes over blank rows, and moves `offset` to the row that it reads. Returns where that ends.
+  std::optional<uint64_t> read_row(CsvRow& row, int64_t& offset) {
+    auto end = std::max<uint64_t>(offset, layout_.start);
+    do {
+      offset = static_cast<int64_t>(end);
+      end = row.read(stream_, end, layout_.delimiter, hints_.quotes);
+      if (std::cmp_equal(end, offset)) return std::nullopt;
+    } while (row.width() == 0);
+    return end;
+  }
+
+  // A field that takes the first column fails on the word by itself, or has it among its values.
+  bool is_row_of_totals(int64_t next) {
+    const auto takes_first = [](const ColumnGroup& group) {
+      return std::ranges::count(group.columns, 0) > 0;
+    };
+    if (!names_total(row_[0]) ||
+        (choice_.names_fields() && std::ranges::any_of(groups_, takes_first)))
+      return false;
+    CsvRow below;
+    return !read_row(below, next);
+  }
+
   std::optional<double> number_in(size_t column) const {
     const std::string_view cell = row_[column];
+    if (const auto truth = parse_truth(cell); truth && hints_.edition != Edition::kFirst)
+      return truth;
     if (layout_.decimal) return parse_number(cell, *layout_.decimal);
     if (could_be_thousands(cell, ',') ||
         (layout_.delimiter == ';' && could_be_thousands(cell, '.'))) {
@@ -122,6 +111,18 @@ class CsvReader : public RecordReader {
           R"(decimal = "." or "," under [data])", excerpt(cell));
     }
     return parse_number(cell, cell.find(',') == std::string_view::npos ? '.' : ',');
+  }
+
+  std::string describe_cell(const ColumnGroup& group, size_t column) const {
+    const std::string_view cell = row_[column];
+    const std::string shown = cell.empty() ? "an empty cell" : excerpt(cell);
+    // The journal has hashed the words of edition 1.
+    if (hints_.edition == Edition::kFirst) return shown;
+    if (const std::string_view cause = why_no_number(cell); !cause.empty())
+      return fmt::format("{} ({})", shown, cause);
+    if (choice_.columns_named_for(group.field) != nullptr) return shown;
+    return fmt::format("{} (ignore = [{}] leaves the column out)", shown,
+                       excerpt(layout_.columns[column]));
   }
 
   void pack(const ColumnGroup& group, Buffer& bytes) const {
@@ -142,56 +143,113 @@ class CsvReader : public RecordReader {
       if (!number) {
         refuse_record(fmt::format("column {} cannot be read", excerpt(layout_.columns[column])),
                       fmt::format("a number such as 1234{}5", layout_.decimal.value_or('.')),
-                      row_[column].empty() ? "an empty cell" : excerpt(row_[column]));
+                      describe_cell(group, column));
       }
       append(bytes, *number);
     }
   }
 
-  ByteStream stream_;
-  const Selection& selection_;
+  TextStream stream_;
+  const CsvHints& hints_;
+  const ColumnChoice& choice_;
   CsvLayout layout_;
   std::vector<ColumnGroup> groups_;
   CsvRow row_;
 };
 
+CsvHints read_hints(const Settings& data) {
+  CsvHints hints{.edition = data.edition()};
+  if (data.has("header")) hints.header = data.flag("header", true);
+  if (data.has("decimal"))
+    hints.decimal = ".,"[data.choice("decimal", std::array<std::string_view, 2>{".", ","})];
+  if (data.has("delimiter")) {
+    const std::string delimiter = data.text("delimiter");
+    if (delimiter.size() != 1 || delimiter.find_first_of("\"\r\n") == 0)
+      data.fail("delimiter", R"(expected one character, such as ";" or "\t")");
+    hints.delimiter = delimiter[0];
+  }
+  if (data.has("quotes") || hints.edition == Edition::kFirst)
+    hints.quotes = data.flag("quotes", true) ? Quotes::kTrusted : Quotes::kNone;
+  if (!data.has("encoding")) return hints;
+  hints.encoding = data.text("encoding");
+  try {
+    const Utf8Converter known(*hints.encoding);
+  } catch (const Error& error) {
+    data.fail("encoding", error.what());
+  }
+  return hints;
+}
+
+// Calls visit(name, layout) for the table's files until it returns true. A file that is empty or
+// cannot be used is passed over, and is reported when its records are read.
+template <class Visit>
+bool visit_layouts(const Settings& table, const Path& folder, const Visit& visit) {
+  const CsvHints hints = read_hints(table);
+  for (const std::string& name : match_files(table, "files", folder)) {
+    try {
+      TextStream stream(folder / name, {});
+      const CsvLayout layout = find_csv_layout(stream, hints);
+      if (!layout.is_empty && visit(name, layout)) return true;
+    } catch (const BadRecord&) {
+      continue;
+    }
+  }
+  return false;
+}
+
 class CsvSource : public Source {
  public:
   explicit CsvSource(const SourceSettings& settings)
-      : Source(settings.folder, match_files(settings.listing, "files", settings.folder)) {
-    const Settings& data = settings.data;
-    if (data.has("header")) hints_.header = data.flag("header", true);
-    if (data.has("decimal"))
-      hints_.decimal = ".,"[data.choice("decimal", std::array<std::string_view, 2>{".", ","})];
-    if (data.has("delimiter")) {
-      const std::string delimiter = data.text("delimiter");
-      if (delimiter.size() != 1 || delimiter.find_first_of("\"\r\n") == 0)
-        data.fail("delimiter", R"(expected one character, such as ";" or "\t")");
-      hints_.delimiter = delimiter[0];
-    }
-    const Settings& chooser = settings.listing.has("fields") ? settings.listing : data;
-    if (!chooser.has("fields")) return;
-    const Settings fields = chooser.table("fields");
-    for (const std::string& field : fields.keys()) {
-      const std::vector<std::string>& names = selection_[field] = fields.texts(field);
-      if (names.empty() || (names.size() > 1 && std::ranges::count(names, kTheRest) > 0))
-        fields.fail(field, R"(expected the names of columns, or "*" alone for all the others)");
+      : Source(settings.folder, match_files(settings.listing, "files", settings.folder)),
+        hints_(read_hints(settings.data)),
+        choice_(settings.data, settings.listing) {
+    for (const std::string& name : choice_.ignored()) require_column(settings, name);
+    if (hints_.edition == Edition::kFirst) return;
+    for (const std::string& field : choice_.starred_fields()) {
+      for (const Settings& table : settings.training) {
+        if (table.text("format") == "csv" && settle_as_in(table, field)) break;
+      }
     }
   }
 
   std::unique_ptr<RecordReader> open(size_t file, const ReadOptions& options) const override {
-    return std::make_unique<CsvReader>(path_of(file), options, hints_, selection_);
+    return std::make_unique<CsvReader>(path_of(file), options, hints_, choice_);
   }
 
  private:
+  // A slip in `ignore` would leave the column among the features.
+  void require_column(const SourceSettings& settings, const std::string& name) const {
+    const auto has_it = [&](const std::string&, const CsvLayout& layout) {
+      return has_column(layout, name);
+    };
+    if (visit_layouts(settings.data, folder_, has_it)) return;
+    require_usable_files(*this, settings.listing);  // One that cannot be read may have it.
+    settings.data.fail("ignore", fmt::format("none of its files has a column {}", excerpt(name)));
+  }
+
+  // The training data's first file says what "*" is, for all sources and for validation.
+  bool settle_as_in(const Settings& table, const std::string& field) {
+    const ColumnChoice theirs(table, table);
+    if (const std::vector<std::string>* named = theirs.columns_named_for(field)) {
+      choice_.settle(field, *named, "the training data");
+      return true;
+    }
+    if (std::ranges::count(theirs.starred_fields(), field) == 0) return false;
+    return visit_layouts(table, folder_, [&](const std::string& name, const CsvLayout& layout) {
+      theirs.refuse_row_names(layout, name);
+      choice_.settle(field, theirs.other_columns(layout), name);
+      return true;
+    });
+  }
+
   CsvHints hints_;
-  Selection selection_;
+  ColumnChoice choice_;
 };
 
 }  // namespace
 
 std::unique_ptr<Source> make_csv_source(const SourceSettings& settings) {
-  settings.data.allow({"fields", "delimiter", "decimal", "header"});
+  settings.data.allow({"fields", "delimiter", "decimal", "header", "encoding", "quotes", "ignore"});
   return std::make_unique<CsvSource>(settings);
 }
 

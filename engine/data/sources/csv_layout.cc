@@ -1,5 +1,7 @@
 #include "engine/data/sources/csv_layout.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 #include <tuple>
@@ -11,6 +13,7 @@ namespace {
 
 constexpr size_t kSampledRows = 100;
 constexpr uint64_t kSampledBytes = uint64_t{1} << 20;
+constexpr size_t kFewestCountedRows = 8;
 
 struct SampledRow {
   CsvRow cells;
@@ -31,14 +34,14 @@ struct Sample {
 
 bool is_number(std::string_view cell) { return parse_number(cell, '.') || parse_number(cell, ','); }
 
-Sample take_sample(ByteStream& stream, uint64_t start, char delimiter) {
+Sample take_sample(TextStream& stream, uint64_t start, char delimiter, Quotes quotes) {
   Sample sample{delimiter};
   std::map<size_t, size_t> widths;
   for (uint64_t at = start;
        sample.rows.size() < kSampledRows && (at < kSampledBytes || sample.rows.size() < 3);) {
     SampledRow row;
     try {
-      row.end = row.cells.read(stream, at, delimiter);
+      row.end = row.cells.read(stream, at, delimiter, quotes);
     } catch (const BadRecord&) {
       break;  // It is reported when its turn comes.
     }
@@ -56,11 +59,11 @@ Sample take_sample(ByteStream& stream, uint64_t start, char delimiter) {
   return sample;
 }
 
-Sample best_sample(ByteStream& stream, uint64_t start, const CsvHints& hints) {
-  if (hints.delimiter) return take_sample(stream, start, *hints.delimiter);
-  Sample best = take_sample(stream, start, '\t');
+Sample best_sample(TextStream& stream, uint64_t start, const CsvHints& hints) {
+  if (hints.delimiter) return take_sample(stream, start, *hints.delimiter, hints.quotes);
+  Sample best = take_sample(stream, start, '\t', hints.quotes);
   for (const char delimiter : {';', ',', '|'}) {
-    Sample other = take_sample(stream, start, delimiter);
+    Sample other = take_sample(stream, start, delimiter, hints.quotes);
     if (other.merit() > best.merit()) best = std::move(other);
   }
   return best;
@@ -74,7 +77,10 @@ size_t count_cells(const CsvRow& row, const Test& test) {
 }
 
 // Names are text, or pandas' 0, 1, 2, or else text above at least one number.
-bool looks_like_header(const CsvRow& row, const CsvRow& below) {
+bool looks_like_header(const CsvRow& row, const CsvRow& below, Edition edition) {
+  const size_t counting_after_index = count_cells(
+      row, [](size_t i, auto cell) { return cell == (i == 0 ? "" : std::to_string(i - 1)); });
+  if (edition != Edition::kFirst && counting_after_index == row.size()) return true;
   const size_t numbers = count_cells(row, [](size_t, auto cell) { return is_number(cell); });
   const size_t counting =
       count_cells(row, [](size_t i, auto cell) { return cell == std::to_string(i); });
@@ -98,22 +104,51 @@ std::optional<char> find_decimal(std::span<const SampledRow> rows) {
   return seen['.'] > seen[','] ? '.' : ',';
 }
 
-uint64_t skip_byte_order_mark(ByteStream& stream) {
-  const std::string_view start = text_of(stream.peek(0, 4)).substr(0, 4);
-  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF") ||
-      start.find('\0') != std::string_view::npos)
-    throw UnusableFile("the file must be saved again as UTF-8", "UTF-8 text", "UTF-16, or no text");
+bool counts_up(std::span<const SampledRow> rows) {
+  if (rows.size() < kFewestCountedRows) return false;
+  size_t expected = rows.front().cells[0] == "0" ? 0 : 1;
+  return std::ranges::all_of(
+      rows, [&](const SampledRow& row) { return row.cells[0] == std::to_string(expected++); });
+}
+
+// Returns where the text starts, after any byte-order mark.
+uint64_t enter_text(TextStream& stream, const CsvHints& hints) {
+  if (hints.encoding) stream.convert_from(*hints.encoding);
+  const std::string_view start = stream.peek(0, 4).substr(0, 4);
+  if (has_utf16_mark(start) || start.find('\0') != std::string_view::npos) {
+    // The journal has hashed the words of edition 1.
+    if (hints.edition == Edition::kFirst)
+      throw UnusableFile("the file must be saved again as UTF-8", "UTF-8 text",
+                         "UTF-16, or no text");
+    const char* likely = has_utf16_mark(start) ? "utf-16" : "utf-16le";
+    if (start == std::string_view("\xFF\xFE\0\0", 4)) likely = "utf-32";
+    throw UnusableFile(
+        "the file has another encoding, or is not text", hints.encoding.value_or("UTF-8"),
+        fmt::format(R"(what looks like {0} (set encoding = "{0}" under [data]))", likely));
+  }
   if (start == "PK\3\4")
     throw UnusableFile("the file must be saved again as CSV", "text", "a workbook or a zip file");
-  return start.starts_with("\xEF\xBB\xBF") ? 3 : 0;
+  return start.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0;
+}
+
+// Excel's way to name the delimiter is a first line such as "sep=;". Returns where the rest starts.
+uint64_t obey_sep_line(TextStream& stream, uint64_t start, CsvHints& hints) {
+  constexpr size_t kLength = 6;
+  const std::string_view line = stream.peek(start, kLength).substr(0, kLength);
+  if (hints.edition == Edition::kFirst || !line.starts_with("sep=") ||
+      line.find_first_of("\r\n") != kLength - 1)
+    return start;
+  hints.delimiter = hints.delimiter.value_or(line[4]);
+  return start + kLength;
 }
 
 }  // namespace
 
-CsvLayout find_csv_layout(ByteStream& stream, const CsvHints& hints) {
-  const uint64_t start = skip_byte_order_mark(stream);
+CsvLayout find_csv_layout(TextStream& stream, const CsvHints& given) {
+  CsvHints hints = given;
+  const uint64_t start = obey_sep_line(stream, enter_text(stream, hints), hints);
   const Sample sample = best_sample(stream, start, hints);
-  CsvLayout layout{.delimiter = sample.delimiter, .start = start};
+  CsvLayout layout{.delimiter = sample.delimiter, .start = start, .is_empty = sample.rows.empty()};
   // Titles and notes above the table fill few of its columns.
   auto first = std::ranges::find_if(sample.rows, [&](const SampledRow& row) {
     const size_t filled = count_cells(row.cells, [](size_t, auto cell) { return !cell.empty(); });
@@ -122,7 +157,8 @@ CsvLayout find_csv_layout(ByteStream& stream, const CsvHints& hints) {
   size_t width = sample.width;
   if (first != sample.rows.end()) {
     const SampledRow& below = first + 1 != sample.rows.end() ? first[1] : *first;
-    layout.has_header = hints.header.value_or(looks_like_header(first->cells, below.cells));
+    layout.has_header =
+        hints.header.value_or(looks_like_header(first->cells, below.cells, hints.edition));
     if (layout.has_header) width = first->cells.width();
   }
   for (size_t i = 0; i < width; ++i) {
@@ -133,6 +169,7 @@ CsvLayout find_csv_layout(ByteStream& stream, const CsvHints& hints) {
   }
   if (layout.has_header) layout.start = (first++)->end;
   layout.decimal = hints.decimal ? hints.decimal : find_decimal({first, sample.rows.end()});
+  layout.first_column_counts = counts_up({first, sample.rows.end()});
   return layout;
 }
 

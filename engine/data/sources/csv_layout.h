@@ -1,6 +1,7 @@
 // How a CSV file was saved, found from its first rows.
 #pragma once
 
+#include "base/edition.h"
 #include "engine/data/sources/csv_row.h"
 
 namespace trainback {
@@ -10,6 +11,9 @@ struct CsvHints {
   std::optional<char> delimiter;
   std::optional<char> decimal;
   std::optional<bool> header;
+  std::optional<std::string> encoding;
+  Quotes quotes = Quotes::kChecked;
+  Edition edition = Edition::kLatest;
 };
 
 struct CsvLayout {
@@ -18,8 +22,11 @@ struct CsvLayout {
   bool has_header = false;
   std::vector<std::string> columns;  // Numbers from "0" where they have no name.
   uint64_t start = 0;                // Of the first record.
+  bool is_empty = false;
+  bool first_column_counts = false;  // Up by one, from 0 or 1.
 };
 
-CsvLayout find_csv_layout(ByteStream& stream, const CsvHints& hints);  // Throws BadRecord.
+// Also sets the stream's encoding. Throws BadRecord.
+CsvLayout find_csv_layout(TextStream& stream, const CsvHints& given);
 
 }  // namespace trainback

@@ -4,6 +4,8 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
+#include "base/text.h"
+
 namespace trainback {
 namespace {
 
@@ -153,6 +155,29 @@ void read_entry(data_view entry, bool sequence, Record& record) {
   feature.finish();
 }
 
+// Whether the message has only parts of these numbers, each of which passes test(number, part).
+template <class Test>
+bool has_only(data_view message, uint32_t last_number, const Test& test) {
+  for (pbf_reader reader(message); reader.next();) {
+    const uint32_t number = reader.tag();
+    if (number > last_number || reader.wire_type() != Wire::length_delimited ||
+        !test(number, reader.get_view()))
+      return false;
+  }
+  return true;
+}
+
+bool is_plain_list(uint32_t kind, data_view list) {
+  const Wire single = kind == kFloatList ? Wire::fixed32 : Wire::varint;
+  for (pbf_reader reader(list); reader.next(); reader.skip()) {
+    const Wire wire = reader.wire_type();
+    if (reader.tag() != kFirst ||
+        (wire != Wire::length_delimited && (kind == kBytesList || wire != single)))
+      return false;
+  }
+  return true;
+}
+
 std::string wrap(uint32_t number, const std::string& part) {
   std::string message;
   protozero::pbf_writer(message).add_bytes(number, part);
@@ -189,6 +214,25 @@ void parse_example(Bytes message, Record& record) {
     throw BadRecord(FailureKind::kData, "the record cannot be parsed", "a tf.train.Example",
                     std::string("malformed protobuf (") + error.what() + ")");
   }
+}
+
+bool is_plain_example(Bytes message) try {
+  bool has_list = false;
+  const auto is_feature = [&](uint32_t, data_view feature) {
+    has_list = has_list || !feature.empty();
+    return has_only(feature, kInt64List, is_plain_list);
+  };
+  const auto is_map = [&](uint32_t map, data_view entries) {
+    return has_only(entries, kFirst, [&](uint32_t, data_view entry) {
+      return has_only(entry, kEntryValue, [&](uint32_t number, data_view part) {
+        if (number == kFirst) return printable({part.data(), part.size()}).size() == part.size();
+        return map == kFeatureLists ? has_only(part, kFirst, is_feature) : is_feature(number, part);
+      });
+    });
+  };
+  return has_only({text_of(message).data(), message.size()}, kFeatureLists, is_map) && has_list;
+} catch (const protozero::exception&) {
+  return false;
 }
 
 std::string serialize_example(const std::map<std::string, Feature>& features) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <set>
 
+#include "engine/data/file_kind.h"
 #include "engine/data/io/file_list.h"
 #include "engine/data/packed_fields.h"
 #include "engine/data/source.h"
@@ -16,6 +17,13 @@ namespace {
 constexpr std::array<std::string_view, 12> kExtensions{".jpg", ".jpeg", ".jpe",  ".jfif",
                                                        ".png", ".bmp",  ".gif",  ".webp",
                                                        ".tif", ".tiff", ".heic", ".ppm"};
+// Those that edition 1 passed over.
+constexpr auto kLaterExtensions = std::to_array<std::string_view>(
+    {".avif", ".heif", ".jxl", ".jp2", ".pgm", ".pbm", ".pnm", ".svg", ".ico", ".tga", ".psd",
+     ".exr", ".hdr", ".dcm", ".dng", ".qoi"});
+// Notes beside the images, thumbnails, and copies that programs leave behind. They are not opened.
+constexpr auto kClutterExtensions = std::to_array<std::string_view>(
+    {".txt", ".json", ".xml", ".csv", ".db", ".bak", ".orig", ".tmp", ".part", ".crdownload"});
 constexpr int kMaxFolderDepth = 16;  // Links can make a loop.
 
 std::vector<std::string> visible_names(const Path& folder) {
@@ -29,6 +37,18 @@ std::vector<std::string> classes_in(const Path& folder) {
   std::vector<std::string> names = visible_names(folder);
   std::erase_if(names, [&](const std::string& name) { return !is_folder(folder / name); });
   return names;
+}
+
+bool is_image_file(const Path& path, Edition edition) {
+  const std::string extension = lower_case(path.extension().string());
+  if (std::ranges::count(kExtensions, extension) > 0) return true;
+  std::error_code unreadable;
+  if (edition == Edition::kFirst || std::ranges::count(kClutterExtensions, extension) > 0 ||
+      extension.ends_with('~') || !std::filesystem::is_regular_file(path, unreadable))
+    return false;
+  if (std::ranges::count(kLaterExtensions, extension) > 0) return true;
+  const std::optional<FileKind> kind = kind_of_file(path);
+  return kind && kind->is_image();
 }
 
 class ImageReader : public RecordReader {
@@ -86,7 +106,7 @@ class ImageSource : public Source {
       listing.fail("files", fmt::format("{} is more than {} folders deep", within.string(),
                                         kMaxFolderDepth));
     for (const std::string& name : visible_names(folder_ / within)) {
-      if (std::ranges::count(kExtensions, lower_case(Path(name).extension().string())) > 0) {
+      if (is_image_file(folder_ / within / name, listing.edition())) {
         names_.push_back((within / name).string());
       } else if (is_folder(folder_ / within / name)) {
         add_images(within / name, depth + 1, listing);

@@ -24,6 +24,7 @@ struct Datum {
   int64_t label = 0;
   std::vector<float> floats;
   bool encoded = false;
+  bool has_other_fields = false;
 };
 
 Datum read_datum(Bytes bytes) try {
@@ -54,6 +55,7 @@ Datum read_datum(Bytes bytes) try {
         datum.encoded = reader.get_uint64() != 0;
         break;
       default:
+        datum.has_other_fields = true;
         reader.skip();
     }
   }
@@ -91,14 +93,22 @@ void parse_datum(Bytes bytes, Record& record) {
   datum.encoded ? image.set_string(datum.data) : put_pixels(datum, image);
 }
 
+bool is_plain_datum(Bytes bytes) {
+  const Datum datum = read_datum(bytes);
+  return !datum.has_other_fields && !(datum.data.empty() && datum.floats.empty());
+}
+
 // Protobuf passes over what it does not know, so parsing alone proves little.
-Payload guess_payload(Bytes bytes) {
+Payload guess_payload(Bytes bytes, Edition edition) {
   for (const Payload payload : {Payload::kExample, Payload::kDatum}) {
     try {
       Record record;
       parse_payload(payload, bytes, record);
       const std::span<Field> fields = record.fields();
-      if (!fields.empty() && std::ranges::none_of(fields, &std::string::empty, &Field::name))
+      if (fields.empty() || std::ranges::any_of(fields, &std::string::empty, &Field::name))
+        continue;
+      if (edition == Edition::kFirst ||
+          (payload == Payload::kExample ? is_plain_example(bytes) : is_plain_datum(bytes)))
         return payload;
     } catch (const BadRecord&) {
       continue;
@@ -123,7 +133,7 @@ Payload choose_payload(const Settings& data, const Source& source,
            bytes.clear()) {
         ++sampled;
         if (const Bytes payload = unwrap(bytes); !payload.empty())
-          ++votes.at(static_cast<size_t>(guess_payload(payload)));
+          ++votes.at(static_cast<size_t>(guess_payload(payload, data.edition())));
         place = {0, place.index + 1, next};
       }
     } catch (const BadRecord&) {

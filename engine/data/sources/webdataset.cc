@@ -4,6 +4,7 @@
 #include <charconv>
 #include <set>
 
+#include "engine/config/encoding.h"
 #include "engine/data/io/file_list.h"
 #include "engine/data/packed_fields.h"
 #include "engine/data/source.h"
@@ -88,7 +89,8 @@ class SampleReader : public RecordReader {
 class WebDatasetSource : public Source {
  public:
   explicit WebDatasetSource(const SourceSettings& settings)
-      : Source(settings.folder, match_files(settings.listing, "files", settings.folder)) {}
+      : Source(settings.folder, match_files(settings.listing, "files", settings.folder)),
+        edition_(settings.data.edition()) {}
 
   std::unique_ptr<RecordReader> open(size_t file, const ReadOptions& options) const override {
     return std::make_unique<SampleReader>(path_of(file), options);
@@ -99,13 +101,22 @@ class WebDatasetSource : public Source {
     unpack_fields(bytes, record);
     for (Field& field : record.fields()) {
       if (field.name != "cls") continue;
-      std::string_view text = text_of(field.bytes);
-      text = text.substr(0, text.find_last_not_of(" \r\n") + 1);
+      const std::string_view text = digits_in(text_of(field.bytes));
       int64_t label = 0;
       const auto [stop, problem] = std::from_chars(text.data(), text.data() + text.size(), label);
       if (problem == std::errc() && stop == text.data() + text.size()) field.set_integer(label);
     }
   }
+
+ private:
+  std::string_view digits_in(std::string_view member) const {
+    if (edition_ == Edition::kFirst) return member.substr(0, member.find_last_not_of(" \r\n") + 1);
+    std::string_view text = bare_text(member);
+    if (text.ends_with(".0")) text.remove_suffix(2);  // From a column of floats.
+    return text;
+  }
+
+  Edition edition_;
 };
 
 }  // namespace

@@ -5,7 +5,9 @@
 #include <cmath>
 #include <map>
 
+#include "engine/config/encoding.h"
 #include "engine/data/numbers.h"
+#include "engine/data/sources/csv_row.h"
 #include "engine/data/stage.h"
 
 namespace trainback {
@@ -17,16 +19,30 @@ Transform make_lookup(const Settings& settings) {
     if (!positions.emplace(value, positions.size()).second)
       settings.fail("values", excerpt(value) + " is there twice");
   }
-  return [positions](Field& field, StageContext&) {
+  // A cell such as 01 or True has lost its spelling, so it is also looked up by its value.
+  const bool exact = settings.edition() == Edition::kFirst;
+  std::map<std::string, std::string> spellings;
+  for (const auto& [value, position] : positions) {
+    const std::optional<double> truth = parse_truth(value);
+    const std::optional<double> number = truth ? truth : parse_number(value, '.');
+    if (exact || !number) continue;
+    // Two spellings of one value cannot be told apart.
+    if (const auto [place, fresh] = spellings.emplace(fmt::format("{}", *number), value); !fresh)
+      place->second = place->first;
+  }
+  return [positions, spellings, exact](Field& field, StageContext&) {
     // A CSV cell such as 3 is a number by now.
     const bool cell = !field.strings && field.dtype == DType::kFloat64 && field.shape.empty();
     if (!cell) field.require_one_string();
     const std::string text = cell ? fmt::format("{}", load<double>(field.bytes.data()))
                                   : std::string(text_of(field.bytes));
-    const auto found = positions.find(text);
+    auto found = positions.find(cell && spellings.contains(text) ? spellings.at(text) : text);
+    if (found == positions.end() && !exact) found = positions.find(std::string(bare_text(text)));
     if (found == positions.end()) {
       refuse_record(fmt::format("{} is unknown", field.name),
-                    fmt::format("one of the {} listed values", positions.size()), excerpt(text));
+                    fmt::format("one of the {} listed values", positions.size()),
+                    text.empty() ? "an empty cell or string"
+                                 : excerpt(text) + std::string(encoding_hint(text)));
     }
     field.set_integer(found->second);
   };

@@ -12,6 +12,7 @@
 // clang-format keeps blocks apart.
 #include <jerror.h>
 
+#include "engine/data/file_kind.h"
 #include "engine/data/stage.h"
 
 namespace trainback {
@@ -144,11 +145,8 @@ Transform make_decode_image(const Settings& settings) {
   if (channels == 2) settings.fail("channels", "expected 1 for gray, 3 for RGB or 4 for RGBA");
   return [channels](Field& field, StageContext&) {
     field.require_one_string();
-    const std::string_view file = text_of(field.bytes);
-    const bool png = file.starts_with("\x89PNG");
-    if (!png && !file.starts_with("\xFF\xD8"))
-      refuse_image(field, "a JPEG or a PNG",
-                   file.empty() ? "no bytes" : excerpt(file.substr(0, 12)));
+    require_jpeg_or_png(field);
+    const bool png = text_of(field.bytes).starts_with("\x89PNG");
     keep_channels(field, png ? decode_png(field) : JpegDecoder().decode(field), channels);
   };
 }

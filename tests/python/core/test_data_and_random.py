@@ -1,4 +1,5 @@
 import copy
+import os
 
 import numpy as np
 import pytest
@@ -118,3 +119,18 @@ def test_a_stream_refuses_what_it_cannot_do_and_does_not_move():
         with pytest.raises(trainback.Error):
             call()
     assert stream.counter == 2**64 - 2
+
+
+def test_bytes_that_are_not_utf8_are_escaped_in_messages(tmp_path):
+    (tmp_path / "run.toml").write_text("""
+        data = { format = "csv", files = "*.csv", pipeline = [{ op = "batch", size = 1 }] }
+        model = { input = "x", target = "y" }
+    """)
+    table = tmp_path / os.fsdecode(b"caf\xe9.csv")
+    table.write_bytes(b"x,y\n1,2\n3,5 \x80\n")
+    with pytest.raises(trainback.data.RecordError, match=r'"5 \\x80".*caf\\xe9.csv') as raised:
+        list(trainback.data.from_run_file(tmp_path / "run.toml"))
+    assert [it.index for it in raised.value.records] == [1]
+    table.write_bytes(b"x,\xff\n1,2\n")
+    with pytest.raises(trainback.Error, match=r"only x, \\xff .that is not UTF-8"):
+        trainback.data.from_run_file(tmp_path / "run.toml")
