@@ -31,6 +31,7 @@ struct Batch {
 
   std::vector<Column> columns;  // In the order in which the fields were asked for.
   std::vector<RecordPlace> places;
+  std::vector<int64_t> padding;  // For each row, Field::padding of the last column: the target.
   BatchHash data_hash;
   uint64_t cursor_hash = 0;
   std::optional<Failure> failure;  // With one, the columns are incomplete.

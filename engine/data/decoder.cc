@@ -21,7 +21,7 @@ __attribute__((always_inline)) inline void prefetch(Bytes bytes) {
     __builtin_prefetch(&bytes[at]);
 }
 
-void copy_into(Batch::Column& column, int64_t row, Record& record) {
+const Field& copy_into(Batch::Column& column, int64_t row, Record& record) {
   const FieldSpec& spec = column.spec;
   const Field& field = record.at(spec.name);
   field.require_numbers();
@@ -31,6 +31,7 @@ void copy_into(Batch::Column& column, int64_t row, Record& record) {
                     describe(spec.dtype, spec.shape), describe(field.dtype, field.shape));
   }
   copy_bytes(field.bytes, column.data.get() + row * field.bytes.size());
+  return field;
 }
 
 }  // namespace
@@ -194,14 +195,18 @@ void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& bat
       for (; prefetched < std::min(end, row + kPrefetchedRecords); ++prefetched)
         prefetch(records[prefetched].bytes);
       const uint64_t in_stream = position + (rows.empty() ? row : rows[row]);
+      int64_t padding = 0;
       results_[row] = run_stages(ref, in_stream, thread, [&](Record& record) {
-        for (Batch::Column& column : batch.columns) copy_into(column, row, record);
+        for (Batch::Column& column : batch.columns)
+          padding = copy_into(column, row, record).padding;
       });
+      results_[row].padding = padding;
     }
   });
   if (split_ != nullptr) gather_results(*split_);
 
   batch.places.clear();
+  batch.padding.clear();
   batch.data_hash = {};
   batch.failure.reset();
   identities_.assign(1, position);
@@ -210,6 +215,7 @@ void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& bat
     identities_.insert(identities_.end(),
                        {uint64_t{place.file}, static_cast<uint64_t>(place.index)});
     batch.data_hash.add(row, results_[row].hash);
+    batch.padding.push_back(results_[row].padding);
     const Failure* failure = results_[row].failure.get();
     if (failure == nullptr) continue;
     // The first bad record speaks for those that fail at the same stage.

@@ -62,6 +62,7 @@ class Decoder {
   };
   struct Result {
     uint64_t hash = 0;
+    int64_t padding = 0;
     std::unique_ptr<Failure> failure;
   };
 

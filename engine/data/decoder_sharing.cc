@@ -36,6 +36,7 @@ void Decoder::gather_results(const ShardSplit& split) {
   Packer out;
   for (const Result& result : std::span(results_).subspan(own.first, own.size())) {
     out.add(result.hash);
+    out.add(result.padding);
     out.add(result.failure != nullptr);
     if (result.failure) pack(*result.failure, out);
   }
@@ -44,6 +45,7 @@ void Decoder::gather_results(const ShardSplit& split) {
   Unpacker in = unpack_message(all);
   for (Result& result : results_) {
     result.hash = in.take<uint64_t>();
+    result.padding = in.take<int64_t>();
     result.failure = in.take<bool>() ? std::make_unique<Failure>(unpack_failure(in)) : nullptr;
   }
 }

@@ -71,6 +71,7 @@ class Pipeline {
 
   bool has_files() const { return !kept_; }
   bool endless() const { return plan_.endless; }
+  bool pads() const { return plan_.pads; }
   bool orders_by_content() const { return plan_.by_content; }
 
   // Whether it looks for bad records, and does not just fail on them.

@@ -250,7 +250,8 @@ class Planner {
     if (op == "batch") {
       settings.allow({"size", "drop_remainder"});
     } else {
-      settings.allow({"size", "drop_remainder", "field", "length", "value"});
+      settings.allow({"size", "drop_remainder", "field", "length", "value", "mask"});
+      plan_.pads = true;
       for (const std::string& field : settings.texts("field")) push(field, make_padding(settings));
     }
     plan_.batch_size = plan_.ahead.records = settings.integer("size", kSize);

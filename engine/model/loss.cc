@@ -48,7 +48,19 @@ Loss::Loss(const Settings& model, const Shape& output, const Shape& target)
 }
 
 void Loss::evaluate(Compute& compute, const Part& part) const {
-  const auto count = static_cast<float>(part.batch_rows * items_per_row_);
+  const int64_t items = part.batch_rows * items_per_row_ - part.batch_padding;
+  evaluate_items(compute, part, static_cast<float>(std::max<int64_t>(items, 1)));
+  for (int64_t row = 0; row < std::ssize(part.padding); ++row) {
+    const int64_t padding = part.padding[row];
+    if (padding == 0) continue;
+    const int64_t first = (row + 1) * items_per_row_ - padding;
+    compute.zero(part.losses + first, padding);
+    compute.zero(part.hits + first, padding);
+    compute.zero(part.gradient + first * classes_, padding * classes_);
+  }
+}
+
+void Loss::evaluate_items(Compute& compute, const Part& part, float count) const {
   if (Device* device = compute.device()) {
     return device->loss(kind_, {part.rows * items_per_row_, classes_}, count,
                         {part.output, part.target, part.losses, part.hits, part.gradient});

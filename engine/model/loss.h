@@ -29,10 +29,14 @@ class Loss {
     float* losses;  // One for each item.
     float* hits;    // 1 where the item's prediction is right, else 0.
     float* gradient;
+    // How many of the last items of each row count for nothing, and how many in the whole batch.
+    std::span<const int64_t> padding;
+    int64_t batch_padding = 0;
   };
   void evaluate(Compute& compute, const Part& part) const;
 
  private:
+  void evaluate_items(Compute& compute, const Part& part, float count) const;
   void cross_entropy(const Kernels& kernels, const Part& part, float count, int64_t begin,
                      int64_t end) const;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "engine/data/numbers.h"
 #include "engine/layers/layers.h"
@@ -51,6 +52,19 @@ Transform range_check(int64_t highest, bool whole) {
       }
     });
   };
+}
+
+// What the loss leaves out need not be a valid target, as with a padding of -100.
+void clear_padding(Field& field, StageContext&) {
+  if (field.padding == 0) return;
+  const Bytes values = field.bytes.first((field.count() - field.padding) * size_of(field.dtype));
+  const std::span<std::byte> cleared = field.rewrite(field.dtype, field.count());
+  copy_bytes(values, cleared.data());
+  std::ranges::fill(cleared.subspan(values.size()), std::byte{0});
+}
+
+int64_t padding_in(const Batch& batch) {
+  return std::accumulate(batch.padding.begin(), batch.padding.end(), int64_t{0});
 }
 
 void make_float(Field& field, StageContext& context) {
@@ -105,6 +119,7 @@ void Model::attach(Pipeline& pipeline) const {
     pipeline.add_stage(
         {fmt::format("layer {}({})", ids->layer, input), input, range_check(ids->count - 1, true)});
   }
+  if (target != input && pipeline.pads()) pipeline.add_stage({at_loss, target, clear_padding});
   if (loss_.kind() == Loss::Kind::kCrossEntropy) {
     pipeline.add_stage({at_loss, target, range_check(loss_.classes() - 1, true)});
   } else if (loss_.kind() == Loss::Kind::kBinaryCrossEntropy) {
@@ -158,7 +173,9 @@ void Model::run_shard(const Batch& batch, int64_t shard, float* gradients) {
                             .target = target,
                             .losses = losses_.get() + item,
                             .hits = hits_.get() + item,
-                            .gradient = graph_.output_gradient()});
+                            .gradient = graph_.output_gradient(),
+                            .padding = std::span(batch.padding).subspan(first, rows),
+                            .batch_padding = padding_in(batch)});
   if (graph_.probed(Phase::kForward)) show_loss(batch, first, rows);
   if (gradients != nullptr) graph_.backward(gradients);
 }
@@ -200,7 +217,7 @@ Score Model::score(const Batch& batch) {
     return compute_.read({values.get(), static_cast<size_t>(items)}, downloaded_);
   };
   const float loss = compute_.kernels().sum(read(losses_).data(), items);
-  return {loss, std::ranges::count(read(hits_), 1.0F), items};
+  return {loss, std::ranges::count(read(hits_), 1.0F), items - padding_in(batch)};
 }
 
 Score Model::evaluate(const Batch& batch) {

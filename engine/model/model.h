@@ -18,7 +18,7 @@ struct Score {
   int64_t items = 0;
 
   Score& operator+=(const Score& other);
-  double mean_loss() const { return loss / static_cast<double>(items); }
+  double mean_loss() const { return items == 0 ? loss : loss / static_cast<double>(items); }
   double accuracy() const { return static_cast<double>(hits) / static_cast<double>(items); }
 };
 

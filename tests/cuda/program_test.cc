@@ -46,6 +46,12 @@ TEST_CASE_FIXTURE(Images, "both devices export the same file, and start from it 
   CHECK(on_cuda(train(b)).digest() == run(train(path() / "c")).digest());
 }
 
+TEST_CASE_FIXTURE(Images, "both devices leave padding out alike") {
+  run_file = write_padded_run(path());
+  CHECK(on_cuda({"train", run_file, "--out", a}).digest() ==
+        run({"train", run_file, "--out", b}).digest());
+}
+
 TEST_CASE_FIXTURE(Images, "a failure on the GPU is reproduced on the CPU") {
   const Finished failed = on_cuda({"train", run_file, "--out", a, "--set", "optimizer.lr=1e38"});
   CHECK(failed.text("/failure/kind") == "nonfinite");

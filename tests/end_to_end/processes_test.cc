@@ -61,6 +61,16 @@ struct Shared : Scratch {
   }
 };
 
+TEST_CASE_FIXTURE(Shared,
+                  "each process knows how much of a batch is padding" * doctest::skip(kNoMpi)) {
+  const auto digest_on = [&](int processes) {
+    return run_on(processes, {"train", write_padded_run(path()), "--out",
+                              folder + std::to_string(processes), "--set", "shards=2"})
+        .digest();
+  };
+  CHECK(digest_on(2) == digest_on(1));
+}
+
 TEST_CASE_FIXTURE(Shared, "any number of processes has the bits of one" * doctest::skip(kNoMpi)) {
   const Finished alone = run_on(1, train({}));
   for (const int processes : {2, 3, 4, 8}) {

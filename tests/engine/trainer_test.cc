@@ -226,6 +226,32 @@ TEST_CASE_FIXTURE(Images, "the model and the optimizer allocate nothing in a ste
   CHECK(after == before);
 }
 
+TEST_CASE_FIXTURE(Images, "padding is left out of the loss, its gradient and the accuracy") {
+  run_file = write_padded_run(path());
+  // The first batch has 4 tags that are 0, 6 that are 1, and 10 of padding. All outputs are 0.
+  const auto check_first_step = [&](const Changes& changes, double loss, double bias,
+                                    double accuracy) {
+    const auto trainer = start(changes);
+    CHECK(trainer->step().entry.loss == doctest::Approx(loss));
+    CHECK(trainer->metrics()["accuracy"] == accuracy);
+    const Graph& graph = trainer->model().graph();
+    const auto last = std::ranges::find(graph.parameters(), "last.bias", &Parameter::name);
+    CHECK(graph.values_of(*last).back() == doctest::Approx(bias));
+  };
+  check_first_step({}, std::log(2), 0.1, 0.4);
+  check_first_step({"shards=3"}, std::log(2), 0.1, 0.4);
+  check_first_step({"model.layers.1.units=1", "model.loss=binary_cross_entropy"}, std::log(2), 0.1,
+                   0.4);
+  check_first_step({"model.layers.1.units=1", "model.loss=mean_squared_error"}, 0.6, 1.2, 0);
+  check_first_step({"data.pipeline.0.mask=false"}, std::log(2), -0.2, 0.7);
+  check_first_step({"edition=1"}, std::log(2), -0.2, 0.7);
+  CHECK(digest_of(state_after(9, {"data.pipeline.0.value=-100"})) == digest_of(state_after(9)));
+
+  const StepReport nothing_but_padding = start({"data.pipeline.0.size=1"})->step();
+  CHECK(!nothing_but_padding.failure);
+  CHECK(nothing_but_padding.entry.loss == 0);
+}
+
 TEST_CASE_FIXTURE(Images, "what does not fit is refused before training, with its line") {
   const auto error = [&](const std::string& change) { return error_of([&] { start({change}); }); };
   CHECK_HAS(error("model.layers.0={type='relu'}"),

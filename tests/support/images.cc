@@ -80,6 +80,34 @@ Path write_image_run(const Path& folder, const Tamper& tamper) {
   return folder / "run.toml";
 }
 
+Path write_padded_run(const Path& folder) {
+  std::vector<Features> examples;
+  for (int64_t i = 0; i < 12; ++i) {
+    std::vector<int64_t> tags{0, 1, 1, 1};
+    tags.resize(i % 5);
+    examples.push_back({{"ids", std::vector{i, i % 3, i % 2, i}}, {"tags", tags}});
+  }
+  write_examples(folder / "tags.tfrecord", examples);
+  write_file(folder / "tags.toml", bytes_of(R"(epochs = 3
+[data]
+format = "tfrecord"
+files = "tags.tfrecord"
+pipeline = [{ op = "padded_batch", field = "tags", length = 4, size = 5 }]
+[model]
+input = "ids"
+target = "tags"
+loss = "cross_entropy"
+layers = [
+  { type = "embedding", vocabulary = 12, width = 3 },
+  { type = "dense", name = "last", units = 2, init = { type = "constant", value = 0 } },
+]
+[optimizer]
+type = "sgd"
+lr = 1
+)"));
+  return folder / "tags.toml";
+}
+
 int64_t offset_of(const Path& file, int index) {
   const std::string contents = contents_of(file);
   int64_t offset = 0;

@@ -21,6 +21,10 @@ inline constexpr int kStepsInRun = 3 * kStepsInEpoch;
 // Writes train-N.tfrecord, test.tfrecord and run.toml. Returns the last one's path.
 Path write_image_run(const Path& folder, const Tamper& tamper = {});
 
+// Writes tags.tfrecord and tags.toml, and returns the latter's path. Record i of 12 has 4 ids, and
+// the first i % 5 of the tags 0, 1, 1, 1, which are padded. The last layer starts at zero.
+Path write_padded_run(const Path& folder);
+
 // Of a record in a TFRecord file.
 int64_t offset_of(const Path& file, int index);
 

@@ -9,8 +9,9 @@
 namespace trainback {
 
 Transform make_padding(const Settings& settings) {
-  return [length = settings.integer("length", kSize), value = settings.integer("value", {}, 0)](
-             Field& field, StageContext&) {
+  return [length = settings.integer("length", kSize), value = settings.integer("value", {}, 0),
+          mask = settings.flag("mask", settings.edition() != Edition::kFirst)](Field& field,
+                                                                               StageContext&) {
     field.require_numbers();
     if (field.shape.empty()) field.shape.push_back(1);  // An Example's list of one.
     if (field.shape[0] > length) {
@@ -33,6 +34,7 @@ Transform make_padding(const Settings& settings) {
       copy_bytes(from, std::as_writable_bytes(to).data());
       for (size_t i = from.size() / sizeof(T); i < to.size(); ++i) to[i] = static_cast<T>(value);
     });
+    if (mask) field.padding += (length - field.shape[0]) * static_cast<int64_t>(step);
     field.shape[0] = length;
   };
 }
