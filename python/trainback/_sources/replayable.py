@@ -4,11 +4,12 @@ It notes a generator's state before each call that draws from it, unless that fo
 before. So running it again takes none of the draws that the training steps made in between.
 """
 
+import bisect
 import collections
 import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainback._sources.frozen import Frozen, PlainAttributes
 from trainback._sources.generator_states import GeneratorStates
@@ -16,6 +17,10 @@ from trainback._state.objects import load_own_state
 
 # Of each generator, this many first and last states are kept. That is about 40 MB.
 _FIRST_KEPT, _LAST_KEPT = 16384, 16
+
+
+class Skipped(NamedTuple):
+    items: int
 
 
 class Replayable:
@@ -100,8 +105,9 @@ class Replayable:
             "end": self._attributes.changes(earlier, now) if calls == self.calls else [],
         }
 
-    def replay(self, position: Any) -> Iterator[Any]:
-        """Yields each item again. It has to be read to its end, and disturbs the generators."""
+    def replay(self, position: Any, unwanted: range = range(0)) -> Iterator[Any]:
+        """Yields each item again. It has to be read to its end, and disturbs the generators.
+        If the iterator has skip_batches(count), a Skipped stands for the `unwanted` items."""
         self._opens, self.calls = position["opens"], position["calls"]
         self._draws = {name: _unpacked(it) for name, it in position["draws"].items()}
         self._settled, self._starts = {}, {}
@@ -110,7 +116,11 @@ class Replayable:
             for call, state in draws:
                 states[call][name] = state
         starts = position["starts"]
-        for call in range(self.calls):
+        skipped = range(self._opens + unwanted.start, min(self._opens + unwanted.stop, self.calls))
+        stops = sorted({*starts, *states, skipped.stop})
+        following = 0
+        while (call := following) < self.calls:
+            following += 1
             if call in starts:
                 self._start_as(call, starts[call])
             if call in states:
@@ -119,7 +129,11 @@ class Replayable:
                 self.iterator = self._make()
                 continue
             try:
-                item = next(self.iterator)
+                if call in skipped and hasattr(self.iterator, "skip_batches"):
+                    following = stops[bisect.bisect_right(stops, call)]
+                    item = Skipped(self.iterator.skip_batches(following - call))
+                else:
+                    item = next(self.iterator)
             except Exception as error:  # It did so before, or else the caller finds other items.
                 self.error = self.error if type(error) is StopIteration else error
                 continue

@@ -1,18 +1,17 @@
 """The indices that a loader's sampler gives in one pass, drawn when PyTorch would draw them."""
 
 import collections
-import copy
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from trainback import _core
 from trainback._adapters.torch.loader_parts import samplers_of
+from trainback._adapters.torch.plans import batches_of, copy_of
 from trainback._adapters.torch.resharding import Reshard, resharded_batches, samples_a_step
 from trainback._interface.source import OTHER_BATCHES, length_of
 from trainback._sources.frozen import SCALARS_ONLY, PlainAttributes, freeze
 from trainback._sources.generator_states import GeneratorStates
-from trainback._sources.replayable import Replayable
+from trainback._sources.replayable import Replayable, Skipped
 from trainback._state.objects import has_state_dict
 
 _LARGEST_ATTRIBUTE = 64 << 20
@@ -51,7 +50,7 @@ class _Share:
         return [[]] * reshard.batch + resharded_batches(self._samplers, reshard.used)
 
     def open(self) -> Iterator[Any]:
-        return iter(self._batches(self._reshard) if self._reshard else self._samplers[0])
+        return batches_of(self._batches(self._reshard) if self._reshard else self._samplers[0])
 
     def length(self) -> int | None:
         return length_of(self._batches(self._reshard) if self._reshard else self._samplers[0])
@@ -98,9 +97,7 @@ class BatchOrder:
 
     def draw(self) -> Any:
         """Adds the next batch's indices to `ahead`. Raises StopIteration."""
-        indices = next(self._indices)
-        # A sampler may fill one list again and again.
-        self._last = indices = indices[:] if type(indices) is list else copy.copy(indices)
+        self._last = indices = copy_of(next(self._indices))
         if self._first is None:
             self._first = indices
         self.ahead.append(indices)
@@ -145,12 +142,18 @@ class BatchOrder:
 
     def _resume(self, position: Any) -> list[str]:
         self.taken = position["taken"]
-        items = self._indices.replay(position["sampler"])
-        first = [copy.copy(it) for it in itertools.islice(items, 1)]
-        numbered = enumerate(itertools.chain(first, map(copy.copy, items)), 1)
-        last = collections.deque(numbered, max(1, position["drawn"] - self.taken))
-        count, self._last = last[-1] if last else (0, None)
-        self._first = first[0] if first else None
+        last: collections.deque[Any] = collections.deque(
+            maxlen=max(1, position["drawn"] - self.taken)
+        )
+        count, self._first, self._last = 0, None, None
+        for item in self._indices.replay(position["sampler"], range(1, self.taken - 1)):
+            if type(item) is Skipped:
+                count += item.items
+                continue
+            count, self._last = count + 1, copy_of(item)
+            last.append((count, self._last))
+            if count == 1:
+                self._first = self._last
         if count < self.taken:
             self.ahead.clear()
             return [f"the pass had {self.taken} batches so far, and now has {count} in all"]

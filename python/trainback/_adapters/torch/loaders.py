@@ -19,6 +19,7 @@ from trainback._adapters.torch.loader_parts import (
     settings_of,
     stand_in_for,
 )
+from trainback._adapters.torch.plans import Plan, batches_of
 from trainback._adapters.torch.reader import BatchReader, Request
 from trainback._adapters.torch.resharding import Reshard, resharded_batches, samples_a_step
 from trainback._adapters.torch.stateful_loader import StatefulLoader
@@ -116,10 +117,8 @@ class RandomAccessLoader(Indexed):
         self._replies: Any = None
         self._seed = self._rank = 0
         self._reshard: Reshard | None = None  # If other processes began this pass.
-        self._order: Iterator[Any] | None = None  # What the sampler has yet to give.
-        self._planned: dict[int, Any] = {}
-        self._planned_count = 0
-        self._upcoming: tuple[Any, _core.Records] = None, NO_RECORDS  # Indices, as records.
+        self._plan = Plan(iter(()))
+        self._upcoming = -1, NO_RECORDS  # A batch's number, and its records.
         self._first = 0  # A hash of the pass's first indices, to notice another order.
         self._fatal: dict[int, Exception] = {}  # Batches of this pass on which a worker died.
 
@@ -146,34 +145,35 @@ class RandomAccessLoader(Indexed):
 
     def plan(self, context: DataContext) -> None:
         self.leave()
-        self._rank = context.rank
+        self._rank, self._upcoming = context.rank, (-1, NO_RECORDS)
         if self.data.num_workers == 0:
             self._reader.tracked = [it for it, _ in context.tracked_generators.found]
         self._seed = _core.mix(seed_of(self.data, context), self.epoch)
         # The debugger cannot open a frame in a worker.
         self._direct |= context.debugging and self.data.worker_init_fn is None
-        self._planned, self._planned_count, self._fatal = {}, 0, {}
+        self._plan, self._fatal = Plan(iter(())), {}  # The last pass's takes no memory meanwhile.
         if self._reshard:
             batches = resharded_batches(self._samplers, self._reshard.used)
-            self._planned, self._order = dict(enumerate(batches, self._reshard.batch)), None
-            self._planned_count, self._first = self._reshard.batch + len(batches), 0
+            self._plan, self._first = Plan(iter(batches), self._reshard.batch), 0
+            self._plan.extend(len(batches) + 1)
             return
         with KeyedStreams({"torch": 0}).at(self._seed, -1):
-            self._order = iter(self._samplers[0])
+            self._plan = Plan(batches_of(self._samplers[0]))
         length = self.length()
         self._plan_more(length + 1 if length and length <= _LONGEST_PLAN else _PLANNED_AHEAD)
-        self._first = hash_batch(Batch([], self._reader.records(self._planned.get(0, [])))).cursor
+        first = self._plan[0] if self._plan.count else []
+        self._first = hash_batch(Batch([], self._reader.records(first))).cursor
 
     def position(self) -> Any:
         reshard, each = self._reshard or Reshard(0, 0), samples_a_step(self._samplers)
-        ended = self._order is None and self.taken >= self._planned_count
+        ended = self._plan.is_complete and self.taken >= self._plan.count
         known = each is not None and reshard.used is not None
         used = (reshard.used or 0) + (self.taken - reshard.batch) * (each or 0) if known else None
         progress = {"deal": self._reshard and tuple(self._reshard), "used": used, "ended": ended}
         return {**super().position(), "first": self._first, **progress}
 
     def length(self) -> int | None:
-        return self._planned_count if self._reshard else super().length()
+        return self._plan.count if self._reshard else super().length()
 
     def resume_resized(self, epoch: int, position: Any, context: DataContext) -> None:
         if position["ended"]:
@@ -194,37 +194,31 @@ class RandomAccessLoader(Indexed):
             context.changes.append(OTHER_BATCHES)
 
     def _plan_more(self, count: int) -> None:
-        assert self._order is not None
-        with KeyedStreams({"torch": 0}).at(self._seed, -2, self._planned_count):
-            # A sampler may fill one list again and again.
-            more = [copy.copy(indices) for indices in itertools.islice(self._order, count)]
-        if len(more) < count:
-            self._order = None
-        self._planned = {at: it for at, it in self._planned.items() if at >= self.taken}
-        self._planned.update(enumerate(more, self._planned_count))
-        self._planned_count += len(more)
+        self._plan.forget_before(self.taken)
+        with KeyedStreams({"torch": 0}).at(self._seed, -2, self._plan.count):
+            self._plan.extend(count)
 
     def has(self, number: int) -> bool:
-        while number >= self._planned_count and self._order is not None:
+        while number >= self._plan.count and not self._plan.is_complete:
             self._plan_more(_PLANNED_AHEAD)
-        return number < self._planned_count
+        return number < self._plan.count
 
     def _request(self, number: int) -> Request:
-        return Request(self._planned[number], _core.mix(self._seed, number, self._rank), number)
+        return Request(self._plan[number], _core.mix(self._seed, number, self._rank), number)
 
     def _requests(self) -> Iterator[Request]:
         numbers = itertools.takewhile(self.has, itertools.count(self.taken))
         return map(self._request, itertools.takewhile(lambda it: it not in self._fatal, numbers))
 
     def upcoming(self) -> _core.Records:
-        has_next = self.has(self.taken)
-        records = self._reader.records(self._planned[self.taken]) if has_next else NO_RECORDS
-        self._upcoming = self._planned.get(self.taken), records
-        return records
+        if not self.has(self.taken):
+            return NO_RECORDS
+        self._upcoming = self.taken, self._reader.records(self._plan[self.taken])
+        return self._upcoming[1]
 
     def read(self, number: int) -> Batch:
         reply = self._reader[self._request(number)] if self._direct else self._await(number)
-        known = self._upcoming[0] is self._planned[number]
+        known = self._upcoming[0] == number
         return self._reader.open(reply, self._upcoming[1] if known else None)
 
     def _await(self, number: int) -> Any:
@@ -250,7 +244,7 @@ class RandomAccessLoader(Indexed):
         number, pass_key, row = self._reader.status.reading(worker)
         if number < 0:  # It died between batches, and new workers might die for ever, so give up.
             number, row = self.taken, -1
-        elif number not in self._planned or pass_key != self._request(number).pass_key:
+        elif number not in self._plan or pass_key != self._request(number).pass_key:
             return  # It read ahead in a pass that the script has left.
         error = RuntimeError(f"DataLoader worker {worker} ended in batch {number}: {how}")
         error.__cause__ = cause
