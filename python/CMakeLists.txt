@@ -7,6 +7,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   src/buckets.cc
   src/data.cc
   src/hashing.cc
+  src/journal_columns.cc
   src/math_library.cc
   src/module.cc
   src/ops.cc

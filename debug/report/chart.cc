@@ -95,8 +95,9 @@ std::vector<Column> columns_of(const Curve& curve, const Timeline& timeline, con
 
 std::string draw_curve(const Curve& curve, const std::vector<Column>& columns) {
   // A curve that has most of its steps is broken where it lacks some. A sparse one is joined up.
-  const auto adjacent = std::ranges::count_if(
-      curve, [&](const auto& point) { return curve.contains(point.first - 1); });
+  int64_t adjacent = 0;
+  for (size_t i = 1; i < curve.size(); ++i)
+    adjacent += curve[i].first == curve[i - 1].first + 1 ? 1 : 0;
   const bool dense = 2 * adjacent > std::ssize(curve);
   std::string range;
   std::string mean;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ctime>
 #include <protozero/pbf_writer.hpp>
-#include <set>
 
 #include "base/stopwatch.h"
 #include "engine/data/sources/tfrecord.h"
@@ -11,7 +10,7 @@
 namespace trainback::debug {
 namespace {
 
-constexpr int64_t kStepsReadAtOnce = 65536;
+constexpr int64_t kStepsReadAtOnce = 8192;
 constexpr size_t kMostStretches = 32;
 
 // Field numbers of TensorFlow's Event, Summary and Summary.Value.
@@ -40,9 +39,11 @@ Curves journal_curves(const Recording& recording, const Notify& notify) {
   for (int64_t first = 0; first < end; first += stride) {
     for (const auto& [step, entry] :
          recording.journal(first, std::min(end, first + stride), notify).steps) {
-      if (entry.loss) curves["loss"][step] = *entry.loss;
+      if (entry.loss) curves["loss"].emplace_back(step, *entry.loss);
       for (const auto& [name, value] : entry.metrics) {
-        curves[name == "loss" ? "epoch_loss" : name][step] = value;
+        Curve& curve = curves[name == "loss" ? "epoch_loss" : name];
+        if (!curve.empty() && curve.back().first == step) curve.pop_back();
+        curve.emplace_back(step, value);
       }
     }
   }
@@ -53,7 +54,7 @@ Curve replay_gradient_norms(const Recording& recording, const ReplayFunction& re
                             double seconds) {
   const Stopwatch clock;
   const int64_t end = recording.end() + (recording.failure() && !recording.crashed() ? 1 : 0);
-  Curve norms;
+  std::map<int64_t, double> norms;
   const auto replay_range = [&](int64_t from, int64_t to, double limit) {
     const Outcome outcome = replay({.from = from,
                                     .to = to,
@@ -71,7 +72,7 @@ Curve replay_gradient_norms(const Recording& recording, const ReplayFunction& re
   std::vector<int64_t> starts = recording.saved_steps();
   std::erase_if(starts,
                 [&](int64_t step) { return step > recording.saved_before(recording.end() - 1); });
-  if (starts.empty()) return norms;
+  if (starts.empty()) return {};
   const size_t count = std::min(kMostStretches, starts.size());
   int64_t to = end;
   for (size_t left = count; left > 0 && clock.seconds() < seconds; --left) {
@@ -80,23 +81,32 @@ Curve replay_gradient_norms(const Recording& recording, const ReplayFunction& re
     if (!replay_range(from, to, (seconds - clock.seconds()) * share) || norms.empty()) break;
     to = from;
   }
-  return norms;
+  return {norms.begin(), norms.end()};
 }
 
 std::string curves_as_csv(const Curves& curves) {
   std::string text = "step";
-  std::set<int64_t> steps;
+  std::vector<std::span<const Curve::value_type>> unwritten;
   for (const auto& [name, curve] : curves) {
     text += "," + csv_text(name);
-    for (const auto& [step, value] : curve) steps.insert(step);
+    unwritten.emplace_back(curve);
   }
-  for (const int64_t step : steps) {
+  while (true) {
+    int64_t step = kEndless;
+    for (const auto& points : unwritten) {
+      if (!points.empty()) step = std::min(step, points.front().first);
+    }
+    if (step == kEndless) break;
     text += fmt::format("\n{}", step);
-    for (const auto& [name, curve] : curves) {
-      text += curve.contains(step) ? fmt::format(",{}", curve.at(step)) : ",";
+    for (auto& points : unwritten) {
+      text += ',';
+      if (points.empty() || points.front().first != step) continue;
+      text += fmt::format("{}", points.front().second);
+      points = points.subspan(1);
     }
   }
-  return text + "\n";
+  text += '\n';
+  return text;
 }
 
 Path write_tensorboard_events(const Path& folder, const Curves& curves) {

@@ -6,7 +6,7 @@
 
 namespace trainback::debug {
 
-using Curve = std::map<int64_t, double>;  // By step.
+using Curve = std::vector<std::pair<int64_t, double>>;  // Each step once, ascending.
 using Curves = std::map<std::string, Curve>;
 
 // "loss", and the metrics under their own names. A metric that is called "loss" too, as an epoch's

@@ -57,6 +57,7 @@ nb::object bytes_array(const Entry& entry);
 
 void bind_state(nb::module_& module);
 void bind_store(nb::module_& module);
+void bind_journal_columns(nb::module_& module);
 void bind_buckets(nb::module_& module);
 void bind_hashing(nb::module_& module);
 void bind_reseeder(nb::module_& module);

@@ -71,6 +71,7 @@ NB_MODULE(_core, module) {
   module.def("fail_at_exit", fail_at_exit);
   bind_state(module);
   bind_store(module);
+  bind_journal_columns(module);
   bind_buckets(module);
   bind_hashing(module);
   bind_reseeder(module);

@@ -29,6 +29,7 @@ __version__: str = _core.version
 __all__ = [
     "Error",
     "Failure",
+    "Journal",
     "JournalEntry",
     "NonFiniteError",
     "RankEnded",
@@ -47,13 +48,15 @@ if _typing.TYPE_CHECKING:
     from trainback import huggingface as huggingface
     from trainback import lightning as lightning
     from trainback import tensorflow as tensorflow
+    from trainback._base.journal import Journal, JournalEntry
     from trainback._portable import portable
-    from trainback._reader import Failure, JournalEntry, RunReader, open
+    from trainback._reader import Failure, RunReader, open
     from trainback._run import Run
     from trainback._seed import seed
 else:
     _MODULES = ("data", "huggingface", "lightning", "random", "tensorflow")
-    _HOMES = dict.fromkeys(("Failure", "JournalEntry", "RunReader", "open"), "_reader")
+    _HOMES = dict.fromkeys(("Failure", "RunReader", "open"), "_reader")
+    _HOMES |= dict.fromkeys(("Journal", "JournalEntry"), "_base.journal")
     _HOMES |= {"Run": "_run", "portable": "_portable", "seed": "_seed"}
 
     def __getattr__(name: str) -> object:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from trainback import _core
 from trainback._base.arguments import whole_number
+from trainback._base.journal import Journal, journal_of
 from trainback._base.locations import location
 from trainback._base.records import Record, public_record
 from trainback._loop.lookup import SlicesOnDisk, snapshot_at
@@ -28,18 +29,6 @@ class Failure:
     @staticmethod
     def _of(it: _core.Failure) -> "Failure":
         return Failure(it.kind, it.step, it.where, it.message, [*map(public_record, it.records)])
-
-
-@dataclass(frozen=True)
-class JournalEntry:
-    """One step. Two runs that took it alike have equal entries."""
-
-    step: int
-    loss: float | None
-    metrics: dict[str, float]
-    data: int  # Hashes of the batch, of the generators, and of a sample of the weights.
-    rng: int
-    update: int
 
 
 class RunReader:
@@ -66,14 +55,10 @@ class RunReader:
         """Those that the run has got past, or that a later one has replaced, the oldest first."""
         return [*map(Failure._of, self._run.past_failures())]
 
-    def journal(self, start: int = 0, stop: int | None = None) -> list[JournalEntry]:
+    def journal(self, start: int = 0, stop: int | None = None) -> Journal:
         """The steps from `start` up to but without `stop`."""
         end = NEWEST if stop is None else whole_number("stop", stop)
-        steps = self._run.journal(whole_number("start", start), end)
-        return [
-            JournalEntry(step, it.loss, it.metrics, it.data[0], it.rng, it.update)
-            for step, it in steps.items()
-        ]
+        return journal_of(_core.journal_columns(self._run, whole_number("start", start), end))
 
     def tensors(self, step: int | None = None) -> dict[str, NDArray[Any]]:
         """Every entry of a snapshot, the newest by default, as read-only arrays by path."""

@@ -194,6 +194,20 @@ JournalPart Journal::read(int64_t first, int64_t end) const {
   });
 }
 
+void Journal::scan(int64_t first, int64_t end,
+                   const std::function<void(const JournalPart&)>& take) const {
+  with_segments(path_, [&](const std::vector<Segment>& segments) {
+    for (const Segment& it : segments) {
+      read_slices(it.file, kSteps, std::max(first, it.first), std::min(end, it.end),
+                  [&](const JournalPart& slice) {
+                    if (slice.steps.empty()) return;
+                    first = slice.steps.rbegin()->first + 1;  // In case it has to read again.
+                    take(slice);
+                  });
+    }
+  });
+}
+
 int64_t Journal::end() const {
   return with_segments(path_, [](const std::vector<Segment>& segments) {
     int64_t end = 0;

@@ -30,6 +30,9 @@ class Journal {
 
   JournalPart read(int64_t first = 0, int64_t end = kEndless) const;
 
+  // Gives the steps of that range a few thousand at a time, in order.
+  void scan(int64_t first, int64_t end, const std::function<void(const JournalPart&)>& take) const;
+
   // The state after the last step that is recorded, or 0.
   int64_t end() const;
 

@@ -20,6 +20,7 @@ def test_trainback():
         [
             "Error",
             "Failure: kind message records step where",
+            "Journal: losses metric(name) names steps",
             "JournalEntry: data loss metrics rng step update",
             "NonFiniteError",
             "RankEnded",
