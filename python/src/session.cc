@@ -27,6 +27,7 @@ struct Startup {
   Facts packages;
   Facts sources;  // Their texts, by name.
   std::optional<int64_t> snapshot;
+  std::optional<int64_t> loaded;
   bool accept = false;
   bool deterministic = true;
   bool can_show_operators = false;
@@ -49,7 +50,7 @@ class PythonSession : public Client {
  public:
   PythonSession(const Path& folder, nb::object client, const Cadence& cadence,
                 const Startup& startup, std::optional<Channel> channel)
-      : client_(std::move(client)) {
+      : client_(std::move(client)), loaded_step_(startup.loaded) {
     if (nb::object peers = nb::getattr(client_, "peers", nb::none()); !peers.is_none()) {
       peers_.emplace(std::move(peers));
     }
@@ -86,6 +87,8 @@ class PythonSession : public Client {
     return state;
   }
   Peers* peers() override { return peers_ ? &*peers_ : nullptr; }
+  bool restores_from_disk() const override { return true; }
+  std::optional<int64_t> loaded_step() const override { return loaded_step_; }
   void restore(const State& state) override { client_.attr("restore")(PythonState(state)); }
   Metrics metrics() const override { return nb::cast<Metrics>(client_.attr("metrics")); }
   std::vector<RecordOrigin> last_batch() const override {
@@ -153,6 +156,7 @@ class PythonSession : public Client {
  private:
   pid_t process_ = ::getpid();
   nb::object client_;
+  std::optional<int64_t> loaded_step_;
   nb::object captured_;  // Keeps what capture() lent in place until the session has used it.
   nb::object batch_;
   std::optional<PythonPeers> peers_;
@@ -208,6 +212,7 @@ void bind_startup(nb::module_& module) {
       .def_rw("packages", &Startup::packages)
       .def_rw("sources", &Startup::sources)
       .def_rw("snapshot", &Startup::snapshot, nb::arg().none())
+      .def_rw("loaded", &Startup::loaded, nb::arg().none())
       .def_rw("accept", &Startup::accept)
       .def_rw("deterministic", &Startup::deterministic)
       .def_rw("can_show_operators", &Startup::can_show_operators);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/spare_memory.h"
 #include "python/src/slices.h"
 #include "snapshot/state/digest.h"
 
@@ -36,11 +37,37 @@ nb::object allocate(PythonState& self, const std::string& path, std::string_view
 }
 
 nb::tuple entry_at(PythonState& self, const std::string& path) {
-  State alone;
-  alone.add(path, in_memory(self.state.at(path)));
-  alone.own_all();
-  const Entry& entry = alone.at(path);
-  return nb::make_tuple(name_of(entry.dtype), entry.shape, bytes_array(entry));
+  const Entry& entry = self.state.at(path);
+  const bool is_held = entry.owner && !entry.remote;
+  return nb::make_tuple(name_of(entry.dtype), entry.shape,
+                        bytes_array(is_held ? entry : read_block(entry, Box::whole(entry.shape))));
+}
+
+void read_into(const PythonState& self, const std::string& path, nb::handle target) {
+  const Entry& entry = self.state.at(path);
+  const BorrowedBytes memory(target, PyBUF_WRITABLE);
+  const std::span into(memory.writable(), memory.bytes().size());
+  if (into.size() != size_in_bytes(entry)) {
+    throw Error("{} has {} bytes in the snapshot, and {} here", path, size_in_bytes(entry),
+                into.size());
+  }
+  if (!entry.remote) return copy_bytes(entry.bytes, into.data());
+  const nb::gil_scoped_release others_run;
+  if (!into.empty()) entry.remote->read(Box::whole(entry.shape), into);
+}
+
+// Whether `whole` has each entry of this state, with the same values. A remote entry is compared by
+// its hashes.
+bool is_part_of(const PythonState& self, const PythonState& whole) {
+  return std::ranges::all_of(self.state.entries(), [&](const auto& item) {
+    const auto& [path, own] = item;
+    const auto found = whole.state.entries().find(path);
+    if (found == whole.state.entries().end()) return false;
+    const Entry& other = found->second;
+    if (own.dtype != other.dtype || own.shape != other.shape) return false;
+    return other.remote ? entry_hashes(own, false) == entry_hashes(other, false)
+                        : text_of(own.bytes) == text_of(other.bytes);
+  });
 }
 
 // Equal for two entries that are the same in every way.
@@ -89,6 +116,7 @@ nb::object bytes_array(const Entry& entry) {
 }
 
 void bind_state(nb::module_& module) {
+  module.def("has_room_for_copy", has_room_for_copy);
   nb::class_<PythonState> type(module, "State");
   bind_slices(module, type);
   type.def(nb::init<>())
@@ -101,6 +129,10 @@ void bind_state(nb::module_& module) {
       .def("lend", lend)
       .def("allocate", allocate)
       .def("entry", entry_at)
+      .def("read_into", read_into)
+      .def("size_of", [](const PythonState& self,
+                         const std::string& path) { return size_in_bytes(self.state.at(path)); })
+      .def("is_part_of", is_part_of)
       .def("paths", paths)
       .def("fingerprint", fingerprint)
       .def("take", take, nb::keep_alive<1, 3>())

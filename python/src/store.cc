@@ -92,6 +92,18 @@ NumberedState load_nearest(const RunFolder& run, int64_t step, const nb::callabl
       loader_for(peers.is_none() ? nullptr : &given)));
 }
 
+// Without peers, slices are read whole.
+NumberedState open_nearest(const RunFolder& run, int64_t step, const nb::callable& notify,
+                           const nb::object& peers) {
+  PythonPeers given(peers);
+  const auto open = [&](const Path& file) {
+    const bool keeps_slices = !peers.is_none() && has_remote_values(remote_entries(file));
+    return keeps_slices ? loader_for(&given)(file) : open_large_snapshot(file);
+  };
+  return numbered(run.load_nearest(
+      step, [&](const std::string& note) { notify(note); }, open));
+}
+
 std::optional<PythonState> bookmark(const RunFolder& run, int64_t step, const PythonState& snapshot,
                                     const nb::callable& notify) {
   auto whole = read_bookmark(run, step, snapshot.state, [&](const auto& note) { notify(note); });
@@ -128,8 +140,6 @@ void bind_bundle(nb::module_& module) {
            [](Recording* self, const Path& path) { new (self) Recording(read_bundle(path), path); })
       .def("environment",
            [](const Recording& it) { return to_facts(it.info().environment, it.info().fork); })
-      .def("journal", [](const Recording& it, int64_t first,
-                         int64_t end) { return it.journal(first, end).steps; })
       .def("snapshots", &Recording::saved_steps)
       .def("load_nearest",
            [](const Recording& it, int64_t step, const nb::callable& /*notify*/) {
@@ -174,6 +184,7 @@ void bind_store(nb::module_& module) {
              return steps;
            })
       .def("load_nearest", load_nearest, nb::arg(), nb::arg(), nb::arg().none() = nb::none())
+      .def("open_nearest", open_nearest, nb::arg(), nb::arg(), nb::arg().none() = nb::none())
       .def("bookmark", bookmark)
       .def("failing_batch", failing_batch)
       .def("past_failures", past_failures)

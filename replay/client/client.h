@@ -53,6 +53,12 @@ class Client {
   // and is given them to restore. They can be read until the session's call returns.
   virtual Peers* peers() { return nullptr; }
 
+  // Whether restore() takes a large state's arrays as remote entries, and so needs no copy of it.
+  virtual bool restores_from_disk() const { return false; }
+
+  // The step of a snapshot that it has taken already, and so need not be given again.
+  virtual std::optional<int64_t> loaded_step() const { return std::nullopt; }
+
   // The figures to show for the current state.
   virtual Metrics metrics() const { return {}; }
 

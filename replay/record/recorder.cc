@@ -16,6 +16,7 @@ constexpr double kFlushSeconds = 5;
 // A scheduler's kill soon follows its stop signal, so after a step this slow no further step is
 // run.
 constexpr double kSlowStepSeconds = 2;
+constexpr uint64_t kSmallState = uint64_t{16} << 20;
 
 std::vector<int64_t> states_to_look_from(const Recording& run) {
   if (!run.failure()) return {};
@@ -44,13 +45,13 @@ Recorder::Recorder(RunWriter writer, Client& client, RecordOptions options)
                  folder().path().string());
   } else {
     end_restart(0, {});
-    save();
+    save(Waiter::kCaller);  // The first step waits for it.
   }
 }
 
 void Recorder::go_on_from_snapshot() {
   const auto snapshot = folder().load_nearest(options_.restart.from.value_or(kEndless),
-                                              options_.notify, loader_for(client().peers()));
+                                              options_.notify, loader_for(client()));
   if (!snapshot) throw Damage("{} has no whole snapshot to go on from", folder().path().string());
   if (options_.until < snapshot->step) {
     throw Error("{} is already at state {}, which is past {}; replay it to see an earlier state",
@@ -91,7 +92,7 @@ void Recorder::check(const std::function<std::optional<RunChange>()>& compare,
   if (!replaces_state) return;
   keeper_.replace_newest();
   saved_step_ = -1;
-  save();
+  save(Waiter::kCaller);
   wait_for_writer();
 }
 
@@ -239,7 +240,7 @@ void Recorder::rebuild_state(Steppable& steppable) {
 
 void Recorder::save_now() {
   if (refused_) return;
-  if (state_intact() && !at_signal_) save();
+  if (state_intact() && !at_signal_) save(Waiter::kCaller);
   if (!repeating()) flush_journal();
   wait_for_writer();
 }
@@ -285,13 +286,36 @@ Outcome Recorder::finish() {
 
 bool Recorder::save_is_due() {
   if (requests() != nullptr && requests()->snapshot.exchange(false)) return true;
+  if (!repeating() && is_save_put_off_) return true;
   // A snapshot that is due by the clock waits for an idle writer, so a slow disk does not stall
   // training.
   return options_.cadence.due_by_count(step()) ||
          (!restart_ && since_save_.seconds() >= timer_.interval() && background_.idle());
 }
 
-void Recorder::save() {
+// A small state is always copied, so that its write can be held back or run beside a step.
+bool Recorder::writes_in_place(const State& state, Waiter waiter) {
+  const uint64_t bytes = lent_bytes(state);
+  const bool is_shared = options_.helpers != nullptr || has_remote_values(state);
+  if (bytes < kSmallState || is_shared) return false;
+  if (waiter == Waiter::kCaller && !repeating()) return true;
+  if (copier_.make_room_for(state)) return false;
+  if (!std::exchange(told_of_memory_, true)) {
+    options_.notify(fmt::format(
+        "there is too little memory for a copy of the state ({} MiB), so training waits while a "
+        "snapshot is written",
+        bytes >> 20));
+  }
+  return true;
+}
+
+// Not even an interruption may let the client change what is being written.
+void Recorder::wait_while_lent() try { wait_for_writer(); } catch (...) {
+  background_.wait();
+  throw;
+}
+
+void Recorder::save(Waiter waiter) {
   if (restart_ && restart_->has_later_snapshot(step())) return;
   if (saved_step_ == step()) return;
   write_held_snapshot();
@@ -304,18 +328,24 @@ void Recorder::save() {
   }
   keeper_.protect(std::move(needed));
   keeper_.announce(step());
+  State state = client().capture_early(late);
+  const bool in_place = writes_in_place(state, waiter);
+  is_save_put_off_ = in_place && repeating() && waiter == Waiter::kNobody && stop_signal() == 0;
+  if (is_save_put_off_) return;
   Snapshot snapshot{step(), client().numerics_version(), client().metrics(),
-                    copier_.detach(client().capture_early(late))};
+                    in_place ? std::move(state) : copier_.detach(state)};
   held_snapshot_ = [this, snapshot = std::move(snapshot), steps = std::exchange(unwritten_, {}),
-                    late = std::move(late), stalled = stall.seconds()] {
+                    late = std::move(late), stall, stalled = stall.seconds(), in_place] {
     for (const auto& wait : late) wait();
     const double start = cpu_seconds_with_helpers();
     // First, so that no snapshot is ahead of the journal.
     if (!steps.steps.empty()) keeper_.with_room([&] { writer_.write_journal(steps, note_later_); });
     saved_digest_ = keeper_.add(snapshot);
-    timer_.note_cost(stalled + cpu_seconds_with_helpers() - start);
+    copier_.rest();
+    timer_.note_cost(in_place ? stall.seconds() : stalled + cpu_seconds_with_helpers() - start);
   };
-  if (!repeating()) write_held_snapshot();
+  if (in_place || !repeating()) write_held_snapshot();
+  if (in_place) wait_while_lent();
   saved_step_ = step();
   since_save_.restart();
   since_flush_.restart();

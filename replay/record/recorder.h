@@ -84,7 +84,12 @@ class Recorder : public Session {
   void record_failure(const StepReport& report);
   void after_step();
 
-  void save();
+  // A large snapshot that the caller waits for anyway is written from the client's own memory.
+  enum class Waiter : uint8_t { kNobody, kCaller };
+
+  void save(Waiter waiter = Waiter::kNobody);
+  bool writes_in_place(const State& state, Waiter waiter);
+  void wait_while_lent();
   void write_held_snapshot();
   bool save_is_due();
   bool flush_is_due() const;
@@ -104,6 +109,8 @@ class Recorder : public Session {
   StateCopier copier_;
   // A snapshot's write, delayed until the repeated steps have matched.
   std::function<void()> held_snapshot_;
+  bool is_save_put_off_ = false;  // Until they have matched, as there was no room to hold a copy.
+  bool told_of_memory_ = false;
   JournalPart unwritten_;
   Stopwatch since_flush_;
   Stopwatch since_save_;

@@ -170,7 +170,7 @@ std::optional<RunChange> Restart::check_step(int64_t step, const StepReport& rep
 }
 
 std::optional<RunChange> Restart::check_state(int64_t step, Client& client) {
-  const auto saved = run_.load_nearest(step, notify_, loader_for(client.peers()));
+  const auto saved = run_.load_nearest(step, notify_, loader_for(client));
   if (!saved || saved->step != step) {
     newest_ = step - 1;
     return std::nullopt;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "replay/client/client.h"
 #include "snapshot/file/slice_writer.h"
 
 namespace trainback {
@@ -33,6 +34,13 @@ inline SnapshotLoader loader_for(Peers* peers) {
   if (peers == nullptr) return read_snapshot;
   return [peers](const Path& path) {
     return open_snapshot(path, [peers](const Path& file) { peers->check(file); });
+  };
+}
+
+inline SnapshotLoader loader_for(Client& client) {
+  if (client.peers() != nullptr || !client.restores_from_disk()) return loader_for(client.peers());
+  return [loaded = client.loaded_step()](const Path& file) {
+    return open_large_snapshot(file, loaded);
   };
 }
 

@@ -46,7 +46,7 @@ Replayer::Replayer(Recording run, Client& client, ReplayerOptions options)
   if (!options_.notify) options_.notify = [](const std::string&) {};
   const std::optional<int64_t> from = choose_stretch();
   const auto snapshot = run_.load_nearest(from.value_or(std::max(to_ - 1, run_.first())),
-                                          options_.notify, loader_for(client.peers()));
+                                          options_.notify, loader_for(client));
   if (!snapshot) {
     throw Damage("{} has no whole snapshot to start the replay from", run_.path().string());
   }
@@ -234,7 +234,7 @@ void Replayer::check_state() {
   try {
     if (has_file && !expected) expected = run_.summary_of(step()).digest;
     if (has_file && expected != last_digest_->second) {
-      const auto saved = run_.load_nearest(step(), options_.notify, loader_for(client().peers()));
+      const auto saved = run_.load_nearest(step(), options_.notify, loader_for(client()));
       if (saved && saved->step == step()) differing = differing_entries(saved->state, state);
     }
   } catch (const Error& error) {

@@ -13,7 +13,7 @@ void Session::restore(const Snapshot& snapshot) {
         "the program and the trainback that recorded it",
         snapshot.step, snapshot.numerics, client_.numerics_version());
   }
-  client_.restore(snapshot.state);
+  if (client_.loaded_step() != snapshot.step) client_.restore(snapshot.state);
   arrive_at(snapshot.step);
 }
 

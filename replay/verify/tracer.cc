@@ -49,7 +49,7 @@ std::vector<std::string> differing_paths(const Trace::EntryHashes* a, const Trac
 Tracer::Tracer(Client& client, TraceOptions options)
     : Session(client, options.requests), options_(std::move(options)) {
   if (options_.resume_at) {
-    restore(loader_for(client.peers())(traced_state_file(options_.folder, *options_.resume_at)));
+    restore(loader_for(client)(traced_state_file(options_.folder, *options_.resume_at)));
     epoch_start_ = step();
   } else {
     note_state();

@@ -44,6 +44,11 @@ void check_remote_entries(const Path& path, unsigned share = 0, unsigned shares 
 Snapshot open_snapshot(const Path& path, const std::function<void(const Path&)>& check);
 Snapshot check_and_open_snapshot(const Path& path);  // With check_remote_entries().
 
+// As read_snapshot(), but of a large state all except the small entries are remote: they are
+// checked now, and read again when they are asked for. If it is the snapshot of `checked_step`, no
+// entry is read now.
+Snapshot open_large_snapshot(const Path& path, std::optional<int64_t> checked_step = std::nullopt);
+
 using SnapshotLoader = std::function<Snapshot(const Path&)>;
 
 // A hash of all that it holds, which unlike the digest covers incidental entries too.

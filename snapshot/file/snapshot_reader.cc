@@ -16,6 +16,9 @@ using internal::ChunkScratch;
 using internal::Manifest;
 using internal::StoredEntry;
 
+constexpr uint64_t kLargeSnapshot = uint64_t{64} << 20;
+constexpr uint64_t kSmallestLeftOnDisk = uint64_t{16} << 10;
+
 // A block of an entry, and the chunks that hold it. An entry without a grid is one slice.
 struct Slice {
   const StoredEntry* whole;
@@ -82,12 +85,8 @@ class SnapshotReader {
   mutable std::map<uint32_t, ChunkReader> slice_files_;  // Each is opened when it is first needed.
 };
 
-struct Scratch : ChunkScratch {
-  Buffer raw;
-};
-
 // Returns the chunk's values, or nothing if none of them is wanted.
-Bytes read_chunk(const Slice& slice, size_t number, Scratch& scratch) {
+Bytes read_chunk(const Slice& slice, size_t number, ChunkScratch& scratch) {
   const auto width = static_cast<int64_t>(size_of(slice.stored->entry.dtype));
   const size_t bytes = std::min(kChunkBytes, slice.stored->bytes - number * kChunkBytes);
   const int64_t begin = static_cast<int64_t>(number * kChunkBytes) / width;
@@ -124,7 +123,7 @@ std::vector<uint64_t> read_slices(std::span<const Slice> slices, bool summing) {
     bytes += slices[i].stored->bytes;
   }
   std::vector<uint64_t> sums(slices.size());
-  std::vector<Scratch> scratch(threads_for(bytes));
+  std::vector<ChunkScratch> scratch(threads_for(bytes));
   run_in_parallel(chunks.size(), scratch.size(), [&](size_t task, size_t thread) {
     const auto [i, number] = chunks[task];
     const Bytes raw = read_chunk(slices[i], number, scratch[thread]);
@@ -182,8 +181,9 @@ bool stays_on_disk(const StoredEntry& stored) { return stored.grid || stored.ent
 
 class StoredValues final : public RemoteValues {
  public:
-  StoredValues(std::shared_ptr<const SnapshotReader> reader, const StoredEntry& entry)
-      : reader_(std::move(reader)), entry_(entry) {}
+  StoredValues(std::shared_ptr<const SnapshotReader> reader, const StoredEntry& entry,
+               bool is_for_peers)
+      : reader_(std::move(reader)), entry_(entry), is_for_peers_(is_for_peers) {}
 
   void read(const Box& box, std::span<std::byte> into) const override {
     std::vector<Slice> slices = reader_->slices_of(entry_, box);
@@ -192,26 +192,38 @@ class StoredValues final : public RemoteValues {
   }
 
   std::vector<Hash128> hashes(bool summed) const override {
-    return summed == reader_->is_summed() ? entry_.hashes : std::vector<Hash128>();
+    if (summed != reader_->is_summed()) return {};
+    if (summed || entry_.grid) return entry_.hashes;
+    std::vector<Hash128> found;
+    found.reserve(entry_.chunks.size());
+    for (const auto& chunk : entry_.chunks) found.push_back(chunk.value_hash);
+    return found;
   }
 
   std::optional<Origin> origin() const override {
+    if (!is_for_peers_) return std::nullopt;
     return Origin{reader_->path().string(), entry_.path};
   }
 
  private:
   std::shared_ptr<const SnapshotReader> reader_;
   const StoredEntry& entry_;
+  bool is_for_peers_;  // Whether remote_entries() gives it to another process too.
 };
 
-State remote_entries(const std::shared_ptr<const SnapshotReader>& reader) {
+State as_remote(const std::shared_ptr<const SnapshotReader>& reader,
+                const std::vector<const StoredEntry*>& entries, bool is_for_peers) {
   State state;
-  for (const StoredEntry* stored : entries_where(reader->manifest(), stays_on_disk)) {
+  for (const StoredEntry* stored : entries) {
     Entry entry = stored->entry;
-    entry.remote = std::make_shared<const StoredValues>(reader, *stored);
+    entry.remote = std::make_shared<const StoredValues>(reader, *stored, is_for_peers);
     state.add(stored->path, std::move(entry));
   }
   return state;
+}
+
+State remote_entries(const std::shared_ptr<const SnapshotReader>& reader) {
+  return as_remote(reader, entries_where(reader->manifest(), stays_on_disk), true);
 }
 
 }  // namespace
@@ -234,6 +246,29 @@ Snapshot open_snapshot(const Path& path, const std::function<void(const Path&)>&
   if (has_remote_values(snapshot.state)) check(path);
   read_entries(*reader, entries_where(reader->manifest(), std::not_fn(stays_on_disk)),
                &snapshot.state);
+  return snapshot;
+}
+
+Snapshot open_large_snapshot(const Path& path, std::optional<int64_t> checked_step) {
+  const auto reader = std::make_shared<const SnapshotReader>(path);
+  const Manifest& manifest = reader->manifest();
+  Snapshot snapshot = manifest.summary;
+  if (snapshot.step == checked_step) {
+    snapshot.state = as_remote(reader, entries_where(manifest, any_entry), false);
+    return snapshot;
+  }
+  uint64_t bytes = 0;
+  for (const StoredEntry& stored : manifest.entries) bytes += stored.bytes;
+  require_memory(bytes, path.string());
+  // The writer may remove a snapshot. Its open file outlives that, but its parts are not kept open.
+  const auto is_left = [&](const StoredEntry& it) {
+    return bytes >= kLargeSnapshot && it.bytes >= kSmallestLeftOnDisk && !it.grid &&
+           manifest.more_parts == 0;
+  };
+  const std::vector<const StoredEntry*> left = entries_where(manifest, is_left);
+  read_entries(*reader, left, nullptr);
+  snapshot.state = as_remote(reader, left, false);
+  read_entries(*reader, entries_where(manifest, std::not_fn(is_left)), &snapshot.state);
   return snapshot;
 }
 

@@ -33,8 +33,12 @@ class Marks:
         return _hash_of(array) != self._hash
 
 
+def size_of(array: Any) -> int:
+    return _library_of(array).size_of(array)
+
+
 def is_large(array: Any) -> bool:
-    return _library_of(array).size_of(array) >= LARGE
+    return size_of(array) >= LARGE
 
 
 def is_sharded(array: Any) -> bool:

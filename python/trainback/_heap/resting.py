@@ -1,6 +1,7 @@
 """Large arrays that the training has made or changed, and that no longer change.
 
-Each is copied once. The store knows the copy from the snapshot before, and does not read it again.
+Each is copied once, if there is room. The store knows the copy from the snapshot before, and does
+not read it again.
 """
 
 import re
@@ -8,6 +9,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
+from trainback import _core
 from trainback._heap import marks
 from trainback._heap.baseline import Baseline
 from trainback._state import arrays, tree
@@ -42,7 +44,8 @@ class RestingArrays:
         if not seen.is_still:
             is_read = must_read or marks.may_be_read(array)
             return _Seen(seen.array, marks.Marks(array, is_read), is_still=True)
-        seen.kept = seen.kept or tree.Kept(array)
+        if seen.kept is None and _core.has_room_for_copy(marks.size_of(array)):
+            seen.kept = tree.Kept(array)
         return seen
 
     def _must_read(self, label: str, array: Any) -> bool:

@@ -73,6 +73,8 @@ class Restore:
         self.remake: Callable[[str], Iterator[Any]] = lambda name: iter(())
         # and what takes one of its generators to a place.
         self.move_generator: Callable[[Any, Stored], None]
+        # Gives a live array the values of an entry, as arrays.assign() does.
+        self.fill_array: Callable[[str, Any], bool] = lambda at, it: arrays.assign(it, leaf(at))
         self.takes_live_end = False  # Whether a range goes on to where the script now ends it.
         self._made: dict[str, Any] = {}
         self._taken: set[int] = set()
@@ -234,9 +236,10 @@ class Restore:
         return self._iterator(stored, label, iterators.unwrapped(live), name)
 
     def _array(self, stored: Stored, label: str) -> Any:
+        if label in self._made and self.fill_array(stored["leaf"], self._made[label]):
+            return self._made[label]
         array = self.leaf(stored["leaf"])
-        library = arrays.library_of(array)
-        if library is None or (label in self._made and arrays.assign(self._made[label], array)):
+        if (library := arrays.library_of(array)) is None:
             return self._made.get(label)
 
         def refuse() -> None:
@@ -397,7 +400,7 @@ class Restore:
             kinds.set_items(value, None, [node.items[at] for at in self.leaf(stored["picks"])])
         elif "leaf" in stored and node.kind is Kind.RANDOM:
             self._set_random(value, self.leaf(stored["leaf"]))
-        elif "leaf" in stored and not arrays.assign(value, self.leaf(stored["leaf"])):
+        elif "leaf" in stored and not self.fill_array(stored["leaf"], value):
             self.problems[node.name] = f"`{node.name}` had another shape or type"
         # A statement on the way may rebuild it, and has to find it as it was.
         if not is_early or {"groups", "structure"}.isdisjoint(stored):

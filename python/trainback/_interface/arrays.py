@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from trainback._interface.late import Late
@@ -14,6 +15,9 @@ STORED_DTYPES = frozenset(
     ["bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
+
+
+NO_DATA = np.empty(0, np.uint8)
 
 
 class Flattened(NamedTuple):
@@ -92,6 +96,15 @@ class ArrayLibrary(abc.ABC):
     def rebuild_on_host(self, stored: Flattened) -> Any:
         """As rebuild(), but it takes none of a device's memory until it is placed()."""
         return self.rebuild(stored)
+
+    def blank(self, outline: Flattened) -> Any:
+        """As rebuild_on_host(), but without values. None if fill_bytes() could not give it any."""
+        return None
+
+    def fill_bytes(self, live: Any, outline: Flattened, read: Callable[[Any], None]) -> bool:
+        """Has `read` write into the memory of `live`, if that is on the host, is row-major, and has
+        the type and the shape of the outline."""
+        return False
 
     def placed(self, array: Any) -> Any:
         """On the device that it was saved from."""

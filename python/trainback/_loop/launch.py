@@ -117,12 +117,18 @@ def python_run(folder: Path, files: Path | None = None) -> _core.RunFolder:
 
 
 def first_state(run: _core.RunFolder) -> SavedState | None:
-    found = run.load_nearest(0, note)
+    found = run.open_nearest(0, note)
     return SavedState(found[1]) if found else None
 
 
+def _nearest(
+    run: _core.RunFolder, step: int, peers: LeaderSnapshots | None
+) -> tuple[int, _core.State] | None:
+    return run.load_nearest(step, note, peers) if peers else run.open_nearest(step, note)
+
+
 def choose_start(run: _core.RunFolder, peers: LeaderSnapshots | None) -> Start:
-    if (newest := run.load_nearest(NEWEST, note, peers)) is None:
+    if (newest := _nearest(run, NEWEST, peers)) is None:
         return Start()
     step, saved = newest[0], SavedState(newest[1])
     start, progress = _start_at(run, *newest), Progress.of(saved)
@@ -152,7 +158,7 @@ def choose_start(run: _core.RunFolder, peers: LeaderSnapshots | None) -> Start:
 def _earlier_start(
     run: _core.RunFolder, peers: LeaderSnapshots | None, step: int | None
 ) -> Start | None:
-    found = None if step is None else run.load_nearest(step, note, peers)
+    found = None if step is None else _nearest(run, step, peers)
     return _start_at(run, *found)._replace(earlier_step=found[0]) if found else None
 
 

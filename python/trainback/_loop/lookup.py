@@ -30,8 +30,8 @@ def snapshot_at(
     run: _core.RunFolder | _core.Bundle, step: int, slices: SlicesOnDisk | None = None
 ) -> _core.State:
     steps, found = run.snapshots(), None
-    if step in steps and isinstance(run, _core.RunFolder):
-        found = run.load_nearest(step, note, slices)
+    if step in steps and isinstance(run, _core.RunFolder) and slices:
+        found = run.open_nearest(step, note, slices)
     elif step in steps:
         found = run.load_nearest(step, note)
     if found and found[0] == step:
@@ -51,7 +51,7 @@ def batch_at(
         recorded = failure[1] if any(failure[1].data) else None
     elif (recorded := run.journal(step, step + 1).get(step)) is None:
         raise Error(f"the run has no step {step}; `trainback inspect` says how far it got")
-    found = run.load_nearest(step, note, SlicesOnDisk(checks_first=False))
+    found = run.open_nearest(step, note, SlicesOnDisk(checks_first=False))
     if found is None:
         raise Error(f"the run has no whole snapshot before step {step}")
     if rank_states.process_count(found[1]) > 1:

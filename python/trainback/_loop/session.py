@@ -103,6 +103,8 @@ class LoopSession:
         startup = describe_process(launch.processes, launch.entropy)
         startup.settings, startup.snapshot = self._state.tracked.settings(), launch.earlier_start
         startup.accept = launch.accepts
+        if self._state.saved and not launch.team:
+            startup.loaded = self._state.progress.step
         return _core.Session(launch.folder, client, launch.cadence, startup, launch.channel)
 
     @classmethod

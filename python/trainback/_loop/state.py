@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from trainback import _core
+from trainback._base.collector import collector_paused
 from trainback._base.messages import note
 from trainback._core import Error
 from trainback._interface.group import Replica
@@ -88,7 +89,7 @@ class LoopState:
         self.check.resume_from(notes.ScriptNotes.of(self.saved))
 
     def restore(self, whole: _core.State) -> None:
-        """The session loads the snapshot again, of which a bookmark may be loaded already."""
+        """With ranks, the session loads the snapshot again, though its bookmark may be loaded."""
         if not self.saved or Progress.of(tree.SavedState(whole)).step != self.progress.step:
             self.load(whole)
 
@@ -103,6 +104,7 @@ class LoopState:
     def draft(self) -> Draft:
         return self.held.draft if self.held else self.draft_at(self.progress)
 
+    @collector_paused()
     def draft_at(self, progress: Progress) -> Draft:
         self.before_capture()
         source, launch = self.source, self._launch

@@ -52,7 +52,7 @@ class Resume:
             self.restore = restore = Restore(baseline, saved.read, place["table"])
             attributes = frozenset(place["attributes"])
             self.guide = guide = Guide(place["frames"], restore, attributes, self._enter_on_the_way)
-            restore.remake = guide.remake
+            restore.remake, restore.fill_array = guide.remake, saved.fill
             restore.move_generator = functools.partial(move_generator, restore=restore)
             guide.set_later = baseline.writes.bound if baseline.writes else set()
             guide.finished_frames = baseline.frames[place["shared"] :]

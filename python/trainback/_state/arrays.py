@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,17 @@ class _NumPy(ArrayLibrary):
     def rebuild(self, stored: Flattened) -> Any:
         array = as_numpy(*stored.original_type(), stored.data)
         return array.copy(order="F" if stored.details.get("fortran") else "C")
+
+    def blank(self, outline: Flattened) -> Any:
+        is_plain = not outline.details and outline.dtype in np.sctypeDict
+        return np.empty(outline.shape, outline.dtype) if is_plain else None
+
+    def fill_bytes(self, live: Any, outline: Flattened, read: Callable[[Any], None]) -> bool:
+        is_alike = (live.dtype.name, list(live.shape)) == (outline.dtype, list(outline.shape))
+        is_plain = self.can_store(live) and live.dtype.isnative and "dtype" not in outline.details
+        if fits := is_alike and is_plain and live.flags.c_contiguous and live.flags.writeable:
+            read(live)
+        return bool(fits)
 
     def hashed_part(self, array: Any) -> Any:
         return [array.tolist()] if array.dtype.hasobject else np.asarray(array, order="C")

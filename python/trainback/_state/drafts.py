@@ -39,6 +39,9 @@ class Draft:
 
     def copy(self) -> "Draft":
         """One that is complete, and borrows nothing."""
+        size = sum(self.outline(path)[1] for path in self.state.paths())
+        if not _core.has_room_for_copy(size):
+            raise _core.Error(f"there is too little memory for a copy of it ({size >> 20} MiB)")
         draft = Draft()
         draft.state, draft.sharding = self.complete().copy(), self.sharding
         return draft

@@ -14,6 +14,7 @@ from trainback._interface.state import Accessor
 from trainback._state import arrays, functional, generators
 from trainback._state.shards import StoredShards
 from trainback._state.tree import MISSING, ObjectState, Withheld
+from trainback._state.unread import UnreadArray, in_memory
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
 AS_IT_WAS = "make it as the run did, or choose another folder"
@@ -109,6 +110,8 @@ def placed(saved: Any) -> Any:
     """A value that was read on the host, with its arrays on the devices that they came from."""
     if library := arrays.library_of(saved):
         return library.placed(saved)
+    if type(saved) is UnreadArray:
+        return placed(saved.array)
     if isinstance(saved, StoredShards):
         return placed(saved.assembled())
     if isinstance(saved, dict):
@@ -185,6 +188,8 @@ class Restorer:
             live.clear()
             (live.update if isinstance(live, set) else live.extend)(placed(saved))
             return live
+        if type(saved) is UnreadArray:
+            return self._restore_array(live, saved)
         if isinstance(saved, StoredShards):
             return live if saved.library.fill(live, saved) else placed(saved)
         return self._restore_array(live, saved) if arrays.library_of(saved) else placed(saved)
@@ -194,6 +199,7 @@ class Restorer:
             return live
         if accessor := accessor_for(live):
             try:
+                state = state if accessor.takes_host_arrays else in_memory(state)
                 if accessor is _STATE_DICT and not is_collection(live) and _may_need_cutting(state):
                     state = _laid_out_like(accessor.capture(live), state)
                 accessor.restore(live, state if accessor.takes_host_arrays else placed(state))
@@ -234,11 +240,14 @@ class Restorer:
     def _restore_array(self, live: Any, saved: Any) -> Any:
         if id(saved) in self._homes:
             return self._homes[id(saved)][0]
-        library = arrays.library_of(saved)
+        is_unread = type(saved) is UnreadArray
+        library = saved.library if is_unread else arrays.library_of(saved)
         assert library
-        is_taken = arrays.library_of(live) is library and library.identity(live) in self._filled
-        if is_taken or not arrays.assign(live, saved):
-            live = library.placed(saved)
+        is_taken = isinstance(live, library.array_type) and library.identity(live) in self._filled
+        if is_taken or not (is_unread and saved.fill(live)):
+            array = saved.new() if is_unread else saved
+            if is_taken or not arrays.assign(live, array):
+                live = library.placed(array)
         self._filled[library.identity(live)] = live
         self._homes[id(saved)] = live, saved
         return live

@@ -14,6 +14,7 @@ from trainback._interface.state import Keys, Setting
 from trainback._state import generators, objects
 from trainback._state.clocks import is_clock_reading
 from trainback._state.tree import ObjectState
+from trainback._state.unread import in_memory
 
 _SCALARS = (type(None), bool, int, float, str)
 _SHORT = 16  # Items of a container that counts as one value.
@@ -97,7 +98,7 @@ def plain_values(state: Any, keys: Keys = ()) -> dict[str, Setting]:
 
 def as_saved(built: Mapping[str, Setting], saved: Any) -> dict[str, str]:
     """The texts that the same settings have in a state."""
-    values = {path: _at(saved, it.keys) for path, it in built.items() if it.keys is not None}
+    values = {k: in_memory(_at(saved, it.keys)) for k, it in built.items() if it.keys is not None}
     return {path: of_value(it, ()).text for path, it in values.items() if it is not _ABSENT}
 
 
@@ -132,7 +133,7 @@ def _was_chosen(old: str, new: Setting, saved: str | None) -> bool:
 def apply(found: Iterable[Change], saved: Any) -> None:
     """Writes the new settings into a state that is about to be restored."""
     for _, old, new in found:
-        if not new.keys or (now := _at(saved, new.keys)) is _ABSENT:
+        if not new.keys or (now := in_memory(_at(saved, new.keys))) is _ABSENT:
             continue
         value = copy.deepcopy(new.value)
         if new.is_rate and of_value(now, ()).text != old:

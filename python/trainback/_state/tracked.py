@@ -2,11 +2,13 @@
 
 import collections
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 
+from trainback._base.collector import collector_paused
 from trainback._base.messages import note
 from trainback._base.values import a_type
 from trainback._core import Error
@@ -23,6 +25,7 @@ from trainback._state import (
     tree,
     weight_hash,
 )
+from trainback._state.unread import UnreadArray
 
 _CHANGEABLE = (MutableMapping, list, set, collections.deque, bytearray)
 _REPLACED = "@replaced"
@@ -54,6 +57,8 @@ class Tracked:
         self.first_state: tree.SavedState | None = None
         self._built: dict[str, dict[str, Setting]] = {}
         self._changes: dict[str, list[settings.Change]] = {}
+        # The state that each name was last given.
+        self._restored: dict[str, weakref.ref[tree.SavedState]] = {}
         self._other_changes: dict[str, str] = {}
         self._schedules: list[Schedule] = []
         self.generators = TrackedGenerators()
@@ -61,6 +66,7 @@ class Tracked:
         self.layouts = layouts.Layouts()
         self._first_holders: dict[str, Any] = {}  # Each tracked value and its containers, by path.
 
+    @collector_paused()
     def add(self, name: str, value: Any) -> None:
         """Raises Error, and adds nothing, if the value could not be saved and restored."""
         if not name or name.startswith("@") or "/" in name:
@@ -89,6 +95,7 @@ class Tracked:
 
     def add_as_built(self, name: str, value: Any, captured: Any) -> None:
         self.objects[name] = value
+        self._restored.pop(name, None)
         self._built[name] = settings.as_built(name, value, captured)
         self.layouts.add(name, value)
         if self.accepts:
@@ -143,16 +150,27 @@ class Tracked:
         for name in sorted(filter(theirs.__contains__, self.objects), key=regrouped.__contains__):
             self.restore_one(name, saved, with_generators=True)
 
+    @collector_paused()
     def restore_one(self, name: str, saved: tree.SavedState, with_generators: bool) -> None:
         """Without the generators, it is for a script that has yet to reach its loop."""
         try:
             self.layouts.regroup(name, self.objects, saved, early=not with_generators)
-            self._restore_one(name, saved, with_generators)
+            if not self._is_still_restored(name, saved):
+                self._restore_one(name, saved, with_generators)
+                self._restored[name] = weakref.ref(saved)
         except Error:
             if with_generators or not layouts.changes_in(saved):
                 raise
             # The code on the way to the loop may make the change again.
             note(f"{name} is restored only when the loop begins, as the run has changed its parts")
+
+    def _is_still_restored(self, name: str, saved: tree.SavedState) -> bool:
+        """For a model or an optimizer, looking is faster than restoring it again."""
+        accessor = objects.accessor_for(live := self.objects[name])
+        if name not in self._restored or self._restored[name]() is not saved or self._changes[name]:
+            return False
+        is_cheap = accessor is not None and accessor.takes_host_arrays
+        return is_cheap and saved.holds(name, objects.capture(live, name))
 
     def _restore_one(self, name: str, saved: tree.SavedState, with_generators: bool) -> None:
         live, value = self.objects[name], saved.read(name, on_host=True)
@@ -250,7 +268,7 @@ def _listed(names: Any) -> str:
 
 
 def _described(value: Any) -> str:
-    if arrays.library_of(value):
+    if arrays.library_of(value) or type(value) is UnreadArray:
         return f"{value.dtype}{list(value.shape)}"
     return a_type(value)
 

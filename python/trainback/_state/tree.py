@@ -22,6 +22,7 @@ from trainback._interface.arrays import ArrayLibrary, Flattened, Shards
 from trainback._state import arrays, shards
 from trainback._state.drafts import DeviceEntry, Draft
 from trainback._state.shards import Box, Outline, StoredShards
+from trainback._state.unread import SMALLEST_UNREAD, UnreadArray, checked, in_memory
 
 STRUCTURE = "@structure"
 MISSING = object()  # Reads in place of a value that could not be stored.
@@ -282,7 +283,7 @@ class SavedState:
     def __init__(self, state: _core.State) -> None:
         self._state = state
         self.missing: set[str] = set()  # The paths that read() has found no value for.
-        self._structure: dict[str, Node] = _checked(
+        self._structure: dict[str, Node] = checked(
             STRUCTURE, lambda: dict(json.loads(state.entry(STRUCTURE)[2].tobytes()))
         )
 
@@ -291,16 +292,30 @@ class SavedState:
 
     def read(self, name: str, on_host: bool = False) -> Any:
         """Arrays go to the devices that they were saved from, unless they stay `on_host`. A sharded
-        one is then a StoredShards."""
+        one is then a StoredShards, and a large one an UnreadArray."""
         reader = _Reader(self._state, self.missing, on_host)
-        return _checked(name, lambda: reader.read(self._structure[name]))
+        return checked(name, lambda: reader.read(self._structure[name]))
 
+    def fill(self, name: str, live: Any) -> bool:
+        """As arrays.assign() of what read() gives, but it makes no copy of a large array."""
+        if arrays.mutable_library_of(live) is None:
+            return False
+        saved = self.read(name, on_host=True)
+        if type(saved) is UnreadArray:
+            return saved.fill(live) or arrays.assign(live, saved.new())
+        return arrays.assign(live, saved.assembled() if type(saved) is StoredShards else saved)
 
-def _checked(name: str, read: Callable[[], Any]) -> Any:
-    try:
-        return read()
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError) as e:
-        raise Error(f"the snapshot's {name} is not well formed: {e!r}") from e
+    def holds(self, name: str, value: Any) -> bool:
+        """Whether read() would give this value. It answers False if a device would have to tell."""
+        writer = _Writer()
+        try:
+            node = writer.write(value, name)
+        except Error:
+            return False
+        draft = writer.draft
+        if draft.on_devices or draft.sharding.entries or draft.sharding.pools:
+            return False
+        return node == self._structure[name] and draft.state.is_part_of(self._state)
 
 
 class _Reader:
@@ -335,7 +350,7 @@ class _Reader:
                 self._missing.add(path)
                 return None if self._objects_entered else MISSING  # An object loads what it gets.
             case ["scalar", inner]:
-                return self.read(inner)[()]
+                return in_memory(self.read(inner))[()]
             case ["array", path, library, {shards.DETAIL: dict()} as details]:
                 if path not in self._arrays:
                     maker = arrays.library_named(library)
@@ -344,10 +359,7 @@ class _Reader:
                 return self._arrays[path]
             case ["array", path, library, details]:
                 if path not in self._arrays:
-                    flat = Flattened(*self._state.entry(path), details)
-                    maker = arrays.library_named(library)
-                    rebuild = maker.rebuild_on_host if self._on_host else maker.rebuild
-                    self._arrays[path] = rebuild(flat)
+                    self._arrays[path] = self._array(path, arrays.library_named(library), details)
                 return self._arrays[path]
             case [name, pairs] if name in _MAPPINGS:
                 return _MAPPINGS[name]({_key_from(key): self.read(item) for key, item in pairs})
@@ -361,8 +373,15 @@ class _Reader:
                 for framework in registry.frameworks():
                     if kind in framework.value_kinds:
                         adapter = registry.adapter_named(framework.name)
-                        return adapter.decode_value(kind, self.read(inner))
+                        return adapter.decode_value(kind, in_memory(self.read(inner)))
         raise ValueError("an unknown kind of value")
+
+    def _array(self, path: str, library: ArrayLibrary, details: dict[str, Any]) -> Any:
+        if self._state.size_of(path) >= SMALLEST_UNREAD:
+            unread = UnreadArray(self._state, path, library, details)
+            return unread if self._on_host else library.placed(unread.new())
+        flat = Flattened(*self._state.entry(path), details)
+        return library.rebuild_on_host(flat) if self._on_host else library.rebuild(flat)
 
     def _entry(self, path: str) -> Any:
         return arrays.as_numpy(*self._state.entry(path))

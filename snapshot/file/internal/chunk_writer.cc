@@ -35,11 +35,12 @@ class PartWriter {
     uint64_t bytes = 0;
     for (StoredEntry& entry : entries) {
       if (entry.chunks.empty()) continue;
-      const Bytes values = state.at(entry.path).bytes;
+      const Entry& source = state.at(entry.path);
+      const Bytes values = source.bytes;
       for (size_t number = 0; number < entry.chunks.size(); ++number) {
         if (entry.chunks[number].part != part) continue;
         if (sources_.empty() || sources_.back().entry != &entry)
-          sources_.push_back({&entry, values});
+          sources_.push_back({&entry, values, !source.owner});
         tasks_.push_back({sources_.size() - 1, number});
         bytes += chunk_of(values, number).size();
       }
@@ -76,6 +77,7 @@ class PartWriter {
   struct Source {
     StoredEntry* entry;
     Bytes values;
+    bool is_lent;
     bool differences = false;
   };
   struct Task {
@@ -87,9 +89,14 @@ class PartWriter {
                StoredChunk& chunk) const {
     const Source& source = sources_[task.source];
     const DType dtype = source.entry->entry.dtype;
-    const Bytes raw = chunk_of(source.values, task.number);
+    Bytes raw = chunk_of(source.values, task.number);
     Bytes stored;
     if (!bases.share_unread(*source.entry, task.number, chunk)) {
+      if (source.is_lent) {  // Another process may write to it, and the hash has to fit the bytes.
+        scratch.raw.resize(raw.size());
+        copy_bytes(raw, scratch.raw.data());
+        raw = scratch.raw;
+      }
       chunk.hash = hash128(raw);
       chunk.value_hash = value_hash(dtype, raw, chunk.hash);
       stored = bases.encode(*source.entry, task.number, raw, source.differences, scratch, chunk);

@@ -11,6 +11,7 @@ struct ChunkScratch {
   Codec codec;
   Buffer stored;
   Buffer base;
+  Buffer raw;
 };
 
 class StoredSnapshot {

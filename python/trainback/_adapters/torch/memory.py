@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
 
 def dtype_named(name: str) -> Any:
     dtype = vars(torch).get(name)  # Not getattr, which imports submodules on demand.
@@ -26,21 +28,29 @@ def flat_bytes(tensor: Any) -> Any:
 
 def tensor_bytes(tensor: Any) -> NDArray[np.uint8]:
     """It may share the tensor's memory, and is then valid until that is resized."""
-    flat = flat_bytes(tensor)
-    flat = flat if flat.is_cpu else flat.cpu()
-    if flat.numel() == 0:
+    flat = tensor.detach() if is_row_major(tensor) else flat_bytes(tensor).cpu()
+    size, address = flat.nbytes, flat.data_ptr()
+    if size == 0:
         return np.empty(0, np.uint8)
-    if flat.data_ptr() == 0:
+    if address == 0:
         raise TypeError("it has no memory of its own")
-    return np.asarray(_Exported(flat))
+    return np.asarray(_Exported(flat, address, size))
+
+
+def is_row_major(tensor: Any) -> bool:
+    """Whether the host's memory holds its values as a snapshot does."""
+    is_dense = type(tensor) in _PLAIN and tensor.is_cpu and tensor.layout is torch.strided
+    return is_dense and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
 class _Exported:
-    def __init__(self, flat: Any) -> None:
-        self.tensor = flat
+    __slots__ = ("__array_interface__", "tensor")
+
+    def __init__(self, tensor: Any, address: int, size: int) -> None:
+        self.tensor = tensor
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",
-            "shape": (flat.numel(),),
-            "data": (flat.data_ptr(), False),
+            "shape": (size,),
+            "data": (address, False),
         }

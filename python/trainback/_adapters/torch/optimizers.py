@@ -12,6 +12,7 @@ from trainback._interface.state import Accessor
 from trainback._state.objects import placed
 from trainback._state.shards import StoredShards
 from trainback._state.tree import Incidental
+from trainback._state.unread import UnreadArray, in_memory
 
 _FUNCTIONS = "@functions"
 _SHARDED = "@sharded"
@@ -39,13 +40,15 @@ def _capture_optimizer(optimizer: Any) -> Any:
 
 def _restore_zero(optimizer: Any, saved: dict[str, Any]) -> None:
     sharded = zero.within(optimizer)
-    _restore_optimizer(sharded.optim, zero.take_settings(sharded, saved))
+    _restore_optimizer(sharded.optim, zero.take_settings(sharded, in_memory(saved)))
 
 
 def _lay_out_slots(optimizer: Any, saved: dict[str, Any]) -> None:
     """Puts a tensor that suits its weight in the place of each slot that is or was sharded."""
     weights = [it for group in optimizer.param_groups for it in group["params"]]
     was, now = json.loads(saved.pop(_SHARDED, "0")) or [None] * len(weights), _layouts_of(optimizer)
+    if any(was) or any(now):
+        in_memory(saved)
     numbers = [it for group in saved.get("param_groups", ()) for it in group["params"]]
     for number, weight, old, new in zip(numbers, weights, was, now, strict=False):
         slots = saved.get("state", {}).get(number)
@@ -113,16 +116,22 @@ class _Homes:
             return type(saved)(map(self.fill, saved, live))
         if isinstance(saved, dict):
             return self.fill(saved, {})
-        if not torch.is_tensor(saved):
+        if not torch.is_tensor(saved) and not _is_unread_tensor(saved):
             return placed(saved)
         if id(saved) not in self._by_saved:
             self._by_saved[id(saved)] = self._home_of(saved, live), saved
         return self._by_saved[id(saved)][0]
 
     def _home_of(self, saved: Any, live: Any) -> Any:
-        if not tensors.can_take(live, saved) or tensors.address_of(live) in self._taken:
+        is_free = torch.is_tensor(live) and tensors.address_of(live) not in self._taken
+        if type(saved) is UnreadArray:
+            fits = is_free and tensors.can_take(live, saved.blank()) and saved.fill(live)
+            if not fits:
+                return self._home_of(saved.new(), live)
+        elif is_free and tensors.can_take(live, saved):
+            live.detach().copy_(saved)
+        else:
             return tensors.placed(saved, self._device)
-        live.detach().copy_(saved)
         self._taken.add(tensors.address_of(live))
         self._filled.add(id(live))
         return live
@@ -130,6 +139,10 @@ class _Homes:
     def put_back(self, old: dict[str, Any], new: dict[str, Any]) -> None:
         """For what loading has copied or converted."""
         new.update({name: it for name, it in old.items() if name in new and id(it) in self._filled})
+
+
+def _is_unread_tensor(saved: Any) -> bool:
+    return type(saved) is UnreadArray and saved.library.array_type is torch.Tensor
 
 
 def regroup(optimizer: Any, groups: list[list[Any]]) -> None:

@@ -49,6 +49,28 @@ def hooks_of(module: Any) -> list[Any]:
     return [it(module) for it in _HOOKS]
 
 
+_load_own_weights = _attribute("_load_from_state_dict", Callable)
+_LOAD_HOOKS = [_attribute(f"_load_state_dict_{it}_hooks") for it in ("pre", "post")]
+_norm_class = _member("torch.nn.modules.batchnorm", "_NormBase", type)
+
+
+@functools.lru_cache(maxsize=1024)
+def _class_loads_plainly(kind: Any) -> bool:
+    """A norm layer's own code only mends the state of an old version."""
+    plain = _load_own_weights(torch.nn.Module), _load_own_weights(_norm_class())
+    has_extra_state = kind.set_extra_state is not torch.nn.Module.set_extra_state
+    return _load_own_weights(kind) in plain and not has_extra_state
+
+
+def loads_plainly(layer: Any) -> bool:
+    """Whether load_state_dict only copies into this layer's own parameters and buffers."""
+    try:
+        is_hooked = _load_own_weights.name in vars(layer) or any(it(layer) for it in _LOAD_HOOKS)
+        return not is_hooked and _class_loads_plainly(type(layer))  # type: ignore[arg-type]
+    except VersionMismatch:
+        return False
+
+
 def with_versions(weights: dict[str, Any], like: Any) -> Any:
     """Gives a state_dict the module versions of another. Without them it loads as an old one."""
     versioned: Any = collections.OrderedDict(weights)

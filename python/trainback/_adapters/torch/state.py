@@ -13,6 +13,7 @@ from torch.nn.utils import parametrize
 from trainback._adapters.torch import (
     dtensors,
     fsdp,
+    loading,
     optimizers,
     parametrizations,
     private_api,
@@ -28,6 +29,7 @@ from trainback._core import Error
 from trainback._interface.state import Accessor
 from trainback._state.objects import placed, walk
 from trainback._state.tree import Incidental
+from trainback._state.unread import UnreadArray, in_memory
 
 _OF_EVERY_OPTIMIZER = ("defaults", "param_groups", "state", "step")
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
@@ -182,12 +184,12 @@ def _metric_fields(metric: Any) -> list[str]:
 
 def _restore_module(module: Any, saved: dict[str, Any]) -> None:
     metrics = placed(saved.pop("@metrics"))
-    buffers, gradients = saved.pop("@buffers"), saved.pop("@gradients")
+    buffers, gradients = in_memory(saved.pop("@buffers")), saved.pop("@gradients")
     evaluating, frozen = saved.pop("@evaluating"), saved.pop("@frozen")
-    pruned, tracking = saved.pop("@pruned", {}), saved.pop("@tracking", {})
-    unreduced = saved.pop(fsdp.NAME, {})
+    pruned, tracking = in_memory(saved.pop("@pruned", {})), saved.pop("@tracking", {})
+    unreduced = in_memory(saved.pop(fsdp.NAME, {}))
     pruning.match(dict(module.named_modules()), saved)
-    parametrizations.match(module, saved.pop("@parametrized", {}), saved)
+    parametrizations.match(module, in_memory(saved.pop("@parametrized", {})), saved)
     parts = dict(module.named_modules())
     _match_order_and_sizes(parts, saved)
     _load(module, parts, saved)
@@ -222,7 +224,8 @@ def _match_order_and_sizes(layers: dict[str, Any], saved: dict[str, Any]) -> Non
             own.update({name: own.pop(name) for name in ordered})
         for name, live in list(private_api.buffers(layer).items()):
             value: Any = saved.get(start + name)
-            if torch.is_tensor(live) and torch.is_tensor(value) and _is_resized(live, value):
+            is_array = torch.is_tensor(value) or type(value) is UnreadArray
+            if torch.is_tensor(live) and is_array and _is_resized(live, value):
                 live.data = live.new_empty(value.shape)
 
 
@@ -233,6 +236,14 @@ def _is_resized(live: Any, saved: Any) -> bool:
 
 def _load(module: Any, layers: dict[str, Any], saved: dict[str, Any]) -> None:
     scaled = quantized.layers_in(layers)
+    if not scaled:
+        direct = loading.DirectLoad(module, saved)
+        if direct.is_complete:
+            return
+        saved.update(
+            {k: it.detach() for k, it in direct.loaded.items() if type(saved[k]) is UnreadArray}
+        )
+    in_memory(saved)
     quantized.match_packing(scaled, saved)
     with quantized.as_they_are(scaled):
         quantized.take_scales(scaled, saved)
@@ -261,6 +272,11 @@ def _restore_buffer(module: Any, name: str, value: Any) -> None:
 
 def _set_gradient(parameter: Any, gradient: Any) -> None:
     live = parameter.grad
+    if type(gradient) is UnreadArray:
+        gradient = gradient.new()
+        if live is None and type(parameter) is torch.nn.Parameter and parameter.is_cpu:
+            parameter.grad = gradient
+            return
     if dtensors.is_involved(parameter, gradient):
         gradient = dtensors.beside(parameter, live, gradient)
         if dtensors.is_dtensor(gradient):
@@ -280,8 +296,9 @@ def _capture_parameter(parameter: Any) -> dict[str, Any]:
 
 
 def _restore_parameter(parameter: Any, saved: dict[str, Any]) -> None:
-    value = dtensors.taken_by("it", parameter, saved["value"])
-    if (value.shape, value.dtype) != (parameter.shape, parameter.dtype):
-        raise Error(f"it is {value.dtype}{list(value.shape)} in the snapshot")
-    parameter.detach().copy_(value)
+    if type(saved["value"]) is not UnreadArray or not saved["value"].fill(parameter):
+        value = dtensors.taken_by("it", parameter, in_memory(saved["value"]))
+        if (value.shape, value.dtype) != (parameter.shape, parameter.dtype):
+            raise Error(f"it is {value.dtype}{list(value.shape)} in the snapshot")
+        parameter.detach().copy_(value)
     _set_gradient(parameter, saved["gradient"])

@@ -1,5 +1,6 @@
 """Tensors, and the values that describe them, as a state holds them."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -8,20 +9,27 @@ import torch
 from numpy.typing import NDArray
 
 from trainback._adapters.torch import devices, dtensors, private_api, transfers
-from trainback._adapters.torch.memory import dtype_named, tensor_bytes
-from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, DeviceReader, Flattened, Shards
+from trainback._adapters.torch.memory import dtype_named, is_row_major, tensor_bytes
+from trainback._interface.arrays import (
+    NO_DATA,
+    STORED_DTYPES,
+    ArrayLibrary,
+    DeviceReader,
+    Flattened,
+    Shards,
+)
 
 _HOME = (
     "trainback_home"  # Of a tensor read on the host: its device's link, and then its copy there.
 )
-_NO_DATA = np.empty(0, np.uint8)
 
 
 class Tensors(ArrayLibrary):
     name, array_type, is_mutable = "torch", torch.Tensor, True
 
     def flatten(self, array: Any) -> Flattened:
-        return self.outline(array)._replace(data=tensor_bytes(array))
+        dtype, shape, _, details = self.outline(array)
+        return Flattened(dtype, shape, tensor_bytes(array), details)
 
     def reader_of(self, array: Any) -> DeviceReader | None:
         reader = transfers.reader_of(array)
@@ -38,28 +46,31 @@ class Tensors(ArrayLibrary):
             details["strides"] = list(array.stride())
         name = str(array.dtype).removeprefix("torch.")
         if name in STORED_DTYPES:
-            return Flattened(name, array.shape, _NO_DATA, details)
+            return Flattened(name, array.shape, NO_DATA, details)
         shape = (*array.shape, array.element_size())
-        return Flattened("uint8", shape, _NO_DATA, {**details, "dtype": name})
+        return Flattened("uint8", shape, NO_DATA, {**details, "dtype": name})
 
     def rebuild(self, stored: Flattened) -> Any:
         return placed(self.rebuild_on_host(stored))
 
     def rebuild_on_host(self, stored: Flattened) -> Any:
-        name, shape = stored.original_type()
-        raw = torch.empty(stored.data.size, dtype=torch.uint8, device="cpu")
-        tensor_bytes(raw)[:] = stored.data
-        try:
-            tensor = raw.view(dtype_named(name)).reshape(shape)
-            strides = stored.details.get("strides")
-            if strides and tuple(strides) != tensor.stride() and _is_dense(shape, strides):
-                tensor = tensor.new_empty_strided(shape, strides).copy_(tensor)
-            device = stored.details.get("device")
-            if link := device and devices.link_named(device):
-                setattr(tensor, _HOME, link)
-        except RuntimeError as error:
-            raise ValueError(str(error)) from None
-        return tensor
+        tensor = _row_major(stored, stored.data.size)
+        tensor_bytes(tensor)[:] = stored.data
+        if strides := _other_strides(stored, tensor):
+            tensor = tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+        return _with_home(tensor, stored)
+
+    def blank(self, outline: Flattened) -> Any:
+        tensor = _row_major(outline, math.prod(outline.shape) * dtype_named(outline.dtype).itemsize)
+        return None if _other_strides(outline, tensor) else _with_home(tensor, outline)
+
+    def fill_bytes(self, live: Any, outline: Flattened, read: Callable[[Any], None]) -> bool:
+        name, shape = outline.original_type()
+        is_alike = str(live.dtype) == f"torch.{name}" and list(live.shape) == list(shape)
+        if fits := is_alike and is_row_major(live) and not live.is_inference():
+            read(tensor_bytes(live))
+            torch.autograd.graph.increment_version(live)
+        return fits
 
     def placed(self, array: Any) -> Any:
         return placed(array)
@@ -172,6 +183,31 @@ class Tensors(ArrayLibrary):
 
     def equal(self, a: Any, b: Any) -> bool:
         return bool(a.equal(b))
+
+
+def _row_major(stored: Flattened, size: int) -> Any:
+    """Without values. They have to take that many bytes, whatever the details say."""
+    name, shape = stored.original_type()
+    dtype = dtype_named(name)
+    if math.prod(shape) * dtype.itemsize != size or name.startswith(("qint", "quint")):
+        raise ValueError(f"{size} bytes are no tensor of {name}{list(shape)}")
+    return torch.empty(shape, dtype=dtype, device="cpu")
+
+
+def _other_strides(stored: Flattened, tensor: Any) -> Sequence[int] | None:
+    strides = stored.details.get("strides")
+    is_other = strides and tuple(strides) != tensor.stride() and _is_dense(tensor.shape, strides)
+    return strides if is_other else None
+
+
+def _with_home(tensor: Any, stored: Flattened) -> Any:
+    try:
+        device = stored.details.get("device")
+        if link := device and devices.link_named(device):
+            setattr(tensor, _HOME, link)
+    except RuntimeError as error:
+        raise ValueError(str(error)) from None
+    return tensor
 
 
 def _why_not_dense(tensor: Any) -> str | None:
