@@ -10,6 +10,7 @@
 #include <cmath>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/stopwatch.h"
@@ -51,7 +52,7 @@ namespace trainback {
 namespace {
 
 constexpr double kTarget = 0.85;
-constexpr int kRounds = 25;
+constexpr int kRounds = 100;
 constexpr int64_t kLines = int64_t{16} * 128;
 
 struct DenseShape {
@@ -69,12 +70,95 @@ constexpr DenseShape kGpt[] = {{"in_proj", 128, 384, 4},
 
 struct Timed {
   std::string name;
-  Product product;
+  std::function<void()> run;
+  int64_t fmas;
   int in_a_step;
   double seconds = INFINITY;
-
-  double fmas() const { return static_cast<double>(product.m * product.n * product.k); }
 };
+
+// Hands out parts of one allocation, as the graph does for its activations.
+class Arrays {
+ public:
+  explicit Arrays(Compute& compute) : memory_(compute.allocate(int64_t{16} << 20)) {}
+
+  float* operator()(int64_t floats) {
+    float* values = memory_.get() + std::exchange(used_, used_ + floats);
+    for (int64_t i = 0; i < floats; ++i)
+      values[i] = static_cast<float>(i * 7919 % 1009 - 504) / 997;
+    return values;
+  }
+
+ private:
+  Array<float> memory_;
+  int64_t used_ = 0;
+};
+
+std::vector<Timed> dense_products(Compute& compute, Arrays& array) {
+  std::vector<Timed> all;
+  for (const DenseShape& shape : kGpt) {
+    const auto add = [&](const char* result, const Product& p) {
+      all.push_back({fmt::format("{} {}, {} x {} x {}", shape.name, result, p.m, p.n, p.k),
+                     [&compute, p] { compute.matmul(p); }, p.m * p.n * p.k, shape.layers});
+    };
+    const int64_t inputs = shape.inputs;
+    const int64_t units = shape.units;
+    const Matrix x = Matrix::row_major(array(kLines * inputs), inputs);
+    const Matrix weight = Matrix::row_major(array(inputs * units), units);
+    const Matrix dy = Matrix::row_major(array(kLines * units), units);
+    add("y", {kLines, units, inputs, x, weight, array(kLines * units), units, array(units)});
+    add("dx", {kLines, inputs, units, dy, weight.transposed(), array(kLines * inputs), inputs});
+    add("dw", {inputs, units, kLines, x.transposed(), dy, array(inputs * units), units, nullptr,
+               array(units)});
+  }
+  return all;
+}
+
+// A head has two each of three products, in causal bands: see engine/layers/attention.cc.
+Timed attention_products(Compute& compute, Arrays& array) {
+  constexpr int64_t kLength = 128;
+  constexpr int64_t kHeads = 4;
+  constexpr int64_t kDepth = 32;
+  constexpr int64_t kBand = 32;
+  constexpr int64_t kStride = 3 * kHeads * kDepth;
+  constexpr int64_t kTasks = kLines / kLength * kHeads;
+  const float* inputs = array(kLines * kStride);
+  float* outputs = array(kLines * kStride);
+  float* squares = array(kTasks * kLength * kLength);
+  const Matrix across = Matrix::row_major(array(kDepth * kLength), kLength);
+  const auto head = [=, &compute](int64_t task, int) {
+    const int64_t at = task / kHeads * kLength * kStride + task % kHeads * kDepth;
+    float* square = squares + task * kLength * kLength;
+    const Matrix weights = Matrix::row_major(square, kLength);
+    const Matrix rows = Matrix::row_major(inputs + at, kStride);
+    const auto in_bands = [&](const auto& product) {
+      for (int64_t top = 0; top < kLength; top += kBand) compute.matmul_in_task(product(top));
+    };
+    in_bands([&](int64_t top) -> Product {
+      return {kBand,  top + kBand, kDepth, rows.from(top, 0), across, square + top * kLength,
+              kLength};
+    });
+    in_bands([&](int64_t top) -> Product {
+      return {kBand,
+              kDepth,
+              top + kBand,
+              weights.from(top, 0),
+              rows.from(0, kStride / 3),
+              outputs + at + top * kStride,
+              kStride};
+    });
+    in_bands([&](int64_t top) -> Product {
+      return {kBand,
+              kDepth,
+              kLength - top,
+              weights.transposed().from(top, top),
+              rows.from(top, 2 * kStride / 3),
+              outputs + at + top * kStride + kStride / 3,
+              kStride};
+    });
+  };
+  return {"attention", [=, &compute] { compute.for_each(kTasks, kLength * kLength, head); },
+          kTasks * 3 * kDepth * kLength * (kLength + kBand) / 2, 2 * 4};
+}
 
 double fmas_a_second(Compute& compute) {
   double (*spin)(int64_t) = nullptr;
@@ -93,46 +177,26 @@ double fmas_a_second(Compute& compute) {
 
 bool measure(Isa isa, int threads) {
   Compute compute({.threads = threads, .isa = isa});
-  std::vector<Array<float>> arrays;
-  const auto array = [&](int64_t floats) {
-    float* values = arrays.emplace_back(compute.allocate(floats)).get();
-    for (int64_t i = 0; i < floats; ++i)
-      values[i] = static_cast<float>(i * 7919 % 1009 - 504) / 997;
-    return values;
-  };
-  std::vector<Timed> all;
-  for (const auto& [name, inputs, units, layers] : kGpt) {
-    const Matrix x = Matrix::row_major(array(kLines * inputs), inputs);
-    const Matrix weight = Matrix::row_major(array(inputs * units), units);
-    const Matrix dy = Matrix::row_major(array(kLines * units), units);
-    all.push_back({fmt::format("{} y", name),
-                   {kLines, units, inputs, x, weight, array(kLines * units), units, array(units)},
-                   layers});
-    all.push_back({fmt::format("{} dx", name),
-                   {kLines, inputs, units, dy, weight.transposed(), array(kLines * inputs), inputs},
-                   layers});
-    all.push_back({fmt::format("{} dw", name),
-                   {inputs, units, kLines, x.transposed(), dy, array(inputs * units), units,
-                    nullptr, array(units)},
-                   layers});
-  }
+  Arrays arrays(compute);
+  std::vector<Timed> all = dense_products(compute, arrays);
+  all.push_back(attention_products(compute, arrays));
 
   double peak = 0;
   for (int round = 0; round < kRounds; ++round) {
     peak = std::max(peak, fmas_a_second(compute));
     for (Timed& timed : all) {
       const Stopwatch watch;
-      compute.matmul(timed.product);
+      timed.run();
       timed.seconds = std::min(timed.seconds, watch.seconds());
     }
   }
   double fmas = 0;
   double seconds = 0;
   for (const Timed& timed : all) {
-    fmt::print("  {:<12}{:5} x{:5} x{:5} {:7.0f} us {:5.1f}%\n", timed.name, timed.product.m,
-               timed.product.n, timed.product.k, 1e6 * timed.seconds,
-               100 * timed.fmas() / timed.seconds / peak);
-    fmas += timed.in_a_step * timed.fmas();
+    const auto own_fmas = static_cast<double>(timed.fmas);
+    fmt::print("  {:<32}{:7.0f} us {:5.1f}%\n", timed.name, 1e6 * timed.seconds,
+               100 * own_fmas / timed.seconds / peak);
+    fmas += timed.in_a_step * own_fmas;
     seconds += timed.in_a_step * timed.seconds;
   }
   const double share = fmas / seconds / peak;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <utility>
 
 namespace trainback {
 namespace {
@@ -12,29 +14,68 @@ constexpr int64_t kGroupSumFloats = int64_t{1} << 20;
 constexpr int64_t kMaxPieceColumns = 4096;
 
 constexpr int64_t kTileColumns = 64;  // A multiple of every panel's width.
-constexpr int64_t kMaxTileRows = 264;
 constexpr int64_t kMinTileRows = 16;
-constexpr int64_t kMinTaskFmas = int64_t{1} << 16;
+constexpr int64_t kMaxTileSide = 256;  // A result of this size stays in the cache between chains.
+constexpr int64_t kMinTaskFmas = int64_t{1} << 17;
 
-Product part_of(const Product& p, int64_t top, int64_t rows, int64_t left, int64_t columns) {
-  return {.m = std::min(rows, p.m - top),
-          .n = std::min(columns, p.n - left),
-          .k = p.k,
-          .a = p.a.from(top, 0),
-          .b = p.b.from(0, left),
-          .c = p.c + top * p.c_stride + left,
-          .c_stride = p.c_stride,
-          .bias = p.bias != nullptr ? p.bias + left : nullptr,
-          .column_sums = p.column_sums != nullptr && top == 0 ? p.column_sums + left : nullptr};
+// This thread's block. It holds on to its contents only within a job, and 0 is no job.
+PackedBlock& packed_block_for(uint64_t job) {
+  thread_local const Allocation<PackedBlock> block = allocate_untouched<PackedBlock>(1);
+  thread_local uint64_t last_job = 0;
+  if (std::exchange(last_job, job) != job || job == 0) block->source = {};
+  return *block;
 }
 
-// Tall tiles make the most of each packed panel; but there must be enough to share out evenly.
-int64_t row_tiles_for(const Product& p, int64_t other_tiles, int threads) {
-  const int64_t fewest = divide_up(p.m, kMaxTileRows);
-  const int64_t fmas = p.m * std::min(p.n, kTileColumns) * std::min(p.k, kGroupLength);
-  const int64_t most = std::min(p.m / kMinTileRows, fmas / kMinTaskFmas);
-  const int64_t wanted = other_tiles >= 8 * int64_t{threads} ? fewest : round_up(fewest, threads);
-  return std::max(fewest, std::min(wanted, most));
+uint64_t new_job() {
+  static std::atomic<uint64_t> jobs{0};
+  return ++jobs;
+}
+
+// How the result of one group is cut into tasks.
+struct Tiling {
+  int64_t columns;
+  int64_t column_tiles;
+  int64_t row_tiles;
+  int64_t row_step;  // A tile starts at a multiple of this.
+
+  int64_t top(int64_t m, int64_t tile) const {
+    return std::min(m, round_up(m * tile / row_tiles, row_step));
+  }
+};
+
+// For many rows and one group. A tile's columns of b are one block, which a thread lays out once
+// for all the tiles that it takes. So tiles can be short, and the threads end together.
+Tiling tiling_by_strips(const Product& p, int64_t most_tiles, int64_t threads) {
+  const int64_t widest = std::min(kBlockColumns, kBlockFloats / p.k / kTileColumns * kTileColumns);
+  const int64_t columns = round_up(divide_up(p.n, divide_up(p.n, widest)), kTileColumns);
+  const int64_t column_tiles = divide_up(p.n, columns);
+  const int64_t row_tiles = divide_up(std::min(most_tiles, 16 * threads), column_tiles);
+  return {columns, column_tiles, std::min(row_tiles, p.m / (3 * kMinTileRows)), 6};
+}
+
+// Otherwise each tile copies its parts of a and of b, so tiles are as large and as square as an
+// even share for each thread allows.
+Tiling tiling_for(const Product& p, int64_t groups, int64_t threads) {
+  const int64_t most_tiles =
+      std::max<int64_t>(p.m * p.n * std::min(p.k, kGroupLength) / kMinTaskFmas, 1);
+  if (p.a.rows.stride != 1 && p.k <= kGroupLength && p.m >= 128 * threads)
+    return tiling_by_strips(p, most_tiles, threads);
+  int64_t columns = std::min(kMaxTileSide, round_up(p.n, kTileColumns));
+  int64_t row_tiles = divide_up(p.m, kMaxTileSide);
+  while (true) {
+    const int64_t tiles = row_tiles * divide_up(p.n, columns);
+    if (tiles >= most_tiles || groups * tiles >= 4 * threads || groups * tiles % threads == 0)
+      break;
+    const bool can_be_shorter = p.m / (row_tiles + 1) >= kMinTileRows;
+    if (columns > kTileColumns && (columns >= p.m / row_tiles || !can_be_shorter)) {
+      columns = round_up(columns / 2, kTileColumns);
+    } else if (can_be_shorter) {
+      ++row_tiles;
+    } else {
+      break;
+    }
+  }
+  return {columns, divide_up(p.n, columns), row_tiles, 8};
 }
 
 }  // namespace
@@ -87,21 +128,21 @@ void Compute::multiply_groups(const Product& p, int64_t first_group, int64_t gro
   const auto slot = [&](int64_t group) {
     return group_sums_.get() + (group - first_in_slot) * (p.m + 1) * p.n;
   };
-  const int64_t column_tiles = divide_up(p.n, kTileColumns);
-  const int64_t row_tiles =
-      row_tiles_for(p, column_tiles * groups, groups % pool_.threads() == 0 ? 1 : pool_.threads());
-  pool_.run(groups * row_tiles * column_tiles, [&](int64_t task, int) {
-    const int64_t group = first_group + task / (row_tiles * column_tiles);
+  const Tiling tiling = tiling_for(p, groups, pool_.threads());
+  const uint64_t job = new_job();
+  pool_.run(groups * tiling.column_tiles * tiling.row_tiles, [&](int64_t task, int) {
+    const int64_t block = task / tiling.row_tiles;
+    const int64_t group = first_group + block / tiling.column_tiles;
     Product whole = group_of(p, group);
     if (group > 0) {
       whole.c = slot(group);
       whole.c_stride = p.n;
       if (p.column_sums != nullptr) whole.column_sums = whole.c + p.m * p.n;
     }
-    const int64_t row_tile = task / column_tiles % row_tiles;
-    const int64_t top = p.m * row_tile / row_tiles;
-    const int64_t rows = p.m * (row_tile + 1) / row_tiles - top;
-    kernels_.matmul(part_of(whole, top, rows, task % column_tiles * kTileColumns, kTileColumns));
+    const int64_t top = tiling.top(p.m, task % tiling.row_tiles);
+    const int64_t rows = tiling.top(p.m, task % tiling.row_tiles + 1) - top;
+    const int64_t left = block % tiling.column_tiles * tiling.columns;
+    kernels_.matmul(part_of(whole, top, rows, left, tiling.columns), packed_block_for(job));
   });
   if (p.k <= kGroupLength) return;
 
@@ -120,7 +161,7 @@ void Compute::multiply_groups(const Product& p, int64_t first_group, int64_t gro
 }
 
 void Compute::matmul_in_task(const Product& p) const {
-  kernels_.matmul(group_of(p, 0));
+  kernels_.matmul(group_of(p, 0), packed_block_for(0));
   if (p.k <= kGroupLength) return;
   std::array<float, kTileColumns * kTileColumns> sums{};
   for (int64_t top = 0; top < p.m; top += kTileColumns) {
@@ -136,7 +177,7 @@ void Compute::matmul_in_task(const Product& p) const {
         Product part = group_of(tile, group);
         part.c = sums.data();
         part.c_stride = kTileColumns;
-        kernels_.matmul(part);
+        kernels_.matmul(part, packed_block_for(0));
         add_to_rows(sums.data(), kTileColumns);
       }
       if (tile.bias != nullptr) add_to_rows(tile.bias, 0);

@@ -90,6 +90,36 @@ constexpr Product group_of(Product p, int64_t group) {
   return p;
 }
 
+// The part of a product that gives up to this many rows and columns of its result.
+constexpr Product part_of(Product p, int64_t top, int64_t rows, int64_t left, int64_t columns) {
+  p.m = p.m - top < rows ? p.m - top : rows;
+  p.n = p.n - left < columns ? p.n - left : columns;
+  p.a = p.a.from(top, 0);
+  p.b = p.b.from(0, left);
+  p.c += top * p.c_stride + left;
+  if (p.bias != nullptr) p.bias += left;
+  p.column_sums = p.column_sums != nullptr && top == 0 ? p.column_sums + left : nullptr;
+  return p;
+}
+
+// A product works on a block of b at a time, which should stay in the second-level cache.
+inline constexpr int64_t kBlockColumns = 512;
+inline constexpr int64_t kBlockFloats = kChainLength * kBlockColumns;
+
+// Where a thread lays such a block out. Parts of one product with the same columns find it there
+// again, and any other must first forget its source.
+struct PackedBlock {
+  struct Source {
+    const float* data;
+    int64_t rows;  // The blocks of a broadcast b start at one address, and differ only in size.
+    int64_t columns;
+
+    bool operator==(const Source&) const = default;
+  };
+  alignas(64) float values[kBlockFloats];
+  Source source;
+};
+
 enum class Function : uint8_t { kRelu, kGelu, kSilu, kTanh, kSigmoid, kExp, kLog, kErf };
 
 // exp(x - max) / sum is the softmax of a row.
@@ -134,7 +164,7 @@ struct Kernels {
   Isa isa;
 
   // For k from 1 to kGroupLength. Compute::matmul takes any size.
-  void (*matmul)(const Product& product);
+  void (*matmul)(const Product& product, PackedBlock& packed);
   void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
                     float* to, int64_t to_stride);
   void (*philox)(uint64_t key, uint64_t substream, uint64_t first_block, int64_t blocks,

@@ -110,11 +110,11 @@ TRAINBACK_INLINE void multiply(const Product& p) {
 __attribute__((target("fma"))) void multiply_with_fma(const Product& p) { multiply<true>(p); }
 void multiply_without_fma(const Product& p) { multiply<false>(p); }
 
-void matmul(const Product& p) {
+void matmul(const Product& p, PackedBlock& /*packed*/) {
   (__builtin_cpu_supports("fma") ? multiply_with_fma : multiply_without_fma)(p);
 }
 #else
-void matmul(const Product& p) { multiply<true>(p); }
+void matmul(const Product& p, PackedBlock& /*packed*/) { multiply<true>(p); }
 #endif
 
 void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,

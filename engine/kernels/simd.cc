@@ -1,7 +1,9 @@
 // The kernels on Highway vectors. Highway includes this file once for each instruction set; only
 // those with a fused multiply-add are used.
+#include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "engine/kernels/backends.h"
 #include "engine/kernels/philox.h"

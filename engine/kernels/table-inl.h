@@ -16,7 +16,14 @@ using Real = float;
 #include "engine/kernels/operators-inl.h"
 // clang-format on
 
+#ifdef HWY_TARGET
+#include "engine/kernels/simd_abreast-inl.h"
+#endif
+
 inline void apply(Function function, const float* x, float* y, int64_t n) {
+#ifdef HWY_TARGET
+  using abreast::apply_as;
+#endif
   constexpr std::array kByFunction{apply_as<Function::kRelu>,    apply_as<Function::kGelu>,
                                    apply_as<Function::kSilu>,    apply_as<Function::kTanh>,
                                    apply_as<Function::kSigmoid>, apply_as<Function::kExp>,
@@ -26,6 +33,9 @@ inline void apply(Function function, const float* x, float* y, int64_t n) {
 
 inline void apply_backward(Function function, const float* x, const float* y, const float* dy,
                            float* dx, int64_t n) {
+#ifdef HWY_TARGET
+  using abreast::apply_backward_as;
+#endif
   constexpr std::array kByFunction{
       apply_backward_as<Function::kRelu>, apply_backward_as<Function::kGelu>,
       apply_backward_as<Function::kSilu>, apply_backward_as<Function::kTanh>,

@@ -14,6 +14,13 @@ namespace {
 // are wholly masked.
 constexpr int64_t kBand = 32;
 
+constexpr int64_t kMaxFetchedLength = 192;  // A larger square would crowd the cache.
+
+// Inlined by force, here and in its caller: GCC drops a call that does nothing but prefetch.
+[[gnu::always_inline]] inline void prefetch(const float* values, int64_t count) {
+  for (int64_t i = 0; i < count; i += 16) __builtin_prefetch(values + i);
+}
+
 // Its input is [length, 3 * width]: the queries, keys and values side by side.
 class Attention : public Operation {
  public:
@@ -32,27 +39,29 @@ class Attention : public Operation {
   }
 
   void forward(const Call& call) override {
-    for_each_head(call, [&](const Head& head, float* scratch) {
+    for_each_head(call, [&](const Head& head, const Head& next, float* scratch) {
       const float* qkv = call.inputs[0].value + head.input;
       score(call, Matrix::row_major(qkv, 3 * width_), qkv + width_, scratch, head.weights);
-      for_each_query(head.weights, [&](int64_t at, int64_t seen) {
-        call.kernels().softmax(head.weights + at, scale_, head.weights + at, seen);
+      for_each_query(head.weights, -INFINITY, [&](int64_t at, int64_t count, int64_t query) {
+        fetch(next, query, {call.inputs[0].value}, call.output.value);
+        call.kernels().softmax(head.weights + at, scale_, head.weights + at, count);
       });
       mix_keys(call, head.weights, qkv + 2 * width_, call.output.value + head.output, width_);
     });
   }
 
   void backward(const Call& call) override {
-    for_each_head(call, [&](const Head& head, float* scratch) {
+    for_each_head(call, [&](const Head& head, const Head& next, float* scratch) {
       const float* qkv = call.inputs[0].value + head.input;
       float* dqkv = call.inputs[0].gradient + head.input;
       const Matrix dy = Matrix::row_major(call.output.gradient + head.output, width_);
       float* dscores = scratch + length_ * depth_;
       mix_queries(call, head.weights, dy, dqkv + 2 * width_);
       score(call, dy, qkv + 2 * width_, scratch, dscores);
-      for_each_query(dscores, [&](int64_t at, int64_t seen) {
+      for_each_query(dscores, -0.0F, [&](int64_t at, int64_t count, int64_t query) {
+        fetch(next, query, {call.inputs[0].value, call.inputs[0].gradient}, call.output.gradient);
         call.kernels().softmax_backward(head.weights + at, dscores + at, scale_, dscores + at,
-                                        seen);
+                                        count);
       });
       mix_keys(call, dscores, qkv + width_, dqkv, 3 * width_);
       mix_queries(call, dscores, Matrix::row_major(qkv, 3 * width_), dqkv + width_);
@@ -72,26 +81,51 @@ class Attention : public Operation {
 
   template <class Body>
   void for_each_head(const Call& call, const Body& body) const {
-    call.compute.for_each(call.rows * heads_, length_ * length_, [&](int64_t task, int thread) {
+    const auto head = [&](int64_t task) {
       const int64_t start = task / heads_ * length_ * width_;
       const int64_t column = task % heads_ * depth_;
-      body(Head{3 * start + column, start + column, call.saved + task * length_ * length_},
-           call.compute.scratch(thread));
+      return Head{3 * start + column, start + column, call.saved + task * length_ * length_};
+    };
+    const int64_t tasks = call.rows * heads_;
+    call.compute.for_each(tasks, length_ * length_, [&](int64_t task, int thread) {
+      body(head(task), head(std::min(task + 1, tasks - 1)), call.compute.scratch(thread));
     });
+  }
+
+  // A head's products are too small to hide the wait for memory. So the head before it fetches its
+  // arrays beside the softmax, a position at a time.
+  [[gnu::always_inline]] void fetch(const Head& head, int64_t position,
+                                    std::initializer_list<const float*> inputs,
+                                    const float* output) const {
+    for (const float* input : inputs) {
+      for (int64_t part = 3 * position; part < 3 * position + 3; ++part)
+        prefetch(input + head.input + part * width_, depth_);
+    }
+    prefetch(output + head.output + position * width_, depth_);
+    if (length_ <= kMaxFetchedLength)
+      prefetch(head.weights + position * length_, band_end(position));
   }
 
   int64_t band_end(int64_t position) const {
     return std::min(length_, (position / band_ + 1) * band_);
   }
 
-  // Calls body(offset, keys seen) for each line of `square`, and zeroes the rest of its band.
+  // Calls body(offset, count, query) for each line of `square`, and zeroes the keys of its band
+  // that it does not see. Parts of vectors are slow, so `count` takes in some of those, which first
+  // become `neutral`: a value that changes no bit of the others' results.
   template <class Body>
-  void for_each_query(float* square, const Body& body) const {
-    for (int64_t query = 0; query < length_; ++query) {
-      const int64_t at = query * length_;
-      const int64_t seen = causal_ ? query + 1 : length_;
-      body(at, seen);
-      std::fill(square + at + seen, square + at + band_end(query), 0.0F);
+  void for_each_query(float* square, float neutral, const Body& body) const {
+    const auto counted = [&](int64_t query) {
+      return causal_ ? std::min(length_, round_up(query + 1, kSumLanes)) : length_;
+    };
+    for (int64_t query = 0; causal_ && query < length_; ++query) {
+      float* line = square + query * length_;
+      std::fill(line + query + 1, line + counted(query), neutral);
+    }
+    for (int64_t query = 0; query < length_; ++query) body(query * length_, counted(query), query);
+    for (int64_t query = 0; causal_ && query < length_; ++query) {
+      float* line = square + query * length_;
+      std::fill(line + query + 1, line + band_end(query), 0.0F);
     }
   }
 

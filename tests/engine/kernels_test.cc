@@ -74,6 +74,59 @@ TEST_CASE("a product has the reference's bits on every instruction set and numbe
   }
 }
 
+// Each size lies beside an edge at which a product is cut up, copied or read in place.
+TEST_CASE("a product has the reference's bits for every layout of its operands") {
+  Stream random(5, "layouts");
+  std::vector<float> values(200000);
+  std::ranges::generate(values, [&] { return random.uniform() - 0.5F; });
+  const auto layouts = [](const float* data, int64_t rows, int64_t columns) {
+    return std::array{Matrix::row_major(data, columns), Matrix::row_major(data, columns + 70),
+                      Matrix::row_major(data, rows + 70).transposed(), Matrix::row_major(data, 0),
+                      Matrix::row_major(data, 0).transposed()};
+  };
+  Compute reference({1, Isa::kScalar});
+  Compute fastest({2});
+  for (const auto& [m, n, k] : {std::array{32, 64, 130},
+                                {50, 72, 300},
+                                {260, 40, 140},
+                                {34, 530, 20},
+                                {290, 70, 9},
+                                {9, 33, 1100}}) {
+    const float* bias = values.data();
+    for (const Matrix& a : layouts(values.data() + 1, m, k)) {
+      for (const Matrix& b : layouts(values.data() + 2, k, n)) {
+        const bool sums = random.bernoulli(0.5);
+        const auto bits = [&, m = m, n = n, k = k](Compute& compute) {
+          FloatMatrix c = FloatMatrix::Zero(m + 1, n);
+          compute.matmul({m, n, k, a, b, c.data(), n, bias, sums ? &c(m, 0) : nullptr});
+          return bits_of(c);
+        };
+        CHECK(bits(fastest) == bits(reference));
+      }
+    }
+  }
+}
+
+TEST_CASE("a product sees what has been written to b since the last one") {
+  constexpr int64_t kSide = 64;
+  const FloatMatrix a = FloatMatrix::Ones(kSide, kSide);
+  FloatMatrix b(kSide, kSide);
+  FloatMatrix c(kSide, kSide);
+  const Product product{kSide,
+                        kSide,
+                        kSide,
+                        Matrix::row_major(a.data(), kSide),
+                        Matrix::row_major(b.data(), kSide).transposed(),
+                        c.data(),
+                        kSide};
+  Compute compute({1});
+  for (const float value : {1.0F, 2.0F, 3.0F, 4.0F, 5.0F}) {
+    b.setConstant(value);
+    value == 3 || value == 4 ? compute.matmul_in_task(product) : compute.matmul(product);
+    CHECK(c(1, 1) == kSide * value);
+  }
+}
+
 TEST_CASE("a product is summed in the documented order, however large it is") {
   Stream random(2, "order");
   for (const auto& [m, n, k] :
