@@ -192,7 +192,9 @@ TEST_CASE_FIXTURE(Files, "a format that is not read is refused by its name, by e
        }) {
     CHECK_HAS(complaint("a.csv", content), name);
     for (const std::string format : {"csv", "tfrecord", "idx", "npy", "lmdb", "webdataset"})
-      CHECK_HAS(error_of([&] { read(format, content, "a", "on_bad_record = 'skip'"); }), name);
+      CHECK_HAS(
+          error_of([&, &file = content] { read(format, file, "a", "on_bad_record = 'skip'"); }),
+          name);
   }
   CHECK_HAS(error_of([&] {
               read("csv", stored_zip({{"x.npy", npy("|u1", "1,", "c")}}), "x");
