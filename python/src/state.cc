@@ -56,20 +56,6 @@ void read_into(const PythonState& self, const std::string& path, nb::handle targ
   if (!into.empty()) entry.remote->read(Box::whole(entry.shape), into);
 }
 
-// Whether `whole` has each entry of this state, with the same values. A remote entry is compared by
-// its hashes.
-bool is_part_of(const PythonState& self, const PythonState& whole) {
-  return std::ranges::all_of(self.state.entries(), [&](const auto& item) {
-    const auto& [path, own] = item;
-    const auto found = whole.state.entries().find(path);
-    if (found == whole.state.entries().end()) return false;
-    const Entry& other = found->second;
-    if (own.dtype != other.dtype || own.shape != other.shape) return false;
-    return other.remote ? entry_hashes(own, false) == entry_hashes(other, false)
-                        : text_of(own.bytes) == text_of(other.bytes);
-  });
-}
-
 // Equal for two entries that are the same in every way.
 std::string fingerprint(const PythonState& self, const std::string& path) {
   const Entry& entry = self.state.at(path);
@@ -132,7 +118,6 @@ void bind_state(nb::module_& module) {
       .def("read_into", read_into)
       .def("size_of", [](const PythonState& self,
                          const std::string& path) { return size_in_bytes(self.state.at(path)); })
-      .def("is_part_of", is_part_of)
       .def("paths", paths)
       .def("fingerprint", fingerprint)
       .def("take", take, nb::keep_alive<1, 3>())

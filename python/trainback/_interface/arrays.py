@@ -97,6 +97,14 @@ class ArrayLibrary(abc.ABC):
         """As rebuild(), but it takes none of a device's memory until it is placed()."""
         return self.rebuild(stored)
 
+    def is_encoded(self, array: Any) -> bool:
+        """Whether the adapter's encode_value() takes it apart, in place of flatten()."""
+        return False
+
+    def checksum_of(self, array: Any) -> int | None:
+        """Of its values, its layout and its address. None unless that is cheap."""
+        return None
+
     def blank(self, outline: Flattened) -> Any:
         """As rebuild_on_host(), but without values. None if fill_bytes() could not give it any."""
         return None

@@ -17,6 +17,7 @@ from trainback._interface.late import Late, value_of
 from trainback._interface.state import GeneratorKind, Schedule, Setting, WeightSampler
 from trainback._state import (
     arrays,
+    checksums,
     functional,
     generators,
     layouts,
@@ -57,8 +58,8 @@ class Tracked:
         self.first_state: tree.SavedState | None = None
         self._built: dict[str, dict[str, Setting]] = {}
         self._changes: dict[str, list[settings.Change]] = {}
-        # The state that each name was last given.
-        self._restored: dict[str, weakref.ref[tree.SavedState]] = {}
+        # By name: the state that it was last given, and its checksum just after that.
+        self._restored: dict[str, tuple[weakref.ref[tree.SavedState], int | None]] = {}
         self._other_changes: dict[str, str] = {}
         self._schedules: list[Schedule] = []
         self.generators = TrackedGenerators()
@@ -157,7 +158,7 @@ class Tracked:
             self.layouts.regroup(name, self.objects, saved, early=not with_generators)
             if not self._is_still_restored(name, saved):
                 self._restore_one(name, saved, with_generators)
-                self._restored[name] = weakref.ref(saved)
+                self._restored[name] = weakref.ref(saved), self._checksum_of(name)
         except Error:
             if with_generators or not layouts.changes_in(saved):
                 raise
@@ -165,12 +166,14 @@ class Tracked:
             note(f"{name} is restored only when the loop begins, as the run has changed its parts")
 
     def _is_still_restored(self, name: str, saved: tree.SavedState) -> bool:
-        """For a model or an optimizer, looking is faster than restoring it again."""
+        given, checksum = self._restored.get(name, (lambda: None, None))
+        return given() is saved and checksum is not None and checksum == self._checksum_of(name)
+
+    def _checksum_of(self, name: str) -> int | None:
+        """Only of a model or an optimizer, for which looking is faster than restoring again."""
         accessor = objects.accessor_for(live := self.objects[name])
-        if name not in self._restored or self._restored[name]() is not saved or self._changes[name]:
-            return False
-        is_cheap = accessor is not None and accessor.takes_host_arrays
-        return is_cheap and saved.holds(name, objects.capture(live, name))
+        is_cheap = accessor is not None and accessor.takes_host_arrays and not self._changes[name]
+        return checksums.checksum_of(objects.capture(live, name)) if is_cheap else None
 
     def _restore_one(self, name: str, saved: tree.SavedState, with_generators: bool) -> None:
         live, value = self.objects[name], saved.read(name, on_host=True)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from trainback import _core
+from trainback._base.collector import collector_paused
 from trainback._base.values import a_type, as_utf8
 from trainback._core import Error
 from trainback._interface import registry
@@ -121,6 +122,8 @@ class _Writer:
         kind = type(value)
         if value is None:
             return None
+        if (library := arrays.library_of(value)) and not library.is_encoded(value):
+            return self._write_array(value, library, path)
         if kind is int and not -(2**63) <= value < 2**63:
             size = value.bit_length() // 8 + 1
             return ["bigint", self.add_bytes(path, value.to_bytes(size, "little", signed=True))]
@@ -148,8 +151,6 @@ class _Writer:
             return self._write_container(value, path)
         if encoded := registry.first_answer(lambda it: it.encode_value(value)):
             return [encoded[0], self.write(encoded[1], path)]
-        if library := arrays.library_of(value):
-            return self._write_array(value, library, path)
         raise Error(
             f"cannot store {path}: it is {a_type(value)}. Track numbers, strings, arrays and "
             "containers of them, or give the object state_dict() and load_state_dict()"
@@ -280,6 +281,7 @@ def _key_from(stored: Any) -> Any:
 class SavedState:
     """The named values in a state. Each call of read() makes new ones."""
 
+    @collector_paused()
     def __init__(self, state: _core.State) -> None:
         self._state = state
         self.missing: set[str] = set()  # The paths that read() has found no value for.
@@ -304,18 +306,6 @@ class SavedState:
         if type(saved) is UnreadArray:
             return saved.fill(live) or arrays.assign(live, saved.new())
         return arrays.assign(live, saved.assembled() if type(saved) is StoredShards else saved)
-
-    def holds(self, name: str, value: Any) -> bool:
-        """Whether read() would give this value. It answers False if a device would have to tell."""
-        writer = _Writer()
-        try:
-            node = writer.write(value, name)
-        except Error:
-            return False
-        draft = writer.draft
-        if draft.on_devices or draft.sharding.entries or draft.sharding.pools:
-            return False
-        return node == self._structure[name] and draft.state.is_part_of(self._state)
 
 
 class _Reader:

@@ -3,11 +3,14 @@
 Tensor.numpy() makes a storage unresizable for good, and quantization's observers resize theirs.
 """
 
+import ctypes
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from trainback import _core
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -39,8 +42,23 @@ def tensor_bytes(tensor: Any) -> NDArray[np.uint8]:
 
 def is_row_major(tensor: Any) -> bool:
     """Whether the host's memory holds its values as a snapshot does."""
-    is_dense = type(tensor) in _PLAIN and tensor.is_cpu and tensor.layout is torch.strided
-    return is_dense and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+    return (
+        _is_plain(tensor) and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+    )
+
+
+def _is_plain(tensor: Any) -> bool:
+    is_strided = type(tensor) in _PLAIN and tensor.is_cpu and tensor.layout is torch.strided
+    return is_strided and not (tensor.is_quantized or tensor.is_nested)
+
+
+def checksum_of(tensor: Any) -> int | None:
+    """None unless it is a plain tensor with values on the host."""
+    if not _is_plain(tensor) or not (address := tensor.data_ptr()):
+        return None
+    data: Any = (ctypes.c_char * tensor.nbytes).from_address(address)
+    values = _core.hash_bytes(data if is_row_major(tensor) else tensor_bytes(tensor))
+    return hash((address, tensor.dtype, tensor.shape, tensor.stride(), values))
 
 
 class _Exported:
