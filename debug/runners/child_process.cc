@@ -144,10 +144,13 @@ ReplayOutput ChildProcess::replay(const Recording& recording, const ReplayerOpti
       .verify = options.verify,
       .may_end_early = options.may_end_early,
       .seconds = options.seconds,
-      .probes = options.probes};
+      .probes = options.probes,
+      .shortcut = options.shortcut,
+      .cache_at = options.cache_at};
   if (in_memory) write_bundle(request.run, *recording.bundle());
   recorder_ = record_settings_of(recording);
   if (recorder_) recorder_->folder = request.run;
+  if (recorder_ && options.shortcut) recorder_->route = route_in(options.shortcut->file);
   lone_rank_ = lone_rank_for(request, recording);
 
   const Ending ending =

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "debug/runners/child_process.h"
 #include "debug/runners/runner.h"
+#include "debug/runners/shortcuts.h"
 #include "replay/verify/launches.h"
 #include "replay/verify/portability.h"
 #include "replay/verify/record_facts.h"
@@ -41,7 +42,8 @@ std::string hint_for(const Divergence& divergence, const Environment& recorded,
 
 class ProgramRunner : public Runner {
  public:
-  explicit ProgramRunner(RunnerOptions options) : options_(std::move(options)) {}
+  explicit ProgramRunner(RunnerOptions options)
+      : options_(std::move(options)), replays_(options_.notify) {}
 
   Traits traits() const override { return {.can_replay = is_named()}; }
 
@@ -63,7 +65,7 @@ class ProgramRunner : public Runner {
     // A bundle that is only in memory has no path. Any word will do, since a replay records
     // nothing.
     ChildProcess child(command_for(run.path().empty() ? "bundle" : run.path()), options_);
-    ReplayOutput output = child.replay(run, options);
+    ReplayOutput output = replays_.replay(child, run, options);
     if (auto& divergence = output.outcome.divergence; divergence && divergence->records.empty()) {
       divergence->message += hint_for(*divergence, run.info().environment, options.probes);
     }
@@ -154,6 +156,7 @@ class ProgramRunner : public Runner {
   }
 
   RunnerOptions options_;
+  ShortcutReplays replays_;
   std::string entropy_;                  // Of all traces under the recorder.
   std::optional<ChildProcess> tracing_;  // One for all traces, since its folder holds their states.
 };

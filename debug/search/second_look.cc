@@ -7,9 +7,6 @@
 namespace trainback::debug {
 namespace {
 
-// Accumulated gradients reach the weights some steps after they went bad.
-constexpr int64_t kStepsTracedBack = 16;
-
 // What the exact replay has seen stays as it is.
 void add_watched(std::vector<WatchedStep>& exact, const std::vector<WatchedStep>& uncompiled) {
   for (WatchedStep& step : exact) {

@@ -135,6 +135,25 @@ class PythonSession : public Client {
     }
   }
 
+  // A recording rewinds a failing step to save the state before it, and a replay to check that.
+  bool rewinds() {
+    const Replayer* replayer = session().replayer();
+    if (replayer == nullptr) return session().recorder() != nullptr;
+    const ReplayerOptions& asked = replayer->options();
+    return asked.verify && asked.shortcut && asked.shortcut->is_rewound;
+  }
+
+  int finish(std::optional<Untracked> untracked) {
+    const Outcome outcome = session().finish(std::move(untracked).value_or(Untracked{}));
+    const Replayer* replayer = session().replayer();
+    const auto start = replayer != nullptr ? replayer->options().shortcut : std::nullopt;
+    is_to_be_repeated = start && !has_held(*start, outcome);
+    return exit_code(outcome);
+  }
+
+  // After finish(): whether the command will start the script again, from an earlier state.
+  bool is_to_be_repeated = false;
+
   std::optional<Failure> expected_failure() {
     const Replayer* replayer = session().replayer();
     if (replayer == nullptr || !replayer->recorded_failure()) return std::nullopt;
@@ -281,12 +300,18 @@ void bind_session(nb::module_& module) {
            [](Self& self, bool capturable) {
              if (Tracer* tracer = self.session().tracer()) tracer->note_end(capturable);
            })
-      .def(
-          "finish",
-          [](Self& self, std::optional<Untracked> untracked) {
-            return exit_code(self.session().finish(std::move(untracked).value_or(Untracked{})));
-          },
-          nb::arg().none())
+      .def("rewinds", &Self::rewinds)
+      .def("wants_rewound_state",
+           [](Self& self) {
+             const Recorder* recorder = self.session().recorder();
+             return recorder == nullptr || recorder->wants_rewound_state();
+           })
+      .def("keep_rewound_state",
+           [](Self& self, const PythonState& state) {
+             return self.session().recorder()->keep_rewound_state(state.state);
+           })
+      .def("finish", &Self::finish, nb::arg().none())
+      .def_ro("is_to_be_repeated", &Self::is_to_be_repeated)
       .def("release", &Self::release);
 }
 

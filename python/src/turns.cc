@@ -48,6 +48,23 @@ int clear(PyObject* self) {
   return 0;
 }
 
+// Python hides an exception that is on its way up from each finalizer that is written in Python.
+class Farewell {
+ public:
+  explicit Farewell(nb::object callback) : callback_(std::move(callback)) {}
+  Farewell(const Farewell&) = delete;
+  ~Farewell() {
+    PyObject* has_failed = PyErr_ExceptionMatches(PyExc_Exception) != 0 ? Py_True : Py_False;
+    const nb::error_scope kept;
+    if (!nb::steal(PyObject_CallOneArg(callback_.ptr(), has_failed)).is_valid()) {
+      PyErr_WriteUnraisable(callback_.ptr());
+    }
+  }
+
+ private:
+  nb::object callback_;
+};
+
 }  // namespace
 
 void bind_turns(nb::module_& module) {
@@ -58,6 +75,7 @@ void bind_turns(nb::module_& module) {
       {Py_tp_clear, reinterpret_cast<void*>(clear)},
       {0, nullptr},
   }};
+  nb::class_<Farewell>(module, "Farewell").def(nb::init<nb::object>());
   nb::class_<Turns>(module, "Turns", nb::type_slots(kSlots.data()))
       .def(
           "__init__",

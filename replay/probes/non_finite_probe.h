@@ -5,6 +5,10 @@
 
 namespace trainback {
 
+// The steps before a NaN loss in which its cause is looked for. Accumulated gradients reach the
+// weights some steps after they went bad.
+inline constexpr int64_t kStepsTracedBack = 16;
+
 class NonFiniteProbe : public Probe {
  public:
   bool wants(Phase /*phase*/) const override { return !found_ || !from_finite_; }

@@ -45,8 +45,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, step, digest, loss, metrics,
                                    unverified, onset, probe_results)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trace, states, steps, epoch_ends, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Untracked, all, generators, variables, objections)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shortcut, file, step, is_rewound)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProgramRequest, task, run, from, to, save_at, debug, any_folder,
-                                   verify, may_end_early, seconds, probes)
+                                   verify, may_end_early, seconds, probes, shortcut, cache_at)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProgramReply, error, outcome, if_crashed, trace, hash_seed,
                                    untracked)
 
@@ -103,7 +104,7 @@ void Channel::send_request(const ProgramRequest& request) const {
 
 ProgramRequest Channel::request() const { return receive<ProgramRequest>(folder_ / kRequestName); }
 
-ReplayerOptions Channel::start_replay() const {
+ReplayerOptions Channel::start_replay(bool is_same_program) const {
   leave_frames_on_crash(frames_file());
   const ProgramRequest given = request();
   const auto keep = [folder = folder_](std::string_view kind, const Snapshot& snapshot) {
@@ -115,6 +116,9 @@ ReplayerOptions Channel::start_replay() const {
           .may_end_early = given.may_end_early,
           .seconds = given.seconds,
           .probes = given.probes,
+          .shortcut = given.shortcut,
+          .cache_at = given.cache_at,
+          .cache_file = file_to_cache(is_same_program),
           .keep_state = [keep](const Snapshot& snapshot) { keep(kKeptState, snapshot); },
           .keep_batch =
               [keep](int64_t step, const State& batch) {

@@ -28,6 +28,8 @@ struct ProgramRequest {
   bool may_end_early = false;
   std::optional<double> seconds;
   ProbeRequest probes;
+  std::optional<Shortcut> shortcut;
+  std::optional<int64_t> cache_at;
 };
 
 // A step within the requested replay, used to find the launch that recorded it.
@@ -62,10 +64,14 @@ class Channel {
 
   const Path& folder() const { return folder_; }
   Path frames_file() const { return folder_ / "frames.txt"; }
+  // Where a replay leaves the state at `cache_at`. An edited program's may differ unnoticed.
+  Path file_to_cache(bool is_same_program) const {
+    return folder_ / (is_same_program ? "cached.tbs" : "cached-edited.tbs");
+  }
 
   // For the program: the request as a replayer's options, with kept states and batches written to
   // this folder. From then on a crash writes its frames here too.
-  ReplayerOptions start_replay() const;
+  ReplayerOptions start_replay(bool is_same_program = true) const;
   // For the parent: moves the kept states and batches out of the folder.
   void collect(ReplayOutput& output) const;
 

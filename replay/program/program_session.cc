@@ -16,9 +16,6 @@
 namespace trainback {
 namespace {
 
-// Steps before a recorded NaN in which a replay looks for the first one.
-constexpr int64_t kStepsExplained = 16;
-
 // A bundle's program may name a bucket that whoever replays it cannot read.
 bool is_readable_run(const Path& folder) try {
   return RunFolder::holds_run(folder);
@@ -42,7 +39,7 @@ void look_back(const Recording& run, ReplayerOptions& options) {
   const int64_t failing = run.failure()->failure.step;
   ProbeRequest& probes = options.probes;
   if (!probes.explain_from)
-    probes.explain_from = failing - (options.explains_itself ? 1 : kStepsExplained);
+    probes.explain_from = failing - (options.explains_itself ? 1 : kStepsTracedBack);
   if (!options.from && !options.to && probes.break_when.empty() && run.bundle() == nullptr) {
     options.from = run.saved_before(failing - 1);
   }
@@ -168,7 +165,7 @@ void ProgramSession::start_replay(const ProgramOptions& options) {
   const Recording run = Recording::open(request_.run);
   compare_with(run.info(), replayed_step(request_, run), options.info.client);
   if (other_mode_) throw Error("the steps cannot be replayed: {}", *other_mode_);
-  ReplayerOptions replay = channel_->start_replay();
+  ReplayerOptions replay = channel_->start_replay(differences_.empty());
   replay.requests = options.recorder.requests;
   replay.notify = options.recorder.notify;
   replay.explains_itself = options.explains_itself;

@@ -165,7 +165,12 @@ void Recorder::report(StepReport report) {
   after_step();
 }
 
+void Recorder::drop_rewound_state() {
+  if (std::exchange(has_rewound_state_, false)) submit([this] { writer_.remove_rewound_state(); });
+}
+
 void Recorder::after_step() {
+  if (!restart_ && step() > earlier_failure_) drop_rewound_state();
   if (!restart_ && earlier_failure_ && step() > *earlier_failure_) {
     submit([this] { writer_.clear_failure(); });
     earlier_failure_.reset();
@@ -261,6 +266,23 @@ void Recorder::keep_failing_batch(State batch) {
   write_now([&] { writer_.set_failing_batch(kept); });
 }
 
+bool Recorder::wants_rewound_state() const {
+  return !refused_ && !repeating() && !at_signal_ && saved_step_ != step();
+}
+
+bool Recorder::keep_rewound_state(State state) {
+  take_over_files();
+  wait_for_writer();
+  uint64_t bytes = 0;
+  for (const auto& [path, entry] : state.entries()) bytes += entry.bytes.size();
+  if (bytes > free_bytes(folder().path()) / 2) return false;  // The failure has to fit after it.
+  for (const SnapshotListing& it : folder().snapshots()) bytes += it.bytes;
+  if (options_.cadence.budget > 0 && bytes > options_.cadence.budget) return false;
+  has_rewound_state_ = true;
+  writer_.set_rewound_state({step(), client().numerics_version(), {}, std::move(state)});
+  return true;
+}
+
 Outcome Recorder::finish() {
   if (refused_) return common_outcome();
   if (!repeating()) take_over_files();
@@ -278,6 +300,7 @@ Outcome Recorder::finish() {
       step() == earlier_failure_) {
     write_now([&] { writer_.clear_failure(); });
   }
+  if (has_rewound_state_ && !repeating() && !folder().failure()) writer_.remove_rewound_state();
   writer_.upload();
   Outcome outcome = at_signal_.value_or(common_outcome());
   if (saved_step_ == outcome.step) outcome.digest = saved_digest_;

@@ -66,6 +66,11 @@ class Recorder : public Session {
   // Keeps the batch of the step that failed, for a client that cannot read it again by itself.
   void keep_failing_batch(State batch);
 
+  // For a client that can put together the state before a step that fails, or is about to. It is no
+  // snapshot, and goes when the run gets past that step. See Shortcut.
+  bool wants_rewound_state() const;
+  bool keep_rewound_state(State state);  // False if there is no room for it.
+
   // Saves the state unless a failed step spoiled it. On return everything is durable.
   Outcome finish() override;
 
@@ -83,6 +88,7 @@ class Recorder : public Session {
   void end_restart(int64_t first_own_step, std::vector<std::string> changes);
   void record_failure(const StepReport& report);
   void after_step();
+  void drop_rewound_state();
 
   // A large snapshot that the caller waits for anyway is written from the client's own memory.
   enum class Waiter : uint8_t { kNobody, kCaller };
@@ -102,6 +108,7 @@ class Recorder : public Session {
   RecordOptions options_;
   std::optional<Restart> restart_;  // Until the first new step.
   bool has_taken_over_ = false;
+  bool has_rewound_state_ = path_exists(folder().rewound_state_file());
   bool refused_ = false;                    // The restart found a difference, and stopped the run.
   std::optional<int64_t> earlier_failure_;  // The step at which the run failed before.
   std::vector<int64_t> failure_states_;     // The states from which the failure is debugged.

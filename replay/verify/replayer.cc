@@ -11,6 +11,8 @@
 namespace trainback {
 namespace {
 
+constexpr double kSecondsWorthCaching = 1;
+
 // Turns "train.py:42 in main" into "train.py: in main": whoever debugs a script adds lines to it.
 std::string without_line_number(std::string where) {
   const size_t colon = where.find(':');
@@ -38,6 +40,11 @@ ProbeRequest with_defaults(ProbeRequest probes, const std::optional<RecordedFail
 
 }  // namespace
 
+bool has_held(const Shortcut& start, const Outcome& outcome) {
+  if (outcome.status == Status::kInterrupted) return true;
+  return start.is_rewound ? outcome.reproduced == Reproduced::kIdentical : !outcome.divergence;
+}
+
 Replayer::Replayer(Recording run, Client& client, ReplayerOptions options)
     : Session(client, options.requests),
       run_(std::move(run)),
@@ -45,15 +52,19 @@ Replayer::Replayer(Recording run, Client& client, ReplayerOptions options)
       probes_(with_defaults(options_.probes, run_.failure())) {
   if (!options_.notify) options_.notify = [](const std::string&) {};
   const std::optional<int64_t> from = choose_stretch();
-  const auto snapshot = run_.load_nearest(from.value_or(std::max(to_ - 1, run_.first())),
-                                          options_.notify, loader_for(client));
+  const SnapshotLoader load = loader_for(client);
+  const auto snapshot = options_.shortcut
+                            ? load(options_.shortcut->file)
+                            : run_.load_nearest(from.value_or(std::max(to_ - 1, run_.first())),
+                                                options_.notify, load);
   if (!snapshot) {
     throw Damage("{} has no whole snapshot to start the replay from", run_.path().string());
   }
   restore(*snapshot);
   from_ = from.value_or(step());
   if (options_.verify) stay_within_one_history();
-  if (options_.verify) last_digest_ = {step(), snapshot->digest};
+  const bool is_rewound = options_.shortcut && options_.shortcut->is_rewound;
+  if (options_.verify && !is_rewound) last_digest_ = {step(), snapshot->digest};
   set_last_loss(run_.loss_before(step(), options_.notify));
   arrive(&*snapshot);
 }
@@ -195,13 +206,34 @@ void Replayer::report(StepReport report) {
   if (options_.verify && !divergence_) check_step(number, report);
   if (report.failure) return prepare_step();
   if (options_.verify && !divergence_ && step() != changed_step_) check_state();
+  if (step() == options_.cache_at) cache_state();
+  if (!since_first_step_) since_first_step_.emplace();
   arrive(nullptr);
+}
+
+void Replayer::cache_state() try {
+  if (!is_exact() || !since_first_step_ || since_first_step_->seconds() < kSecondsWorthCaching)
+    return;
+  write_snapshot(options_.cache_file,
+                 {step(), client().numerics_version(), client().metrics(), client().capture()});
+} catch (const Error&) {
+  return;  // As on a full disk. The replay needs no cache.
+}
+
+// No verified step may lie between a shortcut and the failure, so the failing step has to show more
+// than its batch. docs/format.md says what its entry holds.
+void Replayer::check_shortcut(const JournalEntry& recorded, const JournalEntry& replayed) {
+  if ((recorded.rng != 0 && recorded.rng != replayed.rng) ||
+      (options_.shortcut->is_rewound && recorded.update != replayed.update)) {
+    diverge(Divergence{step(), Divergence::Cause::kState, "the step fails in another state"});
+  }
 }
 
 void Replayer::check_step(int64_t number, const StepReport& report) {
   if (recorded_failure() && number == recorded_failure()->failure.step) {
     const JournalEntry& recorded = recorded_failure()->entry;
     if (has_batch(recorded)) diverge(compare_data(number, recorded, report.entry, client()));
+    if (options_.shortcut && report.failure) check_shortcut(recorded, report.entry);
     return;
   }
   const JournalEntry* recorded = recorded_step(number);

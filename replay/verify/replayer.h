@@ -24,6 +24,10 @@ struct ReplayerOptions {
   bool may_end_early = false;     // It is no error if the run has fewer steps than `to`.
   std::optional<double> seconds;  // End the stretch once it has taken this long.
   ProbeRequest probes;
+  std::optional<Shortcut> shortcut;  // The state to start from, in place of a snapshot.
+  // If it takes a while to reach this state, and all is verified up to it, it goes to that file.
+  std::optional<int64_t> cache_at;
+  Path cache_file;
   // The client locates the first NaN by its own means. A probe's result is then only added as
   // detail, and only if the two agree.
   bool explains_itself = false;
@@ -35,6 +39,9 @@ struct ReplayerOptions {
   // Receives outcome_of_crash() just before the step that crashed.
   std::function<void(const Outcome& outcome)> before_crash;
 };
+
+// Whether the outcome of a verified replay from there stands, or has to be got from a snapshot.
+bool has_held(const Shortcut& start, const Outcome& outcome);
 
 class Replayer : public Session {
  public:
@@ -59,6 +66,7 @@ class Replayer : public Session {
   // Only the first divergence counts.
   void diverge(std::optional<Divergence> divergence);
 
+  const ReplayerOptions& options() const { return options_; }
   int64_t from() const { return from_; }
   int64_t to() const { return to_; }
   const Recording& recording() const { return run_; }
@@ -78,7 +86,9 @@ class Replayer : public Session {
   void expect_past_failure(const Failure& failure);
   bool failure_ahead() const;
   void check_step(int64_t number, const StepReport& report);
+  void check_shortcut(const JournalEntry& recorded, const JournalEntry& replayed);
   void check_state();
+  void cache_state();
   void note_difference(std::optional<Divergence> difference);
   bool is_exact() const;
   void judge_early_end();
@@ -90,6 +100,7 @@ class Replayer : public Session {
   ProbeSet probes_;
   StepOptions step_options_;
   Stopwatch clock_;
+  std::optional<Stopwatch> since_first_step_;  // Which may have been slow only for compiling.
   int64_t from_ = 0;
   int64_t to_ = 0;
 

@@ -1,5 +1,6 @@
 #include "snapshot/run/recording.h"
 
+#include "base/bucket.h"
 #include "snapshot/run/run_writer.h"
 
 #include <algorithm>
@@ -98,6 +99,15 @@ std::optional<Snapshot> Recording::load_nearest(int64_t step, const Notify& noti
 Snapshot Recording::summary_of(int64_t saved_step) const {
   if (bundle_) return bundle_->start;
   return read_snapshot_summary(folder_->snapshot_file(saved_step));
+}
+
+std::optional<Shortcut> Recording::rewound_state() const try {
+  if (!folder_ || !failure_ || failure_->entry.update == 0) return std::nullopt;
+  const Path file = folder_->rewound_state_file();
+  if (!path_exists(file) || read_snapshot_summary(file).step != end()) return std::nullopt;
+  return Shortcut{absolute_path(file), end(), true};
+} catch (const Damage&) {
+  return std::nullopt;  // `verify` reports the damage, and the snapshots lead to the same step.
 }
 
 JournalPart Recording::journal(int64_t first, int64_t end, const Notify& notify) const {

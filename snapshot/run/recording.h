@@ -7,6 +7,15 @@
 
 namespace trainback {
 
+// A state that is none of a run's snapshots, and from which a replay may start.
+struct Shortcut {
+  Path file;
+  int64_t step = 0;
+  // It was put together after its step had failed, so only a replay of that failure can vouch for
+  // it. Otherwise a verified replay has reached it.
+  bool is_rewound = false;
+};
+
 class Recording {
  public:
   static Recording open(const Path& path);  // Also takes the folder of a past failure.
@@ -43,6 +52,8 @@ class Recording {
   std::optional<Snapshot> load_nearest(int64_t step, const Notify& notify,
                                        const SnapshotLoader& load = read_snapshot) const;
   Snapshot summary_of(int64_t saved_step) const;  // Without the state. Throws Damage.
+
+  std::optional<Shortcut> rewound_state() const;  // The one before the failing step, if it has it.
 
   // Includes the steps that only the marker holds. A damaged journal reads as empty, and is
   // reported once.

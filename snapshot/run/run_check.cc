@@ -24,6 +24,7 @@ class Checker {
     }
     examine(internal::kFailureName, internal::read_failure);
     examine(internal::kFailingBatchName, check_snapshot);
+    examine(internal::kRewoundStateName, check_snapshot);
     examine(internal::kBookmarkName, check_snapshot);
     for (const Path& past : internal::list_past_failures(run_)) {
       examine(past / internal::kFailureName, internal::read_failure);

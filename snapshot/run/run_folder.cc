@@ -104,6 +104,8 @@ bool RunFolder::is_pinned(int64_t step) const {
 
 Path RunFolder::snapshot_file(int64_t step) const { return path_ / internal::snapshot_path(step); }
 
+Path RunFolder::rewound_state_file() const { return path_ / internal::kRewoundStateName; }
+
 std::optional<Snapshot> RunFolder::load_nearest(int64_t step, const Notify& notify,
                                                 const SnapshotLoader& load) const {
   const std::vector<SnapshotListing> listed = snapshots();

@@ -56,6 +56,7 @@ class RunFolder {
 
   bool is_pinned(int64_t step) const;
   Path snapshot_file(int64_t step) const;  // Where it is, or would be.
+  Path rewound_state_file() const;
 
   // The newest whole snapshot at or before `step`. Damaged ones are reported and passed over.
   std::optional<Snapshot> load_nearest(int64_t step, const Notify& notify,

@@ -185,6 +185,16 @@ void RunWriter::set_failing_batch(const Snapshot& batch) {
   write_snapshot(folder_.path() / internal::kFailingBatchName, batch);
 }
 
+void RunWriter::set_rewound_state(const Snapshot& state) {
+  remove_rewound_state();  // First, so that the disk never holds two.
+  write_snapshot(folder_.rewound_state_file(), state);
+}
+
+void RunWriter::remove_rewound_state() {
+  claim();
+  remove_file(folder_.rewound_state_file());
+}
+
 void RunWriter::clear_failure() {
   claim();
   const Path batch = folder_.path() / internal::kFailingBatchName;

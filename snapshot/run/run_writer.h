@@ -31,6 +31,8 @@ class RunWriter {
   void set_failure(const RecordedFailure& failure);
   void set_failing_batch(const Snapshot& batch);  // After set_failure(), which drops the last one.
   void clear_failure();                           // It becomes a past failure.
+  void set_rewound_state(const Snapshot& state);  // See Shortcut. A run has only one.
+  void remove_rewound_state();
 
   // Moves what a recording that died left in its marker, and in its ranks' files, into the journal
   // and the failure record.

@@ -96,7 +96,8 @@ class Fetcher:
 
 
 def _may_be_stub(name: str) -> bool:
-    return name.startswith(("snapshots/", "replaced/", "failures/")) and name[-5:] != ".info"
+    large = "snapshots/", "replaced/", "failures/", "rewound.tbs"
+    return name.startswith(large) and name[-5:] != ".info"
 
 
 def _start_of_message(file: Path) -> int:

@@ -18,7 +18,7 @@ TRAILER_BYTES = 24  # The length of a file's message, and its hash.
 # Nothing else under a run's URL is fetched, replaced or removed.
 _FOLDER = re.compile(r"snapshots|journal|writers|replaced|(failures|ranks)(/[\w-]{1,64})?", re.A)
 _FILE = re.compile(
-    r"run\.(info|toml)|journal\.mdb|step\.marker|bookmark\.tbs"
+    r"run\.(info|toml)|journal\.mdb|step\.marker|(bookmark|rewound)\.tbs"
     r"|(failures/[\w-]+/)?(failure\.info|failing-batch\.tbs|stretch\.tbk)"
     r"|snapshots/\d{12,18}\.tbs(\.\d{1,9}|\.pin)?"
     r"|journal/\d{12}-\d{12}\.mdb|replaced/[\w-]{1,64}\.mdb"

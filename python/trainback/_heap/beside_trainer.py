@@ -116,8 +116,7 @@ class BesideTrainer:
                 restore.undo(node, saved["changes"].get(node.path, {}))
             for path, change in saved["changes"].items():
                 restore.change(path, change, is_early=False)
-            while restore.pending:
-                restore.pending.popleft()()
+            restore.do_pending()
             for name, it in leaves["@objects"].items():
                 if name in restore.stateful:
                     objects.Restorer(True).restore(restore.stateful[name], it, name)

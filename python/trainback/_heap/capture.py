@@ -16,6 +16,7 @@ from trainback._heap.kinds import Kind
 from trainback._heap.packing import Stored
 from trainback._interface import registry
 from trainback._script import sites
+from trainback._sources import anchors
 from trainback._state import arrays, functional, generators
 from trainback._state.clocks import is_precise_reading
 
@@ -266,7 +267,11 @@ class Capture:
         self.to_make += 1
         if source := registry.first_answer(lambda it: it.pass_of(iterator)):
             loader = self.value(source.loader, f"{name}(loader)")
-            return {"is": "pass", "loader": loader, "leaf": self.leaf(source.position(), name)}
+            return {
+                "is": "pass",
+                "loader": loader,
+                "leaf": self.leaf(anchors.position_of_pass(source), name),
+            }
         if type(iterator) is iterators.RANGE:
             rest = iterators.rest_of(iterator)
             return {"is": "range", "rest": [rest.start, rest.stop, rest.step]}

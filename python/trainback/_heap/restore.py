@@ -25,6 +25,7 @@ from trainback._heap.baseline import Baseline, Node
 from trainback._heap.kinds import Kind
 from trainback._heap.packing import Stored
 from trainback._interface import registry
+from trainback._sources import anchors
 from trainback._state import arrays, functional, generators, objects
 from trainback._state.clocks import is_precise_reading
 from trainback._state.tree import MISSING
@@ -84,6 +85,10 @@ class Restore:
     def begin_again(self) -> None:
         """From here on, each value is filled once more."""
         self._filled.clear()
+
+    def do_pending(self) -> None:
+        while self.pending:
+            self.pending.popleft()()
 
     def fill_again(self) -> None:
         """Fills each object once more, wherever it is held."""
@@ -468,7 +473,9 @@ class Restore:
         def resume() -> None:
             source = registry.first_answer(lambda it: it.pass_of(live))
             changes = (
-                source.resume(self.leaf(stored["leaf"])) if source else ["the loader is another"]
+                anchors.resume_pass(source, self.leaf(stored["leaf"]))
+                if source
+                else ["the loader is another"]
             )
             self.problems.update({it: it for it in changes})
             self.has_dealt_anew |= bool(source and source.is_dealt_anew)

@@ -16,6 +16,7 @@ from trainback._interface.state import (
     GlobalGenerator,
     Schedule,
     Setting,
+    Undo,
     WeightSampler,
 )
 
@@ -271,6 +272,16 @@ class Adapter:
 
     def watch_updates(self, listener: UpdateListener) -> None:
         """From now on, tells it of each backward pass and of each step of an optimizer."""
+
+    def watching_losses(
+        self, on_nonfinite: Callable[[], None]
+    ) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile, it tells of a loss that is not finite before any gradient is taken of it."""
+        return contextlib.nullcontext()
+
+    def undo_for(self, tracked: Mapping[str, Any]) -> Undo | None:
+        """For what a step changes in these before its update, such as running statistics."""
+        return None
 
     def is_update(self, value: Any) -> bool:
         """Whether it is a part of a graph that updates weights each time that it is run."""

@@ -61,6 +61,10 @@ class Attribute:
             pass
         raise self._names.mismatch(self.path)
 
+    def of_each(self, owners: list[Any]) -> list[Any]:
+        """Checks only the first, and so is fast."""
+        return [self(owners[0]), *map(self._get, owners[1:])] if owners else []
+
     def exists(self, owner: Any) -> bool:
         try:
             self(owner)

@@ -1,5 +1,7 @@
 """How an adapter describes the state of its framework's objects."""
 
+import abc
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -17,6 +19,22 @@ class Accessor(NamedTuple):
     restore: Callable[[Any, Any], object]
     # Whether restore() copies arrays into place from the host, and itself places the others.
     takes_host_arrays: bool = False
+
+
+class Undo(abc.ABC):
+    """Takes back some of what a step changes before its update."""
+
+    @abc.abstractmethod
+    def note(self) -> None:
+        """Call before each step. It takes microseconds."""
+
+    def is_whole(self) -> bool:
+        """False if the step has changed what note() has not copied, such as a weight."""
+        return True
+
+    @abc.abstractmethod
+    def applied(self) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile, things are as they were noted."""
 
 
 class GeneratorKind(NamedTuple):

@@ -8,14 +8,15 @@ from types import TracebackType
 from trainback import _core
 from trainback._base.errors import FailureReport, blame_of, headline
 from trainback._base.messages import note
-from trainback._base.script import PACKAGE, line_of
+from trainback._base.script import PACKAGE, is_library, line_of
 from trainback._base.values import as_utf8
 from trainback._core import Error
 from trainback._interface import registry
-from trainback._loop.debug_feed import note_compiled_code
+from trainback._loop.debug_feed import arrays_of, note_compiled_code
 from trainback._loop.kept_batches import failing_batch_state
 from trainback._loop.launch import NO_TURNS, Launch
 from trainback._loop.step import Step, facts_of
+from trainback._state import arrays
 
 _LONGEST_MESSAGE = 4000
 _LARGEST_KEPT_BATCH = 256 << 20
@@ -39,7 +40,8 @@ class FailureLog:
             # After an error on a device, every read from it raises.
             with contextlib.suppress(Exception):
                 kept = failing_batch_state(step.batch, facts, _LARGEST_KEPT_BATCH)
-        return FailureReport(_failure_of(error, step.records), step.entry, kept)
+        entry = step.entry if self._launch.team else _entry_with_evidence(step, error)
+        return FailureReport(_failure_of(error, step.records), entry, kept)
 
     def note_caught(self, step: int) -> None:
         """The script has caught the pending failure, and trains on."""
@@ -68,6 +70,33 @@ class FailureLog:
             note(f"to see it again: {self._launch.command_line('replay')}")
             note(f"to report it: {self._launch.command_line('bundle', '-o', 'failure.tbk')}")
         keep_batch(session, report)
+
+
+def _entry_with_evidence(step: Step, error: Exception) -> _core.JournalEntry:
+    """Adds what shows that a replay which has run only this step has got to the same state."""
+    entry = _core.JournalEntry()
+    entry.data, entry.cursor, entry.loss = step.entry.data, step.entry.cursor, step.entry.loss
+    entry.update = step.rewound
+    with contextlib.suppress(Exception):
+        if all(it.is_deterministic() for it in registry.adapters()):
+            entry.rng = _hash_of_arguments(error)
+    return entry
+
+
+def _hash_of_arguments(error: Exception) -> int:
+    """Of the arrays that a library's function was given, if it is there that the error arose."""
+    frame = [it for it, _ in traceback.walk_tb(error.__traceback__)][-1]
+    code = frame.f_code
+    if not is_library(code) or code.co_filename.startswith(PACKAGE):
+        return 0
+    given = {it: frame.f_locals.get(it) for it in code.co_varnames[: code.co_argcount]}
+    state = arrays_of({name: it for name, it in given.items() if _is_small_array(it)})
+    return _core.hash_bytes(state.digest().encode()) if state.paths() else 0
+
+
+def _is_small_array(value: object) -> bool:
+    library = arrays.library_of(value)
+    return bool(library and library.size_of(value) <= _LARGEST_KEPT_BATCH)
 
 
 def keep_batch(session: _core.Session, report: FailureReport) -> None:

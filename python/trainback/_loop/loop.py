@@ -34,6 +34,7 @@ from trainback._loop.launch import Launch, choose_start, first_state, process_gr
 from trainback._loop.nonfinite import NonFiniteSearch
 from trainback._loop.progress import Progress
 from trainback._loop.resume import resume_after_epochs, resume_pass
+from trainback._loop.rewind import Rewinder
 from trainback._loop.session import LoopSession
 from trainback._loop.state import HeldState, LoopState
 from trainback._loop.step import Step, entry_from
@@ -57,7 +58,13 @@ class Phase(enum.Enum):
 
 
 class Loop:
-    def __init__(self, launch: Launch, tracked: Tracked, check: RestartCheck | None = None) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        tracked: Tracked,
+        check: RestartCheck | None = None,
+        make_rewinder: Callable[[LoopState, Step], Rewinder] = Rewinder,
+    ) -> None:
         self.launch, self.state = launch, LoopState(launch, tracked, check or RestartCheck(tracked))
         self.phase = Phase.SETUP
         self.nonfinite = NonFiniteSearch(tracked)
@@ -66,6 +73,7 @@ class Loop:
         self._session: LoopSession | None = None
         self._after_epochs: _core.State | None = None  # See Start.
         self._step = Step()
+        self.rewinder = make_rewinder(self.state, self._step)
         self._generators: list[tuple[Callable[[], int], int]] = []  # That each step hashes.
         self._boundary = (0, 0)  # Their hash and the batch's number, after the last step.
         self._steps_taken = 0  # By this process.
@@ -198,7 +206,7 @@ class Loop:
             expected = state.saved is None, state.progress.step
             LoopSession.end_any_in(launch.folder)
             launch.join_team()
-            self._session = LoopSession(launch, state, self._step)
+            self._session = LoopSession(launch, state, self._step, self.rewinder)
             if (state.saved is None, state.progress.step) != expected:
                 raise Error(f"{launch.folder} has moved on since this script read it; start again")
         return self._session
@@ -277,6 +285,7 @@ class Loop:
             self.complete_step()
         elif session:
             session.exit_if_stopped()
+        self.rewinder.leave_pass()
         if session:
             session.note_epoch()
 
@@ -291,12 +300,14 @@ class Loop:
             if session is None:
                 batch = source.fetch()
             else:
+                self.rewinder.begin_step()
                 self.expect_batch(source.upcoming())
                 feed = session.feed
                 batch = (
                     feed.fetch(source, state.progress, state.context) if feed else source.fetch()
                 )
             if batch is None:
+                self.rewinder.leave_pass()
                 return None
             batch.entry = begin_hash(batch)
         except Exception as error:
@@ -418,6 +429,7 @@ class Loop:
             entry.rng, entry.update = rng, update
         else:
             entry = self._entry_to_report(rng, update)
+        self.rewinder.last = step.batch, update
         step.clear()
         self.phase = Phase.IN_PASS
         progress.step += 1
@@ -469,6 +481,7 @@ class Loop:
 
     def end_pass(self, is_whole: bool = False, saves: bool = True) -> None:
         """The loop has come to its end, and another may follow. `is_whole` counts the epoch."""
+        self.rewinder.leave_pass()
         self.save(saves)
         self._let_go_of_data()
         self.progress.epoch += is_whole
@@ -479,6 +492,7 @@ class Loop:
         """The script has left the pass before its end. The pass counts as an epoch."""
         if self.in_pass:
             if by_break:
+                self.rewinder.leave_pass()
                 self.hold_state()
             self._let_go_of_data()
             self.progress.epoch += 1

@@ -92,6 +92,10 @@ class NonFiniteSearch:
         return None
 
 
+def has_flaws(batch: Batch) -> bool:
+    return bool(_add_flaws(batch, {}))
+
+
 def _add_flaws(batch: Batch, flaws: dict[str, _Flaw]) -> dict[str, _Flaw]:
     for part in batch.parts:
         _add_flaws(part, flaws)

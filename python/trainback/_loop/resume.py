@@ -8,6 +8,7 @@ from trainback._loop.launch import Launch
 from trainback._loop.progress import Progress
 from trainback._loop.session import LoopSession
 from trainback._loop.state import LoopState, kind_of_data
+from trainback._sources import anchors
 from trainback._state import hidden, rank_states
 from trainback._state.objects import WAYS_ON
 from trainback._state.tree import SavedState
@@ -26,7 +27,8 @@ def resume_source(
     if change := other_kind_of_data(data["kind"], source, context.keep_streams):
         raise Error(f"{change}; give it the same kind of data, or {WAYS_ON}")
     resume = source.resume_resized if resized else source.resume
-    resume(Progress.of(saved).epoch, data["position"], context)
+    resume(Progress.of(saved).epoch, anchors.position_in(data["position"]), context)
+    anchors.catch_up(data["position"], source.skip)
 
 
 def resume_pass(

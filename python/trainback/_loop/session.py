@@ -26,6 +26,7 @@ from trainback._loop.operators import OperatorWatch
 from trainback._loop.printing import Printer
 from trainback._loop.progress import NEWEST
 from trainback._loop.rank_duties import RankDuties
+from trainback._loop.rewind import Rewinder
 from trainback._loop.state import LoopState
 from trainback._loop.step import Step
 from trainback._ranks.endings import on_rank
@@ -41,8 +42,8 @@ class LoopSession:
 
     _open: ClassVar[dict[Path, "LoopSession"]] = {}
 
-    def __init__(self, launch: Launch, state: LoopState, step: Step) -> None:
-        self._launch, self._state, self._step = launch, state, step
+    def __init__(self, launch: Launch, state: LoopState, step: Step, rewinder: Rewinder) -> None:
+        self._launch, self._state, self._step, self._rewinder = launch, state, step, rewinder
         if launch.serves_command and not faulthandler.is_enabled() and sys.__stderr__:
             faulthandler.enable(sys.__stderr__)
         if portability.process.is_portable:
@@ -91,6 +92,8 @@ class LoopSession:
             self._operators = OperatorWatch.if_asked(launch, core, state.tracked)
             for adapter in registry.adapters():
                 self._cleanup.enter_context(adapter.while_recording(launch.keep_streams))
+            if not launch.team and core.rewinds():
+                self._cleanup.enter_context(rewinder.serving(core, not launch.serves_command))
         except (Error, RankEnded) as error:
             self.end(error)
             raise
@@ -215,6 +218,7 @@ class LoopSession:
         self.late.read_at_end(has_error=True)
         if self._core and self.late.failed:
             self.end_at_nonfinite(self.late.failed[1])
+        self._rewinder.keep()
         expected = self.expected_failure
         if self._is_winding_down() or (expected and expected.step == self._state.progress.step):
             self.end(error)
@@ -328,6 +332,8 @@ class LoopSession:
                 error = ended
         if isinstance(error, KeyboardInterrupt):
             core.request_stop(signal.SIGINT)
+        if isinstance(error, Exception) and not isinstance(error, Error):
+            self._rewinder.keep()
         own = self._report_of(error)
         if self._ranks:
             report = self._ranks.settle(error, own, self._step)
@@ -356,7 +362,7 @@ class LoopSession:
             launch.channel.refuse(str(error))
         if self._ranks:
             self._ranks.finish()
-        if launch.debugging and error and own:
+        if launch.debugging and error and own and (team or not core.is_to_be_repeated):
             if team:
                 team.debug(functools.partial(open_debugger, error))
             else:

@@ -107,12 +107,30 @@ class LoopState:
     @collector_paused()
     def draft_at(self, progress: Progress) -> Draft:
         self.before_capture()
+        assert self.source
+        captured = self.tracked.capture()  # First, since it shows which generators are in use.
+        draft = self._draft_of(captured, progress, self.source.position(), self.check.capture())
+        if not self._launch.serves_command and self._launch.rank == 0:
+            self._overflows.look_at(self.tracked.objects, captured, progress.step)
+        return draft
+
+    @collector_paused()
+    def rewound_draft(self, progress: Progress, position: Any) -> Draft:
+        """In the middle of a step, the script's variables say nothing about a restart."""
+        self.before_capture()
+        self.check.notes.settings = self.tracked.settings()
+        return self._draft_of(
+            self.tracked.capture(), progress, position, self.check.notes.capture()
+        )
+
+    def _draft_of(
+        self, captured: dict[str, Any], progress: Progress, position: Any, script: Any
+    ) -> Draft:
         source, launch = self.source, self._launch
         assert source
-        captured = self.tracked.capture()  # First, since it shows which generators are in use.
         data = {
             "kind": kind_of_data(source, launch.keep_streams),
-            "position": source.position(),
+            "position": position,
             "collections": self.tracked.collections(source.data),
         }
         own: dict[str, Any] = {
@@ -120,7 +138,7 @@ class LoopState:
             "@random": self.global_generators.capture(),
             "@data": tree.Incidental(data),
             "@metrics": tree.Incidental(self.metrics),
-            notes.NAME: self.check.capture(),
+            notes.NAME: script,
             **hidden.capture(),
         }
         if self.logged:
@@ -129,8 +147,6 @@ class LoopState:
             own["@replicas"] = [it.capture() for it in self.replicas]
         if changed := self.tracked.layouts.capture(self.tracked.objects):
             own[layouts.NAME] = tree.Incidental(changed)
-        if not launch.serves_command and launch.rank == 0:
-            self._overflows.look_at(self.tracked.objects, captured, progress.step)
         draft = tree.draft({**captured, **own}, self._leave_out)
         draft.earlier = self._copies
         return draft

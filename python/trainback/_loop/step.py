@@ -27,6 +27,7 @@ class Step:
     find_flawed: Callable[[], Batch | None] | None = None  # Among its batches, for a NaN.
     late_hashes: tuple[Any, ...] = ()  # Of its batches, once one of them is unread.
     unnamed: tuple[Callable[[], _core.Records], ...] = ()  # Find those of its further batches.
+    rewound: int = 0  # The hash of the state before it, once that has been put together.
 
     def add(self, batch: Batch, hashes: _core.JournalEntry) -> None:
         assert self.batch
@@ -56,6 +57,7 @@ class Step:
     def clear(self) -> None:
         self.batch, self.entry, self.records, self.all_records = None, UNREAD, NO_RECORDS, None
         self.late_loss, self.find_flawed, self.late_hashes, self.unnamed = None, None, (), ()
+        self.rewound = 0
 
     def read_hashes(self) -> None:
         """Waits for those that a device has yet to deliver."""

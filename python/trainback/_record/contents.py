@@ -1,8 +1,10 @@
 """What a snapshot of the script holds, and what is said of that."""
 
+import contextlib
 import functools
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,10 @@ from trainback._base.messages import note
 from trainback._heap.resting import RestingArrays
 from trainback._heap.restore import graph_is_lost
 from trainback._record import first_values, logs
-from trainback._record.loops import LoopStack
+from trainback._record.loops import Entered, LoopStack
 from trainback._record.options import Route
 from trainback._record.origin import Origin
-from trainback._record.place import Place
+from trainback._record.place import Place, TurnStart
 from trainback._record.process import Process
 from trainback._record.state import FoundCheck
 from trainback._record.step_loops import StepLoops
@@ -29,7 +31,8 @@ class Contents:
         self, origin: Origin, process: Process, stack: LoopStack, step_loops: StepLoops
     ) -> None:
         self._origin, self._stack, self._step_loops = origin, stack, step_loops
-        self._process = process
+        self._process, self.baseline = process, origin.baseline
+        self._rewound: tuple[list[Entered], TurnStart] | None = None
         self.own_paths = first_values.OwnPaths(origin.baseline, process.files.made_folders)
         self.state = origin.state()
         self.state.find = self._find
@@ -44,7 +47,20 @@ class Contents:
     def _numbers(self) -> dict[str, str]:
         return first_values.numbers_of(self._origin.baseline)
 
+    @contextlib.contextmanager
+    def rewound_to(self, loops: list[Entered], start: TurnStart) -> Iterator[None]:
+        """Meanwhile, the state is that from before the turn that the last of `loops` is in."""
+        self._rewound = loops, start
+        try:
+            yield
+        finally:
+            self._rewound = None
+
     def _look(self) -> Place | None:
+        if self._rewound:
+            place = Place(self.baseline, *self._rewound)
+            self.functions |= place.functions
+            return place
         if not self.is_at_boundary:
             return None
         place = Place(self._origin.baseline, self._stack.all())
@@ -92,6 +108,8 @@ class Contents:
             "logs": logs.flushed_sizes(place.outside),
         }
         record["place"] = json.dumps(place.stored | beside)
+        if self._rewound:
+            record |= {"variables": json.dumps(place.stored), "iterator": self._rewound[1].position}
         # Timings cannot be told from other numbers, so only weights are part of the digest.
         weights = {k: it for k, it in place.leaves.items() if functional.is_weight(it)}
         others = {name: it for name, it in place.leaves.items() if name not in weights}

@@ -28,6 +28,13 @@ class Entered(_core.Turns):
         self.holds_steps = False
         self.is_repeat = False  # Whether its statement has entered such a loop already.
         self.inner_entries: tuple[int, set[Any]] = (0, set())  # In that turn.
+        self.farewell: _core.Farewell | None = None
+
+    def stand_in(self) -> "Entered":
+        """For the same place in the script, with no iterator."""
+        other = Entered(self.site, (), self.frame)
+        other.is_repeat = self.is_repeat
+        return other
 
 
 class LoopStack:

@@ -3,9 +3,10 @@
 import ast
 import inspect
 import itertools
+import json
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainback import _core
 from trainback._heap import iterators, kinds
@@ -17,11 +18,19 @@ from trainback._record.source import liveness, remaking
 from trainback._script import sites, syntax
 
 
+class TurnStart(NamedTuple):
+    """How the innermost loop stood before the turn that it is in."""
+
+    variables: dict[str, Any]  # Those that the turn may have set.
+    position: Any  # That of an Anchor, which an IteratorPlace has described.
+
+
 class Place:
-    def __init__(self, baseline: Baseline, loops: list[Entered]) -> None:
-        """The last of `loops` is between two turns."""
-        baseline.looks += 1
-        self._baseline, self._loops = baseline, loops
+    def __init__(
+        self, baseline: Baseline, loops: list[Entered], start: TurnStart | None = None
+    ) -> None:
+        """The last of `loops` is between two turns, unless `start` is given."""
+        self._baseline, self._loops, self._start = baseline, loops, start
         self.capture = Capture(baseline, self._describe_generator)
         self.functions: set[str] = set()  # The keys of all that a restart has to guard.
         self.obstacles: list[str] = []  # Why no restart can get here.
@@ -41,6 +50,7 @@ class Place:
 
     def _describe_all(self, frames: list[FrameType]) -> Stored:
         baseline = self._baseline
+        baseline.looks += 1
         self.functions |= {_function_of(it).key for it in baseline.frames}
         located = [(it, at) for it in frames if (at := self._locate(it, it is frames[-1]))]
         records = [
@@ -103,7 +113,7 @@ class Place:
         return {"frame": record}
 
     def _describe(self, frame: FrameType, at: ast.stmt, loops: Sequence[_core.Turns]) -> Stored:
-        function, variables = _function_of(frame), variables_of(frame)
+        function, variables = _function_of(frame), self._variables_of(frame)
         self.functions.add(function.key)
         first = self._baseline.variables_in(frame)
         live, set_in_loop = liveness.live_at(function, at), liveness.set_in_loops(function, at)
@@ -126,10 +136,15 @@ class Place:
                 if not self._is_remade(function, at, name, it)
             ]
         for name in sorted((variables.keys() & set_in_loop) - record["variables"].keys()):
-            if type(variables[name]) in (int, float):  # No state, but --break may name it.
+            # No state, but --break may name it.
+            if type(variables[name]) in (int, float) and not self._start:
                 self._add_variable(record, name, variables[name])
         record["loops"] = [self._describe_loop(it) for it in loops]
         return record
+
+    def _variables_of(self, frame: FrameType) -> dict[str, Any]:
+        is_rewound = self._start and frame is self._loops[-1].frame
+        return variables_of(frame) | (self._start.variables if self._start and is_rewound else {})
 
     def _is_remade(self, function: sites.Function, at: ast.stmt, name: str, loss: Loss) -> bool:
         """Whether the script's own statements give a restart what cannot be stored."""
@@ -152,8 +167,10 @@ class Place:
 
     def _describe_loop(self, turns: _core.Turns) -> Stored:
         loop, capture = sites.loops[turns.site], self.capture
-        stored: Stored = {"count": turns.count}
-        if isinstance(loop.node, ast.While):
+        # A failing step may have moved a generator on, and only its iterators are rewound.
+        is_moved = self._start and not isinstance(turns, Entered)
+        stored: Stored = {"count": 0 if is_moved else turns.count}
+        if isinstance(loop.node, ast.While) or (self._start and turns is self._loops[-1]):
             return stored
         losses = len(capture.losses)
         iterator = capture.value(
@@ -171,7 +188,7 @@ class Place:
         }
         if generators := getattr(turns, "generators", None):
             stored["generators"] = capture.leaf(generators, "(generators)")
-        return stored | {"is_counted": True}
+        return stored | {"is_counted": True, "count": turns.count}
 
     def _describe_changes(self) -> dict[str, Stored]:
         capture, changes = self.capture, {}
@@ -200,7 +217,7 @@ class Place:
 
     def _add_what_remaking_reads(self, frame: FrameType, at: ast.stmt, record: Stored) -> None:
         """The statements that a restart runs again may read variables that the run is done with."""
-        function, variables = _function_of(frame), variables_of(frame)
+        function, variables = _function_of(frame), self._variables_of(frame)
         seen = set(record["variables"])
         first = self._baseline.variables_in(frame)
         while record["make"] or self._attributes:
@@ -227,6 +244,17 @@ class Place:
         node, writes = self._baseline.by_id.get(id(loss.value)), self._baseline.writes
         is_unused = node and node.is_own and writes and writes.mentioned.isdisjoint(node.last_names)
         return id(loss.value) not in self._counted and not is_unused
+
+
+class IteratorPlace(Place):
+    """Only the iterator of the innermost loop."""
+
+    def _describe_all(self, frames: list[FrameType]) -> Stored:
+        loop = self._describe_loop(self._loops[-1])
+        return {"loop": loop, "table": self.capture.table}
+
+    def text(self) -> str:
+        return json.dumps(self.stored)
 
 
 def _function_of(frame: FrameType) -> sites.Function:

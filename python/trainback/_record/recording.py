@@ -1,6 +1,7 @@
 """The recording of a script's own loops, from its first step or its restart to its end."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable
 from types import FrameType
@@ -21,6 +22,7 @@ from trainback._record.options import Options
 from trainback._record.origin import Origin
 from trainback._record.process import Process
 from trainback._record.resume import Resume, place_in
+from trainback._record.rewind import ScriptRewinder
 from trainback._record.source import runtime
 from trainback._record.step_loops import StepLoops
 from trainback._record.steps import Steps
@@ -40,7 +42,8 @@ class Recording:
         stack.own_generators = origin.baseline.few_generators
         launch = Launch(options.folder, cadence_of(**options.cadence), True, contents.state.accepts)
         launch.entropy, launch.feed_class = options.entropy, ScriptFeed
-        self._loop = Loop(launch, contents.state, contents.check)
+        rewinder = functools.partial(ScriptRewinder, contents=contents, stack=stack)
+        self._loop = Loop(launch, contents.state, contents.check, rewinder)
         self.steps = Steps(self._loop, contents.state, origin.baseline)
         self.is_active = True
         self._resume: Resume | None = None  # While the script is on its way to the snapshot.

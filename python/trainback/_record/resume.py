@@ -17,6 +17,7 @@ from trainback._record.loops import Entered, LoopStack
 from trainback._record.process import Process
 from trainback._record.source import runtime
 from trainback._script import sites
+from trainback._sources import anchors
 from trainback._state.tree import SavedState
 
 _NOT_DEALT_ANEW = (
@@ -47,6 +48,7 @@ class Resume:
         self.place, self._baseline, self._stack = place, baseline, stack
         self._on_arrival = on_arrival
         with reading_snapshot():
+            self._anchored = saved.read("@record").get("iterator")  # Only in a rewound state.
             if place["obstacles"]:
                 raise Error(str(place["obstacles"][0]))
             self.restore = restore = Restore(baseline, saved.read, place["table"])
@@ -103,8 +105,9 @@ class Resume:
             for entered in self._stack.all():
                 leg = next(it for it in self.guide.legs if it.frame is entered.frame)
                 leg.move(entered, restore, is_origin=entered.origin is not None)
-            while restore.pending:
-                restore.pending.popleft()()
+            restore.do_pending()
+            if self._anchored:
+                self._move_from_anchor(self._stack.all()[-1])
             restore.fill_again()  # Moving the data may have drawn from its generators.
             self._set_changes(is_early=False)
             process.entropy.draws.clear()
@@ -121,6 +124,20 @@ class Resume:
                     self._baseline, self.place["first_numbers"]
                 )
         return objections
+
+    def _move_from_anchor(self, entered: Entered) -> None:
+        described = anchors.position_in(self._anchored)
+        place, count = json.loads(described["place"]), entered.count
+        restore = Restore(self._baseline, described["leaves"].__getitem__, place["table"])
+        restore.remake = self.guide.remake
+        restore.move_generator = functools.partial(move_generator, restore=restore)
+        leg = self.guide.legs[-1]
+        leg.loops[entered.loop.node], entered.count = place["loop"], 0
+        leg.move(entered, restore, is_origin=entered.origin is not None)
+        restore.do_pending()
+        anchors.catch_up(self._anchored, lambda: read_again(entered, entered.count + 1))
+        entered.count = count
+        self.restore.problems |= restore.problems
 
     @property
     def stateful(self) -> dict[str, Any]:

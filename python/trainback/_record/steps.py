@@ -16,6 +16,7 @@ from trainback._interface.state import WeightSampler
 from trainback._loop.loop import Loop
 from trainback._record.feed import ScriptFeed
 from trainback._record.loops import Entered
+from trainback._record.rewind import ScriptRewinder
 from trainback._record.source import remaking
 from trainback._record.state import FoundState, OwnLoop
 from trainback._record.turns import Turn
@@ -32,6 +33,9 @@ _BATCHES_KEPT = 16  # Of one step, to look for a NaN in.
 class Steps:
     def __init__(self, loop: Loop, state: FoundState, baseline: Baseline) -> None:
         self.loop, self._state, self._source = loop, state, OwnLoop()
+        assert isinstance(loop.rewinder, ScriptRewinder)
+        self._rewinder = loop.rewinder
+        self._is_advancing = False  # Whether the loop is asking its iterator for an item.
         self._baseline = baseline
         self._turn: Turn | None = None
         self._made: list[Any] = []  # The arrays of the turn that is being closed.
@@ -54,6 +58,7 @@ class Steps:
         loop, follows_a_pass = self.loop, self.loop.begun
         loop.leave_pass()
         loop.begin_pass(self._source, loop.progress.epoch)
+        self._rewinder.watch(loops[-1])
         has_time = (
             self._requests < _FREE_REQUESTS + (time.monotonic() - self._began) / _SECONDS_A_REQUEST
         )
@@ -72,7 +77,8 @@ class Steps:
         self.is_in_turn, self._losses, self._state.updated = True, [], {}
         self._batches.clear()
         self._turn = Turn(entered, self._baseline) if functional.is_possible() else None
-        item = next(entered.iterator)
+        self._rewinder.begin_turn(entered)
+        item = self._next_item(entered)
         if not self._batches:
             if feed := self._feed:
                 item = self._after_skips(entered, item, feed)
@@ -80,6 +86,17 @@ class Steps:
             loop.begin_step(_hashed(Batch(item)))
         entered.count += 1
         return item
+
+    def _next_item(self, entered: Entered) -> Any:
+        self._is_advancing = True
+        try:
+            return next(entered.iterator)
+        except Exception as error:
+            if type(error) is not StopIteration:
+                self._rewinder.keep()  # The traceback will hold the loop, which thus is never left.
+            raise
+        finally:
+            self._is_advancing = False
 
     def _after_skips(self, entered: Entered, item: Any, feed: ScriptFeed) -> Any:
         is_data = any(type(it) not in kinds.SCALARS for _, it in leaves(item))
@@ -90,6 +107,8 @@ class Steps:
     def read(self, source: LoaderPass) -> Any:
         """A batch that the step trains on."""
         loop, is_first = self.loop, not self._batches
+        if not self._is_advancing:
+            self._rewinder.note_read(source)
         loop.expect_batch(source.upcoming())
         if feed := self._feed:
             batch = feed.read(source, is_first, loop.progress, loop.state.context)

@@ -15,6 +15,7 @@ inline constexpr std::string_view kJournalName = "journal.mdb";
 inline constexpr std::string_view kLockName = "writer.lock";
 inline constexpr std::string_view kMarkerName = "step.marker";
 inline constexpr std::string_view kFailingBatchName = "failing-batch.tbs";
+inline constexpr std::string_view kRewoundStateName = "rewound.tbs";
 inline constexpr std::string_view kBookmarkName = "bookmark.tbs";
 inline constexpr std::string_view kSnapshotsName = "snapshots";
 inline constexpr std::string_view kPastFailuresName = "failures";

@@ -14,6 +14,7 @@ from trainback._interface.trainers import Claim
 from trainback._loop.found import Found
 from trainback._loop.loop import Loop
 from trainback._run import Run, take_over
+from trainback._state.undo import CounterUndo
 
 _STEPS_AFTER_SIGTERM = 2  # For a restart to compare.
 _OTHER_SHARDING = {
@@ -83,6 +84,8 @@ class _Hooks:
         self._state = TrainerState(trainer, loop, found)
         self._run.track(**listed, trainer=self._state)
         self._state.reloads.repeat_last()
+        trackers = private_api.progress_trackers(trainer).values()
+        loop.rewinder.more_undos = lambda: [CounterUndo(trackers)]
         take_over_data(loop, trainer)
         self._end_fit, self._shadows = private_api.end_fit(trainer), contextlib.ExitStack()
         end = {private_api.end_fit.name: lambda: self._end(loop)}

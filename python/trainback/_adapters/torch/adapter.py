@@ -24,6 +24,7 @@ from trainback._adapters.torch import (
     spawning,
     state,
     tensors,
+    undo,
     updates,
     weights,
 )
@@ -62,6 +63,8 @@ class TorchAdapter(Adapter):
     make = staticmethod(recipes.make)
     share_memory = staticmethod(recipes.share_memory)
     watch_updates = staticmethod(updates.watch)
+    watching_losses = staticmethod(undo.watching_losses)
+    undo_for = staticmethod(undo.ModelUndo)
     is_spoiled = staticmethod(updates.is_spoiled)
     take_entropy = staticmethod(generators.take_entropy)
     weight_sampler = staticmethod(weights.weight_sampler)

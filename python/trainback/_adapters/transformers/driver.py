@@ -22,6 +22,7 @@ from trainback._run import Run
 from trainback._sources.choice import source_for
 from trainback._sources.wrappers import Accumulated
 from trainback._state.global_generators import GlobalGenerators
+from trainback._state.undo import CounterUndo
 
 
 class Driver(transformers.TrainerCallback):  # type: ignore[misc]
@@ -90,6 +91,7 @@ class Driver(transformers.TrainerCallback):  # type: ignore[misc]
         }
         found = Found(loop, state.Parts(trainer, self._methods), listed)
         self._state = state.TrainerState(trainer, self._place, found, loop.progress)
+        loop.rewinder.more_undos = lambda: [self._state.within_step, CounterUndo([trainer.state])]
         if self._unloaded:
             found.note_loaded(self._unloaded)
             loop.progress.epoch = variables["epochs_trained"]

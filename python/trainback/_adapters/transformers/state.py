@@ -1,5 +1,6 @@
 """The Trainer's own state, and where the rest of it is to be found."""
 
+import copy
 import dataclasses
 from collections.abc import Container
 from typing import Any
@@ -12,6 +13,7 @@ from trainback._interface.trainers import TrainerParts
 from trainback._loop.found import Found
 from trainback._loop.progress import Progress
 from trainback._state.tree import Incidental
+from trainback._state.undo import Recalled
 
 _EXPORTABLE = transformers.trainer_callback.ExportableState
 _MACHINERY = (
@@ -72,6 +74,15 @@ class TrainerState:
         self._updates_in_epoch = progress.batch
         self.start: dict[str, Any] = {}  # The batches that the Trainer's own checkpoint skips.
         self.summary: list[Any] = []  # What a finished run logged at its end.
+        self.within_step = Recalled(self._read_what_a_step_moves)
+
+    def _read_what_a_step_moves(self) -> dict[str, Any]:
+        sums = private_api.running_sums(self._trainer, self._variables)
+        return {
+            "sums": {name: copy.deepcopy(it) for name, it in sums.items()},
+            "place": self._place.capture(),
+            "start": dict(self.start),
+        }
 
     def _callbacks(self) -> dict[str, Any]:
         callbacks = self._trainer.callback_handler.callbacks
@@ -82,10 +93,8 @@ class TrainerState:
         rest = {
             "state": dataclasses.asdict(trainer.state),
             "stopped": trainer.control.should_training_stop,
-            "sums": private_api.running_sums(trainer, self._variables),
             "callbacks": {name: it.state()["attributes"] for name, it in self._callbacks().items()},
-            "place": self._place.capture(),
-            "start": self.start,
+            **self.within_step.value(),
             "found": self._found.state_dict(),
         }
         return {"global_step": trainer.state.global_step, "progress": Incidental(rest)}

@@ -28,7 +28,7 @@ from trainback._adapters.tensorflow.data.pipeline import SEEDED, Pipeline
 from trainback._adapters.tensorflow.data.shuffles import saved_iterator
 
 _KEY_BYTES = 32
-_SHARE = 0.01  # Of the time, for taking them.
+_SHARE = 0.003  # Of the time, for taking them.
 _LEAST_SECONDS = 0.25  # Between two.
 _LARGEST = 256 << 20
 _SECONDS_AN_ELEMENT, _BYTES_A_SECOND = 1e-5, 3e8  # For the cost of the first.

@@ -20,6 +20,7 @@ from trainback._adapters.tensorflow.v1.reach import Call, Name, ops_reached
 from trainback._adapters.tensorflow.v1.shadow_graph import GETS_NEXT, ShadowGraph
 from trainback._base.script import script_frames
 from trainback._interface.passes import LoaderPass, PassListener
+from trainback._sources import anchors
 
 listener: PassListener | None = None
 
@@ -139,7 +140,7 @@ class Iterators:
         passes = self._passes
         starts = {name: {"op": it.start.name, "feeds": it.described} for name, it in passes.items()}
         with private_api.eager_mode()():
-            return starts, [it.reader.position() for it in passes.values()]
+            return starts, [anchors.position_of_pass(it.reader) for it in passes.values()]
 
     def names(self) -> set[str]:
         return {it.name for it in self._graph.get_operations() if it.type in _ITERATORS}
@@ -159,7 +160,7 @@ class Iterators:
             feeds[tensor.op.name, tensor.value_index] = value
         self._begin(start, feeds)
         with private_api.eager_mode()():
-            return self._passes[name].reader.resume(position)
+            return anchors.resume_pass(self._passes[name].reader, position)
 
 
 def _iterator_begun_by(start: Any) -> Any:

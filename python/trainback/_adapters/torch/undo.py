@@ -1,0 +1,83 @@
+"""Takes back what a forward and a backward pass do to a model, and sees a NaN before it spreads."""
+
+import collections
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from trainback._adapters.torch import private_api
+from trainback._adapters.torch.state import modules_in
+from trainback._interface.state import Undo
+from trainback._state.objects import walk
+
+_LARGEST_BUFFER = 256 << 10  # Bytes. A larger one is mostly a constant, such as a mask.
+
+
+class ModelUndo(Undo):
+    def __init__(self, tracked: Mapping[str, Any]) -> None:
+        models = [it for _, it in modules_in(tracked)]
+        parts = [part for it in tracked.values() for part in walk(it)]
+        weights = [it for model in models for it in model.parameters()]
+        weights += [it for it in parts if isinstance(it, torch.Tensor) and it.requires_grad]
+        for optimizer in (it for it in parts if isinstance(it, torch.optim.Optimizer)):
+            weights += [it for group in optimizer.param_groups for it in group["params"]]
+        self._weights = [
+            *{id(it): it for it in weights if it.requires_grad and it.is_leaf}.values()
+        ]
+        self._layers = [*{id(it): it for model in models for it in model.modules()}.values()]
+        groups = collections.defaultdict(list)
+        for it in {id(it): it for model in models for it in model.buffers()}.values():
+            is_plain = type(it) is torch.Tensor and it.layout == torch.strided and not it.is_meta
+            if is_plain and it.is_contiguous() and 0 < it.nbytes <= _LARGEST_BUFFER:
+                groups[it.device, it.dtype].append(it.data)  # Autograd does not see writes to it.
+        self._buffers = [(live, [*map(torch.empty_like, live)]) for live in groups.values()]
+
+    def note(self) -> None:
+        for live, copies in self._buffers:
+            private_api.copy_each()(copies, live)
+        self._versions = private_api.versions_of(self._weights)
+        self._without_gradient = [it for it in self._weights if it.grad is None]
+        self._modes = [it.training for it in self._layers]
+
+    def is_whole(self) -> bool:
+        return self._versions == private_api.versions_of(self._weights)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """Gradients that were there stay as they are now. Keeping the old ones would take as much
+        memory as the weights, and a step that has dropped them does so again."""
+        with contextlib.ExitStack() as redo:
+            for live, copies in self._buffers:
+                redo.callback(private_api.copy_each(), live, [it.clone() for it in live])
+                private_api.copy_each()(live, copies)
+            for weight in self._without_gradient:
+                redo.callback(setattr, weight, "grad", weight.grad)
+                weight.grad = None
+            for layer, mode in zip(self._layers, self._modes, strict=True):
+                redo.callback(setattr, layer, "training", layer.training)
+                layer.training = mode
+            yield
+
+
+@contextlib.contextmanager
+def watching_losses(on_nonfinite: Callable[[], None]) -> Iterator[None]:
+    """Only on the host, since reading a device's loss here would stall it."""
+    backward = torch.autograd.backward
+
+    @functools.wraps(backward)
+    def watched_backward(loss: Any, *args: Any, **kwargs: Any) -> None:
+        is_number = type(loss) is torch.Tensor and loss.is_cpu and loss.dim() == 0
+        if is_number and not math.isfinite(abs(loss.item())):
+            on_nonfinite()
+        backward(loss, *args, **kwargs)
+
+    torch.autograd.backward = watched_backward
+    try:
+        yield
+    finally:
+        if torch.autograd.backward is watched_backward:
+            torch.autograd.backward = backward

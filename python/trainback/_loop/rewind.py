@@ -1,0 +1,201 @@
+"""Saves the state before a step that fails, although nothing has copied it.
+
+Most steps fail before their update, when only small things have moved. Those are noted before each
+step, and put back for as long as it takes to write the state. What is missed here shows in the
+replay: that rewinds the step in the same way, and has to arrive at the same hash.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from trainback import _core
+from trainback._base.allowance import Allowance
+from trainback._base.messages import note
+from trainback._base.script import is_library
+from trainback._core import Error
+from trainback._interface import registry
+from trainback._interface.late import Late, value_of
+from trainback._interface.source import Batch
+from trainback._interface.state import Undo
+from trainback._loop.nonfinite import has_flaws
+from trainback._loop.state import LoopState
+from trainback._loop.step import Step
+from trainback._sources import anchors
+from trainback._state import tree
+from trainback._state.drafts import Draft
+from trainback._state.undo import CounterUndo, GeneratorUndo
+
+# Of trainback's own parts of a state, these are compared too. The rest is noted, or is no state.
+_COMPARED = ("@hidden", "@record/variables")
+
+
+class Rewinder:
+    def __init__(self, state: LoopState, step: Step) -> None:
+        self._state, self._step = state, step
+        self.more_undos: Callable[[], list[Undo]] = list  # For a trainer's own counters.
+        self._core: _core.Session | None = None
+        self._records = True  # Or else it checks a replay.
+        self._notes = Allowance(share=0.01, credit=0.02, rest=30)
+        self._surveys = Allowance(share=0.002, credit=0.2)
+        self._renewals = Allowance(share=0.002, credit=0)
+        self._saves = Allowance(
+            share=0.02, credit=1
+        )  # A script may catch one failure after another.
+        self._last_cost = 0.0
+        self._steps = 0
+        self._undos: list[Undo] | None = None  # None until this pass has been surveyed.
+        self._anchor: anchors.Anchor | None = None
+        self._pass = state.progress  # As it was before a failure made the script leave the pass.
+        self._place: tuple[int, int] | None = None  # The step, and its batch's number.
+        self._is_noted = False
+        # Of the step before, if that was in this pass: its batch, and the hash of its update.
+        self.last: tuple[Batch | None, int | Late[int]] | None = None
+
+    @contextlib.contextmanager
+    def serving(self, core: _core.Session, records: bool) -> Iterator[None]:
+        self._core, self._records = core, records
+        try:
+            with contextlib.ExitStack() as stack:
+                for adapter in registry.adapters():
+                    stack.enter_context(adapter.watching_losses(self._keep_before_nan))
+                yield
+        finally:
+            self._core = None
+            self.leave_pass()
+
+    def leave_pass(self) -> None:
+        """Lets go of all that it has noted."""
+        self._undos = self._anchor = self._place = self.last = None
+
+    def begin_step(self) -> None:
+        """Call before the step's batch is read."""
+        self._place = None
+        if self._core is None:
+            return
+        self._steps = steps = self._steps + 1
+        try:
+            # The first steps show which variables and slots there are.
+            if (self._undos is None or steps < 4 or self._renewals.is_left()) and (
+                self._surveys.is_left()
+            ):
+                with self._surveys.charged(), self._renewals.charged():
+                    self._undos, self._pass = None, copy.deepcopy(self._state.progress)
+                    self._undos = self._survey()
+            if self._undos is not None:
+                self._note(self._undos)
+        except Exception:  # The script may hold anything, and noting must not end its training.
+            self._undos = None
+
+    def _note(self, undos: list[Undo]) -> None:
+        self._is_noted = self._notes.is_left()
+        if self._is_noted:
+            began = time.thread_time()
+            for undo in undos:
+                undo.note()
+            cost = time.thread_time() - began
+            self._notes.charge(min(cost, self._last_cost))  # One may have collected garbage.
+            self._last_cost = cost
+        progress = self._state.progress
+        self._place = progress.step, progress.batch
+
+    def _survey(self) -> list[Undo]:
+        """Anchors the data, and finds what to note."""
+        state, source = self._state, self._state.source
+        assert source
+        if any(source.keeper is it for it in state.tracked.objects.values()):
+            raise Error("the data is tracked, and reading moves it")
+        self._anchor = anchors.Anchor(
+            source.position(), state.progress.batch, state.global_generators
+        )
+        return [
+            *self._undos_for(state.tracked.objects),
+            GeneratorUndo(state.tracked.generators),
+            CounterUndo(state.tracked.objects.values()),
+        ]
+
+    def _undos_for(self, objects: Mapping[str, Any]) -> list[Undo]:
+        own = (it.undo_for(objects) for it in registry.adapters())
+        return [
+            GeneratorUndo(self._state.global_generators),
+            *filter(None, own),
+            *self.more_undos(),
+        ]
+
+    def _keep_before_nan(self) -> None:
+        """If the cause may lie in an earlier step, a replay has to see that step too."""
+        if self._place and threading.current_thread() is threading.main_thread():
+            self.keep(self._is_first_bad_step)
+
+    def _is_first_bad_step(self) -> bool:
+        if self.last and self.last[0] and has_flaws(self.last[0]):
+            return False
+        return not any(it.is_spoiled(self._objects()) for it in registry.adapters())
+
+    def _objects(self) -> Mapping[str, Any]:
+        return self._state.tracked.objects
+
+    def keep(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        """Call as the step fails, or is about to. Only the first call in a step counts."""
+        core, place, self._place = self._core, self._place, None
+        if core is None or place is None or place[0] != self._state.progress.step:
+            return
+        if not core.wants_rewound_state() or not self._saves.is_left():
+            return
+        try:
+            if self._is_whole() and is_wanted():
+                with self._saves.charged(time.monotonic):
+                    self._save(core, *place)
+        except Exception as error:  # After an error on a device, every read from it raises.
+            if self._records:
+                note(f"the state before step {place[0]} cannot be saved: {error}")
+
+    def _is_whole(self) -> bool:
+        """Whether all that the step has changed can be put back, as far as that shows now."""
+        if _runs_in_other_thread() or self._has_updated():
+            return False
+        if not self._is_noted:  # Steps this fast are not noted, but reading a batch moves little.
+            return self._step.batch is None
+        return all(it.is_whole() for it in self._undos or ())
+
+    def _has_updated(self) -> bool:
+        """Compares with the journal, since not every write moves a version counter."""
+        step = self._state.progress.step
+        return bool(
+            self.last and self._state.tracked.hash_weights(step - 1) != value_of(self.last[1])
+        )
+
+    def _save(self, core: _core.Session, step: int, batch: int) -> None:
+        progress = dataclasses.replace(self._pass, step=step, batch=batch)
+        with contextlib.ExitStack() as stack:
+            for undo in (self._undos or ()) if self._is_noted else ():
+                stack.enter_context(undo.applied())
+            draft = self._state.rewound_draft(progress, stack.enter_context(self._data_at(batch)))
+            proof = _hash_of(draft)
+            if not self._records or core.keep_rewound_state(tree.completed(draft)):
+                self._step.rewound = proof
+
+    @contextlib.contextmanager
+    def _data_at(self, batch: int) -> Iterator[Any]:
+        assert self._anchor
+        yield self._anchor.position_at(batch)
+
+
+def _runs_in_other_thread() -> bool:
+    """Such a thread would see the values that are put back."""
+    others = (it for k, it in sys._current_frames().items() if k != threading.get_ident())
+    return any(not is_library(it.f_code) for top in others for it, _ in traceback.walk_stack(top))
+
+
+def _hash_of(draft: Draft) -> int:
+    def is_compared(path: str) -> bool:
+        return (path[0] != "@" or path.startswith(_COMPARED)) and f"/{anchors.KEY}/" not in path
+
+    others = {it for it in (*draft.state.paths(), *draft.on_devices) if not is_compared(it)}
+    return _core.hash_bytes(repr(sorted(draft.fingerprints(others).items())).encode()) | 1

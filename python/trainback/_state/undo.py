@@ -1,0 +1,112 @@
+"""Takes back what a step does to its generators and counters before it updates any weight."""
+
+import collections
+import contextlib
+import dataclasses
+import operator
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from trainback._base.script import is_library_class
+from trainback._base.values import instance_dict
+from trainback._interface import registry
+from trainback._interface.source import Generators
+from trainback._interface.state import Undo
+from trainback._state import objects
+
+_NUMBERS = frozenset({bool, int, float, type(None)})
+_TABLES = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_DEEPEST, _MOST_VISITED, _LONGEST = 4, 512, 256
+
+
+class GeneratorUndo(Undo):
+    def __init__(self, generators: Generators) -> None:
+        self._generators = generators
+
+    def note(self) -> None:
+        self._noted = self._generators.get()
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        present = self._generators.get()
+        try:
+            self._generators.set(self._noted)
+            yield
+        finally:
+            self._generators.set(present)
+
+
+class CounterUndo(Undo):
+    """For the numbers in the dicts and small objects near `roots`, and the ends of their lists."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._tables: list[tuple[dict[Any, Any], list[Any], Callable[[Any], Any]]] = []
+        self._lists: list[list[Any]] = []
+        level, seen = list(roots), set[int]()
+        for _ in range(_DEEPEST):
+            fresh = {id(it): it for it in level if id(it) not in seen and type(it) not in _NUMBERS}
+            seen |= fresh.keys()
+            level = [inner for it in [*fresh.values()][:_MOST_VISITED] for inner in self._add(it)]
+
+    def _add(self, value: Any) -> list[Any]:
+        """Gives what lies within it."""
+        if type(value) in (list, tuple):
+            self._lists += [value] if type(value) is list else []
+            return list(value) if len(value) <= _LONGEST else []
+        table = value if type(value) in _TABLES else _counters_of(value)
+        items = dict(table) if len(table) <= _LONGEST or "__builtins__" in table else {}
+        items.pop("__builtins__", None)
+        if keys := [key for key, it in items.items() if type(it) in _NUMBERS]:
+            self._tables.append((table, keys, operator.itemgetter(*keys, keys[0])))
+        return [] if objects.is_model(value) else [*items.values()]
+
+    def note(self) -> None:
+        self._values = [read(table) for table, _, read in self._tables]
+        self._lengths = [*map(len, self._lists)]
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with contextlib.ExitStack() as redo:
+            for (table, keys, _), values in zip(self._tables, self._values, strict=True):
+                for key, value in zip(keys, values, strict=False):
+                    redo.callback(table.__setitem__, key, table[key])
+                    table[key] = value
+            for items, length in zip(self._lists, self._lengths, strict=True):
+                redo.callback(items.extend, items[length:])
+                del items[length:]
+            yield
+
+
+def _counters_of(value: Any) -> dict[str, Any]:
+    """The attributes of an object that only the script's own thread is likely to use. Those of data
+    belong to its position."""
+    kind = type(value)
+    if issubclass(kind, type | types.ModuleType | types.FunctionType) or not instance_dict(value):
+        return {}
+    if any(it.is_dataset(value) or it.is_loader(value) for it in registry.adapters()):
+        return {}
+    is_record = kind is types.SimpleNamespace or dataclasses.is_dataclass(kind)
+    is_state = is_record or not is_library_class(kind) or hasattr(kind, "state_dict")
+    return instance_dict(value) if is_state else {}
+
+
+class Recalled(Undo):
+    """A value that is worked out for each snapshot. While this applies, it is the one noted."""
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read, self._applies = read, False
+
+    def value(self) -> Any:
+        return self._noted if self._applies else self._read()
+
+    def note(self) -> None:
+        self._noted = self._read()
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        self._applies = True
+        try:
+            yield
+        finally:
+            self._applies = False
