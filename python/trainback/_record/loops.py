@@ -31,9 +31,10 @@ class Entered(_core.Turns):
         self.farewell: _core.Farewell | None = None
 
     def stand_in(self) -> "Entered":
-        """For the same place in the script, with no iterator."""
+        """For the same place in the script. It does not keep the loop from ending."""
         other = Entered(self.site, (), self.frame)
-        other.is_repeat = self.is_repeat
+        other.iterator, other.count = self.iterator, self.count
+        other.is_repeat, other.generators = self.is_repeat, self.generators
         return other
 
 

@@ -82,8 +82,9 @@ class ScriptRewinder(Rewinder):
         self._reads: weakref.WeakKeyDictionary[LoaderPass, _Reads] = weakref.WeakKeyDictionary()
         self._renewed_at = -1  # The step of the last survey.
         self._turn = 0
+        self.has_data_ended = False  # Then the exception that leaves the loop is no failure.
         # Set by each survey.
-        self._loop: Entered | None = None  # A stand-in, since the loop must end as it is left.
+        self._loops: list[Entered] = []  # Stand-ins, since a failure may have ended the loops.
         self._variables: _Variables | None = None
         self._held: Mapping[str, Any] = {}
 
@@ -94,23 +95,25 @@ class ScriptRewinder(Rewinder):
 
     def _on_leaving(self, entered: object, has_failed: bool) -> None:
         if entered is self._entered:
-            if has_failed:
+            if has_failed and not self.has_data_ended:
                 self.keep()
             self.leave_pass()
 
     def leave_pass(self) -> None:
         super().leave_pass()
-        self._loop, self._variables, self._held = None, None, {}
+        self._loops, self._variables, self._held = [], None, {}
 
     def begin_turn(self, entered: Entered) -> None:
-        self._turn = entered.count
+        self._turn, self.has_data_ended = entered.count, False
         self.begin_step()
 
     def _survey(self) -> list[Undo]:
         entered, state, baseline = self._entered(), self._state, self._contents.baseline
         assert entered
         frame, loop = entered.frame, entered.loop
-        self._loop, self._renewed_at = entered.stand_in(), state.progress.step
+        self._loops = [it.stand_in() for it in self._stack.all()]
+        self._loops[-1].iterator = iter(())  # The anchor has its position.
+        self._renewed_at = state.progress.step
         place = IteratorPlace(baseline, [entered])
         self._contents.functions |= place.functions
         described = {"place": place.text(), "leaves": place.leaves}
@@ -163,13 +166,11 @@ class ScriptRewinder(Rewinder):
 
     @contextlib.contextmanager
     def _data_at(self, batch: int) -> Iterator[None]:
-        assert self._anchor and self._loop and self._variables
-        self._loop.count, entered = self._turn, self._entered()
-        loops = self._stack.all()
-        outer = loops[: loops.index(entered)] if entered in loops else loops
+        assert self._anchor and self._variables
+        self._loops[-1].count = self._turn
         start = TurnStart(self._variables.earlier, self._anchor.position_at(self._turn))
         with (
             anchors.passes_rewound(self._position_before),
-            self._contents.rewound_to([*outer, self._loop], start),
+            self._contents.rewound_to(self._loops, start),
         ):
             yield

@@ -110,10 +110,13 @@ class Steps:
         if not self._is_advancing:
             self._rewinder.note_read(source)
         loop.expect_batch(source.upcoming())
-        if feed := self._feed:
-            batch = feed.read(source, is_first, loop.progress, loop.state.context)
-        else:
-            batch = source.read()
+        feed, self._rewinder.has_data_ended = self._feed, False
+        try:
+            context = loop.state.context
+            batch = feed.read(source, is_first, loop.progress, context) if feed else source.read()
+        except StopIteration:
+            self._rewinder.has_data_ended = True
+            raise
         self._batches.append(_hashed(batch))
         (loop.begin_step if is_first else loop.add_batch)(batch)
         return batch.value

@@ -49,6 +49,16 @@ def test_an_optax_loop_with_donated_arguments(with_jax, tmp_path):
     assert killed.command("replay", "run", "--from", 0)["code"] == 0
 
 
+def test_a_failure_comes_back_in_one_step(with_jax, tmp_path):
+    text = OPTAX.replace("old = params", "rows += 48 * (int(opt_state[1][0].count) == 9)")
+    text = text.replace('assert old["w"].is_deleted()', "").replace("type(old), ", "")
+    failing = script(with_jax, tmp_path, DATA + text)
+    failing.execute("trainback", "record", "--out", "run", "--every", 100, "--", *failing.words)
+    assert (tmp_path / "run" / "rewound.tbs").exists(), failing.err
+    result = failing.command("replay", "run")
+    assert (result["reproduced"], result["verified_steps"]) == ("identical", 0), failing.err
+
+
 def test_an_nnx_model_with_dropout(with_jax, tmp_path):
     text = """
     from flax import nnx

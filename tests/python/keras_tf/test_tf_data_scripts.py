@@ -149,6 +149,7 @@ def test_a_misshapen_record_is_named_replayed_and_skipped(tf_python, folder, kin
     assert f"train.py:{line_of(text_of(kind), 'tf.reshape')} " in failure.where
     replayed = script.command("replay", "run")
     assert (replayed["reproduced"], replayed["step"]) == ("identical", failure.step)
+    assert replayed["verified_steps"] == 0, script.err
     assert (replayed["failure"]["message"], named_in(replayed["failure"])) == (
         failure.message,
         NAMED,

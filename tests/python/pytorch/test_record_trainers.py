@@ -282,3 +282,4 @@ def test_a_script_is_killed_resumes_and_replays_its_failure(tmp_path, monkeypatc
     assert [it.index for it in failure.records] == [17]
     _, result = command("replay", "run", "--", *words)
     assert (result["reproduced"], result["failure"]["records"]) == ("identical", [{"index": 17}])
+    assert result["verified_steps"] == 0

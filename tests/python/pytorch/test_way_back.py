@@ -208,6 +208,23 @@ print([it.numpy().tobytes() for it in model.state_dict().values()], torch.rand(1
     assert not (tmp_path / "run" / "rewound.tbs").exists()
 
 
+def test_an_epoch_that_ends_by_an_exception_saves_nothing(python, tmp_path):
+    loop = """
+for points.epoch in range(2):
+    batches = iter(loader)
+    try:
+        while True:
+            loss_of(*next(batches)).backward()
+            optimizer.step()
+    except StopIteration:
+        print(os.path.exists("run/rewound.tbs"), file=sys.stderr)
+"""
+    script, _ = failed(python, tmp_path, loop)
+    assert "False\n" in script.err
+    result = script.command("replay", "run")
+    assert (result["reproduced"], result["verified_steps"]) == ("identical", 0), script.err
+
+
 def test_a_restart_goes_on_from_the_snapshot_and_drops_the_rewound_state(python, tmp_path):
     script, _ = failed(python, tmp_path, WITH_RUN)
     assert (tmp_path / "run" / "rewound.tbs").exists()
