@@ -72,7 +72,8 @@ def adapters() -> list[Adapter]:
 
 def first_answer(ask: Callable[[Adapter], T | None]) -> T | None:
     """Asks the later frameworks first, since their objects may derive from an earlier one's."""
-    for name in reversed(_frameworks):
-        if _is_imported(name) and (answer := ask(adapter_named(name))) is not None:
+    for name in filter(sys.modules.get, reversed(_frameworks)):
+        adapter = _adapters.get(name) or (_is_imported(name) and adapter_named(name))
+        if adapter and (answer := ask(adapter)) is not None:
             return answer
     return None

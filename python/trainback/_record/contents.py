@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from trainback._base.collector import collector_paused
 from trainback._base.messages import note
 from trainback._heap.resting import RestingArrays
 from trainback._heap.restore import graph_is_lost
@@ -56,6 +57,7 @@ class Contents:
         finally:
             self._rewound = None
 
+    @collector_paused()
     def _look(self) -> Place | None:
         if self._rewound:
             place = Place(self.baseline, *self._rewound)

@@ -3,6 +3,7 @@
 from types import FrameType
 from typing import Any
 
+from trainback._base.collector import collector_paused
 from trainback._heap.baseline import Baseline
 from trainback._record.state import FoundState
 from trainback._script import sites, syntax
@@ -10,6 +11,7 @@ from trainback._script.writes import Writes
 
 
 class Origin:
+    @collector_paused()
     def __init__(self, loop: sites.Site, frame: FrameType, iterable: Any, trains: bool) -> None:
         """Unless it is known that the loop `trains`, only what cannot be caught up on is done."""
         self.loop, self.entry = loop, loop.outermost_entries
