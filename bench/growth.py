@@ -50,6 +50,7 @@ assert sum(it.metrics["rate"] == 1e-3 for it in journal) == {STEPS}
 class Mark(NamedTuple):
     name: str
     seconds: float  # Since the model was built.
+    cpu_seconds: float
     peak: int
 
 
@@ -65,7 +66,8 @@ def job(way: str, *arguments: object, every: int = 10**9, **variables: object) -
     )
     marks = [it.split()[1:] for it in done.stdout.splitlines() if it.startswith("mark ")]
     assert len(marks) > 1 and done.returncode in (-9, -15, 143), done.stderr
-    return [Mark(name, float(at) - float(marks[0][1]), int(peak)) for name, at, peak in marks]
+    start, used = map(float, marks[0][1:3])
+    return [Mark(it[0], float(it[1]) - start, float(it[2]) - used, int(it[3])) for it in marks]
 
 
 def start_anew() -> None:
@@ -78,8 +80,10 @@ def judged(text: str, met: bool) -> bool:
 
 
 def tensors(shape: str = "in blocks", flat: str = "") -> Iterator[bool]:
+    """The times are the processor's, which other work disturbs less. No side waits for a disk."""
+
     def resume(way: str, count: int) -> float:
-        return min(job(way, "tensors", count, FLAT=flat)[1].seconds for _ in range(2))
+        return min(job(way, "tensors", count, FLAT=flat)[1].cpu_seconds for _ in range(2))
 
     job("save", "tensors", 10_000, LAST=0, FLAT=flat)
     peer = resume("load", 10_000)

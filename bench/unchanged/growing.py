@@ -23,7 +23,7 @@ WAY = os.environ["WAY"]
 
 def mark(name: str) -> None:
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    print("mark", name, time.monotonic(), int(peak) * 1024, flush=True)
+    print("mark", name, time.monotonic(), time.process_time(), int(peak) * 1024, flush=True)
 
 
 class Numbers(Dataset):
