@@ -5,7 +5,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "python/src/bindings.h"
 #include "snapshot/run/recording.h"
@@ -51,11 +50,13 @@ class Columns {
 
  private:
   uint32_t number_of_names(const Metrics& metrics) {
-    const auto names = std::views::keys(metrics);
-    if (!name_lists_.empty() && std::ranges::equal(names, names_[name_lists_.back()])) {
+    const auto has_name = [](const auto& item, const auto& name) { return item.first == name; };
+    if (!name_lists_.empty() && std::ranges::equal(metrics, names_[name_lists_.back()], has_name)) {
       return name_lists_.back();
     }
-    const auto [known, added] = numbers_.try_emplace({names.begin(), names.end()}, names_.size());
+    std::vector<std::string> names;
+    for (const auto& [name, value] : metrics) names.push_back(name);
+    const auto [known, added] = numbers_.try_emplace(std::move(names), names_.size());
     if (added) names_.push_back(known->first);
     return known->second;
   }
