@@ -81,7 +81,7 @@ Tiling tiling_for(const Product& p, int64_t groups, int64_t threads) {
 }  // namespace
 
 Compute::Compute(ComputeOptions options)
-    : kernels_(kernels_for(options.isa)),
+    : kernels_(options.kernels != nullptr ? *options.kernels : kernels_for(options.isa)),
       device_(options.open_device != nullptr ? options.open_device() : nullptr),
       pool_(options.threads ? *options.threads : ThreadPool::available_cores(), options.fork_join),
       group_sums_(allocate_untouched<float>(kGroupSumFloats)),

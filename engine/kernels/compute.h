@@ -26,6 +26,7 @@ struct ComputeOptions {
   // Such as open_cuda. The model and the optimizer then live there, and the data stages stay here.
   std::unique_ptr<Device> (*open_device)() = nullptr;
   ThreadPool::ForkJoin fork_join = nullptr;  // Lends the threads.
+  const Kernels* kernels = nullptr;  // In place of those of `isa`, such as some that time them.
 };
 
 class Compute {

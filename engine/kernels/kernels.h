@@ -67,6 +67,8 @@ struct Matrix {
   }
 };
 
+class Lookahead;
+
 // c = a b + bias, for a of m x k and b of k x n.
 struct Product {
   int64_t m = 0;
@@ -78,6 +80,9 @@ struct Product {
   int64_t c_stride = 0;
   const float* bias = nullptr;   // Optional: n values.
   float* column_sums = nullptr;  // Optional: gets b's n column sums, in the order of a row of c.
+  // Optional, within a task: what to fetch meanwhile, for products too small to fetch for
+  // themselves.
+  Lookahead* wanted = nullptr;
 };
 
 // The part of a product that sums one group of k.

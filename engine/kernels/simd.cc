@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/kernels/backends.h"
+#include "engine/kernels/lookahead.h"
 #include "engine/kernels/philox.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -8,7 +8,8 @@
 // A tile of the result lives in registers: 6 rows of this many vectors, or 8 rows of fewer.
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 constexpr int64_t kPanelWidth = int64_t{kPanelVectors} * kLanes;
-constexpr int64_t kLineFloats = 16;  // Of the cache.
+
+constexpr int64_t kTermsInTurn = 16;  // A tile fetches a little ahead before each turn.
 
 // A chain of rows that are at most this far apart is spread well enough over the sets of the cache.
 constexpr int64_t kNearFloats = 64;
@@ -60,60 +61,11 @@ HWY_NOINLINE inline void transpose(const float* from, int64_t from_stride, int64
   }
 }
 
-// A tile fetches this many lines of each Lookahead for every kLineFloats terms.
-constexpr int64_t kFetchedRows = kPanelWidth / kLineFloats;
-
-// Rows that are wanted soon. Each tile takes a piece of them, a chain long, and fetches it little
-// by little: all at once, it would hold up the loads that feed the FMAs.
-class Lookahead {
- public:
-  struct Piece {
-    const float* next;
-    int64_t stride;
-
-    TRAINBACK_INLINE void fetch_some() {
-      TRAINBACK_UNROLL for (int64_t r = 0; r < kFetchedRows; ++r)
-          __builtin_prefetch(next + r * stride);
-      next += kLineFloats;
-    }
-  };
-
-  Lookahead() = default;
-  TRAINBACK_INLINE Lookahead(const Matrix& from, int64_t rows, int64_t columns) {
-    const bool by_rows = from.columns.stride == 1;
-    if (from.rows.offsets != nullptr || from.columns.offsets != nullptr) return;
-    if (!by_rows && from.rows.stride != 1) return;
-    row_ = from.data;
-    stride_ = by_rows ? from.rows.stride : from.columns.stride;
-    rows_ = by_rows ? rows : columns;
-    floats_ = by_rows ? columns : rows;
-    if (floats_ == stride_) {
-      rows_ = divide_up(rows_ * floats_, kChainLength);
-      floats_ = stride_ = kChainLength;
-    }
-    if (floats_ < kChainLength / 2) rows_ = 0;  // Most of a piece would be of no use.
-  }
-
-  // When none is left, it is `idle`, which should be in the cache anyway.
-  TRAINBACK_INLINE Piece take_piece(const float* idle) {
-    if (rows_ <= 0) return {idle, 0};
-    const Piece piece{row_ + at_, stride_};
-    at_ += kChainLength;
-    if (at_ >= floats_) {
-      at_ = 0;
-      row_ += kFetchedRows * stride_;
-      rows_ -= kFetchedRows;
-    }
-    return piece;
-  }
-
- private:
-  const float* row_ = nullptr;
-  int64_t stride_ = 0;
-  int64_t rows_ = 0;
-  int64_t floats_ = 0;
-  int64_t at_ = 0;
-};
+TRAINBACK_INLINE void want(Lookahead& ahead, const Matrix& from, int64_t rows, int64_t columns) {
+  if (from.rows.offsets != nullptr || from.columns.offsets != nullptr) return;
+  if (from.columns.stride == 1) return ahead.add(from.data, from.rows.stride, rows, columns);
+  if (from.rows.stride == 1) ahead.add(from.data, from.columns.stride, columns, rows);
+}
 
 // Some rows of b, as panels of a tile's width. The last panel is padded with zeros.
 struct Panels {
@@ -131,7 +83,8 @@ struct Block : Product {
   bool first;  // Later blocks add to c.
   bool last;
   Panels panels;
-  std::array<Lookahead, 2> ahead;
+  Lookahead* ahead;
+  bool fetches_strips;
 };
 
 template <class At>
@@ -193,14 +146,21 @@ class Tile {
       in_row += a_stride;
     };
     int64_t terms = strip.length;
-    if (terms >= kLineFloats) {
-      Lookahead::Piece piece = p.ahead[0].take_piece(b);
-      Lookahead::Piece other_piece = p.ahead[1].take_piece(b);
+    if (terms >= kTermsInTurn) {
+      constexpr int64_t kFetches = HWY_MAX(kWidth / 16, 1);  // In step with the FMAs of a turn.
+      const bool twice = p.wanted != nullptr;
+      Lookahead::Piece piece = p.ahead->take(terms / kTermsInTurn * kFetches * (twice ? 2 : 1), b);
       do {
-        piece.fetch_some();
-        other_piece.fetch_some();
-        _Pragma("GCC unroll 1") for (int i = 0; i < kLineFloats; ++i) add_term();
-      } while ((terms -= kLineFloats) >= kLineFloats);
+        TRAINBACK_UNROLL for (int i = 0; i < kFetches; ++i) {
+          piece.fetch_row();
+          if (twice) piece.fetch_row();
+        }
+        // Unrolled any further, GCC runs out of registers.
+        _Pragma("GCC unroll 1") for (int i = 0; i < kTermsInTurn; i += 2) {
+          add_term();
+          add_term();
+        }
+      } while ((terms -= kTermsInTurn) >= kTermsInTurn);
     }
     for (; terms > 0; --terms) add_term();
   }
@@ -255,12 +215,11 @@ class Tile {
 template <int Rows, int Vectors, bool Listed>
 HWY_NOINLINE void multiply_strips(Block& p, const Matrix& a, int64_t top, int64_t bottom) {
   Strip<Rows> strip;
-  const bool fetches_strips = !Listed && p.a.columns.stride == 1 && p.k >= kChainLength / 2;
   for (int64_t row = top; row < bottom; row += Rows) {
-    if (fetches_strips) {
-      p.ahead[0] = {p.a.from(row + Rows, 0), Rows, p.k};
-      if (p.first && p.last)
-        p.ahead[1] = {Matrix::row_major(p.c, p.c_stride).from(row + Rows, 0), Rows, p.n};
+    if (p.fetches_strips) {
+      p.ahead->clear();
+      want(*p.ahead, p.a.from(row + Rows, 0), Rows, p.k);
+      p.ahead->add(p.c + (row + Rows) * p.c_stride, p.c_stride, Rows, p.n);
     }
     strip.rows = HWY_MIN(int64_t{Rows}, bottom - row);
     strip.c = p.c + row * p.c_stride;
@@ -377,15 +336,19 @@ void multiply_columns(const Product& p, PackedBlock& packed) {
   const bool at_once = p.a.rows.stride != 1 && p.k * round_up(p.n, kWidth) <= kBlockFloats &&
                        p.m > kTooFewForACopy && p.column_sums == nullptr;
   const int64_t depth = at_once ? p.k : kChainLength;
+  Lookahead own;
   for (int64_t start = 0; start < p.k; start += depth) {
     const int64_t end = HWY_MIN(start + depth, p.k);
     Block block{p, start == 0, end == p.k};
     block.k = end - start;
     block.a = p.a.from(0, start);
     block.b = p.b.from(start, 0);
-    if (!block.last) {
-      const int64_t next = HWY_MIN(depth, p.k - end);
-      block.ahead = {{{p.a.from(0, end), p.m, next}, {p.b.from(end, 0), next, p.n}}};
+    block.ahead = p.wanted != nullptr ? p.wanted : &own;
+    block.fetches_strips = p.wanted == nullptr && depth >= p.k && p.a.rows.stride != 1;
+    own.clear();
+    if (const int64_t next = HWY_MIN(depth, p.k - end); next > 0) {
+      want(own, p.a.from(0, end), p.m, next);
+      want(own, p.b.from(end, 0), next, p.n);
     }
     if (in_place) {
       block.panels = {block.b.data, p.b.rows.stride, 1};

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/kernels/lookahead.h"
 #include "engine/layers/layers.h"
 
 namespace trainback {
@@ -14,12 +15,7 @@ namespace {
 // are wholly masked.
 constexpr int64_t kBand = 32;
 
-constexpr int64_t kMaxFetchedLength = 192;  // A larger square would crowd the cache.
-
-// Inlined by force, here and in its caller: GCC drops a call that does nothing but prefetch.
-[[gnu::always_inline]] inline void prefetch(const float* values, int64_t count) {
-  for (int64_t i = 0; i < count; i += 16) __builtin_prefetch(values + i);
-}
+constexpr int64_t kMaxFetchedLength = 256;  // A longer head would crowd the cache.
 
 // Its input is [length, 3 * width]: the queries, keys and values side by side.
 class Attention : public Operation {
@@ -39,32 +35,30 @@ class Attention : public Operation {
   }
 
   void forward(const Call& call) override {
-    for_each_head(call, [&](const Head& head, const Head& next, float* scratch) {
+    for_each_head(call, false, [&](const Head& head, float* scratch) {
       const float* qkv = call.inputs[0].value + head.input;
-      score(call, Matrix::row_major(qkv, 3 * width_), qkv + width_, scratch, head.weights);
-      for_each_query(head.weights, -INFINITY, [&](int64_t at, int64_t count, int64_t query) {
-        fetch(next, query, {call.inputs[0].value}, call.output.value);
+      score(head, Matrix::row_major(qkv, 3 * width_), qkv + width_, scratch, head.weights);
+      for_each_query(head.weights, -INFINITY, [&](int64_t at, int64_t count) {
         call.kernels().softmax(head.weights + at, scale_, head.weights + at, count);
       });
-      mix_keys(call, head.weights, qkv + 2 * width_, call.output.value + head.output, width_);
+      mix_keys(head, head.weights, qkv + 2 * width_, call.output.value + head.output, width_);
     });
   }
 
   void backward(const Call& call) override {
-    for_each_head(call, [&](const Head& head, const Head& next, float* scratch) {
+    for_each_head(call, true, [&](const Head& head, float* scratch) {
       const float* qkv = call.inputs[0].value + head.input;
       float* dqkv = call.inputs[0].gradient + head.input;
       const Matrix dy = Matrix::row_major(call.output.gradient + head.output, width_);
       float* dscores = scratch + length_ * depth_;
-      mix_queries(call, head.weights, dy, dqkv + 2 * width_);
-      score(call, dy, qkv + 2 * width_, scratch, dscores);
-      for_each_query(dscores, -0.0F, [&](int64_t at, int64_t count, int64_t query) {
-        fetch(next, query, {call.inputs[0].value, call.inputs[0].gradient}, call.output.gradient);
+      mix_queries(head, head.weights, dy, dqkv + 2 * width_);
+      score(head, dy, qkv + 2 * width_, scratch, dscores);
+      for_each_query(dscores, -0.0F, [&](int64_t at, int64_t count) {
         call.kernels().softmax_backward(head.weights + at, dscores + at, scale_, dscores + at,
                                         count);
       });
-      mix_keys(call, dscores, qkv + width_, dqkv, 3 * width_);
-      mix_queries(call, dscores, Matrix::row_major(qkv, 3 * width_), dqkv + width_);
+      mix_keys(head, dscores, qkv + width_, dqkv, 3 * width_);
+      mix_queries(head, dscores, Matrix::row_major(qkv, 3 * width_), dqkv + width_);
     });
   }
 
@@ -74,43 +68,52 @@ class Attention : public Operation {
 
  private:
   struct Head {
+    const Compute& compute;
     int64_t input;
     int64_t output;
     float* weights;  // [query, key]
+    Lookahead* next;
+
+    void multiply(Product product) const {
+      product.wanted = next;
+      compute.matmul_in_task(product);
+    }
   };
 
+  // A head's products are too small to hide the wait for their own arrays, so they fetch those of
+  // the head that the thread will most likely take next.
   template <class Body>
-  void for_each_head(const Call& call, const Body& body) const {
-    const auto head = [&](int64_t task) {
+  void for_each_head(const Call& call, bool backward, const Body& body) const {
+    const auto head = [&](int64_t task, Lookahead* next) {
       const int64_t start = task / heads_ * length_ * width_;
       const int64_t column = task % heads_ * depth_;
-      return Head{3 * start + column, start + column, call.saved + task * length_ * length_};
+      return Head{call.compute, 3 * start + column, start + column,
+                  call.saved + task * length_ * length_, next};
     };
     const int64_t tasks = call.rows * heads_;
     call.compute.for_each(tasks, length_ * length_, [&](int64_t task, int thread) {
-      body(head(task), head(std::min(task + 1, tasks - 1)), call.compute.scratch(thread));
+      Lookahead next;
+      const bool fetches = length_ <= kMaxFetchedLength;
+      if (fetches && task + 1 < tasks) want_arrays(call, backward, head(task + 1, nullptr), next);
+      body(head(task, fetches ? &next : nullptr), call.compute.scratch(thread));
     });
   }
 
-  // A head's products are too small to hide the wait for memory. So the head before it fetches its
-  // arrays beside the softmax, a position at a time.
-  [[gnu::always_inline]] void fetch(const Head& head, int64_t position,
-                                    std::initializer_list<const float*> inputs,
-                                    const float* output) const {
-    for (const float* input : inputs) {
-      for (int64_t part = 3 * position; part < 3 * position + 3; ++part)
-        prefetch(input + head.input + part * width_, depth_);
-    }
-    prefetch(output + head.output + position * width_, depth_);
-    if (length_ <= kMaxFetchedLength)
-      prefetch(head.weights + position * length_, band_end(position));
+  void want_arrays(const Call& call, bool backward, const Head& head, Lookahead& ahead) const {
+    for (int64_t top = 0; top < length_; top += band_)
+      ahead.add(head.weights + top * length_, length_, band_end(top) - top, band_end(top));
+    const Operand& qkv = call.inputs[0];
+    ahead.add(qkv.value + head.input, width_, 3 * length_, depth_);
+    ahead.add((backward ? call.output.gradient : call.output.value) + head.output, width_, length_,
+              depth_);
+    if (backward) ahead.add(qkv.gradient + head.input, width_, 3 * length_, depth_);
   }
 
   int64_t band_end(int64_t position) const {
     return std::min(length_, (position / band_ + 1) * band_);
   }
 
-  // Calls body(offset, count, query) for each line of `square`, and zeroes the keys of its band
+  // Calls body(offset, count) for each line of `square`, and zeroes the keys of its band
   // that it does not see. Parts of vectors are slow, so `count` takes in some of those, which first
   // become `neutral`: a value that changes no bit of the others' results.
   template <class Body>
@@ -122,7 +125,7 @@ class Attention : public Operation {
       float* line = square + query * length_;
       std::fill(line + query + 1, line + counted(query), neutral);
     }
-    for (int64_t query = 0; query < length_; ++query) body(query * length_, counted(query), query);
+    for (int64_t query = 0; query < length_; ++query) body(query * length_, counted(query));
     for (int64_t query = 0; causal_ && query < length_; ++query) {
       float* line = square + query * length_;
       std::fill(line + query + 1, line + band_end(query), 0.0F);
@@ -130,46 +133,45 @@ class Attention : public Operation {
   }
 
   // square = by_query by_key^T
-  void score(const Call& call, const Matrix& by_query, const float* by_key, float* transposed,
+  void score(const Head& head, const Matrix& by_query, const float* by_key, float* transposed,
              float* square) const {
-    call.kernels().transpose(by_key, 3 * width_, length_, depth_, transposed, length_);
+    head.compute.kernels().transpose(by_key, 3 * width_, length_, depth_, transposed, length_);
     for (int64_t top = 0; top < length_; top += band_) {
-      call.compute.matmul_in_task({.m = band_end(top) - top,
-                                   .n = band_end(top),
-                                   .k = depth_,
-                                   .a = by_query.from(top, 0),
-                                   .b = Matrix::row_major(transposed, length_),
-                                   .c = square + top * length_,
-                                   .c_stride = length_});
+      head.multiply({.m = band_end(top) - top,
+                     .n = band_end(top),
+                     .k = depth_,
+                     .a = by_query.from(top, 0),
+                     .b = Matrix::row_major(transposed, length_),
+                     .c = square + top * length_,
+                     .c_stride = length_});
     }
   }
 
   // result = square by_key
-  void mix_keys(const Call& call, const float* square, const float* by_key, float* result,
+  void mix_keys(const Head& head, const float* square, const float* by_key, float* result,
                 int64_t stride) const {
     for (int64_t top = 0; top < length_; top += band_) {
-      call.compute.matmul_in_task({.m = band_end(top) - top,
-                                   .n = depth_,
-                                   .k = band_end(top),
-                                   .a = Matrix::row_major(square + top * length_, length_),
-                                   .b = Matrix::row_major(by_key, 3 * width_),
-                                   .c = result + top * stride,
-                                   .c_stride = stride});
+      head.multiply({.m = band_end(top) - top,
+                     .n = depth_,
+                     .k = band_end(top),
+                     .a = Matrix::row_major(square + top * length_, length_),
+                     .b = Matrix::row_major(by_key, 3 * width_),
+                     .c = result + top * stride,
+                     .c_stride = stride});
     }
   }
 
   // result = square^T by_query
-  void mix_queries(const Call& call, const float* square, const Matrix& by_query,
+  void mix_queries(const Head& head, const float* square, const Matrix& by_query,
                    float* result) const {
     for (int64_t top = 0; top < length_; top += band_) {
-      call.compute.matmul_in_task(
-          {.m = band_end(top) - top,
-           .n = depth_,
-           .k = length_ - top,
-           .a = Matrix::row_major(square, length_).transposed().from(top, top),
-           .b = by_query.from(top, 0),
-           .c = result + top * 3 * width_,
-           .c_stride = 3 * width_});
+      head.multiply({.m = band_end(top) - top,
+                     .n = depth_,
+                     .k = length_ - top,
+                     .a = Matrix::row_major(square, length_).transposed().from(top, top),
+                     .b = by_query.from(top, 0),
+                     .c = result + top * 3 * width_,
+                     .c_stride = 3 * width_});
     }
   }
 
