@@ -67,7 +67,7 @@ Tiling tiling_for(const Product& p, int64_t groups, int64_t threads) {
     if (tiles >= most_tiles || groups * tiles >= 4 * threads || groups * tiles % threads == 0)
       break;
     const bool can_be_shorter = p.m / (row_tiles + 1) >= kMinTileRows;
-    if (columns > kTileColumns && (columns >= p.m / row_tiles || !can_be_shorter)) {
+    if (columns > kTileColumns && (columns > p.m / row_tiles || !can_be_shorter)) {
       columns = round_up(columns / 2, kTileColumns);
     } else if (can_be_shorter) {
       ++row_tiles;

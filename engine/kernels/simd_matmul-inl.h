@@ -330,8 +330,10 @@ HWY_NOINLINE void pack(const Matrix b, int64_t rows, int64_t n, float* to) {
 template <int Vectors>
 void multiply_columns(const Product& p, PackedBlock& packed) {
   constexpr int64_t kWidth = int64_t{Vectors} * kLanes;
-  const bool in_place = p.b.columns.stride == 1 && p.n % kWidth == 0 &&
-                        (p.b.rows.stride == kWidth || p.m <= kTooFewForACopy);
+  // A copy of b pays the more, the more rows use it and the further apart its own rows are.
+  const bool copy_pays = p.m > kTooFewForACopy && p.m * p.b.rows.stride > 64 * kChainLength &&
+                         p.b.rows.stride != kWidth;
+  const bool in_place = p.b.columns.stride == 1 && p.n % kWidth == 0 && !copy_pays;
   // Each strip of a is then read in one go, and each row of the result is finished in the cache.
   const bool at_once = p.a.rows.stride != 1 && p.k * round_up(p.n, kWidth) <= kBlockFloats &&
                        p.m > kTooFewForACopy && p.column_sums == nullptr;

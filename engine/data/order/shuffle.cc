@@ -25,7 +25,9 @@ bool Shuffle::next(RecordRef& record) {
   if (buffer_.empty()) return false;
   // The slot of a draw soon to come is known already, and fetching it takes longer than drawing it.
   ahead_.set_counter(stream_.counter() + kWordsAhead);
-  __builtin_prefetch(&buffer_[ahead_.below(buffer_.size())]);
+  const RecordRef& soon = buffer_[ahead_.below(buffer_.size())];
+  __builtin_prefetch(&soon.place);
+  __builtin_prefetch(&soon.by_value);  // A slot lies across two lines of the cache.
   std::swap(buffer_[stream_.below(buffer_.size())], buffer_.back());
   spare_ = std::exchange(record, std::move(buffer_.back()));
   buffer_.pop_back();
