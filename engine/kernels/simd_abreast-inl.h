@@ -19,7 +19,7 @@ using Mask = Several<single::Mask>;
 // The body of a function whose result has this expression as its part i.
 #define TRAINBACK_BY_PART(Result, expression)                                          \
   {                                                                                    \
-    Result result;                                                                     \
+    Result result{};                                                                   \
     TRAINBACK_UNROLL for (int64_t i = 0; i < kParts; ++i) result.part[i] = expression; \
     return result;                                                                     \
   }

@@ -125,6 +125,9 @@ class Tile {
  public:
   static constexpr int64_t kWidth = int64_t{Vectors} * kLanes;
 
+  // The compiler's own would not be for this instruction set, which NEON's vectors insist on.
+  TRAINBACK_INLINE Tile() {}  // NOLINT(modernize-use-equals-default)
+
   template <bool Listed>
   TRAINBACK_INLINE void multiply(const Strip<Rows>& strip, int64_t left, Block& p) {
     const float* a_rows[Rows];
