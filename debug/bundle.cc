@@ -138,6 +138,7 @@ bool minimize(Bundle& bundle, const Outcome& whole, const ReplayFunction& replay
     smallest = std::move(tried);
     return true;
   });
+  if (!smallest && batch.size() > 1) notify("it is not minimized: no smaller batch fails alike");
   if (!smallest) return false;
   bundle.minimized = true;
   bundle.batches[step] = smallest->batches.at(step);
@@ -197,8 +198,18 @@ void replay_alone(BundleResult& made, Runner& runner, const BundleOptions& optio
   const Notify& notify = options.runner.notify;
   const auto replay = [&] { return runner.replay_function(Recording(made.bundle)); };
   const ReplayerOptions whole{.probes = {.list_batches = true}};
-  made.outcome = with_second_look(replay(), notify)(whole).outcome;
-  if (options.minimize && minimize(made.bundle, *made.outcome, replay(), notify)) {
+  Outcome first_look;
+  const auto noting = [&, inner = replay()](const ReplayerOptions& asked) {
+    ReplayOutput output = inner(asked);
+    if (asked.verify) first_look = output.outcome;
+    return output;
+  };
+  made.outcome = with_second_look(noting, notify)(whole).outcome;
+  // The search looks at each try once, so it has to find the failure as one look shows it.
+  if (first_look.failure && made.outcome->failure) {
+    first_look.failure->records = made.outcome->failure->records;
+  }
+  if (options.minimize && minimize(made.bundle, first_look, replay(), notify)) {
     made.outcome = with_second_look(replay(), notify)(whole).outcome;
   }
   for (const auto& [step, records] : made.outcome->probe_results.batches) {

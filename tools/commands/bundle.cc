@@ -8,7 +8,14 @@ namespace {
 std::string lines_to_paste(const debug::BundleResult& made) {
   const Bundle& bundle = made.bundle;
   Facts facts = bundle.info.environment.facts;
-  return (bundle.failure ? describe(bundle.failure->failure) : "") +
+  std::optional<Failure> failure;
+  if (bundle.failure) failure = bundle.failure->failure;
+  // The bundle's own replay may have traced a NaN to its operator and its record.
+  if (failure && failure->kind == FailureKind::kNonFinite && !bundle.batches.empty() &&
+      made.outcome && made.outcome->reproduced == Reproduced::kIdentical) {
+    failure = made.outcome->failure;
+  }
+  return (failure ? describe(*failure) : "") +
          printable(fmt::format("Recorded by trainback {} ({}) on {}", facts["trainback"],
                                bundle.info.client, facts["system"])) +
          fmt::format("\nTo reproduce: {}\n", made.replay_command);
