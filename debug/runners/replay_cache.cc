@@ -23,6 +23,9 @@ std::string_view variable_or_empty(const char* name) {
 }
 
 Path cache_root() {
+  if (const Path chosen = variable_or_empty("TRAINBACK_CACHE"); !chosen.empty()) {
+    return absolute_path(chosen) / "replays";
+  }
   Path base = variable_or_empty("XDG_CACHE_HOME");
   if (!base.is_absolute()) base = Path(variable_or_empty("HOME")) / ".cache";
   return base.is_absolute() ? base / "trainback" / "replays" : Path();
