@@ -16,8 +16,7 @@ std::string operation_in_words(const Explanation& found) {
     return fmt::format("The first {} came with the data, in {} of step {}.", value, found.made,
                        found.step);
   }
-  const bool from_finite = std::ranges::all_of(
-      found.inputs, [](const TensorSummary& input) { return input.nonfinite == 0; });
+  const bool from_finite = !is_passed_on(found);
   return fmt::format("In step {}, {} {} {}.", found.step, name_of(found.phase), found.operation,
                      from_finite ? fmt::format("made the first {} from finite inputs", value)
                                  : "was the first to pass on a value that was not finite before");

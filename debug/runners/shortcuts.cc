@@ -29,7 +29,11 @@ std::optional<int64_t> latest_start(const Recording& run, const ReplayerOptions&
   return std::max(run.first(), run.end() - (is_nan ? kStepsTracedBack : 0));
 }
 
-std::string shortfall_of(const Outcome& outcome) {
+// Empty if the outcome stands.
+std::string shortfall_of(const Shortcut& start, const Outcome& outcome, bool is_verified) {
+  const std::optional<Explanation>& found = outcome.probe_results.explanation;
+  if (start.is_rewound && found && is_passed_on(*found)) return "the NaN's origin does not show";
+  if (!is_verified || has_held(start, outcome)) return "";
   if (outcome.divergence) return outcome.divergence->message;
   if (!outcome.failure) return "the step does not fail";
   return outcome.reproduced == Reproduced::kNo ? "the step fails in another way"
@@ -55,9 +59,9 @@ std::optional<ReplayOutput> ShortcutReplays::try_from(const Shortcut& start, Chi
   std::string cause;
   try {
     ReplayOutput output = child.replay(run, options);
-    if (!options.verify) return output;
-    if ((has_held_[start.file] = has_held(start, output.outcome))) return output;
-    cause = shortfall_of(output.outcome);
+    cause = shortfall_of(start, output.outcome, options.verify);
+    if (options.verify || !cause.empty()) has_held_[start.file] = cause.empty();
+    if (cause.empty()) return output;
   } catch (const Error& error) {
     if (!options.verify) throw;
     has_held_[start.file] = false;  // If the error lies elsewhere, the next try has it too.

@@ -101,6 +101,11 @@ void NonFiniteProbe::end(int64_t step, const std::vector<RecordOrigin>& batch) {
   }
 }
 
+bool is_passed_on(const Explanation& explanation) {
+  return explanation.phase != Phase::kInput &&
+         std::ranges::any_of(explanation.inputs, &TensorSummary::nonfinite);
+}
+
 bool is_in_model_input(const Explanation& explanation) {
   return explanation.phase == Phase::kInput && explanation.made.starts_with(kModuleInput);
 }

@@ -43,4 +43,7 @@ std::string_view name_of(Phase phase);
 // Replaces the failure's place and message with those of the explanation.
 void refine(Failure& failure, const Explanation& explanation);
 
+// Whether the operation was given a value that was not finite already.
+bool is_passed_on(const Explanation& explanation);
+
 }  // namespace trainback
