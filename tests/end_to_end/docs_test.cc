@@ -5,7 +5,8 @@
 //   toml     With "# NAME.toml" as its first line, it is written for the commands. Any other is
 //            completed to a run file, and trained.
 //
-// Python's examples are run by tests/python.
+// A page's shell blocks are for Python from one that names `python` up to one that names a run
+// file. tests/python follows those.
 #include <algorithm>
 
 #include "tests/support/formats.h"
@@ -93,6 +94,7 @@ mpirun() { if [ "$launcher" ]; then command $launcher "$@"; else shift 2; "$@"; 
 struct Reader : Scratch {
   int commands = 0;
   int run_files = 0;
+  bool is_for_python = false;
 
   Reader() {
     std::filesystem::create_directory_symlink(in_source("examples"), path() / "examples");
@@ -100,6 +102,11 @@ struct Reader : Scratch {
 
   void follow(const Block& block) {
     INFO(block.text);
+    if (block.language == "console" || block.language == "sh") {
+      is_for_python |= has(block.text, "python ") || has(block.text, "torchrun ");
+      is_for_python &= !has(block.text, ".toml");
+      if (is_for_python) return;
+    }
     if (block.language == "console") follow_transcript(block.text);
     if (block.language == "sh") follow_commands(block.text);
     if (block.language == "toml") follow_run_file(block.text);
@@ -138,8 +145,7 @@ struct Reader : Scratch {
 
   void follow_commands(const std::string& text) {
     for (const std::string& line : lines_of(text)) {
-      if (!(line.starts_with("trainback ") || line.starts_with("mpirun ")) || has(line, " -- "))
-        continue;
+      if (!line.starts_with("trainback ") && !line.starts_with("mpirun ")) continue;
       for (const std::string& word : words_of(line, "._-")) {
         if (word.ends_with(".toml") && !path_exists(path() / word)) {
           std::filesystem::rename(write_image_run(path()), path() / word);
@@ -172,7 +178,7 @@ struct Reader : Scratch {
 TEST_CASE("the commands and the run files of each page do what it says") {
   std::vector<Path> pages{"README.md"};
   for (const Path name : list_folder(in_source("docs"))) {
-    if (name.extension() == ".md" && name != "python.md") pages.push_back("docs" / name);
+    if (name.extension() == ".md") pages.push_back("docs" / name);
   }
   int commands = 0;
   int run_files = 0;

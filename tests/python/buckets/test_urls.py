@@ -16,6 +16,7 @@ from machines import (
     unbroken,
     wait_for_snapshots,
 )
+from manual import follow
 from servers import SECRET, google_emulator
 from support import EXAMPLES, SLOW, command, execute
 
@@ -28,6 +29,12 @@ PLAIN_LOOP = f"""{TRAINING}
         loss = learn(state, step)
     print(hashlib.sha256(state["w"]).hexdigest())
 """
+
+
+def test_the_commands_of_the_manual(tmp_path, url):
+    (tmp_path / "train.py").symlink_to(EXAMPLES / "train.py")
+    follow("docs/buckets.md", tmp_path, bucket=url)
+    assert trainback.open(f"{url}/failure.tbk").failure.step == 51
 
 
 def test_the_engines_commands_take_urls(tmp_path, seaweed, url):
