@@ -117,6 +117,9 @@ class Steps:
         except StopIteration:
             self._rewinder.has_data_ended = True
             raise
+        except Exception:
+            self._rewinder.keep()  # Now, since the script may close its data as the error leaves.
+            raise
         self._batches.append(_hashed(batch))
         (loop.begin_step if is_first else loop.add_batch)(batch)
         return batch.value
