@@ -34,7 +34,7 @@ from trainback._loop.launch import Launch, choose_start, first_state, process_gr
 from trainback._loop.nonfinite import NonFiniteSearch
 from trainback._loop.progress import Progress
 from trainback._loop.resume import resume_after_epochs, resume_pass
-from trainback._loop.rewind import Rewinder
+from trainback._loop.rewind import LastStep, Rewinder
 from trainback._loop.session import LoopSession
 from trainback._loop.state import HeldState, LoopState
 from trainback._loop.step import Step, entry_from
@@ -278,6 +278,7 @@ class Loop:
                 session = self._start_session()  # A new run saves state 0 now.
         self._generators = [*state.global_generators.watched(), *state.tracked.generators.watched()]
         self._boundary = self._hash_generators(), state.progress.batch
+        self.rewinder.generators = self._generators
         self._step.epoch = state.progress.epoch
         if session:
             session.begin_pass()
@@ -429,7 +430,7 @@ class Loop:
             entry.rng, entry.update = rng, update
         else:
             entry = self._entry_to_report(rng, update)
-        self.rewinder.last = step.batch, update
+        self.rewinder.last = LastStep(step.batch, rng, update)
         step.clear()
         self.phase = Phase.IN_PASS
         progress.step += 1

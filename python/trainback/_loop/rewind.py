@@ -13,7 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainback import _core
 from trainback._base.allowance import Allowance
@@ -29,11 +29,19 @@ from trainback._loop.state import LoopState
 from trainback._loop.step import Step
 from trainback._sources import anchors
 from trainback._state import tree
+from trainback._state.clocks import is_precise_reading
 from trainback._state.drafts import Draft
 from trainback._state.undo import CounterUndo, GeneratorUndo
 
 # Of trainback's own parts of a state, these are compared too. The rest is noted, or is no state.
 _COMPARED = ("@hidden", "@record/variables")
+_INCIDENTAL_NUMBER = ("float64", [], True)
+
+
+class LastStep(NamedTuple):
+    batch: Batch | None
+    rng: int  # These two are as in the journal.
+    update: int | Late[int]
 
 
 class Rewinder:
@@ -55,8 +63,8 @@ class Rewinder:
         self._pass = state.progress  # As it was before a failure made the script leave the pass.
         self._place: tuple[int, int] | None = None  # The step, and its batch's number.
         self._is_noted = False
-        # Of the step before, if that was in this pass: its batch, and the hash of its update.
-        self.last: tuple[Batch | None, int | Late[int]] | None = None
+        self.last: LastStep | None = None  # If it was in this pass.
+        self.generators: list[tuple[Callable[[], int], int]] = []  # That each step hashes.
 
     @contextlib.contextmanager
     def serving(self, core: _core.Session, records: bool) -> Iterator[None]:
@@ -134,7 +142,7 @@ class Rewinder:
             self.keep(self._is_first_bad_step)
 
     def _is_first_bad_step(self) -> bool:
-        if self.last and self.last[0] and has_flaws(self.last[0]):
+        if self.last and self.last.batch and has_flaws(self.last.batch):
             return False
         return not any(it.is_spoiled(self._objects()) for it in registry.adapters())
 
@@ -160,15 +168,16 @@ class Rewinder:
         """Whether all that the step has changed can be put back, as far as that shows now."""
         if _runs_in_other_thread() or self._has_updated():
             return False
-        if not self._is_noted:  # Steps this fast are not noted, but reading a batch moves little.
-            return self._step.batch is None
+        if not self._is_noted:  # Steps this fast are not noted, but a read may have moved nothing.
+            rng = _core.hash_fingerprints(self.generators)
+            return self._step.batch is None and self.last is not None and rng == self.last.rng
         return all(it.is_whole() for it in self._undos or ())
 
     def _has_updated(self) -> bool:
         """Compares with the journal, since not every write moves a version counter."""
         step = self._state.progress.step
         return bool(
-            self.last and self._state.tracked.hash_weights(step - 1) != value_of(self.last[1])
+            self.last and self._state.tracked.hash_weights(step - 1) != value_of(self.last.update)
         )
 
     def _save(self, core: _core.Session, step: int, batch: int) -> None:
@@ -177,9 +186,16 @@ class Rewinder:
             for undo in (self._undos or ()) if self._is_noted else ():
                 stack.enter_context(undo.applied())
             draft = self._state.rewound_draft(progress, stack.enter_context(self._data_at(batch)))
-            proof = _hash_of(draft)
+            proof = _hash_of(draft, self._not_restored(draft))
             if not self._records or core.keep_rewound_state(tree.completed(draft)):
                 self._step.rewound = proof
+
+    def _not_restored(self, draft: Draft) -> set[str]:
+        """A trainer's clock readings stay those of the new process."""
+        numbers = (it for it in draft.state.paths() if draft.outline(it)[0] == _INCIDENTAL_NUMBER)
+        return {
+            it for it in numbers if is_precise_reading(draft.state.entry(it)[2].view(float).item())
+        }
 
     @contextlib.contextmanager
     def _data_at(self, batch: int) -> Iterator[Any]:
@@ -193,9 +209,11 @@ def _runs_in_other_thread() -> bool:
     return any(not is_library(it.f_code) for top in others for it, _ in traceback.walk_stack(top))
 
 
-def _hash_of(draft: Draft) -> int:
+def _hash_of(draft: Draft, left_out: set[str]) -> int:
     def is_compared(path: str) -> bool:
         return (path[0] != "@" or path.startswith(_COMPARED)) and f"/{anchors.KEY}/" not in path
 
     others = {it for it in (*draft.state.paths(), *draft.on_devices) if not is_compared(it)}
-    return _core.hash_bytes(repr(sorted(draft.fingerprints(others).items())).encode()) | 1
+    return (
+        _core.hash_bytes(repr(sorted(draft.fingerprints(others | left_out).items())).encode()) | 1
+    )

@@ -24,6 +24,7 @@ from trainback._record.source import liveness
 from trainback._script import syntax
 from trainback._sources import anchors
 from trainback._state import arrays, functional, generators
+from trainback._state.drafts import Draft
 from trainback._state.tracked import TrackedGenerators
 from trainback._state.undo import CounterUndo, GeneratorUndo
 
@@ -160,6 +161,9 @@ class ScriptRewinder(Rewinder):
 
     def _objects(self) -> Mapping[str, Any]:
         return self._held
+
+    def _not_restored(self, draft: Draft) -> set[str]:
+        return set()
 
     def _has_updated(self) -> bool:
         return bool(self._contents.state.updated)
