@@ -31,11 +31,12 @@ from trainback._sources import anchors
 from trainback._state import tree
 from trainback._state.clocks import is_precise_reading
 from trainback._state.drafts import Draft
+from trainback._state.shards import Outline
 from trainback._state.undo import CounterUndo, GeneratorUndo
 
 # Of trainback's own parts of a state, these are compared too. The rest is noted, or is no state.
 _COMPARED = ("@hidden", "@record/variables")
-_INCIDENTAL_NUMBER = ("float64", [], True)
+_INCIDENTAL_NUMBER = Outline("float64", [], True)
 
 
 class LastStep(NamedTuple):
