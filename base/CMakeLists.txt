@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/xxh3.cc$")
 add_library(trainback_base STATIC ${sources})
 target_include_directories(trainback_base PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(trainback_base PUBLIC fmt::fmt Threads::Threads)
+target_link_libraries(trainback_base PUBLIC ${TRAINBACK_FMT} Threads::Threads)
 
 set(widths baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")

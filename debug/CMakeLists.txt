@@ -4,5 +4,4 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc report/*.cc runners/*.cc search/*.cc)
 add_library(trainback_debug STATIC ${sources})
 target_link_libraries(trainback_debug
   PUBLIC trainback_engine
-  PRIVATE trainback_isolation nlohmann_json::nlohmann_json PkgConfig::dw PkgConfig::spng)
-target_include_directories(trainback_debug SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+  PRIVATE trainback_isolation nlohmann_json::nlohmann_json PkgConfig::dw PNG::PNG)

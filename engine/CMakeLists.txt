@@ -2,11 +2,10 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/engine/cuda/[^/]*$")
 list(FILTER sources EXCLUDE REGEX "/mpi_team.cc$")
 add_library(trainback_engine STATIC ${sources})
-target_include_directories(trainback_engine SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(trainback_engine
   PUBLIC trainback_replay Eigen3::Eigen
   PRIVATE PkgConfig::hwy PkgConfig::isal nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
-          FastFloat::fast_float JPEG::JPEG PkgConfig::spng ZLIB::ZLIB)
+          FastFloat::fast_float JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 
 add_library(trainback_mpi STATIC parallel/mpi_team.cc)
 target_link_libraries(trainback_mpi PUBLIC trainback_replay)

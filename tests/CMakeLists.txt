@@ -9,7 +9,7 @@ add_executable(trainback_tests ${support} ${tests})
 target_include_directories(trainback_tests SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(trainback_tests PRIVATE
   trainback_debug trainback_emulated_cuda doctest::doctest nlohmann_json::nlohmann_json
-  PkgConfig::lmdb ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  ${LMDB_LIBRARY} ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_compile_definitions(trainback_tests PRIVATE
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   TRAINBACK_PROGRAM="$<TARGET_FILE:trainback>"

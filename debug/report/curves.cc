@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <ctime>
-#include <protozero/pbf_writer.hpp>
 
 #include "base/stopwatch.h"
+#include "engine/data/sources/protobuf.h"
 #include "engine/data/sources/tfrecord.h"
 
 namespace trainback::debug {
@@ -112,23 +112,16 @@ std::string curves_as_csv(const Curves& curves) {
 Path write_tensorboard_events(const Path& folder, const Curves& curves) {
   const auto now = static_cast<double>(std::time(nullptr));  // The journal has no times.
   Buffer file;
-  const auto add_event = [&](const std::function<void(protozero::pbf_writer&)>& fill) {
-    std::string message;
-    protozero::pbf_writer event(message);
-    event.add_double(kWallTime, now);
-    fill(event);
-    append_tfrecord(file, bytes_of(message));
+  const auto add_event = [&](const std::string& fields) {
+    append_tfrecord(file, bytes_of(protobuf::float_field(kWallTime, now) + fields));
   };
-  add_event([](protozero::pbf_writer& event) { event.add_string(kFileVersion, "brain.Event:2"); });
-  for (const auto& curve : curves) {
-    for (const auto& point : curve.second) {
-      add_event([&](protozero::pbf_writer& event) {
-        event.add_int64(kStep, point.first);
-        protozero::pbf_writer summary(event, kSummary);
-        protozero::pbf_writer value(summary, kValue);
-        value.add_string(kTag, curve.first);
-        value.add_float(kSimpleValue, static_cast<float>(point.second));
-      });
+  add_event(protobuf::bytes_field(kFileVersion, "brain.Event:2"));
+  for (const auto& [name, curve] : curves) {
+    for (const auto& [step, number] : curve) {
+      const std::string value = protobuf::bytes_field(kTag, name) +
+                                protobuf::float_field(kSimpleValue, static_cast<float>(number));
+      add_event(protobuf::integer_field(kStep, step) +
+                protobuf::bytes_field(kSummary, protobuf::bytes_field(kValue, value)));
     }
   }
   make_folders(folder);

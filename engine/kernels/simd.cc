@@ -42,16 +42,24 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace trainback {
 
+// Asking Highway what the processor has would be the only use of its shared library, which needs a
+// newer libgcc than the wheel may.
 const Kernels* simd_kernels(Isa isa) {
-  [[maybe_unused]] const int64_t supported = hwy::SupportedTargets();
+#if HWY_TARGETS & (HWY_AVX2 | HWY_AVX3)
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                        __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+#endif
 #if HWY_TARGETS & HWY_AVX2
-  if (isa == Isa::kAvx2 && (supported & HWY_AVX2) != 0) return &N_AVX2::kTable;
+  if (isa == Isa::kAvx2 && has_avx2) return &N_AVX2::kTable;
 #endif
 #if HWY_TARGETS & HWY_AVX3
-  if (isa == Isa::kAvx512 && (supported & HWY_AVX3) != 0) return &N_AVX3::kTable;
+  if (isa == Isa::kAvx512 && has_avx2 && __builtin_cpu_supports("avx512f") &&
+      __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw"))
+    return &N_AVX3::kTable;
 #endif
 #if HWY_TARGETS & HWY_NEON
-  if (isa == Isa::kNeon && (supported & HWY_NEON) != 0) return &N_NEON::kTable;
+  if (isa == Isa::kNeon) return &N_NEON::kTable;  // Every AArch64 processor has it.
 #endif
   return nullptr;
 }

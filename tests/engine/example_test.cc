@@ -58,6 +58,27 @@ TEST_CASE("an Example is read by protobuf's rules") {
   CHECK(values_of<float>(example("x", "")).empty());
 }
 
+TEST_CASE("what is not protobuf is refused, even in a field that an Example lacks") {
+  const auto parse = [](const std::string& message) {
+    Record record;
+    parse_example(bytes_of(message), record);
+  };
+  parse(
+      "\x19"
+      "12345678"
+      "\x1d"
+      "1234"
+      "\x18" +
+      std::string(9, '\xff') + "\x01");
+  for (const std::string& message :
+       {"\x00\x00"s, "\x1b"s, "\x1f"s, "\xc0\xa3\x09\x00"s, "\x1a\x02x"s,
+        "\x1d"
+        "123"s,
+        "\x18" + std::string(10, '\xff') + "\x01", example("x", part(2, part(1, "12345")))}) {
+    CHECK_THROWS_AS(parse(message), BadRecord);
+  }
+}
+
 TEST_CASE("a mangled Example is parsed or refused, and never read out of bounds") {
   const std::string whole = serialize_example(
       {{"a", "bytes"}, {"b", std::vector{1.0F, 2.0F}}, {"c", std::vector<int64_t>{-1, 5}}});

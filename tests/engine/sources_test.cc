@@ -333,6 +333,18 @@ TEST_CASE_FIXTURE(Files, "no flipped bit in a PNG's pixels goes unnoticed") {
   CHECK(feed.pipeline.load_failures().size() == records.size() - 1);
 }
 
+TEST_CASE_FIXTURE(Files, "a PNG may end after its pixels, but not with a wrong CRC") {
+  const auto decode = [&](const std::string& png) {
+    overwrite(path() / "a", tfrecords({serialize_example({{"x", png}})}));
+    return Feed(path(), "format = 'tfrecord'\nfiles = 'a'",
+                "{op='decode_image', field='x', channels=1}, {op='batch', size=1}", "x");
+  };
+  std::string png = gray_png(2, 1, "AB");
+  CHECK(decode(png.substr(0, png.size() - 12)).look() == Numbers{'A', 'B'});
+  png.back() ^= 1;
+  CHECK(decode(png).first_failure().message.find("CRC") != std::string::npos);
+}
+
 TEST_CASE_FIXTURE(Files, "a folder in a tar file has no content, whatever size it claims") {
   std::string folder = tar({{"5", std::string(600, 'x')}}).substr(0, 512);
   std::swap(folder[0], folder[156]);  // Its type, with the same checksum.

@@ -1,17 +1,15 @@
 #include "engine/data/sources/example.h"
 
 #include <algorithm>
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
 
 #include "base/text.h"
+#include "engine/data/sources/protobuf.h"
 
 namespace trainback {
 namespace {
 
-using protozero::data_view;
-using protozero::pbf_reader;
-using Wire = protozero::pbf_wire_type;
+using protobuf::bytes_field;
+using protobuf::Wire;
 
 // Field numbers. Example.features, Features.feature and each list's values are all the first.
 constexpr uint32_t kFirst = 1;
@@ -22,30 +20,28 @@ constexpr uint32_t kFloatList = 2;
 constexpr uint32_t kInt64List = 3;
 
 template <class Visit>
-void for_each_part(data_view message, uint32_t number, const Visit& visit) {
-  for (pbf_reader reader(message); reader.next(number, Wire::length_delimited);) {
-    visit(reader.get_view());
+void for_each_part(std::string_view message, uint32_t number, const Visit& visit) {
+  for (protobuf::Reader reader(message); reader.next(number);) {
+    reader.wire() == Wire::kBytes ? visit(reader.bytes()) : reader.skip();
   }
 }
 
 // Numbers may be packed, one by one, or both.
 template <class T, class Visit>
-void for_each_number(data_view list, const Visit& visit) {
+void for_each_number(std::string_view list, const Visit& visit) {
   constexpr bool kFloat = std::is_same_v<T, float>;
-  for (pbf_reader reader(list); reader.next(kFirst);) {
-    const bool packed = reader.wire_type() == Wire::length_delimited;
-    if (!packed && reader.wire_type() != (kFloat ? Wire::fixed32 : Wire::varint)) {
-      reader.skip();
-    } else if constexpr (kFloat) {
-      if (packed) {
-        for (const float value : reader.get_packed_float()) visit(value);
-      } else {
-        visit(reader.get_float());
-      }
-    } else if (packed) {
-      for (const int64_t value : reader.get_packed_int64()) visit(value);
+  const auto take = [&](protobuf::Reader& reader) {
+    if constexpr (kFloat) {
+      visit(reader.float32());
     } else {
-      visit(reader.get_int64());
+      visit(static_cast<int64_t>(reader.varint()));
+    }
+  };
+  for (protobuf::Reader reader(list); reader.next(kFirst);) {
+    if (reader.wire() == Wire::kBytes) {
+      for (protobuf::Reader packed(reader.bytes()); !packed.empty();) take(packed);
+    } else {
+      reader.wire() == (kFloat ? Wire::kFixed32 : Wire::kVarint) ? take(reader) : reader.skip();
     }
   }
 }
@@ -57,26 +53,26 @@ class FeatureReader {
   FeatureReader(Field& field, size_t encoded_bytes)
       : field_(field), encoded_bytes_(encoded_bytes) {}
 
-  void read(data_view feature) {
-    for (pbf_reader reader(feature); reader.next();) {
-      const uint32_t kind = reader.tag();
-      if (kind > kInt64List || reader.wire_type() != Wire::length_delimited) {
+  void read(std::string_view feature) {
+    for (protobuf::Reader reader(feature); reader.next();) {
+      const uint32_t kind = reader.number();
+      if (kind > kInt64List || reader.wire() != Wire::kBytes) {
         reader.skip();
         continue;
       }
       if (kind != kind_) start(kind);
       if (kind == kInt64List) {
-        add_numbers<int64_t>(reader.get_view());
+        add_numbers<int64_t>(reader.bytes());
       } else if (kind == kFloatList) {
-        add_numbers<float>(reader.get_view());
+        add_numbers<float>(reader.bytes());
       } else {
-        add_strings(reader.get_view());
+        add_strings(reader.bytes());
       }
     }
   }
 
   // One step of a SequenceExample's list. Steps of one length become the rows of a matrix.
-  void read_step(data_view feature) {
+  void read_step(std::string_view feature) {
     const int64_t before = count_;
     in_sequence_ = true;
     read(feature);
@@ -117,14 +113,14 @@ class FeatureReader {
   }
 
   template <class T>
-  void add_numbers(data_view list) {
+  void add_numbers(std::string_view list) {
     for_each_number<T>(
         list, [&](T value) { std::memcpy(&numbers_[count_++ * sizeof(T)], &value, sizeof(T)); });
   }
 
-  void add_strings(data_view list) {
-    for_each_part(list, kFirst, [&](data_view value) {
-      field_.bytes = bytes_of({value.data(), value.size()});
+  void add_strings(std::string_view list) {
+    for_each_part(list, kFirst, [&](std::string_view value) {
+      field_.bytes = bytes_of(value);
       ++count_;
     });
   }
@@ -140,77 +136,72 @@ class FeatureReader {
   int64_t step_length_ = 0;
 };
 
-void read_entry(data_view entry, bool sequence, Record& record) {
-  data_view key("");  // It may come after the value.
-  for_each_part(entry, kFirst, [&](data_view part) { key = part; });
-  FeatureReader feature(record.add({key.data(), key.size()}), entry.size());
+void read_entry(std::string_view entry, bool sequence, Record& record) {
+  std::string_view key;  // It may come after the value.
+  for_each_part(entry, kFirst, [&](std::string_view part) { key = part; });
+  FeatureReader feature(record.add(key), entry.size());
   if (sequence) {
-    for_each_part(entry, kEntryValue, [&](data_view list) {
-      for_each_part(list, kFirst, [&](data_view step) { feature.read_step(step); });
+    for_each_part(entry, kEntryValue, [&](std::string_view list) {
+      for_each_part(list, kFirst, [&](std::string_view step) { feature.read_step(step); });
     });
     feature.finish_sequence();
     return;
   }
-  for_each_part(entry, kEntryValue, [&](data_view part) { feature.read(part); });
+  for_each_part(entry, kEntryValue, [&](std::string_view part) { feature.read(part); });
   feature.finish();
 }
 
 // Whether the message has only parts of these numbers, each of which passes test(number, part).
 template <class Test>
-bool has_only(data_view message, uint32_t last_number, const Test& test) {
-  for (pbf_reader reader(message); reader.next();) {
-    const uint32_t number = reader.tag();
-    if (number > last_number || reader.wire_type() != Wire::length_delimited ||
-        !test(number, reader.get_view()))
+bool has_only(std::string_view message, uint32_t last_number, const Test& test) {
+  for (protobuf::Reader reader(message); reader.next();) {
+    const uint32_t number = reader.number();
+    if (number > last_number || reader.wire() != Wire::kBytes || !test(number, reader.bytes()))
       return false;
   }
   return true;
 }
 
-bool is_plain_list(uint32_t kind, data_view list) {
-  const Wire single = kind == kFloatList ? Wire::fixed32 : Wire::varint;
-  for (pbf_reader reader(list); reader.next(); reader.skip()) {
-    const Wire wire = reader.wire_type();
-    if (reader.tag() != kFirst ||
-        (wire != Wire::length_delimited && (kind == kBytesList || wire != single)))
+bool is_plain_list(uint32_t kind, std::string_view list) {
+  const Wire single = kind == kFloatList ? Wire::kFixed32 : Wire::kVarint;
+  for (protobuf::Reader reader(list); reader.next(); reader.skip()) {
+    const Wire wire = reader.wire();
+    if (reader.number() != kFirst ||
+        (wire != Wire::kBytes && (kind == kBytesList || wire != single)))
       return false;
   }
   return true;
-}
-
-std::string wrap(uint32_t number, const std::string& part) {
-  std::string message;
-  protozero::pbf_writer(message).add_bytes(number, part);
-  return message;
 }
 
 std::string serialize(const Feature& feature) {
   if (const auto* text = std::get_if<std::string>(&feature))
-    return wrap(kBytesList, wrap(kFirst, *text));
-  std::string list;
-  if (const auto* floats = std::get_if<std::vector<float>>(&feature)) {
-    protozero::pbf_writer(list).add_packed_float(kFirst, floats->begin(), floats->end());
-    return wrap(kFloatList, list);
-  }
-  const auto& integers = std::get<std::vector<int64_t>>(feature);
-  protozero::pbf_writer(list).add_packed_int64(kFirst, integers.begin(), integers.end());
-  return wrap(kInt64List, list);
+    return bytes_field(kBytesList, bytes_field(kFirst, *text));
+  const auto list = [](std::string_view packed) {
+    return packed.empty() ? "" : bytes_field(kFirst, packed);
+  };
+  if (const auto* floats = std::get_if<std::vector<float>>(&feature))
+    return bytes_field(kFloatList, list(text_of(std::as_bytes(std::span(*floats)))));
+  std::string packed;
+  for (const int64_t value : std::get<std::vector<int64_t>>(feature))
+    packed += protobuf::varint(value);
+  return bytes_field(kInt64List, list(packed));
 }
 
 }  // namespace
 
 void parse_example(Bytes message, Record& record) {
   try {
-    for (pbf_reader reader(text_of(message).data(), message.size()); reader.next();) {
-      const uint32_t part = reader.tag();
-      if (part > kFeatureLists || reader.wire_type() != Wire::length_delimited) {
+    for (protobuf::Reader reader(text_of(message)); reader.next();) {
+      const uint32_t part = reader.number();
+      if (part > kFeatureLists || reader.wire() != Wire::kBytes) {
         reader.skip();
         continue;
       }
-      for_each_part(reader.get_view(), kFirst,
-                    [&](data_view entry) { read_entry(entry, part == kFeatureLists, record); });
+      for_each_part(reader.bytes(), kFirst, [&](std::string_view entry) {
+        read_entry(entry, part == kFeatureLists, record);
+      });
     }
-  } catch (const protozero::exception& error) {
+  } catch (const protobuf::Malformed& error) {
     throw BadRecord(FailureKind::kData, "the record cannot be parsed", "a tf.train.Example",
                     std::string("malformed protobuf (") + error.what() + ")");
   }
@@ -218,29 +209,30 @@ void parse_example(Bytes message, Record& record) {
 
 bool is_plain_example(Bytes message) try {
   bool has_list = false;
-  const auto is_feature = [&](uint32_t, data_view feature) {
+  const auto is_feature = [&](uint32_t, std::string_view feature) {
     has_list = has_list || !feature.empty();
     return has_only(feature, kInt64List, is_plain_list);
   };
-  const auto is_map = [&](uint32_t map, data_view entries) {
-    return has_only(entries, kFirst, [&](uint32_t, data_view entry) {
-      return has_only(entry, kEntryValue, [&](uint32_t number, data_view part) {
-        if (number == kFirst) return printable({part.data(), part.size()}).size() == part.size();
+  const auto is_map = [&](uint32_t map, std::string_view entries) {
+    return has_only(entries, kFirst, [&](uint32_t, std::string_view entry) {
+      return has_only(entry, kEntryValue, [&](uint32_t number, std::string_view part) {
+        if (number == kFirst) return printable(part).size() == part.size();
         return map == kFeatureLists ? has_only(part, kFirst, is_feature) : is_feature(number, part);
       });
     });
   };
-  return has_only({text_of(message).data(), message.size()}, kFeatureLists, is_map) && has_list;
-} catch (const protozero::exception&) {
+  return has_only(text_of(message), kFeatureLists, is_map) && has_list;
+} catch (const protobuf::Malformed&) {
   return false;
 }
 
 std::string serialize_example(const std::map<std::string, Feature>& features) {
   std::string entries;
   for (const auto& [name, feature] : features) {
-    entries += wrap(kFirst, wrap(kFirst, name) + wrap(kEntryValue, serialize(feature)));
+    entries += bytes_field(
+        kFirst, bytes_field(kFirst, name) + bytes_field(kEntryValue, serialize(feature)));
   }
-  return wrap(kFirst, entries);
+  return bytes_field(kFirst, entries);
 }
 
 }  // namespace trainback

@@ -4,15 +4,14 @@
 
 #include <algorithm>
 #include <array>
-#include <protozero/pbf_reader.hpp>
 
 #include "engine/data/sources/example.h"
+#include "engine/data/sources/protobuf.h"
 
 namespace trainback {
 namespace {
 
-using protozero::tag_and_type;
-using Wire = protozero::pbf_wire_type;
+using protobuf::Wire;
 
 constexpr std::array<std::string_view, 3> kNames{"example", "datum", "bytes"};
 constexpr int kSampledRecords = 9;
@@ -29,38 +28,30 @@ struct Datum {
 
 Datum read_datum(Bytes bytes) try {
   Datum datum;
-  for (protozero::pbf_reader reader(text_of(bytes).data(), bytes.size()); reader.next();) {
-    const uint32_t number = reader.tag();
-    switch (reader.tag_and_type()) {
-      case tag_and_type(1, Wire::varint):
-      case tag_and_type(2, Wire::varint):
-      case tag_and_type(3, Wire::varint):
-        datum.sizes[number - 1] = reader.get_int32();
-        break;
-      case tag_and_type(4, Wire::length_delimited): {
-        const protozero::data_view data = reader.get_view();
-        datum.data = bytes_of({data.data(), data.size()});
-        break;
-      }
-      case tag_and_type(5, Wire::varint):
-        datum.label = reader.get_int32();
-        break;
-      case tag_and_type(6, Wire::fixed32):
-        datum.floats.push_back(reader.get_float());
-        break;
-      case tag_and_type(6, Wire::length_delimited):
-        for (const float value : reader.get_packed_float()) datum.floats.push_back(value);
-        break;
-      case tag_and_type(7, Wire::varint):
-        datum.encoded = reader.get_uint64() != 0;
-        break;
-      default:
-        datum.has_other_fields = true;
-        reader.skip();
+  for (protobuf::Reader reader(text_of(bytes)); reader.next();) {
+    const uint32_t number = reader.number();
+    const bool is_integer = reader.wire() == Wire::kVarint;
+    const bool is_bytes = reader.wire() == Wire::kBytes;
+    if (number <= 3 && is_integer) {
+      datum.sizes[number - 1] = static_cast<int32_t>(reader.varint());
+    } else if (number == 4 && is_bytes) {
+      datum.data = bytes_of(reader.bytes());
+    } else if (number == 5 && is_integer) {
+      datum.label = static_cast<int32_t>(reader.varint());
+    } else if (number == 6 && reader.wire() == Wire::kFixed32) {
+      datum.floats.push_back(reader.float32());
+    } else if (number == 6 && is_bytes) {
+      for (protobuf::Reader packed(reader.bytes()); !packed.empty();)
+        datum.floats.push_back(packed.float32());
+    } else if (number == 7 && is_integer) {
+      datum.encoded = reader.varint() != 0;
+    } else {
+      datum.has_other_fields = true;
+      reader.skip();
     }
   }
   return datum;
-} catch (const protozero::exception& error) {
+} catch (const protobuf::Malformed& error) {
   refuse_record("the record cannot be parsed", "a Caffe Datum",
                 fmt::format("malformed protobuf ({})", error.what()));
 }
