@@ -3,7 +3,11 @@
 # unnamed namespaces. A debug build compiles each alone, and so rebuilds less.
 set_target_properties(
   trainback_base trainback_snapshot trainback_replay trainback_engine trainback_debug trainback_tools
+  trainback_isolation
   PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 20)
+if(TRAINBACK_PYTHON)
+  set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+endif()
 # These two compile the same kernels, each with helpers of its own.
 set_source_files_properties(engine/kernels/simd.cc engine/kernels/reference.cc
   TARGET_DIRECTORY trainback_engine PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

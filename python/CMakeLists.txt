@@ -22,8 +22,8 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   src/turns.cc)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_core PRIVATE trainback_engine)
-# A framework may bring other versions of what the static libraries instantiate.
-target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+# A framework may bring other versions of our static libraries, and of the templates we instantiate.
+target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_custom_target(trainback_python DEPENDS _core trainback)
 
 if(SKBUILD)
@@ -32,6 +32,9 @@ if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION trainback)
   install(TARGETS trainback RUNTIME DESTINATION trainback/bin)
   install(PROGRAMS trainback-command DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME trainback)
+  if(TRAINBACK_LICENCES)
+    install(DIRECTORY ${TRAINBACK_LICENCES}/ DESTINATION trainback/licences)
+  endif()
   install(CODE "
     set(patchelf \"${PATCHELF}\")
     set(module \"$<TARGET_FILE:_core>\")

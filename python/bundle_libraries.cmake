@@ -9,7 +9,8 @@ file(GET_RUNTIME_DEPENDENCIES
   RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z)\\.so")
 
-# Each library keeps its own licence, which on Debian and Ubuntu comes with its package.
+# Each library keeps its own licence. The fetched toolchain's are in place by now, and on Debian and
+# Ubuntu a system library's comes with its package.
 function(copy_licence library to)
   execute_process(COMMAND dpkg-query --search */${library} OUTPUT_VARIABLE owner ERROR_QUIET)
   string(REGEX MATCH "^[^:]*" owner "${owner}")
@@ -28,7 +29,9 @@ foreach(library IN LISTS libraries)
   file(COPY_FILE ${library} ${copy})
   execute_process(COMMAND ${patchelf} --set-soname trainback-${name} ${copy}
                   COMMAND_ERROR_IS_FATAL ANY)
-  copy_licence(${name} ${copy}.copyright)
+  if(NOT EXISTS ${package}/licences)
+    copy_licence(${name} ${copy}.copyright)
+  endif()
   list(APPEND binaries ${copy})
   list(APPEND renamings --replace-needed ${name} trainback-${name})
 endforeach()

@@ -20,3 +20,21 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
       - run: scripts/test asan
+
+  wheels:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: scripts/build-manylinux
+      - run: sudo apt-get update && sudo apt-get install -y debootstrap debian-archive-keyring
+      - run: sudo scripts/test-install wheel
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheels-${{ runner.arch }}
+          path: dist/
+          if-no-files-found: error
