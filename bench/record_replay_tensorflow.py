@@ -2,15 +2,19 @@
 
     python bench/record_replay_tensorflow.py [function|fit|session]...
 
-The record is the 5,000th or the 55,000th of 60,000, in four shards that are read in turn. Processor
-times are shown too, since they depend less on what else the machine does.
+The record is the 5,000th or the 55,000th of 60,000, in four shards that are read in turn. The
+import's time varies by seconds, so it is taken from the replay's own process, by `-X importtime`.
+trainback's modules that load within that import count as the replay's.
 """
 
 import contextlib
+import itertools
 import json
-import os
+import re
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -42,40 +46,43 @@ def write_shards(bad: int) -> list[object]:
     return [f"{bad_shard}.tfrecord", index, index * (len(good[0]) + 16)]
 
 
-def clocked(*command: object) -> tuple[np.ndarray, str]:
-    """Its seconds by the clock and of the processor, and its output."""
-    before = sum(os.times()[2:4])
-    seconds, output = timed(*command)
-    return np.array([seconds, sum(os.times()[2:4]) - before]), output
+def seconds_of_import(log: str) -> float:
+    """Each line has the microseconds of one module, without and with those that it imports."""
+    lines = re.findall(r"(?m)^import time: +(\d+) \| +(\d+) \| ( *)(\S+)$", log)
+    end = next(at for at, it in enumerate(lines) if it[3] == "tensorflow" and not it[2])
+    within = itertools.takewhile(lambda it: it[2], reversed(lines[:end]))
+    ours = sum(int(it[0]) for it in within if it[3].startswith("trainback"))
+    return (int(lines[end][1]) - ours) / 1e6
 
 
-def measure(way: str, bad: int, start_up: np.ndarray) -> bool:
-    script, planted = (sys.executable, SCRIPT, way), write_shards(bad - 1)
+def measure(way: str, bad: int) -> bool:
+    script, planted = (sys.executable, "-X", "importtime", SCRIPT, way), write_shards(bad - 1)
     timed("trainback", "record", "--out", "run", "--", *script)
-    failure = trainback.open("run").failure
-    replay, output = clocked("trainback", "replay", "run", "--json", "--", *script)
-    result = json.loads(output)
+    failure, began = trainback.open("run").failure, time.perf_counter()
+    words = ["trainback", "replay", "run", "--json", "--", *script]
+    done = subprocess.run(words, capture_output=True, text=True)
+    replay, start_up = time.perf_counter() - began, seconds_of_import(done.stderr)
+    result = json.loads(done.stdout)
     assert failure and (result["reproduced"], result["step"]) == ("identical", failure.step)
     assert result["failure"]["message"] == failure.message
     (named,) = result["failure"]["records"]
     assert [Path(named["file"]).name, named["index"], named["offset"]] == planted
-    seconds, processor = replay - start_up
+    seconds = replay - start_up
     print(
-        f"{way}, record {bad}: the replay of {result['verified_steps']} steps took {seconds:.2f} s "
-        f"beyond the import's {start_up[0]:.1f} s, and {processor:.2f} s more of the processor "
+        f"{way}, record {bad}: the replay of {result['verified_steps'] + 1} steps took "
+        f"{seconds:.2f} s beyond the import's {start_up:.1f} s "
         f"(target: {TARGET_SECONDS} s, {'met' if seconds <= TARGET_SECONDS else 'MISSED'})",
         flush=True,
     )
-    return bool(seconds <= TARGET_SECONDS)
+    return seconds <= TARGET_SECONDS
 
 
 def main() -> None:
     met = True
     for way in sys.argv[1:] or ("function", "fit", "session"):
-        start_up, _ = clocked(sys.executable, "-c", "import tensorflow")
         for bad in (5_000, 55_000):
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-                met &= measure(way, bad, start_up)
+                met &= measure(way, bad)
     sys.exit(0 if met else 1)
 
 

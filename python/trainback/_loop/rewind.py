@@ -125,14 +125,14 @@ class Rewinder:
         )
         return [
             *self._undos_for(state.tracked.objects),
-            GeneratorUndo(state.tracked.generators),
+            GeneratorUndo(state.tracked.generators.each()),
             CounterUndo(state.tracked.objects.values()),
         ]
 
     def _undos_for(self, objects: Mapping[str, Any]) -> list[Undo]:
         own = (it.undo_for(objects) for it in registry.adapters())
         return [
-            GeneratorUndo(self._state.global_generators),
+            GeneratorUndo(self._state.global_generators.each()),
             *filter(None, own),
             *self.more_undos(),
         ]

@@ -134,7 +134,7 @@ class ScriptRewinder(Rewinder):
         own.found = [(it, kind) for it in nearby.values() if (kind := generators.kind_of(it))]
         return [
             *self._undos_for(self._held),
-            GeneratorUndo(own),
+            GeneratorUndo(own.each()),
             CounterUndo([*lasting.values(), frame.f_globals]),
             self._variables,
         ]

@@ -45,6 +45,9 @@ class GlobalGenerators:
         """Each one's fingerprint, and what that is while it has not moved."""
         return [(each.fingerprint, self.initial[name]) for name, each in self._globals.items()]
 
+    def each(self) -> list[GlobalGenerator]:
+        return [*self._globals.values()]
+
     def get(self) -> dict[str, Any]:
         return {name: each.get() for name, each in self._globals.items()}
 

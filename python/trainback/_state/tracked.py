@@ -14,7 +14,13 @@ from trainback._base.values import a_type
 from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.late import Late, value_of
-from trainback._interface.state import GeneratorKind, Schedule, Setting, WeightSampler
+from trainback._interface.state import (
+    GeneratorKind,
+    GlobalGenerator,
+    Schedule,
+    Setting,
+    WeightSampler,
+)
 from trainback._state import (
     arrays,
     checksums,
@@ -37,6 +43,9 @@ class TrackedGenerators:
 
     def __init__(self) -> None:
         self.found: list[tuple[Any, GeneratorKind]] = []
+
+    def each(self) -> list[GlobalGenerator]:
+        return [GlobalGenerator.of(it, kind) for it, kind in self.found]
 
     def get(self) -> list[Any]:
         return [kind.get(generator) for generator, kind in self.found]

@@ -11,9 +11,8 @@ from typing import Any
 from trainback._base.script import is_library_class
 from trainback._base.values import instance_dict
 from trainback._interface import registry
-from trainback._interface.source import Generators
-from trainback._interface.state import Undo
-from trainback._state import objects
+from trainback._interface.state import GlobalGenerator, Undo
+from trainback._state import objects, tree
 
 _NUMBERS = frozenset({bool, int, float, type(None)})
 _TABLES = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
@@ -21,20 +20,34 @@ _DEEPEST, _MOST_VISITED, _LONGEST = 4, 512, 256
 
 
 class GeneratorUndo(Undo):
-    def __init__(self, generators: Generators) -> None:
-        self._generators = generators
+    """It reads only those that have moved, since a fingerprint costs far less than a state."""
+
+    def __init__(self, generators: Iterable[GlobalGenerator]) -> None:
+        self._generators = list(generators)
+        self._noted: list[tuple[int | None, Any]] = [(None, None)] * len(self._generators)
 
     def note(self) -> None:
-        self._noted = self._generators.get()
+        for at, generator in enumerate(self._generators):
+            if (fingerprint := generator.fingerprint()) != self._noted[at][0]:
+                self._noted[at] = fingerprint, generator.get()
+
+    def is_whole(self) -> bool:
+        """False if one has moved without its fingerprint, as a buffer on a GPU does."""
+        pairs = zip(self._generators, self._noted, strict=True)
+        resting = [(it.get(), state) for it, (mark, state) in pairs if it.fingerprint() == mark]
+        return all(_digest_of(now) == _digest_of(noted) for now, noted in resting)
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        present = self._generators.get()
-        try:
-            self._generators.set(self._noted)
+        with contextlib.ExitStack() as redo:
+            for generator, (_, state) in zip(self._generators, self._noted, strict=True):
+                redo.callback(generator.set, generator.get())
+                generator.set(state)
             yield
-        finally:
-            self._generators.set(present)
+
+
+def _digest_of(state: Any) -> str:
+    return tree.encode({"state": state}).digest()
 
 
 class CounterUndo(Undo):

@@ -65,7 +65,8 @@ def _line_in_data_function(text: str) -> str | None:
     node = _NODE.search(text)
     if node is None or _own_line(it.groups()[1:] for it in _FRAME.finditer(text)):  # type: ignore[misc]
         return None
-    graphs = [it.function.graph for it in gc.get_objects() if private_api.is_data_function(it)]
+    kind = private_api.data_function_type()
+    graphs = [it.function.graph for it in gc.get_objects() if issubclass(type(it), kind)]
     graphs += [it for graph in graphs for it in private_api.graphs_within(graph).values()]
     ops = [it for graph in graphs for it in graph.get_operations() if it.name == node[1]]
     lines = {_own_line((it.filename, it.lineno, it.name) for it in op.traceback) for op in ops}

@@ -58,7 +58,7 @@ _function_type = _member(
 )
 _own_graph = _attribute("_cached_graph")
 _functions_in = _attribute("_functions", dict)
-_data_function_type = _member(
+data_function_type = _member(
     "tensorflow.python.data.ops.structured_function", "StructuredFunctionWrapper", type
 )
 _OP_MODULES = ("random_ops", "candidate_sampling_ops", "image_ops", "nn_ops")
@@ -89,10 +89,6 @@ def graphs_within(graph: Any) -> dict[str, Any]:
     """Those of the functions that it calls, however indirectly, by their names."""
     found = ((tf.compat.as_str(name), it) for name, it in _functions_in(graph).items())
     return {name: _own_graph(it) for name, it in found if _own_graph.exists(it) and _own_graph(it)}
-
-
-def is_data_function(value: Any) -> bool:
-    return issubclass(type(value), _data_function_type())
 
 
 def needs_xla(holder: Any) -> bool:
