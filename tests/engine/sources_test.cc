@@ -342,7 +342,7 @@ TEST_CASE_FIXTURE(Files, "a PNG may end after its pixels, but not with a wrong C
   std::string png = gray_png(2, 1, "AB");
   CHECK(decode(png.substr(0, png.size() - 12)).look() == Numbers{'A', 'B'});
   png.back() ^= 1;
-  CHECK(decode(png).first_failure().message.find("CRC") != std::string::npos);
+  CHECK_THROWS_WITH(decode(png), doctest::Contains("IEND: CRC error"));
 }
 
 TEST_CASE_FIXTURE(Files, "a folder in a tar file has no content, whatever size it claims") {
