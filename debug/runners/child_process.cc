@@ -24,6 +24,7 @@ namespace {
 using isolation::stop_signal;
 
 constexpr int kSignalExitBase = 128;
+constexpr const char* kIsolatedVariable = "TRAINBACK_ISOLATED";
 constexpr const char* kLoneRankVariable = "TRAINBACK_LONE_RANK";
 
 // The rank that a script is to stand in for, unless a launcher starts it as one of several. Then
@@ -102,6 +103,8 @@ int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const
   if (recorder_) variables[kRecordVariable] = recorder_->json();
   variables[kChannelVariable] = channel_.folder().string();
   if (!trains) isolation::switch_off_trackers(variables, channel_.folder());
+  const bool is_isolated = !trains && !command_.allows_writes;
+  variables[kIsolatedVariable] = is_isolated ? "1" : "";
 
   std::vector<std::string> words = recorder_ ? with_recorder(command_.words) : command_.words;
   if (lone_rank_) {
@@ -112,7 +115,7 @@ int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const
   const isolation::Invocation invocation{std::move(words), std::move(variables),
                                          command_.may_use_stdout};
   if (options_.handle_signals) isolation::pass_signals_on();
-  if (trains || command_.allows_writes) return isolation::run_child(invocation);
+  if (!is_isolated) return isolation::run_child(invocation);
   return isolation::run_isolated(invocation, channel_.folder(), options_.gdb);
 }
 

@@ -1,8 +1,11 @@
 """The C++ session of one loop, from its first step to whatever ends it."""
 
+import atexit
 import contextlib
 import faulthandler
 import functools
+import gc
+import os
 import signal
 import sys
 import threading
@@ -46,6 +49,8 @@ class LoopSession:
         self._launch, self._state, self._step, self._rewinder = launch, state, step, rewinder
         if launch.serves_command and not faulthandler.is_enabled() and sys.__stderr__:
             faulthandler.enable(sys.__stderr__)
+        if os.environ.get("TRAINBACK_ISOLATED"):  # Then no file that is left open matters.
+            atexit.register(gc.freeze)  # Collecting a framework's objects at exit takes seconds.
         if portability.process.is_portable:
             portable_run.require_portable_framework(state.tracked.objects)
         if launch.team:
