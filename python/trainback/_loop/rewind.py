@@ -215,6 +215,5 @@ def _hash_of(draft: Draft, left_out: set[str]) -> int:
         return (path[0] != "@" or path.startswith(_COMPARED)) and f"/{anchors.KEY}/" not in path
 
     others = {it for it in (*draft.state.paths(), *draft.on_devices) if not is_compared(it)}
-    return (
-        _core.hash_bytes(repr(sorted(draft.fingerprints(others | left_out).items())).encode()) | 1
-    )
+    fingerprints = sorted(draft.fingerprints(others | left_out).items())
+    return _core.hash_bytes(repr(fingerprints).encode()) | 1
