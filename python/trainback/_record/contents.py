@@ -111,7 +111,7 @@ class Contents:
         }
         record["place"] = json.dumps(place.stored | beside)
         if self._rewound:
-            record |= {"variables": json.dumps(place.stored), "iterator": self._rewound[1].position}
+            record |= {"variables": place.values_text(), "iterator": self._rewound[1].position}
         # Timings cannot be told from other numbers, so only weights are part of the digest.
         weights = {k: it for k, it in place.leaves.items() if functional.is_weight(it)}
         others = {name: it for name, it in place.leaves.items() if name not in weights}

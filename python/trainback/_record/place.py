@@ -48,6 +48,14 @@ class Place:
             self._loops,
         )  # A cycle would keep the loops from ending when they are left.
 
+    def values_text(self) -> str:
+        """Without the keys of its statements, which an edit of the script changes."""
+
+        def without_key(it: Stored) -> Stored:
+            return it | {"key": None} if {"key", "variables", "loops"} <= it.keys() else it
+
+        return json.dumps(json.loads(json.dumps(self.stored), object_hook=without_key))
+
     def _describe_all(self, frames: list[FrameType]) -> Stored:
         baseline = self._baseline
         baseline.looks += 1

@@ -165,6 +165,15 @@ def test_a_failure_before_the_update_takes_one_step(python, tmp_path, loop, vari
     assert short["failure"] == long["failure"]
 
 
+def test_a_script_with_an_added_print_takes_one_step(python, tmp_path):
+    script, _ = failed(python, tmp_path, IN_A_FUNCTION)
+    edited = IN_A_FUNCTION.replace("    step = train", "    print(step)\n    step = train")
+    edited = edited.replace("        step += 1", "        print(x.shape)\n        step += 1")
+    (tmp_path / "train.py").write_text(SETUP + edited)
+    result = script.command("replay", "run")
+    assert (result["reproduced"], result["verified_steps"]) == ("identical", 0), script.err
+
+
 def test_a_failure_within_the_optimizer_goes_back_to_the_snapshot(python, tmp_path):
     script, failure = failed(python, tmp_path, WITH_RUN, FAULT="optimizer")
     result = script.command("replay", "run", FAULT="optimizer")
