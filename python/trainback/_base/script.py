@@ -1,6 +1,8 @@
 """Tells the script's own code from that of its libraries."""
 
+import functools
 import os
+import re
 import sys
 import sysconfig
 import traceback
@@ -25,8 +27,23 @@ def is_library_class(kind: type) -> bool:
     return module != "__main__" and (file is None or is_library_file(str(file)))
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def is_installed(path: str) -> bool:
-    return f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
+    if f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path:
+        return True
+    folders = (os.path.abspath(it) + os.sep for it in sys.path if isinstance(it, str))
+    return any(
+        path.removeprefix(it).partition(os.sep)[0] in _installed_in(it)
+        for it in folders
+        if path.startswith(it) and not it.startswith(_LIBRARIES)
+    )
+
+
+@functools.cache
+def _installed_in(folder: str) -> set[str]:
+    """The packages and modules that `pip install --target` has put there."""
+    records = (it.read_text(errors="replace") for it in Path(folder).glob("*.dist-info/RECORD"))
+    return {re.split("[/,]", line)[0] for it in records for line in it.splitlines()}
 
 
 def script_frames() -> list[FrameType]:

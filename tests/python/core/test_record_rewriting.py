@@ -238,3 +238,19 @@ def test_the_order_of_sets_and_all_entropy_come_back(tmp_path):
     first, other = first_line("a"), first_line("b")
     assert first_line("a") == first
     assert all(a != b for a, b in zip(first.split()[-3:], other.split()[-3:], strict=True))
+
+
+def test_a_package_from_pip_install_target_is_a_library(tmp_path):
+    (target := tmp_path / "target").mkdir()
+    for name in "installed", "own":
+        (target / f"{name}.py").write_text("def f(items):\n    for it in items:\n        it.f()\n")
+    (target / "installed-1.dist-info").mkdir()
+    (target / "installed-1.dist-info" / "RECORD").write_text("installed.py,,\n")
+    words = script(
+        tmp_path,
+        "import installed, own\nfor it in installed, own:\n    print(hash(it.f.__code__.co_code))",
+    )
+    variables = {"PYTHONPATH": os.pathsep.join([str(target), *sys.path]), "PYTHONHASHSEED": 1}
+    plain = succeed(words, variables).split()
+    recorded = succeed(["trainback", "record", "--out", tmp_path / "run", "--", *words], variables)
+    assert [a == b for a, b in zip(plain, recorded.split(), strict=True)] == [True, False]
