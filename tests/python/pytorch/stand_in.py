@@ -106,7 +106,8 @@ def _is_called_by_trainback():
     frame = sys._getframe(2)
     while frame.f_code.co_filename.startswith(str(Path(torch.__file__).parent)):
         frame = frame.f_back
-    return frame.f_code.co_filename.startswith(PACKAGE)
+    file = frame.f_code.co_filename  # A generator's state is on the host, whatever its device.
+    return file.startswith(PACKAGE) and not file.endswith("torch/generators.py")
 
 
 @contextlib.contextmanager
