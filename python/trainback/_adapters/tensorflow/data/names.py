@@ -2,10 +2,8 @@
 
 import collections
 import contextlib
-import gc
 import math
 import time
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -28,6 +26,7 @@ from trainback._adapters.tensorflow.data.order import Elements, Made, Order, Too
 from trainback._adapters.tensorflow.data.pipeline import Pipeline
 from trainback._adapters.tensorflow.data.private_api import eagerly
 from trainback._adapters.tensorflow.data.start import Start
+from trainback._base.collector import collector_paused
 from trainback._base.messages import note
 from trainback._base.records import NO_RECORDS
 from trainback._interface.private_names import VersionMismatch
@@ -42,19 +41,6 @@ class Fault(NamedTuple):
     drop: Drop | None = None  # How the pipeline can go on without them.
 
 
-@contextlib.contextmanager
-def _without_collector() -> Iterator[None]:
-    """The stand-ins have no cycles. They outlive the young generations, and would have the
-    collector go through all of TensorFlow's objects again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Namer:
     def __init__(self, pipeline: Pipeline, start: Start) -> None:
         self._pipeline, self._start = pipeline, start
@@ -67,7 +53,7 @@ class Namer:
         """From that batch on."""
         self._end, self._batches = min(self._end, number), None
 
-    @_without_collector()
+    @collector_paused()  # The stand-ins have no cycles.
     def _batch(self, number: int) -> Element | None:
         """None if the pass ends before it."""
         self._made.deadline = time.monotonic() + _PATIENCE
