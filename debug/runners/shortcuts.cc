@@ -29,17 +29,6 @@ std::optional<int64_t> latest_start(const Recording& run, const ReplayerOptions&
   return std::max(run.first(), run.end() - (is_nan ? kStepsTracedBack : 0));
 }
 
-// Empty if the outcome stands.
-std::string shortfall_of(const Shortcut& start, const Outcome& outcome, bool is_verified) {
-  const std::optional<Explanation>& found = outcome.probe_results.explanation;
-  if (start.is_rewound && found && is_passed_on(*found)) return "the NaN's origin does not show";
-  if (!is_verified || has_held(start, outcome)) return "";
-  if (outcome.divergence) return outcome.divergence->message;
-  if (!outcome.failure) return "the step does not fail";
-  return outcome.reproduced == Reproduced::kNo ? "the step fails in another way"
-                                               : "the failure cannot be verified";
-}
-
 }  // namespace
 
 void ShortcutReplays::tell_once(const std::string& note) {

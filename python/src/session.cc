@@ -147,7 +147,7 @@ class PythonSession : public Client {
     const Outcome outcome = session().finish(std::move(untracked).value_or(Untracked{}));
     const Replayer* replayer = session().replayer();
     const auto start = replayer != nullptr ? replayer->options().shortcut : std::nullopt;
-    is_to_be_repeated = start && !has_held(*start, outcome);
+    is_to_be_repeated = start && !shortfall_of(*start, outcome, replayer->options().verify).empty();
     return exit_code(outcome);
   }
 

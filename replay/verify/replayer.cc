@@ -4,6 +4,7 @@
 #include <csignal>
 #include <utility>
 
+#include "replay/probes/non_finite_probe.h"
 #include "replay/verify/launches.h"
 #include "replay/verify/peers.h"
 #include "snapshot/state/digest.h"
@@ -40,9 +41,16 @@ ProbeRequest with_defaults(ProbeRequest probes, const std::optional<RecordedFail
 
 }  // namespace
 
-bool has_held(const Shortcut& start, const Outcome& outcome) {
-  if (outcome.status == Status::kInterrupted) return true;
-  return start.is_rewound ? outcome.reproduced == Reproduced::kIdentical : !outcome.divergence;
+std::string shortfall_of(const Shortcut& start, const Outcome& outcome, bool is_verified) {
+  const std::optional<Explanation>& found = outcome.probe_results.explanation;
+  if (start.is_rewound && found && is_passed_on(*found)) return "the NaN's origin does not show";
+  if (!is_verified || outcome.status == Status::kInterrupted) return "";
+  if (start.is_rewound && outcome.reproduced == Reproduced::kIdentical) return "";
+  if (outcome.divergence) return outcome.divergence->message;
+  if (!start.is_rewound) return "";
+  if (!outcome.failure) return "the step does not fail";
+  return outcome.reproduced == Reproduced::kNo ? "the step fails in another way"
+                                               : "the failure cannot be verified";
 }
 
 Replayer::Replayer(Recording run, Client& client, ReplayerOptions options)

@@ -40,8 +40,8 @@ struct ReplayerOptions {
   std::function<void(const Outcome& outcome)> before_crash;
 };
 
-// Whether the outcome of a verified replay from there stands, or has to be got from a snapshot.
-bool has_held(const Shortcut& start, const Outcome& outcome);
+// Why the outcome of a replay from there has to be got again from a snapshot. Empty if it stands.
+std::string shortfall_of(const Shortcut& start, const Outcome& outcome, bool is_verified);
 
 class Replayer : public Session {
  public:

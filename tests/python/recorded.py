@@ -4,6 +4,7 @@ It does what the command does before it starts Python. The command itself has te
 """
 
 import atexit
+import contextlib
 import json
 import multiprocessing
 import os
@@ -12,6 +13,9 @@ import secrets
 import signal
 import sys
 import textwrap
+import threading
+import time
+from pathlib import Path
 from typing import NamedTuple
 
 import trainback
@@ -37,7 +41,20 @@ def tick():
     _ticks += 1
     print("tick", flush=True)
     if str(_ticks) == os.environ.get("KILL_AT"):
+        _wait_for_writer()
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _wait_for_writer():
+    """Until no other thread runs or waits for the disk. Else a busy machine decides which snapshot
+    is the newest at a kill."""
+    own, quiet, deadline = str(threading.get_native_id()), 0, time.monotonic() + 5
+    while quiet < 3 and time.monotonic() < deadline:
+        time.sleep(0.001)
+        others = (it for it in Path("/proc/self/task").iterdir() if it.name != own)
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            states = {(it / "stat").read_text().rpartition(") ")[2][0] for it in others}
+            quiet = 0 if states & {"R", "D"} else quiet + 1
 
 
 def show(*values):

@@ -104,8 +104,6 @@ class Journal(Sequence[JournalEntry]):
     def __reversed__(self) -> Iterator[JournalEntry]:
         return iter(self[::-1])
 
-    # It compares and joins as the list that 0.1.0 gave.
-
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Journal | list):
             return NotImplemented

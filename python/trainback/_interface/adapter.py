@@ -274,9 +274,10 @@ class Adapter:
         """From now on, tells it of each backward pass and of each step of an optimizer."""
 
     def watching_losses(
-        self, on_nonfinite: Callable[[], None]
+        self, is_wanted: Callable[[], bool], on_nonfinite: Callable[[], None]
     ) -> contextlib.AbstractContextManager[None]:
-        """Meanwhile, it tells of a loss that is not finite before any gradient is taken of it."""
+        """Meanwhile, it tells of a loss that is not finite before any gradient is taken of it. It
+        reads a loss only if that is wanted then."""
         return contextlib.nullcontext()
 
     def undo_for(self, tracked: Mapping[str, Any]) -> Undo | None:

@@ -34,10 +34,10 @@ from trainback._loop.launch import Launch, choose_start, first_state, process_gr
 from trainback._loop.nonfinite import NonFiniteSearch
 from trainback._loop.progress import Progress
 from trainback._loop.resume import resume_after_epochs, resume_pass
-from trainback._loop.rewind import LastStep, Rewinder
+from trainback._loop.rewind import Rewinder
 from trainback._loop.session import LoopSession
 from trainback._loop.state import HeldState, LoopState
-from trainback._loop.step import Step, entry_from
+from trainback._loop.step import Boundary, Step, entry_from
 from trainback._restart.check import RestartCheck
 from trainback._sources.batches import begin_hash
 from trainback._sources.late_hash import UnreadEntry, completed
@@ -63,7 +63,7 @@ class Loop:
         launch: Launch,
         tracked: Tracked,
         check: RestartCheck | None = None,
-        make_rewinder: Callable[[LoopState, Step], Rewinder] = Rewinder,
+        make_rewinder: Callable[[LoopState, Step, Boundary], Rewinder] = Rewinder,
     ) -> None:
         self.launch, self.state = launch, LoopState(launch, tracked, check or RestartCheck(tracked))
         self.phase = Phase.SETUP
@@ -72,10 +72,8 @@ class Loop:
         self.find_objects: Callable[[], Mapping[str, Any]] = lambda: tracked.objects
         self._session: LoopSession | None = None
         self._after_epochs: _core.State | None = None  # See Start.
-        self._step = Step()
-        self.rewinder = make_rewinder(self.state, self._step)
-        self._generators: list[tuple[Callable[[], int], int]] = []  # That each step hashes.
-        self._boundary = (0, 0)  # Their hash and the batch's number, after the last step.
+        self._step, self._boundary = Step(), Boundary()
+        self.rewinder = make_rewinder(self.state, self._step, self._boundary)
         self._steps_taken = 0  # By this process.
 
     @property
@@ -256,11 +254,9 @@ class Loop:
     def begin_pass(self, source: Source, epoch: int, site: object = None) -> None:
         """Begins a pass, or takes up the one that the snapshot is in. `site` tells the script's
         loops apart."""
-        state, previous = self.state, self.state.source
+        state, previous, boundary = self.state, self.state.source, self._boundary
         with self.finishing_on_errors():
-            has_drawn = self.begun and (
-                not previous or self._hash_generators() != self._boundary[0]
-            )
+            has_drawn = self.begun and (not previous or boundary.has_drawn())
             if not self.begun:
                 self._leave_setup()
             self.phase, state.held, self._after_epochs = Phase.IN_PASS, None, None
@@ -276,9 +272,8 @@ class Loop:
                     state.source.follow_draws(previous)
                 state.check.begin_pass(source, site)
                 session = self._start_session()  # A new run saves state 0 now.
-        self._generators = [*state.global_generators.watched(), *state.tracked.generators.watched()]
-        self._boundary = self._hash_generators(), state.progress.batch
-        self.rewinder.generators = self._generators
+        boundary.generators = [*state.global_generators.watched(), *state.tracked.generators.watched()]
+        boundary.rng, boundary.number = boundary.hash_generators(), state.progress.batch
         self._step.epoch = state.progress.epoch
         if session:
             session.begin_pass()
@@ -420,8 +415,8 @@ class Loop:
             session.leave_step()
             if session.printer:
                 session.printer.after_step()
-        entry, progress = step.entry, state.progress
-        rng = _core.hash_fingerprints(self._generators)
+        entry, progress, boundary = step.entry, state.progress, self._boundary
+        rng = boundary.hash_generators()
         update = state.tracked.begin_weights_hash(progress.step)
         if session and session.late.unread:
             session.read_late(only_ready=True)
@@ -430,11 +425,11 @@ class Loop:
             entry.rng, entry.update = rng, update
         else:
             entry = self._entry_to_report(rng, update)
-        self.rewinder.last = LastStep(step.batch, rng, update)
+        boundary.batch, boundary.update = step.batch, update
         step.clear()
         self.phase = Phase.IN_PASS
         progress.step += 1
-        self._boundary = rng, progress.batch
+        boundary.rng, boundary.number = rng, progress.batch
         self._steps_taken = taken = self._steps_taken + 1
         if session:
             try:
@@ -460,16 +455,13 @@ class Loop:
         entry.data, entry.cursor, entry.rng = _core.unread_data, step.entry.cursor, rng
         return entry
 
-    def _hash_generators(self) -> int:
-        return _core.hash_fingerprints(self._generators)
-
     def save(self, wanted: bool = True) -> None:
         """Makes the state durable, unless looking for another batch has moved it: a replay compares
         the state from before that."""
         state = self.state
         assert state.source
         tracks_data = any(state.source.keeper is it for it in state.tracked.objects.values())
-        moved = tracks_data or self._boundary != (self._hash_generators(), state.progress.batch)
+        moved = tracks_data or self._boundary.has_drawn() or self._boundary.number != state.progress.batch
         if self._session:
             with self.finishing_on_errors():
                 self._session.save(wanted=wanted and not moved)
@@ -514,7 +506,8 @@ class Loop:
         metrics = {**state.logged, "@break": 1}  # So that a whole step starts a new history.
         after = dataclasses.replace(state.progress, step=state.progress.step + 1, broke=1)
         try:
-            rng, update = self._hash_generators(), state.tracked.hash_weights(state.progress.step)
+            rng = self._boundary.hash_generators()
+            update = state.tracked.hash_weights(state.progress.step)
             loss = step.late_loss.value() if step.late_loss else step.entry.loss
             if step.late_loss and not math.isfinite(step.late_loss.value()):
                 raise FloatingPointError(f"the loss of step {state.progress.step} is {loss}")

@@ -13,7 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from trainback import _core
 from trainback._base.allowance import Allowance
@@ -21,12 +21,11 @@ from trainback._base.messages import note
 from trainback._base.script import is_library
 from trainback._core import Error
 from trainback._interface import registry
-from trainback._interface.late import Late, value_of
-from trainback._interface.source import Batch
+from trainback._interface.late import value_of
 from trainback._interface.state import Undo
 from trainback._loop.nonfinite import has_flaws
 from trainback._loop.state import LoopState
-from trainback._loop.step import Step
+from trainback._loop.step import Boundary, Step
 from trainback._sources import anchors
 from trainback._state import tree
 from trainback._state.clocks import is_precise_reading
@@ -39,24 +38,17 @@ _COMPARED = ("@hidden", "@record/variables")
 _INCIDENTAL_NUMBER = Outline("float64", [], True)
 
 
-class LastStep(NamedTuple):
-    batch: Batch | None
-    rng: int  # These two are as in the journal.
-    update: int | Late[int]
-
-
 class Rewinder:
-    def __init__(self, state: LoopState, step: Step) -> None:
-        self._state, self._step = state, step
+    def __init__(self, state: LoopState, step: Step, boundary: Boundary) -> None:
+        self._state, self._step, self._boundary = state, step, boundary
         self.more_undos: Callable[[], list[Undo]] = list  # For a trainer's own counters.
         self._core: _core.Session | None = None
         self._records = True  # Or else it checks a replay.
         self._notes = Allowance(share=0.01, credit=0.02, rest=30)
         self._surveys = Allowance(share=0.002, credit=0.2)
         self._renewals = Allowance(share=0.002, credit=0)
-        self._saves = Allowance(
-            share=0.02, credit=1
-        )  # A script may catch one failure after another.
+        # A script may catch one failure after another.
+        self._saves = Allowance(share=0.02, credit=1)
         self._last_cost = 0.0
         self._steps = 0
         self._undos: list[Undo] | None = None  # None until this pass has been surveyed.
@@ -64,8 +56,6 @@ class Rewinder:
         self._pass = state.progress  # As it was before a failure made the script leave the pass.
         self._place: tuple[int, int] | None = None  # The step, and its batch's number.
         self._is_noted = False
-        self.last: LastStep | None = None  # If it was in this pass.
-        self.generators: list[tuple[Callable[[], int], int]] = []  # That each step hashes.
 
     @contextlib.contextmanager
     def serving(self, core: _core.Session, records: bool) -> Iterator[None]:
@@ -73,7 +63,8 @@ class Rewinder:
         try:
             with contextlib.ExitStack() as stack:
                 for adapter in registry.adapters():
-                    stack.enter_context(adapter.watching_losses(self._keep_before_nan))
+                    watching = adapter.watching_losses(lambda: self._is_noted, self._keep_before_nan)
+                    stack.enter_context(watching)
                 yield
         finally:
             self._core = None
@@ -81,7 +72,8 @@ class Rewinder:
 
     def leave_pass(self) -> None:
         """Lets go of all that it has noted."""
-        self._undos = self._anchor = self._place = self.last = None
+        self._undos = self._anchor = self._place = None
+        self._boundary.batch = self._boundary.update = None
 
     def begin_step(self) -> None:
         """Call before the step's batch is read."""
@@ -143,7 +135,7 @@ class Rewinder:
             self.keep(self._is_first_bad_step)
 
     def _is_first_bad_step(self) -> bool:
-        if self.last and self.last.batch and has_flaws(self.last.batch):
+        if self._boundary.batch and has_flaws(self._boundary.batch):
             return False
         return not any(it.is_spoiled(self._objects()) for it in registry.adapters())
 
@@ -170,16 +162,14 @@ class Rewinder:
         if _runs_in_other_thread() or self._has_updated():
             return False
         if not self._is_noted:  # Steps this fast are not noted, but a read may have moved nothing.
-            rng = _core.hash_fingerprints(self.generators)
-            return self._step.batch is None and self.last is not None and rng == self.last.rng
+            follows_a_step = self._boundary.update is not None
+            return self._step.batch is None and follows_a_step and not self._boundary.has_drawn()
         return all(it.is_whole() for it in self._undos or ())
 
     def _has_updated(self) -> bool:
         """Compares with the journal, since not every write moves a version counter."""
-        step = self._state.progress.step
-        return bool(
-            self.last and self._state.tracked.hash_weights(step - 1) != value_of(self.last.update)
-        )
+        step, update = self._state.progress.step, self._boundary.update
+        return update is not None and self._state.tracked.hash_weights(step - 1) != value_of(update)
 
     def _save(self, core: _core.Session, step: int, batch: int) -> None:
         progress = dataclasses.replace(self._pass, step=step, batch=batch)

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Generator, Mapping
 from types import CodeType, FrameType
@@ -43,6 +44,7 @@ class ScriptDriver:
         if loop.state.saved and resumed:
             self._advance_enumerate(resumed())
         where = next(((it.f_code, it.f_lineno) for it in site.frames), None)
+        is_finalizing = sys.is_finalizing  # By then this module's names may be gone.
         del site  # Its frames would keep this generator from being closed at a `break`.
         try:
             for epoch in itertools.count(progress.epoch):
@@ -65,7 +67,7 @@ class ScriptDriver:
                     is_whole = not cut_short or progress.batch == source.length()
                     break
         except GeneratorExit:
-            if calls.count == call:
+            if calls.count == call and not is_finalizing():
                 loop.leave_pass(by_break=any(map(syntax.may_be_at_break, _consuming_frames())))
             raise
         except Exception:

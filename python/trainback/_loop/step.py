@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trainback import _core
@@ -65,6 +65,24 @@ class Step:
         self.entry.loss = loss
         if self.batch and self.batch.entry:
             self.batch.entry = completed(self.batch.entry)
+
+
+@dataclass(slots=True)
+class Boundary:
+    """How the last step, or the start of the pass, has left the generators and the weights."""
+
+    generators: list[tuple[Callable[[], int], int]] = field(default_factory=list)  # Hashed ones.
+    rng: int = 0  # Their hash, as in the journal.
+    number: int = 0  # Of the next batch.
+    # Those of the last step, if it was in this pass.
+    batch: Batch | None = None
+    update: int | Late[int] | None = None
+
+    def hash_generators(self) -> int:
+        return _core.hash_fingerprints(self.generators)
+
+    def has_drawn(self) -> bool:
+        return self.hash_generators() != self.rng
 
 
 def _joined(first: _core.JournalEntry, second: _core.JournalEntry) -> _core.JournalEntry:

@@ -16,7 +16,7 @@ from trainback._interface.passes import LoaderPass
 from trainback._interface.state import Undo
 from trainback._loop.rewind import Rewinder
 from trainback._loop.state import LoopState
-from trainback._loop.step import Step
+from trainback._loop.step import Boundary, Step
 from trainback._record.contents import Contents
 from trainback._record.loops import Entered, LoopStack
 from trainback._record.place import IteratorPlace, TurnStart
@@ -77,8 +77,8 @@ class _Reads:
 
 
 class ScriptRewinder(Rewinder):
-    def __init__(self, state: LoopState, step: Step, contents: Contents, stack: LoopStack) -> None:
-        super().__init__(state, step)
+    def __init__(self, state: LoopState, step: Step, boundary: Boundary, contents: Contents, stack: LoopStack) -> None:
+        super().__init__(state, step, boundary)
         self._contents, self._stack = contents, stack
         self._reads: weakref.WeakKeyDictionary[LoaderPass, _Reads] = weakref.WeakKeyDictionary()
         self._renewed_at = -1  # The step of the last survey.

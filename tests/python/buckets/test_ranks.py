@@ -62,7 +62,7 @@ def test_a_sharded_run_fails_replays_and_resumes_in_a_bucket(tmp_path, seaweed, 
     assert trainback.open(url).tensors()["model/0.weight"].shape == (500, 500)
     names = [it.rpartition("/")[2] for it in seaweed.client.ls(f"{url}/snapshots")]
     assert sorted(names) == sorted(it.name for it in (tmp_path / "unbroken/snapshots").iterdir())
-    assert not seaweed.client.find(f"{url}/ranks")
+    assert not [it for it in seaweed.client.find(url) if "/run/ranks/" in it]
 
     ends = [f"{url[5:]}/snapshots/000000000009.tbs{it}" for it in (".0", ".1", ".2", "")]
     assert max(map(relay.puts.index, ends[:3])) < relay.puts.index(ends[3])

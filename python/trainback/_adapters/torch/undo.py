@@ -64,13 +64,13 @@ class ModelUndo(Undo):
 
 
 @contextlib.contextmanager
-def watching_losses(on_nonfinite: Callable[[], None]) -> Iterator[None]:
+def watching_losses(is_wanted: Callable[[], bool], on_nonfinite: Callable[[], None]) -> Iterator[None]:
     """Only on the host, since reading a device's loss here would stall it."""
     backward = torch.autograd.backward
 
     @functools.wraps(backward)
     def watched_backward(loss: Any, *args: Any, **kwargs: Any) -> None:
-        is_number = type(loss) is torch.Tensor and loss.is_cpu and loss.dim() == 0
+        is_number = is_wanted() and type(loss) is torch.Tensor and loss.is_cpu and loss.dim() == 0
         if is_number and not math.isfinite(abs(loss.item())):
             on_nonfinite()
         backward(loss, *args, **kwargs)
