@@ -10,12 +10,14 @@ import pkgutil
 import sys
 from collections.abc import Iterator
 
+from trainback._adapters.savers import SAVERS
 from trainback._base.importing import AroundImport
 from trainback._interface import registry
 
 
 def register_all() -> None:
-    for folder in pkgutil.iter_modules(__path__):
+    registry.savers[:] = SAVERS
+    for folder in (it for it in pkgutil.iter_modules(__path__) if it.ispkg):
         registry.register(importlib.import_module(f"{__name__}.{folder.name}").FRAMEWORK)
     early = {it.name for it in registry.frameworks() if it.loads_early}
     for name in early.intersection(registry.imported()):

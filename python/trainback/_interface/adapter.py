@@ -292,11 +292,6 @@ class Adapter:
         """For an error whose traceback misses the script's line, or whose text buries the cause."""
         return None
 
-    def native_savers(self) -> list[tuple[Any, str, int]]:
-        """Its functions that write a file without Python's open(): the holder, the name, and the
-        position of the path among the arguments."""
-        return []
-
     def compiler_test(self) -> Callable[[], bool] | None:
         """A function that says whether its compiler is tracing the caller."""
         return None

@@ -30,6 +30,16 @@ class Framework(NamedTuple):
     portable: str = ""  # The module that puts it on trainback's arithmetic. See portability.py.
 
 
+class Saver(NamedTuple):
+    """A function that replaces a file, with the position and the name of its path argument."""
+
+    module: str
+    function: str
+    position: int
+    keyword: str
+
+
+savers: list[Saver] = []
 _frameworks: dict[str, Framework] = {}
 _adapters: dict[str, Adapter] = {}
 

@@ -272,7 +272,10 @@ class Loop:
                     state.source.follow_draws(previous)
                 state.check.begin_pass(source, site)
                 session = self._start_session()  # A new run saves state 0 now.
-        boundary.generators = [*state.global_generators.watched(), *state.tracked.generators.watched()]
+        boundary.generators = [
+            *state.global_generators.watched(),
+            *state.tracked.generators.watched(),
+        ]
         boundary.rng, boundary.number = boundary.hash_generators(), state.progress.batch
         self._step.epoch = state.progress.epoch
         if session:
@@ -461,7 +464,11 @@ class Loop:
         state = self.state
         assert state.source
         tracks_data = any(state.source.keeper is it for it in state.tracked.objects.values())
-        moved = tracks_data or self._boundary.has_drawn() or self._boundary.number != state.progress.batch
+        moved = (
+            tracks_data
+            or self._boundary.has_drawn()
+            or self._boundary.number != state.progress.batch
+        )
         if self._session:
             with self.finishing_on_errors():
                 self._session.save(wanted=wanted and not moved)

@@ -63,7 +63,9 @@ class Rewinder:
         try:
             with contextlib.ExitStack() as stack:
                 for adapter in registry.adapters():
-                    watching = adapter.watching_losses(lambda: self._is_noted, self._keep_before_nan)
+                    watching = adapter.watching_losses(
+                        lambda: self._is_noted, self._keep_before_nan
+                    )
                     stack.enter_context(watching)
                 yield
         finally:

@@ -15,7 +15,7 @@ from trainback._interface.source import Source
 from trainback._loop.calls import Calls, CallSite
 from trainback._loop.enumeration import ResumedIterator
 from trainback._loop.epochs import EpochLoops
-from trainback._loop.loop import Loop
+from trainback._loop.loop import Loop, Phase
 from trainback._restart import syntax
 
 
@@ -116,7 +116,14 @@ class ScriptDriver:
             self._unreached.detach()
         elif self._unreached:
             self._unreached()
-        self.loop.finish(error)
+        loop = self.loop
+        is_held = error is None and loop.phase is Phase.IN_STEP and not loop.has_ended
+        loop.finish(error)
+        if is_held and loop.launch.recorded and not loop.launch.serves_command:
+            note(
+                f"the state after step {loop.progress.step} is not saved, since the script still "
+                "holds the iterator of steps(), which hides a `break`; steps(until=...) saves it"
+            )
 
 
 def _consuming_frames() -> list[FrameType]:

@@ -37,8 +37,6 @@ class LoopFinder:
     def watch(self, adapter: Adapter) -> None:
         adapter.watch_updates(self)
         adapter.watch_passes(self)
-        for saver in adapter.native_savers():
-            self._process.files.watch_saves(*saver)
         # In the frameworks' order, so that a compiler which reads bytecode meets only its own.
         tests = [test for it in registry.adapters() if (test := it.compiler_test())]
         runtime.is_compiling = functools.reduce(_either, tests) if tests else bool

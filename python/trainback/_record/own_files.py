@@ -8,10 +8,13 @@ snapshot. So each such file is set aside in the run's folder, and put back at th
 import builtins
 import contextlib
 import functools
+import glob
 import io
 import os
+import shlex
 import shutil
 import stat
+import subprocess
 import sys
 import tempfile
 import time
@@ -21,10 +24,14 @@ from pathlib import Path
 from typing import Any
 
 from trainback._base.locations import local_home
+from trainback._base.messages import note
 from trainback._base.script import is_library_file
+from trainback._interface import registry
+from trainback._record.imports import after_import
 from trainback._record.options import Options
 from trainback._script import sites
 
+_PATH = (str, bytes, os.PathLike)
 _SETUPS_KEPT = 32
 _CLOCK_SLACK = 0.02  # The clock of a file system lags by a tick.
 
@@ -37,7 +44,7 @@ class _Before:
         functools.update_wrapper(self, function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        after = self._before(*args, **kwargs) if args else None
+        after = self._before(*args, **kwargs)
         result = self._function(*args, **kwargs)
         if callable(after):
             after(result)
@@ -46,6 +53,23 @@ class _Before:
 
 def _is_small_file(path: Path) -> bool:
     return path.is_file() and path.stat().st_size <= os.pathconf("/", "PC_PATH_MAX")
+
+
+def _words_of(command: Any) -> list[str]:
+    if not isinstance(command, _PATH):
+        parts = command if isinstance(command, list | tuple) else ()
+        return [os.fsdecode(it) for it in parts if isinstance(it, _PATH)]
+    words = shlex.shlex(os.fsdecode(command), posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    try:
+        return list(words)
+    except ValueError:  # A quote is left open, and the shell will say so.
+        return []
+
+
+def _is_open_natively(path: str) -> bool:
+    """Such a library, as HDF5, goes by what it has read of the file."""
+    return any(os.path.realpath(it) == path for it in glob.glob("/proc/self/fd/*"))
 
 
 class OwnFiles:
@@ -66,10 +90,15 @@ class OwnFiles:
         self._undo = contextlib.ExitStack()
         self._wrap(os, "mkdir", self._note_folder)
         if self.setups and os.path.isdir(self._run):
-            for note in (it for it in self._aside.glob("*.path") if _is_small_file(it)):
-                self._left[os.fsdecode(note.read_bytes())] = note.with_suffix("")
+            for label in (it for it in self._aside.glob("*.path") if _is_small_file(it)):
+                self._left[os.fsdecode(label.read_bytes())] = label.with_suffix("")
             for owner in (builtins, io):
                 self._wrap(owner, "open", self._before_open)
+            self._wrap(os, "open", self._before_os_open)
+            for saver in registry.savers:
+                after_import(saver.module, functools.partial(self._watch_saver, saver))
+            for owner, name in ((os, "system"), (subprocess, "run"), (subprocess, "call")):
+                self._wrap(owner, name, self._before_command)
             for owner, name in ((os, "remove"), (os, "unlink"), (shutil, "rmtree")):
                 self._wrap(owner, name, self._before_removal)
             for name in ("rename", "replace"):
@@ -93,26 +122,24 @@ class OwnFiles:
             if getattr(owner, name) is wrapper:
                 setattr(owner, name, plain)
 
-    def watch_saves(self, owner: Any, name: str, argument: int) -> None:
-        """For a function that writes from native code."""
-        if self.is_active and self.setups:
+    def _watch_saver(self, saver: registry.Saver) -> None:
+        def before(*args: Any, **named: Any) -> None:
+            for file in (*args[saver.position : saver.position + 1], named.get(saver.keyword)):
+                self._before_open(file, "w")
 
-            def before(*args: Any, **_: Any) -> None:
-                for file in args[argument : argument + 1]:
-                    self._before_open(file, "w")
+        if self.is_active and hasattr(module := sys.modules[saver.module], saver.function):
+            self._wrap(module, saver.function, before)
 
-            self._wrap(owner, name, before)
-
-    def _note_folder(self, path: Any, *_: Any, **__: Any) -> Callable[[Any], None]:
+    def _note_folder(self, path: Any = "", *_: Any, **__: Any) -> Callable[[Any], None]:
         is_temporary = sys._getframe(3).f_globals is vars(tempfile)
         return lambda _: self.made_folders.update(
             {os.path.abspath(os.fsdecode(path)): is_temporary}
         )
 
-    def _before_open(self, file: Any, mode: Any = "r", *_: Any, **options: Any) -> object:
-        if "w" not in str(mode) or not isinstance(file, str | os.PathLike):
+    def _before_open(self, file: Any = None, mode: Any = "r", *_: Any, **__: Any) -> object:
+        if "w" not in str(mode) or not isinstance(file, _PATH):
             return None
-        if os.path.isdir(path := os.path.realpath(file)):
+        if os.path.isdir(path := os.path.realpath(os.fsdecode(file))):
             return None  # tempfile opens its folder so, with an opener that makes a file in it.
         self._keep_all(path)
         if path not in self._kept:
@@ -121,12 +148,37 @@ class OwnFiles:
             os.unlink(path)  # Else the kept link would be emptied too.
         return lambda opened: self._open_files.update({path: weakref.ref(opened)})
 
-    def _before_removal(self, path: Any, *_: Any, dir_fd: int | None = None, **__: Any) -> None:
+    def _before_os_open(
+        self, path: Any = None, flags: int = 0, *_: Any, dir_fd: int | None = None, **__: Any
+    ) -> None:
+        if dir_fd is None and flags & os.O_TRUNC and flags & os.O_CREAT:
+            self._before_open(path, "w")
+
+    def _before_command(self, *given: Any, cwd: Any = None, **named: Any) -> Callable[[Any], None]:
+        """For `rm -rf out`. Of the files that its words name, those that it removes count."""
+        command = given[0] if given else named.get("args", named.get("command"))
+        words = _words_of(command)
+        earlier = set(self._kept)
+        for word in words if any(os.path.basename(it) == "rm" for it in words) else ():
+            for path in glob.glob(os.path.join(os.fsdecode(cwd or ""), os.path.expanduser(word))):
+                self._keep_all(path)
+
+        def forget_the_rest(_: Any) -> None:
+            for path in (it for it in self._kept.keys() - earlier if os.path.lexists(it)):
+                if (kept := self._kept.pop(path)) not in self._left.values():
+                    kept.with_suffix(".path").unlink()
+                    kept.unlink()
+
+        return forget_the_rest
+
+    def _before_removal(
+        self, path: Any = None, *_: Any, dir_fd: int | None = None, **__: Any
+    ) -> None:
         if dir_fd is None:
             self._keep_all(path)
 
     def _keep_all(self, given: Any) -> None:
-        if not isinstance(given, str | os.PathLike):
+        if not isinstance(given, _PATH):
             return
         folder, name = os.path.split(os.path.abspath(os.fsdecode(given)))
         path = os.path.join(os.path.realpath(folder), name)
@@ -193,6 +245,10 @@ class OwnFiles:
         held = None if held is None or held.closed else held
         if held:
             held.flush()
+        elif not kept.samefile(path) and _is_open_natively(path):
+            saved = shutil.move(kept, f"{path}.before-restart-{int(self._start)}")
+            note(f"the script has made {path} anew and holds it open; what it had is in {saved}")
+            return
         # Into the same file, which the script may hold open or have mapped.
         if not kept.samefile(path):
             with open(kept, "rb") as old, open(path, "r+b") as new:

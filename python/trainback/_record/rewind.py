@@ -77,7 +77,9 @@ class _Reads:
 
 
 class ScriptRewinder(Rewinder):
-    def __init__(self, state: LoopState, step: Step, boundary: Boundary, contents: Contents, stack: LoopStack) -> None:
+    def __init__(
+        self, state: LoopState, step: Step, boundary: Boundary, contents: Contents, stack: LoopStack
+    ) -> None:
         super().__init__(state, step, boundary)
         self._contents, self._stack = contents, stack
         self._reads: weakref.WeakKeyDictionary[LoaderPass, _Reads] = weakref.WeakKeyDictionary()

@@ -130,7 +130,8 @@ class Watcher:
             return "no training loop was found before the script failed, so nothing was recorded"
         return (
             "no training loop was found, so nothing was recorded. It has to be a `for` or a "
-            "`while` in the script's own files and process; --loop FILE:LINE names one"
+            "`while` in the script's own files and process, in which a framework updates weights. "
+            "Name any other loop, such as one in plain NumPy, with --loop FILE:LINE"
         )
 
 

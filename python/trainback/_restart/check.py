@@ -107,6 +107,9 @@ class RestartCheck:
         own, suspects = self.monitor.compare(self.notes.variables, self.counter_is_lost)
         objections = [*self.other_settings(), *objections, *own]
         self.collect(objections)
+        if self.task == "record" and not objections and self.monitor.started_anew:
+            names = ", ".join(f"`{it}`" for it in self.monitor.started_anew)
+            note(f"what is not tracked starts anew, and lacks the earlier steps: {names}")
         return objections, suspects
 
     def untracked(self) -> _core.Untracked:

@@ -25,6 +25,7 @@ class VariableMonitor:
         self.reads_step = False  # Whether the script sets things up by `run.step`.
         self.saved_whole: list[Any] = []  # Objects of which snapshots hold every attribute.
         self.saves_variables = False  # Whether they hold the script's variables too.
+        self.started_anew: list[str] = []  # Carried from step to step, and lost at this restart.
         self._holders: dict[Variable, tuple[str, Any]] = {}  # With the tracked name and its object.
         self._first: dict[str, str] = {}  # The fingerprints with which the loop began.
         self._changed: dict[str, str] = {}  # The latest of those that it has changed.
@@ -234,6 +235,8 @@ class VariableMonitor:
             suspects.append(f"`{variable.name}`")
             if self._matters(variable, value, was, usage):
                 objections.append(_describe_loss(variable.name, was, now))
+            elif usage.is_carried(variable) and not self.saves_variables:
+                self.started_anew.append(variable.name)
         for scope, _, name in (it.partition(":") for it in saved if counter_is_lost):
             # A script that has read run.step may add that to the count.
             is_bare = not self.reads_step or name in usage.periodic

@@ -283,3 +283,31 @@ def test_check_finds_what_first_matters_after_an_epoch_or_at_the_end(
     assert (code, checked["step"], checked["cause"]) == (3, step, "untracked state")
     assert set(variables) <= set(checked["variables"])
     assert words in checked["message"]
+
+
+def test_a_restart_names_a_sum_that_starts_anew(tmp_path, capfd):
+    def train(where):
+        with trainback.Run(where, every=1) as run:
+            run.track(state=(state := {"sum": 0}))
+            total = 0.0
+            for x in run.steps(range(9)):
+                state["sum"] += x
+                total += x
+            print(total)
+
+    train(tmp_path / "whole")
+    assert "starts anew" not in capfd.readouterr().err
+    train(cut_back(tmp_path / "whole", 5, tmp_path / "later"))
+    assert "lacks the earlier steps: `total`\n" in capfd.readouterr().err
+
+
+def test_a_break_that_a_held_iterator_hides_is_named(folder, capfd):
+    with trainback.Run(folder, every=5) as run:
+        run.track(state=(state := {"sum": 0}))
+        steps = run.steps(range(9))
+        for x in steps:
+            state["sum"] += x
+            if x == 7:
+                break
+    assert "the state after step 7 is not saved" in capfd.readouterr().err
+    assert trainback.open(folder).snapshots[-1] == 5

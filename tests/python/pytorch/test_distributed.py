@@ -96,6 +96,28 @@ def seen_in(folder, name):
     return [it for path in folder.glob(f"{name}.*.json") for it in json.loads(path.read_text())]
 
 
+def test_the_state_of_a_communication_hook_is_restored(launch):
+    job = """if True:
+        from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as power
+        def compressed(where):
+            trainback.seed(rank)
+            model = nn.parallel.DistributedDataParallel(nn.Linear(16, 16))
+            state = power.PowerSGDState(None, start_powerSGD_iter=3, warm_start=False)
+            model.register_comm_hook(state, power.powerSGD_hook)
+            with trainback.Run(where, every=1) as run:
+                run.track(model=model)
+                for _ in run.steps(range(8)):
+                    model.zero_grad()
+                    model(torch.randn(4, 16)).square().sum().backward()
+                    model.module.weight.data -= 0.01 * model.module.weight.grad
+            return model.module.weight.tolist(), state.iter
+        whole = compressed(folder / "whole")
+        for step in (2, 5):
+            assert compressed(copy_of("whole", step, f"at{step}")) == whole
+    """
+    succeed(launch(2), {"JOB": job})
+
+
 def test_ranks_go_through_the_code_after_each_epoch_once(tmp_path, launch):
     job = """if True:
         def run_epochs(where, epochs, stop_at=None):

@@ -253,6 +253,39 @@ show(torch.load(settings["best"]), sorted(os.listdir(folder)))
     assert not list(tmp_path.glob("killed/run/kept*"))
 
 
+@pytest.mark.parametrize(
+    "before, save",
+    [
+        ("save(0)", 'safetensors.numpy.save_file({"w": np.full(2, it)}, filename="out/best")'),
+        ("save(0)", 'torch.save(it, f="out/best")'),
+        (
+            "save(0)",
+            'open(os.open("out/best", os.O_RDWR | os.O_CREAT | os.O_TRUNC), "w").write(str(it))',
+        ),
+        ("os.system(\"true && rm -rf 'out'/*\")", 'open(file="out/best", mode="w").write(str(it))'),
+        ('subprocess.check_call(["rm", "-f", "best"], cwd="out")', 'torch.save(it, "out/best")'),
+    ],
+    ids=["safetensors", "by keyword", "os.open", "a shell", "a child"],
+)
+def test_native_code_and_children_do_not_lose_the_best_checkpoint(tmp_path, before, save):
+    text = f"""
+import subprocess, safetensors.numpy
+def save(it):
+    {save}
+os.makedirs("out", exist_ok=True)
+{before}
+for epoch in range(3):
+    for x, y in loader:
+        step(x, y)
+    if epoch == 0:
+        time.sleep(0.05)  # File times tell the training from the code before it.
+        save(1)
+show(model)
+"""
+    expect_exact(tmp_path, SETUP + text, (21,), files=["out/best"])
+    assert not list(tmp_path.glob("killed/run/kept*"))
+
+
 def test_a_restart_that_dies_before_its_loop_loses_no_file(tmp_path):
     text = """
 open("log", "w").close()

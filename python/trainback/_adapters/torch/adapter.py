@@ -158,9 +158,6 @@ class TorchAdapter(Adapter):
         has_others = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
         return DefaultGroup() if has_others and dist.get_backend() != lone_rank.BACKEND else None
 
-    def native_savers(self) -> list[tuple[Any, str, int]]:
-        return [(torch, "save", 1)]
-
     def compiler_test(self) -> Callable[[], bool] | None:
         return getattr(torch.compiler, "is_dynamo_compiling", None)
 

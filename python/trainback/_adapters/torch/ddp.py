@@ -6,6 +6,7 @@ process therefore has to have the new buckets at once.
 """
 
 import gc
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from trainback._adapters.torch import private_api
 from trainback._adapters.torch.state import modules_in
+from trainback._base.values import attributes_in, set_attribute
 from trainback._core import Error
+from trainback._state import generators, objects
+
+_HOOKS = "the state of a communication hook"
 
 
 def replicas_of(tracked: Mapping[str, Any]) -> list["DdpReplica"]:
@@ -30,11 +35,24 @@ def replicas_of(tracked: Mapping[str, Any]) -> list["DdpReplica"]:
     return [DdpReplica(found[index]) for index in sorted(found)]
 
 
+def _is_data(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+    return bool(objects.is_plain(value) or torch.is_tensor(value) or generators.kind_of(value))
+
+
+def _data_in(state: Any) -> dict[str, Any]:
+    """Of a communication hook's state, such as PowerSGD's errors. Its process group is left out."""
+    fields = state if isinstance(state, dict) else attributes_in(state)
+    return {name: it for name, it in fields.items() if _is_data(it)}
+
+
 class DdpReplica:
     def __init__(self, wrapper: Any) -> None:
         self._wrapper, self._weights = wrapper, list(wrapper.parameters())
         self._order: list[int] | None = None
         self._views: dict[int, Any] = {}
+        self._saved_hooks: list[Any] = []
         if wrapper.static_graph and not private_api.has_rebuilt_buckets(wrapper):
             # A static graph allows no extra backward pass, so every start uses the same order.
             private_api.push_all_rebuilt_params(wrapper)()
@@ -45,6 +63,9 @@ class DdpReplica:
         if private_api.rebuild_buckets(self._wrapper)():
             private_api.has_rebuilt_buckets.set(self._wrapper, True)
 
+    def _hook_states(self) -> list[Any]:
+        return [state for _, state in private_api.communication_hooks(self._wrapper)]
+
     def capture(self) -> dict[str, Any]:
         self._rebuild()
         if self._order is None and private_api.has_rebuilt_buckets(self._wrapper):
@@ -52,7 +73,9 @@ class DdpReplica:
             buckets = private_api.gradient_buckets(self._wrapper)()
             self._order = [indices[id(it)] for bucket in buckets for it in bucket.parameters()]
         gradients = [it.grad for it in self._weights if self._wrapper.gradient_as_bucket_view]
+        hooks = [_data_in(it) for it in self._hook_states()]
         return {
+            **({"hooks": objects.capture(hooks, _HOOKS)} if any(hooks) else {}),
             "order": self._order,
             "sends_buffers_next": self._wrapper.require_forward_param_sync,
             "in_buckets": [
@@ -64,7 +87,7 @@ class DdpReplica:
 
     def restore_before_model(self, saved: dict[str, Any]) -> None:
         """Spoils the gradients, so restore the module afterwards."""
-        wrapper = self._wrapper
+        wrapper, self._saved_hooks = self._wrapper, saved.get("hooks", [])
         wrapper.require_forward_param_sync = saved["sends_buffers_next"]
         order = saved["order"] or (saved["in_buckets"] and self._reduced()) or []
         if not set(order) <= set(range(len(self._weights))):
@@ -92,4 +115,11 @@ class DdpReplica:
         multiplied by the reciprocal."""
         for at, view in self._views.items():
             self._weights[at].grad = view.copy_(self._weights[at].grad)
-        self._views = {}
+        for state, saved in zip(self._hook_states(), self._saved_hooks, strict=False):
+            live = _data_in(state)
+            restored = objects.Restorer(with_generators=True).restore(dict(live), saved, _HOOKS)
+            for name in live.keys() & restored.keys():
+                (operator.setitem if isinstance(state, dict) else set_attribute)(
+                    state, name, restored[name]
+                )
+        self._views, self._saved_hooks = {}, []

@@ -64,7 +64,9 @@ class ModelUndo(Undo):
 
 
 @contextlib.contextmanager
-def watching_losses(is_wanted: Callable[[], bool], on_nonfinite: Callable[[], None]) -> Iterator[None]:
+def watching_losses(
+    is_wanted: Callable[[], bool], on_nonfinite: Callable[[], None]
+) -> Iterator[None]:
     """Only on the host, since reading a device's loss here would stall it."""
     backward = torch.autograd.backward
 
