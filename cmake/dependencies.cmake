@@ -11,10 +11,15 @@ find_package(CLI11 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(FastFloat REQUIRED)
 find_package(JPEG REQUIRED)
-find_package(PNG 1.6 REQUIRED)
 find_package(ZLIB REQUIRED)
-find_library(LMDB_LIBRARY lmdb REQUIRED)  # conda-forge's has no pkg-config file.
+# The wheel's toolchain has no pkg-config files for these two.
+find_library(LMDB_LIBRARY lmdb REQUIRED)
 find_path(LMDB_INCLUDE_DIR lmdb.h REQUIRED)
+find_library(SPNG_LIBRARY spng REQUIRED)
+find_path(SPNG_INCLUDE_DIR spng.h REQUIRED)
+add_library(trainback_spng INTERFACE IMPORTED)
+target_include_directories(trainback_spng INTERFACE ${SPNG_INCLUDE_DIR})
+target_link_libraries(trainback_spng INTERFACE ${SPNG_LIBRARY} ZLIB::ZLIB)
 
 pkg_check_modules(dw REQUIRED IMPORTED_TARGET libdw)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy>=1.0.3)

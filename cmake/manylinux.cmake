@@ -16,6 +16,5 @@ foreach(name capnp kj)
   set(CapnProto_${name}_IMPORTED_LOCATION ${prefix}/lib/lib${name}.a CACHE FILEPATH "")
 endforeach()
 
-# The frameworks have these two as well, and another version's decoder may give other pixels.
+# The frameworks have this one too, and another version's decoder may give other pixels.
 set(JPEG_LIBRARY ${prefix}/lib/libjpeg.a CACHE FILEPATH "")
-set(PNG_LIBRARY ${prefix}/lib/libpng.a CACHE FILEPATH "")

@@ -5,7 +5,7 @@ add_library(trainback_engine STATIC ${sources})
 target_link_libraries(trainback_engine
   PUBLIC trainback_replay Eigen3::Eigen
   PRIVATE PkgConfig::hwy PkgConfig::isal nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
-          FastFloat::fast_float JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+          FastFloat::fast_float JPEG::JPEG trainback_spng ZLIB::ZLIB)
 
 add_library(trainback_mpi STATIC parallel/mpi_team.cc)
 target_link_libraries(trainback_mpi PUBLIC trainback_replay)

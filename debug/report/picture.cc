@@ -1,6 +1,6 @@
 #include "debug/report/picture.h"
 
-#include <png.h>
+#include <spng.h>
 
 #include <algorithm>
 #include <array>
@@ -41,16 +41,19 @@ std::optional<Layout> layout_of(const Shape& shape) {
 }
 
 Buffer encode_png(const std::vector<uint8_t>& colours, int64_t width, int64_t height) {
-  png_image image{.version = PNG_IMAGE_VERSION,
-                  .width = static_cast<uint32_t>(width),
-                  .height = static_cast<uint32_t>(height),
-                  .format = PNG_FORMAT_RGB};
-  size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  Buffer png(size);
-  if (::png_image_write_to_memory(&image, png.data(), &size, 0, colours.data(), 0, nullptr) == 0)
-    throw Error("cannot make a picture: {}", image.message);
-  png.resize(size);
-  return png;
+  const std::unique_ptr<spng_ctx, void (*)(spng_ctx*)> context(::spng_ctx_new(SPNG_CTX_ENCODER),
+                                                               ::spng_ctx_free);
+  spng_ihdr header{static_cast<uint32_t>(width), static_cast<uint32_t>(height), 8,
+                   SPNG_COLOR_TYPE_TRUECOLOR};
+  ::spng_set_option(context.get(), SPNG_ENCODE_TO_BUFFER, 1);
+  ::spng_set_ihdr(context.get(), &header);
+  int problem = ::spng_encode_image(context.get(), colours.data(), colours.size(), SPNG_FMT_PNG,
+                                    SPNG_ENCODE_FINALIZE);
+  size_t size = 0;
+  const Allocation<std::byte> png(static_cast<std::byte*>(
+      problem == 0 ? ::spng_get_png_buffer(context.get(), &size, &problem) : nullptr));
+  if (!png) throw Error("cannot make a picture: {}", ::spng_strerror(problem));
+  return {png.get(), png.get() + size};
 }
 
 }  // namespace

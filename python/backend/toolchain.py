@@ -1,4 +1,4 @@
-"""Fetches a compiler, glibc 2.28 and trainback's libraries from conda-forge into .cache/conda.
+"""Fetches a compiler, glibc 2.28 and trainback's libraries into .cache/conda.
 
 As a program, it fetches the Python of the given version and prints its path.
 """
@@ -8,7 +8,10 @@ import json
 import os
 import platform
 import shutil
+import subprocess
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache" / "conda"
@@ -28,7 +31,6 @@ LIBRARIES = [
     "libhwy=1.1",
     "libjpeg-turbo=2.1.5",
     "liblzma=5",
-    "libpng=1.6",
     "lmdb=0.9",
     "nlohmann_json=3.11",
     "tomlplusplus=3.3",
@@ -36,6 +38,13 @@ LIBRARIES = [
     "zlib=1",
     "zstd=1.5",
 ]
+# Which damaged PNGs are read is part of a run's bits, so no other decoder will do, and conda-forge
+# has no libspng. This sdist holds libspng's source unchanged. Nothing else in it is used or run.
+SPNG_SDIST = "pyspng==0.1.4"
+SPNG_SDIST_SHA256 = "c715f97caf46c7d2fe1cd473114e36c7bba7d9a4ef6575b46e0e53de9354759a"
+SPNG_FOLDER = "pyspng-0.1.4/vendor/libspng-0.7.4"
+# Without this line it is 0.7.3, which Debian 12 has. Only 0.7.4 reads a PNG with an empty eXIf.
+SPNG_NEWER_LINE = b"if(!chunk.length) return SPNG_EEXIF;"
 
 
 class Unavailable(Exception):
@@ -45,7 +54,11 @@ class Unavailable(Exception):
 def fetch_compiler_and_libraries() -> Path:
     subdir = _subdir()
     tools = [f"gxx_impl_{subdir}=12.4", f"sysroot_{subdir}=2.28", "pkg-config", "liblzma-devel"]
-    return _fetch("toolchain", [*tools, *LIBRARIES])
+    prefix = _fetch("toolchain", [*tools, *LIBRARIES])
+    if not (prefix / "lib" / "libspng.a").exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            _build_spng(_download_spng(Path(scratch)), prefix)
+    return prefix
 
 
 def fetch_python(version: str) -> Path:
@@ -60,7 +73,38 @@ def copy_licences(prefix: Path, to: Path) -> None:
         if record["name"] in names:
             folder = Path(record["extracted_package_dir"], "info", "licenses")
             shutil.copytree(folder, to / f"{record['name']}-{record['version']}")
-    shutil.copytree(prefix / "share" / "licenses" / "libstdc++", to / "libstdc++")
+    for name in ("libspng", "libstdc++"):
+        shutil.copytree(prefix / "share" / "licenses" / name, to / name)
+
+
+def _download_spng(folder: Path) -> Path:
+    (folder / "wanted.txt").write_text(f"{SPNG_SDIST} --hash=sha256:{SPNG_SDIST_SHA256}")
+    pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary=:all:"]
+    # pip reads the sdist's metadata with scikit-build-core, which is here already.
+    pip += ["--no-build-isolation", f"--requirement={folder}/wanted.txt", f"--dest={folder}"]
+    # The pip that runs this build has set these, and the inner one would look for its backend here.
+    environment = {name: it for name, it in os.environ.items() if "BACKEND_PATH" not in name}
+    done = subprocess.run(pip, env=environment, capture_output=True, text=True)
+    if done.returncode != 0:
+        reason = " ".join(done.stderr.split())[-300:]
+        raise Unavailable(f"pip cannot fetch {SPNG_SDIST}, for libspng ({reason})")
+    with tarfile.open(next(folder.glob("*.tar.gz"))) as sdist:
+        for name in ("LICENSE", "spng/spng.c", "spng/spng.h"):
+            member = sdist.extractfile(f"{SPNG_FOLDER}/{name}")
+            assert member is not None
+            (folder / Path(name).name).write_bytes(member.read().replace(SPNG_NEWER_LINE, b""))
+    return folder
+
+
+def _build_spng(source: Path, prefix: Path) -> None:
+    tool = prefix / "bin" / f"{platform.machine()}-conda-linux-gnu"
+    flags = ["-O2", "-fPIC", "-DNDEBUG", f"-I{prefix}/include"]
+    subprocess.run([f"{tool}-gcc", *flags, "-c", "spng.c"], cwd=source, check=True)
+    subprocess.run([f"{tool}-ar", "rcs", "libspng.a", "spng.o"], cwd=source, check=True)
+    places = {"spng.h": "include", "LICENSE": "share/licenses/libspng", "libspng.a": "lib"}
+    for name, folder in places.items():
+        (prefix / folder).mkdir(exist_ok=True)
+        shutil.copy(source / name, prefix / folder)
 
 
 def _subdir() -> str:

@@ -41,8 +41,10 @@ FOREIGN_VARIABLES = """
 
 
 def get_requires_for_build_wheel(config_settings: Settings | None = None) -> list[str]:
-    fetcher = [] if _uses_system() else ["py-rattler>=0.30,<0.31"]
-    return [*build.get_requires_for_build_wheel(config_settings), *fetcher]
+    if _uses_system():
+        _require_compiler()
+    fetchers = [] if _uses_system() else ["pip", "py-rattler>=0.30,<0.31"]
+    return [*build.get_requires_for_build_wheel(config_settings), *fetchers]
 
 
 def build_wheel(
@@ -66,7 +68,7 @@ get_requires_for_build_editable = get_requires_for_build_wheel
 
 def _completed(settings: Settings | None) -> Settings:
     try:
-        return {**(settings or {}), **({} if _uses_system() else _prepare_toolchain())}
+        return {**({} if _uses_system() else _prepare_toolchain()), **(settings or {})}
     except toolchain.Unavailable as error:
         sys.exit(
             f"trainback: {error}. A wheel from `scripts/build-manylinux` on another machine "
@@ -82,9 +84,20 @@ def _uses_system() -> bool:
     return choice == "system"
 
 
+def _require_compiler() -> None:
+    names = os.environ.get("CXX", "").split()[:1] or ["c++", "g++", "clang++"]
+    if not any(map(shutil.which, names)):
+        sys.exit(
+            f"trainback: TRAINBACK_TOOLCHAIN=system needs a C++ compiler, and there is no "
+            f"{names[0]}. Unset that variable, and pip fetches a compiler with no root."
+        )
+
+
 def _prepare_toolchain() -> Settings:
     if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         sys.exit("trainback: the package is for CPython with the GIL; use such a Python")
+    for name in FOREIGN_VARIABLES.split():
+        os.environ.pop(name, None)
     prefix = toolchain.fetch_compiler_and_libraries()
     # The system's Python may have no headers, or ones that include those of its own glibc.
     version = sysconfig.get_python_version()
@@ -98,10 +111,9 @@ def _prepare_toolchain() -> Settings:
     (licences / "nanobind").mkdir()
     shutil.copy(licence.locate(), licences / "nanobind")
 
-    for name in FOREIGN_VARIABLES.split():
-        os.environ.pop(name, None)
     os.environ["TRAINBACK_TOOLCHAIN_PREFIX"] = str(prefix)
     return {
+        "build-dir": "build-manylinux",  # The next build in a checkout compiles only what changed.
         "cmake.define.CMAKE_TOOLCHAIN_FILE": str(Path("cmake/manylinux.cmake").resolve()),
         "cmake.define.Python_INCLUDE_DIR": str(headers),
         "cmake.define.TRAINBACK_LICENCES": str(licences),

@@ -333,16 +333,31 @@ TEST_CASE_FIXTURE(Files, "no flipped bit in a PNG's pixels goes unnoticed") {
   CHECK(feed.pipeline.load_failures().size() == records.size() - 1);
 }
 
-TEST_CASE_FIXTURE(Files, "a PNG may end after its pixels, but not with a wrong CRC") {
+// Stored runs have trained on some such files and skipped others, and must do the same again.
+TEST_CASE_FIXTURE(Files, "a damaged PNG is read or refused as in the first release") {
   const auto decode = [&](const std::string& png) {
     overwrite(path() / "a", tfrecords({serialize_example({{"x", png}})}));
     return Feed(path(), "format = 'tfrecord'\nfiles = 'a'",
                 "{op='decode_image', field='x', channels=1}, {op='batch', size=1}", "x");
   };
-  std::string png = gray_png(2, 1, "AB");
-  CHECK(decode(png.substr(0, png.size() - 12)).look() == Numbers{'A', 'B'});
-  png.back() ^= 1;
-  CHECK_THROWS_WITH(decode(png), doctest::Contains("IEND: CRC error"));
+  const std::string png = gray_png(2, 1, "AB");
+  const std::string header = png.substr(0, 33);
+  const std::string rest = png.substr(header.size());
+  const std::string zlib = gzipped("\0A\0B"s, true);
+  const std::string without_sum = zlib.substr(0, zlib.size() - 4);
+  const auto with_pixels = [&](const std::string& stream) {
+    return header + png_chunk("IDAT", stream) + png_chunk("IEND", "");
+  };
+  for (const std::string& read : {png.substr(0, png.size() - 12), with_pixels(without_sum),
+                                  header + png_chunk("t\5Xt", "a name that is no word") + rest}) {
+    CHECK(decode(read).look() == Numbers{'A', 'B'});
+  }
+  std::string wrong_crc = png;
+  wrong_crc.back() ^= 1;
+  for (const std::string& refused :
+       {wrong_crc, with_pixels(without_sum + "sum?"), header + png_chunk("PLTE", "four") + rest}) {
+    CHECK_THROWS_WITH(decode(refused), doctest::Contains("a whole PNG"));
+  }
 }
 
 TEST_CASE_FIXTURE(Files, "a folder in a tar file has no content, whatever size it claims") {

@@ -15,10 +15,6 @@ uint32_t crc_of(std::string_view text) {
 
 std::string big_endian(uint32_t value) { return raw<uint32_t>({__builtin_bswap32(value)}); }
 
-std::string png_chunk(const std::string& kind, const std::string& body) {
-  return big_endian(body.size()) + kind + body + big_endian(crc_of(kind + body));
-}
-
 }  // namespace
 
 std::string gzipped(std::string_view content, bool zlib_wrapper) {
@@ -81,6 +77,10 @@ std::string tar(const Members& members) {
     file.resize(round_up(std::ssize(file), 512));
   }
   return file + std::string(1024, '\0');
+}
+
+std::string png_chunk(const std::string& kind, const std::string& body) {
+  return big_endian(body.size()) + kind + body + big_endian(crc_of(kind + body));
 }
 
 std::string gray_png(uint32_t height, uint32_t width, std::string_view pixels) {

@@ -21,6 +21,7 @@ std::string npy(std::string_view descr, std::string_view shape, std::string_view
                 bool fortran = false);
 std::string stored_zip(const Members& members);
 std::string tar(const Members& members);
+std::string png_chunk(const std::string& kind, const std::string& body);
 std::string gray_png(uint32_t height, uint32_t width, std::string_view pixels);
 void write_lmdb(const Path& file, const Members& entries);
 

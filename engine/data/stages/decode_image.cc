@@ -1,7 +1,7 @@
 // Reads a JPEG or a PNG as uint8[height, width, channels], whatever its own colours and depth. The
 // values are Pillow's. libjpeg-turbo's integer methods give the same bits on every instruction set.
 #include <fmt/core.h>
-#include <png.h>
+#include <spng.h>
 
 #include <algorithm>
 #include <array>
@@ -38,91 +38,23 @@ uint8_t* make_room(Field& field, uint64_t height, uint64_t width) {
   return field.rewrite<uint8_t>(height * width * 4).data();
 }
 
-// libpng reports an error by never returning.
-class PngDecoder {
- public:
-  PngDecoder()
-      : png_(png_create_read_struct_2(PNG_LIBPNG_VER_STRING, this, give_up, warn, this, allocate,
-                                      nullptr)),
-        info_(png_create_info_struct(png_)) {}
-  PngDecoder(const PngDecoder&) = delete;
-  ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
-
-  uint8_t* decode(Field& field) {
-    if (info_ == nullptr) throw std::bad_alloc();
-    if (setjmp(png_jmpbuf(png_)) != 0) {
-      if (lacks_memory_) throw std::bad_alloc();  // No fault of the record.
-      // After the pixels, only a CRC shows that they are damaged. Whatever else is wrong does no
-      // harm.
-      if (has_all_rows() && std::strstr(message_.data(), "CRC error") == nullptr) return pixels_;
-      refuse_image(field, "a whole PNG", message_.data());
-    }
-    unread_ = field.bytes;
-    png_set_read_fn(png_, this, read);
-    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // make_room() has ours.
-    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr,
-                                -1);  // Gamma, text and such.
-    png_read_info(png_, info_);
-    if (!has_impossible_transparent_gray()) png_set_expand(png_);
-    png_set_strip_16(png_);
-    png_set_gray_to_rgb(png_);
-    png_set_filler(png_, 255, PNG_FILLER_AFTER);
-    const size_t height = png_get_image_height(png_, info_);
-    const size_t width = png_get_image_width(png_, info_);
-    pixels_ = make_room(field, height, width);
-    for (int passes = png_set_interlace_handling(png_); passes > 0; --passes) {
-      for (size_t y = 0; y < height; ++y) png_read_row(png_, pixels_ + 4 * y * width, nullptr);
-    }
-    png_read_end(png_, nullptr);
-    return pixels_;
-  }
-
- private:
-  bool has_all_rows() const {
-    return pixels_ != nullptr &&
-           (png_get_current_pass_number(png_) == PNG_INTERLACE_ADAM7_PASSES ||
-            png_get_current_row_number(png_) == png_get_image_height(png_, info_));
-  }
-
-  // libpng would drop its high bits, and so make another gray transparent.
-  bool has_impossible_transparent_gray() const {
-    png_color_16p key = nullptr;
-    return png_get_color_type(png_, info_) == PNG_COLOR_TYPE_GRAY &&
-           png_get_tRNS(png_, info_, nullptr, nullptr, &key) != 0 && key != nullptr &&
-           key->gray >> png_get_bit_depth(png_, info_) != 0;
-  }
-
-  static void read(png_structp png, png_bytep into, size_t size) {
-    Bytes& unread = static_cast<PngDecoder*>(png_get_io_ptr(png))->unread_;
-    if (size > unread.size()) png_error(png, "it ends early");
-    std::copy_n(reinterpret_cast<const png_byte*>(unread.data()), size, into);
-    unread = unread.subspan(size);
-  }
-
-  static void* allocate(png_structp png, size_t size) {
-    void* memory = std::malloc(size);
-    if (memory == nullptr) static_cast<PngDecoder*>(png_get_mem_ptr(png))->lacks_memory_ = true;
-    return memory;
-  }
-
-  static void give_up(png_structp png, const char* reason) {
-    auto& message = static_cast<PngDecoder*>(png_get_error_ptr(png))->message_;
-    std::snprintf(message.data(), message.size(), "%s", reason);
-    png_longjmp(png, 1);
-  }
-
-  // Older versions of libpng take this for an error, and every build must refuse the same files.
-  static void warn(png_structp png, const char* reason) {
-    if (std::strcmp(reason, "IEND: CRC error") == 0) give_up(png, reason);
-  }
-
-  Bytes unread_;
-  uint8_t* volatile pixels_ = nullptr;
-  bool lacks_memory_ = false;
-  std::array<char, 200> message_{};
-  png_structp png_;
-  png_infop info_;
-};
+uint8_t* decode_png(Field& field) {
+  const std::unique_ptr<spng_ctx, void (*)(spng_ctx*)> png(spng_ctx_new(0), spng_ctx_free);
+  if (!png) throw std::bad_alloc();
+  const auto check = [&](int code) {
+    if (code == SPNG_EMEM) throw std::bad_alloc();  // No fault of the record.
+    if (code != 0) refuse_image(field, "a whole PNG", spng_strerror(code));
+  };
+  check(spng_set_chunk_limits(png.get(), size_t{64} << 20, size_t{128} << 20));
+  check(spng_set_png_buffer(png.get(), field.bytes.data(), field.bytes.size()));
+  spng_ihdr header{};
+  check(spng_get_ihdr(png.get(), &header));
+  uint8_t* pixels = make_room(field, header.height, header.width);
+  check(spng_decode_image(png.get(), pixels, field.bytes.size(), SPNG_FMT_RGBA8, SPNG_DECODE_TRNS));
+  // The pixels' last CRC is checked only by reading on. Whatever else is wrong there does no harm.
+  if (const int code = spng_decode_chunks(png.get()); code == SPNG_ECHUNK_CRC) check(code);
+  return pixels;
+}
 
 // libjpeg reports an error by never returning, and only warns of missing data.
 class JpegDecoder {
@@ -215,7 +147,7 @@ Transform make_decode_image(const Settings& settings) {
     field.require_one_string();
     require_jpeg_or_png(field);
     const bool png = text_of(field.bytes).starts_with("\x89PNG");
-    keep_channels(field, png ? PngDecoder().decode(field) : JpegDecoder().decode(field), channels);
+    keep_channels(field, png ? decode_png(field) : JpegDecoder().decode(field), channels);
   };
 }
 

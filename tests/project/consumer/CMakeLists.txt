@@ -1,18 +1,9 @@
-# A user's project. With FETCH_FROM, a git URL, it builds trainback; otherwise it finds it installed.
+# A user's project. page.cmake and my_trainer.cc come from the blocks of docs/cpp.md.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
-if(FETCH_FROM)
-  include(FetchContent)
-  FetchContent_Declare(trainback GIT_REPOSITORY ${FETCH_FROM} GIT_TAG ${FETCH_TAG})
-  FetchContent_MakeAvailable(trainback)
-else()
-  find_package(trainback 0.1 REQUIRED)
-endif()
+add_executable(my_trainer my_trainer.cc)
+include(page.cmake)
 
-file(GLOB sources *.cc)
-foreach(source IN LISTS sources)
-  cmake_path(GET source STEM name)
-  add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE trainback::trainback)
-endforeach()
+add_executable(custom_layer custom_layer.cc)
+target_link_libraries(custom_layer PRIVATE trainback::trainback)
