@@ -17,9 +17,9 @@ find_library(LMDB_LIBRARY lmdb REQUIRED)
 find_path(LMDB_INCLUDE_DIR lmdb.h REQUIRED)
 find_library(SPNG_LIBRARY spng REQUIRED)
 find_path(SPNG_INCLUDE_DIR spng.h REQUIRED)
-add_library(trainback_spng INTERFACE IMPORTED)
-target_include_directories(trainback_spng INTERFACE ${SPNG_INCLUDE_DIR})
-target_link_libraries(trainback_spng INTERFACE ${SPNG_LIBRARY} ZLIB::ZLIB)
+add_library(trainback_spng UNKNOWN IMPORTED)
+set_target_properties(trainback_spng PROPERTIES IMPORTED_LOCATION ${SPNG_LIBRARY}
+  INTERFACE_INCLUDE_DIRECTORIES ${SPNG_INCLUDE_DIR} INTERFACE_LINK_LIBRARIES ZLIB::ZLIB)
 
 pkg_check_modules(dw REQUIRED IMPORTED_TARGET libdw)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
