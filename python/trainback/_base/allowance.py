@@ -11,16 +11,16 @@ class Allowance:
         """Up to `credit` seconds can be saved up. Once they are spent, the work rests for as long
         as it takes to pay for it, and at least for `rest` seconds."""
         self._share, self._saved_up, self._rest = share, credit / share, rest
-        self._paid_until = -math.inf
+        self.paid_until = -math.inf
 
     def is_left(self) -> bool:
-        return time.monotonic() >= self._paid_until
+        return time.monotonic() >= self.paid_until
 
     def charge(self, seconds: float) -> None:
         now = time.monotonic()
-        self._paid_until = max(self._paid_until, now - self._saved_up) + seconds / self._share
-        if self._paid_until > now:
-            self._paid_until = max(self._paid_until, now + self._rest)
+        self.paid_until = max(self.paid_until, now - self._saved_up) + seconds / self._share
+        if self.paid_until > now:
+            self.paid_until = max(self.paid_until, now + self._rest)
 
     @contextlib.contextmanager
     def charged(self, clock: Callable[[], float] = time.thread_time) -> Iterator[None]:

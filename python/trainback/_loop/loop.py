@@ -20,17 +20,15 @@ from typing import Any
 from trainback import _core
 from trainback._base.arguments import logged_number
 from trainback._base.errors import RankEnded
-from trainback._base.locations import location
 from trainback._base.messages import note
-from trainback._base.shadowing import shadowed
 from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.late import Late, value_of, when_ready
 from trainback._interface.source import Batch, Source
+from trainback._loop import opening
 from trainback._loop.debug_feed import DebugFeed
-from trainback._loop.environment import deciding_facts
 from trainback._loop.late_steps import LateStep
-from trainback._loop.launch import Launch, choose_start, first_state, process_group, python_run
+from trainback._loop.launch import Launch, process_group
 from trainback._loop.nonfinite import NonFiniteSearch
 from trainback._loop.progress import Progress
 from trainback._loop.resume import resume_after_epochs, resume_pass
@@ -41,7 +39,6 @@ from trainback._loop.step import Boundary, Step, entry_from
 from trainback._restart.check import RestartCheck
 from trainback._sources.batches import begin_hash
 from trainback._sources.late_hash import UnreadEntry, completed
-from trainback._sources.pipeline import follow_edition
 from trainback._state import arrays
 from trainback._state.tracked import Tracked
 
@@ -132,71 +129,14 @@ class Loop:
             raise
 
     def open(self) -> None:
-        """Finds the state to go on from, without taking the run's lock."""
-        launch = self.launch
-        LoopSession.end_any_in(launch.folder)
-        launch.join_team()
-        if launch.rank == 0:
-            self._find_start()
-        self._share_start()
+        self._after_epochs = opening.open_run(self.launch, self.state)
 
     def join_new_group(self) -> None:
-        """For a trainer that starts its processes' group only now. Each has opened the run as if it
-        were alone."""
-        launch = self.launch
-        if launch.group is None and not self.begun and (group := process_group()):
-            stood_in, launch.group, launch.stands_in_for = launch.stands_in_for, group, None
-            if launch.rank > 0:
-                launch.channel = launch.working_copy = self.state.whole = self.state.saved = None
-            elif stood_in is not None:  # It has taken the state of the rank that failed.
-                self.state.saved = None
-                self._load_for_command()
-            self._share_start()
-
-    def _share_start(self) -> None:
-        launch, state, tracked = self.launch, self.state, self.state.tracked
-        if team := launch.join_team():
-            own = [launch.task, launch.debugging, launch.accepts, tracked.accepts, launch.edition]
-            whole, facts = team.share(state.whole, own)
-            self._after_epochs, _ = team.share(self._after_epochs, None)
-            launch.task, launch.debugging, launch.accepts, tracked.accepts, launch.edition = facts
-            if whole and launch.rank > 0:
-                state.load(whole)
-        state.check.task = launch.task
-        follow_edition(launch.edition)
-
-    def _find_start(self) -> None:
-        launch, state, tracked = self.launch, self.state, self.state.tracked
-        channel = launch.channel = _core.Channel.claim(launch.folder)
-        launch.folder = location(_core.Channel.recording_folder(launch.folder, channel))
-        if channel:
-            launch.task, launch.debugging = channel.task, channel.debug
-            launch.stands_in_for = None if launch.group else channel.rank_to_stand_in_for()
-        if channel and launch.serves_command:
-            launch.accepts = tracked.accepts = False
-            if launch.task == "replay":
-                launch.edition = channel.replayed_edition()
-            self._load_for_command()
-        elif _core.RunFolder.holds_run(files := launch.open_files()):
-            run = python_run(launch.folder, files)
-            whole, launch.earlier_start, self._after_epochs = choose_start(run, launch.peers)
-            if whole:
-                state.load(whole)
-            if whole and tracked.recorded_settings is None and launch.processes == 1:
-                tracked.first_state = first_state(run)
-            launch.has_failed, launch.edition = run.has_failure(), run.edition()
-            if run.is_unstarted_fork():
-                launch.accepts = True
-                tracked.accepts |= tracked.recorded_settings is not None
-
-    def _load_for_command(self) -> None:
-        launch, startup = self.launch, _core.Startup()
-        if launch.channel and launch.channel.restores:
-            startup.environment = deciding_facts(launch.processes)
-            with shadowed(self.state, {"notify": lambda _: None}):  # The loop's session tells.
-                _core.Session(
-                    launch.folder, self.state, launch.cadence, startup, launch.channel
-                ).release()
+        """For a trainer that starts its processes' group only after the run is opened."""
+        if self.launch.group is None and not self.begun and (group := process_group()):
+            self._after_epochs = opening.join_group(
+                self.launch, self.state, group, self._after_epochs
+            )
 
     def _start_session(self) -> LoopSession | None:
         launch, state = self.launch, self.state
@@ -300,7 +240,8 @@ class Loop:
                 batch = source.fetch()
             else:
                 self.rewinder.begin_step()
-                self.expect_batch(source.upcoming())
+                step.records = source.upcoming()
+                session.expect_batch()
                 feed = session.feed
                 batch = (
                     feed.fetch(source, state.progress, state.context) if feed else source.fetch()
@@ -323,7 +264,7 @@ class Loop:
 
     def begin_step(self, batch: Batch) -> None:
         """It may be called again in the same step, with a batch that says more."""
-        step, session, progress = self._step, self._session, self.progress
+        step, session, progress = self._step, self._session, self.state.progress
         progress.batch += step.batch is None
         step.batch, step.entry, step.records = batch, self._hashes_of(batch), batch.records
         self.phase = Phase.IN_STEP
@@ -340,7 +281,7 @@ class Loop:
             self._session.begin_step()
 
     def _hashes_of(self, batch: Batch) -> _core.JournalEntry:
-        entry = batch.entry = begin_hash(batch)
+        entry = batch.entry = batch.entry or begin_hash(batch)
         if type(entry) is UnreadEntry and not self._reads_late():
             entry = batch.entry = completed(entry)
         return entry
@@ -361,13 +302,15 @@ class Loop:
         self._set_loss(when_ready([self._number_of("loss", it) for it in losses], sum))
 
     def log(self, values: Mapping[str, Any]) -> None:
-        numbers = {name: self._number_of(name, it) for name, it in values.items()}
-        if self.state.saved:
+        state, numbers = self.state, {}
+        for name, value in values.items():
+            numbers[name] = value if type(value) is float else self._number_of(name, value)
+        if state.saved:
             return  # The script is passing through epochs that are done.
-        self.state.latest.update(numbers)
+        state.latest.update(numbers)
         if self._step.batch is not None and "loss" in numbers:
             self._set_loss(numbers.pop("loss"))
-        self.state.logged.update(numbers)
+        state.logged.update(numbers)
 
     def _number_of(self, name: str, value: Any) -> float | Late[float]:
         reader = arrays.reader_of(value)
@@ -419,7 +362,7 @@ class Loop:
             if session.printer:
                 session.printer.after_step()
         entry, progress, boundary = step.entry, state.progress, self._boundary
-        rng = boundary.hash_generators()
+        rng = _core.hash_fingerprints(boundary.generators)
         update = state.tracked.begin_weights_hash(progress.step)
         if session and session.late.unread:
             session.read_late(only_ready=True)

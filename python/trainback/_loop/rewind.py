@@ -8,6 +8,7 @@ replay: that rewinds the step in the same way, and has to arrive at the same has
 import contextlib
 import copy
 import dataclasses
+import functools
 import sys
 import threading
 import time
@@ -35,6 +36,10 @@ from trainback._state.undo import CounterUndo, GeneratorUndo
 
 # Of trainback's own parts of a state, these are compared too. The rest is noted, or is no state.
 _COMPARED = ("@hidden", "@record/variables")
+# Seconds, added to the cost of each note. Steps of under 3 ms then go unnoted: a snapshot is seldom
+# more than a moment behind them.
+_SURCHARGE = 30e-6
+_FIRST_STEPS = 4  # Each is surveyed, since they show which variables and slots there are.
 _INCIDENTAL_NUMBER = Outline("float64", [], True)
 
 
@@ -44,9 +49,9 @@ class Rewinder:
         self.more_undos: Callable[[], list[Undo]] = list  # For a trainer's own counters.
         self._core: _core.Session | None = None
         self._records = True  # Or else it checks a replay.
-        self._notes = Allowance(share=0.01, credit=0.02, rest=30)
+        self._notes = Allowance(share=0.01, credit=0.04, rest=30)
         self._surveys = Allowance(share=0.002, credit=0.2)
-        self._renewals = Allowance(share=0.002, credit=0)
+        self._renewals = Allowance(share=0.001, credit=0)
         # A script may catch one failure after another.
         self._saves = Allowance(share=0.02, credit=1)
         self._last_cost = 0.0
@@ -56,16 +61,16 @@ class Rewinder:
         self._pass = state.progress  # As it was before a failure made the script leave the pass.
         self._place: tuple[int, int] | None = None  # The step, and its batch's number.
         self._is_noted = False
+        self._idle_until = 0.0  # Before then, neither a note nor a survey can be afforded.
 
     @contextlib.contextmanager
     def serving(self, core: _core.Session, records: bool) -> Iterator[None]:
         self._core, self._records = core, records
+        is_noted = functools.partial(getattr, self, "_is_noted")
         try:
             with contextlib.ExitStack() as stack:
                 for adapter in registry.adapters():
-                    watching = adapter.watching_losses(
-                        lambda: self._is_noted, self._keep_before_nan
-                    )
+                    watching = adapter.watching_losses(is_noted, self._keep_before_nan)
                     stack.enter_context(watching)
                 yield
         finally:
@@ -76,23 +81,27 @@ class Rewinder:
         """Lets go of all that it has noted."""
         self._undos = self._anchor = self._place = None
         self._boundary.batch = self._boundary.update = None
+        self._idle_until = 0.0
 
     def begin_step(self) -> None:
         """Call before the step's batch is read."""
+        progress = self._state.progress
+        if time.monotonic() < self._idle_until:  # Fast steps come only this far.
+            self._place = progress.step, progress.batch
+            return
         self._place = None
         if self._core is None:
             return
         self._steps = steps = self._steps + 1
         try:
-            # The first steps show which variables and slots there are.
-            if (self._undos is None or steps < 4 or self._renewals.is_left()) and (
-                self._surveys.is_left()
-            ):
+            is_due = self._undos is None or steps < _FIRST_STEPS or self._renewals.is_left()
+            if is_due and self._surveys.is_left():
                 with self._surveys.charged(), self._renewals.charged():
-                    self._undos, self._pass = None, copy.deepcopy(self._state.progress)
+                    self._undos, self._pass = None, copy.deepcopy(progress)
                     self._undos = self._survey()
             if self._undos is not None:
                 self._note(self._undos)
+                self._place = progress.step, progress.batch
         except Exception:  # The script may hold anything, and noting must not end its training.
             self._undos = None
 
@@ -103,10 +112,11 @@ class Rewinder:
             for undo in undos:
                 undo.note()
             cost = time.thread_time() - began
-            self._notes.charge(min(cost, self._last_cost))  # One may have collected garbage.
+            # The lesser of two, since one may have collected garbage.
+            self._notes.charge(min(cost, self._last_cost) + _SURCHARGE)
             self._last_cost = cost
-        progress = self._state.progress
-        self._place = progress.step, progress.batch
+        elif self._steps >= _FIRST_STEPS:
+            self._idle_until = min(self._notes.paid_until, self._renewals.paid_until)
 
     def _survey(self) -> list[Undo]:
         """Anchors the data, and finds what to note."""

@@ -130,7 +130,7 @@ def mutable_library_of(value: object) -> ArrayLibrary | None:
 
 def reader_of(value: object) -> DeviceReader | None:
     """For an array on a device."""
-    library = library_of(value)
+    library = library_of_type(type(value))  # type: ignore[arg-type]
     return library.reader_of(value) if library else None
 
 

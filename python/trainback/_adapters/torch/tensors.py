@@ -32,8 +32,8 @@ class Tensors(ArrayLibrary):
         return Flattened(dtype, shape, tensor_bytes(array), details)
 
     def reader_of(self, array: Any) -> DeviceReader | None:
-        reader = transfers.reader_of(array)
-        return reader if reader and not _why_not_dense(array) and array.numel() > 0 else None
+        is_readable = devices.link_to(array) and not _why_not_dense(array) and array.numel() > 0
+        return transfers.reader_of(array) if is_readable else None
 
     def outline(self, array: Any) -> Flattened:
         if reason := _why_not_dense(array):
