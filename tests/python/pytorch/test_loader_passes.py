@@ -19,8 +19,8 @@ from torch.utils.data import (
     get_worker_info,
 )
 
-from trainback._adapters.torch import passes
 from trainback._adapters.torch.adapter import ADAPTER
+from trainback._adapters.torch.data import passes
 from trainback._base.errors import blame_of
 from trainback._sources import replayable
 from trainback._sources.frozen import PlainAttributes

@@ -13,7 +13,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader
 
 import trainback
-from trainback._adapters.torch import passes
+from trainback._adapters.torch.data import passes
 from trainback._sources import trail
 from trainback._state import tree
 

@@ -9,7 +9,7 @@ from torch.utils import data
 from torch_support import tensor_bits, weights_of
 
 import trainback
-from trainback._adapters.torch import plans
+from trainback._adapters.torch.data import plans
 
 COUNT = 23
 

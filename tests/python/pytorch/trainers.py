@@ -10,7 +10,7 @@ from support import expect_exact_resumes
 from unasked import expect_plain_result, recording
 
 from trainback._adapters.lightning import unasked as for_lightning
-from trainback._adapters.torch import passes
+from trainback._adapters.torch.data import passes
 from trainback._adapters.transformers import unasked as for_transformers
 
 EVERY_SNAPSHOT = bool(os.environ.get("TRAINBACK_SLOW_TESTS"))

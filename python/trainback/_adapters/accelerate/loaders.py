@@ -10,11 +10,11 @@ from accelerate.state import GradientState
 
 from trainback import _core
 from trainback._adapters.accelerate.relay import OWN_ITERS, Base, Relay, can_relay
-from trainback._adapters.torch import passes
-from trainback._adapters.torch.indexed_passes import TorchPass
-from trainback._adapters.torch.loader_parts import generators_of
-from trainback._adapters.torch.loaders import IterableLoader
-from trainback._adapters.torch.streams import Passes
+from trainback._adapters.torch.data import passes
+from trainback._adapters.torch.data.indexed_passes import TorchPass
+from trainback._adapters.torch.data.loader_parts import generators_of
+from trainback._adapters.torch.data.loaders import IterableLoader
+from trainback._adapters.torch.data.streams import Passes
 from trainback._base.errors import blame_of, headline
 from trainback._base.messages import note
 from trainback._base.records import NO_RECORDS

@@ -6,7 +6,7 @@ from typing import Any
 
 from trainback._adapters.lightning import private_api
 from trainback._adapters.lightning.combined import Combined
-from trainback._adapters.torch.pass_source import OtherLoaders, trainers_source
+from trainback._adapters.torch.data.pass_source import OtherLoaders, trainers_source
 from trainback._core import Error
 from trainback._interface.source import Source
 from trainback._loop.loop import Loop

@@ -9,30 +9,28 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from trainback._adapters.torch import (
-    compiler,
     determinism,
     devices,
     generators,
-    lone_rank,
-    operator_calls,
     optimizers,
-    passes,
     private_api,
     recipes,
     repeated_changes,
     settings,
-    spawning,
     state,
     tensors,
     undo,
     updates,
     weights,
 )
-from trainback._adapters.torch.distributed import DefaultGroup
-from trainback._adapters.torch.loader_parts import persistent_loaders_drawing_nothing
-from trainback._adapters.torch.loaders import loader_source
-from trainback._adapters.torch.nonfinite import NonFiniteTracer
-from trainback._adapters.torch.probe import ModuleProbe
+from trainback._adapters.torch.data import passes
+from trainback._adapters.torch.data.loader_parts import persistent_loaders_drawing_nothing
+from trainback._adapters.torch.data.loaders import loader_source
+from trainback._adapters.torch.probes import compiler, operator_calls
+from trainback._adapters.torch.probes.nonfinite import NonFiniteTracer
+from trainback._adapters.torch.probes.probe import ModuleProbe
+from trainback._adapters.torch.ranks import lone_rank, spawning
+from trainback._adapters.torch.ranks.distributed import DefaultGroup
 from trainback._interface import portability
 from trainback._interface.adapter import (
     Adapter,

@@ -6,9 +6,9 @@ from typing import Any
 from torch.utils.data import IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from trainback._adapters.torch import passes
-from trainback._adapters.torch.loaders import IterableLoader, loader_source
-from trainback._adapters.torch.streams import NumberedPass, Passes
+from trainback._adapters.torch.data import passes
+from trainback._adapters.torch.data.loaders import IterableLoader, loader_source
+from trainback._adapters.torch.data.streams import NumberedPass, Passes
 from trainback._adapters.torchdata import private_api
 from trainback._interface.adapter import Adapter
 from trainback._interface.passes import PassListener

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from trainback._adapters.accelerate.relay import can_relay
-from trainback._adapters.torch.pass_source import OtherLoaders, trainers_source
+from trainback._adapters.torch.data.pass_source import OtherLoaders, trainers_source
 from trainback._adapters.transformers import private_api, state
 from trainback._adapters.transformers.place import Place
 from trainback._base.shadowing import shadowed

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from trainback._adapters.torch import private_api
-from trainback._adapters.torch.operator_calls import Call, Operands, dense_values, span_of
+from trainback._adapters.torch.probes.operator_calls import Call, Operands, dense_values, span_of
 from trainback._adapters.torch.state import modules_in
 from trainback._base.errors import Blame
 from trainback._interface.adapter import OperatorRequest

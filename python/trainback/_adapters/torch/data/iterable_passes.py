@@ -3,8 +3,8 @@
 from typing import Any
 
 from trainback import _core
-from trainback._adapters.torch.indexed_passes import Mark, TorchPass
-from trainback._adapters.torch.loader_parts import (
+from trainback._adapters.torch.data.indexed_passes import Mark, TorchPass
+from trainback._adapters.torch.data.loader_parts import (
     changed_settings,
     datasets_of,
     generators_of,
@@ -12,7 +12,7 @@ from trainback._adapters.torch.loader_parts import (
     pass_settings,
     samplers_of,
 )
-from trainback._adapters.torch.streams import Passes, is_stream
+from trainback._adapters.torch.data.streams import Passes, is_stream
 from trainback._base.errors import headline
 from trainback._base.messages import note
 from trainback._base.records import NO_RECORDS

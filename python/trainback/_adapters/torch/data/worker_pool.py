@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from trainback._adapters.torch import private_api
-from trainback._adapters.torch.batch_order import BatchOrder, storable
-from trainback._adapters.torch.loader_parts import datasets_of, stand_in_for
-from trainback._adapters.torch.reader import BatchReader, Reply, Request
+from trainback._adapters.torch.data.batch_order import BatchOrder, storable
+from trainback._adapters.torch.data.loader_parts import datasets_of, stand_in_for
+from trainback._adapters.torch.data.reader import BatchReader, Reply, Request
 from trainback._base.errors import Blame, blame_of, blamed
 from trainback._core import Error
 from trainback._sources.frozen import SCALARS_ONLY, PlainAttributes

@@ -12,7 +12,8 @@ import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
 
-from trainback._adapters.torch import ddp, interfaces, private_api, unsupported
+from trainback._adapters.torch import private_api, unsupported
+from trainback._adapters.torch.ranks import ddp, interfaces
 from trainback._interface.group import KeyValueStore, Replica, Transfer, Transport
 
 _GLOO_TIMEOUT = datetime.timedelta(days=20)  # The messenger's own deadline comes first.

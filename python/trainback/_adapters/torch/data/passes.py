@@ -10,21 +10,21 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, MapDataPipe
 
 from trainback._adapters.torch import private_api
-from trainback._adapters.torch.indexed_passes import DirectPass, TorchPass, WorkerPass
-from trainback._adapters.torch.iterable_passes import (
+from trainback._adapters.torch.data.indexed_passes import DirectPass, TorchPass, WorkerPass
+from trainback._adapters.torch.data.iterable_passes import (
     Rereader,
     RereadPass,
     StatefulPass,
     keeps_position,
 )
-from trainback._adapters.torch.loader_parts import (
+from trainback._adapters.torch.data.loader_parts import (
     keep_workers,
     kept_workers,
     plain_iter,
     samplers_of,
 )
-from trainback._adapters.torch.streams import Passes
-from trainback._adapters.torch.worker_pool import WorkerPool
+from trainback._adapters.torch.data.streams import Passes
+from trainback._adapters.torch.data.worker_pool import WorkerPool
 from trainback._interface.passes import PassListener
 from trainback._interface.state import Accessor
 

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import torch
 
 from trainback import _core
-from trainback._adapters.torch import compiler, private_api
+from trainback._adapters.torch import private_api
 from trainback._adapters.torch.memory import tensor_bytes
-from trainback._adapters.torch.operator_places import Place, Places
+from trainback._adapters.torch.probes import compiler
+from trainback._adapters.torch.probes.operator_places import Place, Places
 
 # A collective's result arrives later, and the profiler's is a handle.
 _UNWATCHED = re.compile(r"c10d|profiler")

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from trainback._adapters.torch import loader_parts
-from trainback._adapters.torch.streams import StreamReader, StreamReply
+from trainback._adapters.torch.data import loader_parts
+from trainback._adapters.torch.data.streams import StreamReader, StreamReply
 from trainback._core import Error, mix
 from trainback._interface.source import Batch, DataContext
 from trainback._sources.keyed_streams import KeyedStreams

@@ -6,10 +6,14 @@ from typing import Any
 
 from trainback import _core
 from trainback._adapters.torch import private_api
-from trainback._adapters.torch.batch_order import BatchOrder
-from trainback._adapters.torch.loader_parts import changed_settings, pass_settings, stand_in_for
-from trainback._adapters.torch.reader import BatchReader, Reply, Request
-from trainback._adapters.torch.worker_pool import WorkerPool
+from trainback._adapters.torch.data.batch_order import BatchOrder
+from trainback._adapters.torch.data.loader_parts import (
+    changed_settings,
+    pass_settings,
+    stand_in_for,
+)
+from trainback._adapters.torch.data.reader import BatchReader, Reply, Request
+from trainback._adapters.torch.data.worker_pool import WorkerPool
 from trainback._base.records import NO_RECORDS
 from trainback._interface.passes import LoaderPass
 from trainback._interface.source import Batch

@@ -8,8 +8,8 @@ from typing import Any
 from torch.utils.data import IterableDataset, IterDataPipe
 
 from trainback._adapters.torch import private_api
-from trainback._adapters.torch.loader_parts import plain_iter, stand_in_for, start_worker
-from trainback._adapters.torch.reader import Reply, blame_collation
+from trainback._adapters.torch.data.loader_parts import plain_iter, stand_in_for, start_worker
+from trainback._adapters.torch.data.reader import Reply, blame_collation
 from trainback._base.errors import Blame
 from trainback._base.records import Samples, places_in_stream
 from trainback._interface.source import Batch, length_of

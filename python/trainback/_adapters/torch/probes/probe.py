@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from trainback._adapters.torch.compiler import outside_compiled_code
 from trainback._adapters.torch.dtensors import local
+from trainback._adapters.torch.probes.compiler import outside_compiled_code
 from trainback._adapters.torch.state import modules_in
 from trainback._interface.adapter import ProbeRequest, Tensors
 from trainback._sources.batches import leaves

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from trainback import _core
 from trainback._adapters.torch import private_api
-from trainback._adapters.torch.loader_parts import (
+from trainback._adapters.torch.data.loader_parts import (
     datasets_of,
     generator_holder,
     samplers_of,
@@ -19,11 +19,11 @@ from trainback._adapters.torch.loader_parts import (
     settings_of,
     stand_in_for,
 )
-from trainback._adapters.torch.plans import Plan, batches_of
-from trainback._adapters.torch.reader import BatchReader, Request
-from trainback._adapters.torch.resharding import Reshard, resharded_batches, samples_a_step
-from trainback._adapters.torch.stateful_loader import StatefulLoader
-from trainback._adapters.torch.streams import Passes, numbered
+from trainback._adapters.torch.data.plans import Plan, batches_of
+from trainback._adapters.torch.data.reader import BatchReader, Request
+from trainback._adapters.torch.data.resharding import Reshard, resharded_batches, samples_a_step
+from trainback._adapters.torch.data.stateful_loader import StatefulLoader
+from trainback._adapters.torch.data.streams import Passes, numbered
 from trainback._base.errors import Blame, blamed
 from trainback._base.records import NO_RECORDS
 from trainback._interface.source import (

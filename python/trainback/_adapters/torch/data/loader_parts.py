@@ -11,7 +11,7 @@ import torch
 
 from trainback import _core
 from trainback._adapters.torch import generators, private_api
-from trainback._adapters.torch.workers import SupervisedLoader
+from trainback._adapters.torch.data.workers import SupervisedLoader
 from trainback._interface.source import DataContext, length_of
 from trainback._sources.generator_states import GeneratorStates
 

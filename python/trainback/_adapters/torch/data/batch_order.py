@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainback import _core
-from trainback._adapters.torch.loader_parts import samplers_of
-from trainback._adapters.torch.plans import batches_of, copy_of
-from trainback._adapters.torch.resharding import Reshard, resharded_batches, samples_a_step
+from trainback._adapters.torch.data.loader_parts import samplers_of
+from trainback._adapters.torch.data.plans import batches_of, copy_of
+from trainback._adapters.torch.data.resharding import Reshard, resharded_batches, samples_a_step
 from trainback._interface.source import OTHER_BATCHES, length_of
 from trainback._sources.frozen import SCALARS_ONLY, PlainAttributes, freeze
 from trainback._sources.generator_states import GeneratorStates

@@ -9,8 +9,8 @@ import torch
 
 from trainback import _core
 from trainback._adapters.torch import private_api
-from trainback._adapters.torch.loader_parts import WorkerResult, start_worker
-from trainback._adapters.torch.workers import WorkerStatus
+from trainback._adapters.torch.data.loader_parts import WorkerResult, start_worker
+from trainback._adapters.torch.data.workers import WorkerStatus
 from trainback._base.errors import Blame, blamed, headline
 from trainback._base.records import Samples, records_at
 from trainback._base.script import line_of

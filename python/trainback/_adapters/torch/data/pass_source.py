@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from torch.utils.data import DataLoader
 
 from trainback import _core
-from trainback._adapters.torch import passes
-from trainback._adapters.torch.batch_order import sampler_attributes
-from trainback._adapters.torch.indexed_passes import Mark, TorchPass
-from trainback._adapters.torch.iterable_passes import dataset_attributes
-from trainback._adapters.torch.loader_parts import generators_of, pass_settings, samplers_of
+from trainback._adapters.torch.data import passes
+from trainback._adapters.torch.data.batch_order import sampler_attributes
+from trainback._adapters.torch.data.indexed_passes import Mark, TorchPass
+from trainback._adapters.torch.data.iterable_passes import dataset_attributes
+from trainback._adapters.torch.data.loader_parts import generators_of, pass_settings, samplers_of
 from trainback._base.errors import blame_of
 from trainback._base.records import NO_RECORDS
 from trainback._core import Error

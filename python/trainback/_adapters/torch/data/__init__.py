@@ -1,0 +1,1 @@
+"""DataLoaders, with their samplers and workers."""

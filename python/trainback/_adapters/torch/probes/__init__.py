@@ -1,0 +1,1 @@
+"""What a replay is shown of a step's modules and operators."""

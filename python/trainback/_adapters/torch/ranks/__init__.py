@@ -1,0 +1,1 @@
+"""Process groups, and what starts and joins their ranks."""
