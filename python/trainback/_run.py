@@ -178,8 +178,8 @@ class Run:
     ) -> Iterator[T]:
         """Yields the batches of `epochs` passes over `data`, less those that the run has had.
 
-        Each turn of the loop is one step. `epochs=None` has no end, and `until` ends the loop at
-        that step. When the loop ends, its state is on disk. After `break` that is so once the Run
+        Each iteration is one step. `epochs=None` has no end, and `until` ends the loop at that
+        step. When the loop ends, its state is on disk. After `break` that is so once the Run
         is closed, but a restart goes on from the snapshot before. `data` may be wrapped in tqdm.
         """
         self._require_open()
@@ -188,7 +188,7 @@ class Run:
         if isinstance(data, Iterator) and epochs is not None and epochs > 1:
             raise Error(
                 f"{a_type(data)} can be read only once, and epochs is {epochs}; give steps the "
-                "loader itself, or make a new one in each turn of your own loop over epochs"
+                "loader itself, or make a new one in each iteration of your own loop over epochs"
             )
         done = None if until is None else lambda: self.step >= until
         bar: Any = data if is_a(data, "tqdm", "tqdm") else None

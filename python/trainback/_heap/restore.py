@@ -151,7 +151,8 @@ class Restore:
                 return it
         if wanted[1] and kinds.function_name(live):
             self.problems[f"{name} function"] = (
-                f"the loop has set `{name}` to the function {wanted[1]}, and a restart cannot"
+                f"the loop has set `{name}` to the function {wanted[1]}, and a restart cannot "
+                "do that again"
             )
         return live
 
@@ -188,7 +189,7 @@ class Restore:
             if found is None:
                 kind = stored["class"].partition(":")[2]
                 self.problems[label] = (
-                    f"the loop has made `{label}`, a {kind}, and a restart cannot"
+                    f"the loop has made `{label}`, a {kind}, and a restart cannot recreate it"
                 )
                 return None
             self.problems.pop(label, None)
@@ -441,7 +442,9 @@ class Restore:
         candidates = (it for each in ([live], self.remake(name)) for it in each)
         generator = next((it for it in candidates if self._is_generator(it, stored)), None)
         if generator is None:
-            self.problems[label] = f"the loop has made `{label}`, a generator, and a restart cannot"
+            self.problems[label] = (
+                f"the loop has made `{label}`, a generator, and a restart cannot recreate it"
+            )
             return live
         self._taken.add(id(generator))
         self._move(generator, stored)
@@ -475,7 +478,7 @@ class Restore:
             changes = (
                 anchors.resume_pass(source, self.leaf(stored["leaf"]))
                 if source
-                else ["the loader is another"]
+                else ["the loop now reads a different loader"]
             )
             self.problems.update({it: it for it in changes})
             self.has_dealt_anew |= bool(source and source.is_dealt_anew)
@@ -487,7 +490,7 @@ class Restore:
 def graph_is_lost(name: str) -> str:
     return (
         f"the gradient flows through `{name}` into earlier steps, and no snapshot holds their "
-        "graph; --loop can name a loop whose turns end their graphs"
+        "graph; --loop can name a loop whose iterations share no graph"
     )
 
 

@@ -80,9 +80,9 @@ class Source(abc.ABC):
     def resume_resized(self, epoch: int, position: Any, context: DataContext) -> None:
         """The same, where another number of processes had read up to there."""
         raise Error(
-            "the run had another number of processes, and the rest of its epoch can be shared out "
-            "anew only for a loader with a distributed sampler, in a loop of the script's own and "
-            "without keep_streams; go on with as many as it had"
+            "the run had another number of processes, and the rest of its epoch can be "
+            "redistributed only for a loader with a distributed sampler, in the script's own loop "
+            "and without keep_streams; resume with the same number of processes"
         )
 
     def open(self) -> None:  # noqa: B027

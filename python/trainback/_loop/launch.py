@@ -149,7 +149,7 @@ def choose_start(run: _core.RunFolder, peers: LeaderSnapshots | None) -> Start:
         return start
     names = ", ".join(f"`{it.partition(':')[2]}`" for it in notes.variables)
     note(
-        f"too few steps follow snapshot {step} to show that it lacks nothing, and nobody tracks "
+        f"too few steps follow snapshot {step} to verify it, and the script does not track "
         f"{names}, so the run starts from the snapshot before"
     )
     return earlier

@@ -201,7 +201,7 @@ class LoopSession:
         """For a loss that the script has trained on. Raises the error, unless the script knows
         nothing of trainback."""
         if self._launch.unasked and not self._launch.serves_command:
-            note(f"{error}. The weights are lost, and the script goes on unrecorded")
+            note(f"{error}. It corrupts the weights, so the script continues unrecorded")
         self.end(error)
         if not self._launch.unasked:
             raise error

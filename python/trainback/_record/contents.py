@@ -73,7 +73,7 @@ class Contents:
             self._told.add("")
             note(
                 f"the script has changed the layers or hooks of `{place.restructured[0]}`. A "
-                "restart stops, unless the statements on its way back make the same change"
+                "restart stops, unless the statements that it runs again make the same change"
             )
         for name, leaf in place.leaves.items():
             if (library := arrays.library_of(leaf)) and library.graph_of(leaf):
@@ -122,7 +122,7 @@ class Contents:
     def announce(self, folder: Path) -> None:
         near = os.path.relpath(folder) if folder.is_absolute() else str(folder)  # Or it is a URL.
         shown, loop = folder if near.startswith(os.pardir) else near, self._stack.all()[-1].loop
-        note(f"recording to {shown}; a step is a turn of the loop at {loop}")
+        note(f"recording to {shown}; a step is one iteration of the loop at {loop}")
         place = self._look()
         assert place
         trained = [*place.stateful, *trained_variables(self._stack.all()[-1])]

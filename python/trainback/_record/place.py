@@ -95,7 +95,7 @@ class Place:
         elif repeat := next((it for it in own if it.is_repeat), None):
             why = (
                 f"one statement enters the loop at {repeat.loop} again and again, through a "
-                "comprehension or a library; a `for` of the script's own could be moved"
+                "comprehension or a library; write that as a `for` loop"
             )
         if why:
             where = f"{function.where(statement)}" if statement else function.name

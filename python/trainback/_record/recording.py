@@ -192,7 +192,7 @@ class Recording:
             return
         if self._resume:
             how = f"failed with {headline(error)}" if error else "ended"
-            self._stop(Error(f"the script has {how} on its way back to step {loop.progress.step}"))
+            self._stop(Error(f"the script has {how} before it reached step {loop.progress.step}"))
         try:
             if error is None or (isinstance(error, SystemExit) and not error.code):
                 error = None

@@ -22,7 +22,7 @@ from trainback._state.tree import SavedState
 
 _NOT_DEALT_ANEW = (
     "the run had another number of processes, and only a loader with a distributed sampler can "
-    "be shared out anew, so samples may be repeated or lost"
+    "be redistributed, so samples may be repeated or lost"
 )
 
 
@@ -81,7 +81,7 @@ class Resume:
             generators = self.restore.leaf(stored["generators"]) if "generators" in stored else None
         entered = self._stack.enter(site, iterable, frame, generators)
         if "is_counted" in stored and stored["count"]:
-            note(f"fast-forwarding the loop at {entered.loop} by {stored['count']} turns")
+            note(f"fast-forwarding the loop at {entered.loop} by {stored['count']} iterations")
             read_again(entered, stored["count"])
         legs = self.guide.legs
         if len(legs) == len(self.place["frames"]) and entered.loop.node is legs[-1].path[-1]:

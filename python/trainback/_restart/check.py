@@ -35,7 +35,7 @@ class RestartCheck:
         if self._tracked.recorded_settings is not None or self._tracked.accepts:
             return changes
         for change in changes:  # The script itself may have moved the rate since it built it.
-            note(f"{change} as the script builds it; the saved one applies, unless you {ACCEPT}")
+            note(f"{change} in the script; the saved value applies, unless you {ACCEPT}")
         return []
 
     def begin_pass(self, source: Source, site: Any) -> None:
@@ -63,7 +63,7 @@ class RestartCheck:
 
     def _raise_or_collect(self, objections: list[str]) -> None:
         for name in self.monitor.new_warnings() if self.task == "record" and not objections else ():
-            note(f"the script goes by `{name}`, and nobody tracks it, so a restart will stop")
+            note(f"the script depends on `{name}`, which is not tracked, so a restart will stop")
         if objections and self.task == "record":
             raise Error(f"a restart could not go on exactly from here: {'; '.join(objections)}")
         self.collect(objections)

@@ -168,7 +168,7 @@ class VariableMonitor:
                 self._saved_within[id(value)] = value
             elif now != first:
                 yield (
-                    f"`{variable.name}`, {a_type(value)}, steps and nobody tracks it. Give it to "
+                    f"`{variable.name}`, {a_type(value)}, changes and is not tracked. Give it to "
                     "run.track before the loop"
                 )
 
@@ -244,8 +244,8 @@ class VariableMonitor:
                 suspects.append(f"`{name}`")
                 if is_bare and usage.decides(Variable(scope, name), self._holders):
                     objections.append(
-                        f"`{name}` counts from the start again, and the script goes by it; use "
-                        "run.step in place of enumerate"
+                        f"`{name}` counts from the start again, and the script depends on it; "
+                        "use run.step in place of enumerate"
                     )
         self._changed = {
             **saved,
@@ -264,7 +264,7 @@ class VariableMonitor:
 
 
 def _describe_loss(name: str, was: str, now: str) -> str:
-    why = "the script goes by it, and nobody tracks it"
+    why = "the script depends on it, and it is not tracked"
     if "#" in was:
         return f"`{name}` has lost its value; {why}. Track it, and accept that it starts anew"
     return (

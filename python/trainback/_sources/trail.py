@@ -174,7 +174,9 @@ class Trail:
         has_same_state = _is_at(reader, now)
         if not has_same_batches and recent.reads > 0:
             name = type_name(self._owners[0])
-            note(f"the {name}'s state_dict is not whole; fast-forwarding it by {now.reads} batches")
+            note(
+                f"the {name}'s state_dict is incomplete; fast-forwarding it by {now.reads} batches"
+            )
             if self._leads_here(reader, start):
                 self._set_parts(now)
                 return not self._sees_training or _is_at(reader, now)

@@ -72,7 +72,7 @@ def with_data_of_its_own(run):
 @pytest.mark.parametrize(
     ("train", "words"),
     [
-        (with_an_untracked_schedule, "`schedule`, a test_untracked.Schedule, steps and nobody"),
+        (with_an_untracked_schedule, "`schedule`, a test_untracked.Schedule, changes and is not"),
         (with_a_rebound_name, "`weights` has been bound to a new object"),
         (with_a_rebound_parameter, "`state` has been bound to a new object"),
         (with_data_of_its_own, "draws from `batches`, an itertools.cycle"),
@@ -242,8 +242,8 @@ BEST = """
 
 def test_an_untracked_best_score_stops_the_restart_before_its_file_is_overwritten(tmp_path, folder):
     words = [*script(tmp_path, BEST), folder]
-    assert "goes by `best`, and nobody tracks it" in execute(words, {"AT": 13}).stderr
-    assert "`best` was 1.0 and is now inf; the script goes by it" in expect_stop(words, folder)
+    assert "depends on `best`, which is not tracked" in execute(words, {"AT": 13}).stderr
+    assert "`best` was 1.0 and is now inf; the script depends on it" in expect_stop(words, folder)
     assert (tmp_path / "run.best").read_text() == "1.0"
 
     code, checked = command("check", "--", *words)

@@ -53,7 +53,7 @@ def stop_of(folder, **variables):
 def test_it_says_what_it_found_and_repeats_only_the_steps_since_the_snapshot(tmp_path):
     first = killed(tmp_path, EPOCHS, at=19, every=5)
     assert first.err.splitlines() == [
-        "trainback: recording to run; a step is a turn of the loop at train.py:21",
+        "trainback: recording to run; a step is one iteration of the loop at train.py:21",
         "trainback: the state is model, optimizer, the random generators, and whatever else the "
         "loop changes, such as weight",
     ]

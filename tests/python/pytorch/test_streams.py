@@ -80,7 +80,7 @@ def reading(make, epochs=2, until=None):
 )
 def test_a_state_dict_that_is_not_whole_is_not_trusted(tmp_path, make, capsys):
     expect_exact_resumes(tmp_path, reading(make), [1, 7, 12, 20])
-    assert "state_dict is not whole" in capsys.readouterr().err
+    assert "state_dict is incomplete" in capsys.readouterr().err
 
 
 def test_a_whole_state_dict_spares_the_early_batches(tmp_path, capsys):

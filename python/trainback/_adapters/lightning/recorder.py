@@ -18,7 +18,7 @@ from trainback._state.undo import CounterUndo
 
 _STEPS_AFTER_SIGTERM = 2  # For a restart to compare.
 _OTHER_SHARDING = {
-    "FSDPStrategy": "the first FSDP, which is Lightning's FSDPStrategy",
+    "FSDPStrategy": "FSDP1, which Lightning's FSDPStrategy uses",
     "DeepSpeedStrategy": "DeepSpeed",
     "XLAStrategy": "several processes on XLA",
 }

@@ -43,7 +43,7 @@ def obstacle_in(trainer: Any) -> str | None:
         return "trainback does not support DeepSpeed; use DDP or FSDP2"
     plugin = getattr(trainer.accelerator.state, "fsdp_plugin", None)
     if trainer.is_fsdp_xla_enabled or (plugin and getattr(plugin, "fsdp_version", 1) != 2):
-        return "trainback does not support the first FSDP; set the version to 2 in fsdp_config"
+        return "trainback does not support FSDP1; set the version to 2 in fsdp_config"
     if trainer.args.world_size > 1 and not torch.distributed.is_initialized():
         return "trainback supports several processes only by torch.distributed"
     if trainer.args.auto_find_batch_size:

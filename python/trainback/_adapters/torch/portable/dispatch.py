@@ -162,5 +162,5 @@ def _refusal(name: str, key: str, arguments: Any, cause: Exception | None) -> Er
     reason = f" ({cause})" if cause else ""
     return Refusal(
         f"{name.partition('.')[0]} on {' '.join(kinds)} tensors is not portable{place}{reason}. "
-        "Its bits may follow the processor: use another operator, or train without portable mode"
+        "Its bits may depend on the processor: use another operator, or train without portable mode"
     )
