@@ -1,8 +1,7 @@
 """JAX through a Run."""
 
-from pathlib import Path
-
 from jax_scripts import expect_exact, result_of, script
+from manual import blocks
 
 import trainback
 
@@ -99,8 +98,8 @@ def test_a_restart_stops_if_the_run_was_not_given_the_new_values(with_jax, tmp_p
 
 
 def test_the_page_on_jax(with_jax, tmp_path):
-    page = (Path(__file__).parents[3] / "docs/jax.md").read_text()
-    program = script(with_jax, tmp_path, page.split("```python")[1].partition("```")[0])
+    (text,) = blocks("docs/jax.md", "python")
+    program = script(with_jax, tmp_path, text)
     assert program.execute(*program.words).returncode == 0
     losses = [it.loss for it in trainback.open(tmp_path / "runs/a").journal()]
     assert len(losses) == 30 and losses[-1] != losses[0]

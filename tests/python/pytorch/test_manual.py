@@ -4,7 +4,7 @@ import re
 import textwrap
 
 import pytest
-from manual import PAGES, ROOT, blocks, follow, shell_blocks
+from manual import PAGES, ROOT, blocks, blocks_with_runners, follow, shell_blocks
 from support import EXAMPLES
 from warm import Warm, warm_python
 
@@ -67,17 +67,28 @@ def test_the_examples_of_the_page_on_python(python, tmp_path):
     assert trainback.open(tmp_path / "runs/a").digest(100) in done.stdout.decode()
 
 
-def test_every_block_is_of_a_kind_that_a_test_runs():
-    """A `text` block is a formula, a list or a message."""
-    with_code = {
-        "python": {"docs/python.md", "docs/jax.md", "docs/tensorflow.md"},
-        "cpp": {"docs/cpp.md"},
-        "cmake": {"docs/cpp.md"},
-    }
+def unrun_blocks(page, markdown):
+    return [text for text, runner in blocks_with_runners(page, markdown) if runner is None]
+
+
+def test_every_block_is_run():
     for page in PAGES:
-        for language in re.findall(r"(?m)^```(\S*)", (ROOT / page).read_text())[::2]:
-            assert language in ("console", "sh", "toml", "text") or page in with_code[language]
-        assert not re.search(r"(?m)^(\$|trainback|pip) ", "".join(blocks(page, "text"))), page
+        assert unrun_blocks(page, (ROOT / page).read_text()) == [], page
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("python", "import trainback\n"),
+        ("bash", "trainback selftest\n"),
+        ("text", "trainback selftest\n"),
+        ("console", "trainback selftest\n"),
+        ("sh", "trainback selftest\nls runs\n"),
+        ("sh", "pip install trainback\n"),
+    ],
+)
+def test_a_block_that_nothing_runs_is_noticed(language, text):
+    assert unrun_blocks("docs/store.md", f"```{language}\n{text}```\n") == [text]
 
 
 def test_every_link_leads_somewhere():
@@ -85,7 +96,7 @@ def test_every_link_leads_somewhere():
         titles = re.findall(r"(?m)^#+ (.*)", path.read_text())
         return {re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in titles}
 
-    for page in (ROOT / it for it in [*PAGES, "docs/install.md", "CHANGELOG.md"]):
+    for page in (ROOT / it for it in PAGES):
         for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / name if name else page
             assert target.exists() and (not anchor or anchor in anchors_in(target)), (page, name)
