@@ -202,8 +202,8 @@ BucketClient::Fields BucketClient::ask(std::string_view request, const Path& url
     if (client_ != 0) ::waitpid(std::exchange(client_, 0), nullptr, 0);
     socket_ = Descriptor();
     throw Error(
-        "{0} needs a Python with the bucket client, and {1} is none: pip install 'trainback[{2}]', "
-        "and name that Python in TRAINBACK_PYTHON",
+        "{0} needs a Python with the bucket client, and {1} lacks it: pip install "
+        "'trainback[{2}]', and name that Python in TRAINBACK_PYTHON",
         url.string(), python_, url.native().substr(0, 2));
   }
   lock.unlock();

@@ -74,10 +74,10 @@ std::vector<std::string> start_without_records(Bundle& bundle, const Recording& 
   if (!start) refuse_without_data(recording, held, "the first snapshot is damaged");
   const std::vector<std::string> held_at_first = parts_with_records(start->state);
   if (first > 0 && !held_at_first.empty()) {
-    refuse_without_data(recording, held,
-                        fmt::format("the script can make that only from state 0, while {} starts "
-                                    "at state {}",
-                                    recording.path().string(), first));
+    refuse_without_data(
+        recording, held,
+        fmt::format("the script can recreate those only from state 0, while {} starts at state {}",
+                    recording.path().string(), first));
   }
   if (first < bundle.start.step) {
     notify(fmt::format("state {} may hold records in {}, so the bundle starts at state {}",
@@ -120,7 +120,7 @@ bool minimize(Bundle& bundle, const Outcome& whole, const ReplayFunction& replay
   const int64_t step = bundle.end;
   if (!bundle.failure || !whole.failure ||
       whole.probe_results.batches.at(whole.failure->step).empty()) {
-    notify("it is not minimized: that takes a failure that comes back, with its records");
+    notify("the bundle is not minimized: that needs a reproduced failure with its records");
     return false;
   }
   const Failure& wanted = *whole.failure;
@@ -138,7 +138,9 @@ bool minimize(Bundle& bundle, const Outcome& whole, const ReplayFunction& replay
     smallest = std::move(tried);
     return true;
   });
-  if (!smallest && batch.size() > 1) notify("it is not minimized: no smaller batch fails alike");
+  if (!smallest && batch.size() > 1) {
+    notify("the bundle is not minimized: no smaller batch fails in the same way");
+  }
   if (!smallest) return false;
   bundle.minimized = true;
   bundle.batches[step] = smallest->batches.at(step);
@@ -155,7 +157,7 @@ void require_script_recreates(const Bundle& bundle, const Recording& recording,
   if (tried.status == Status::kInterrupted) throw Error("the bundle's replay was interrupted");
   if (!tried.divergence) return;
   refuse_without_data(recording, held,
-                      fmt::format("the script does not make the same again from state {}: {}",
+                      fmt::format("the script does not recreate the same values from state {}: {}",
                                   bundle.start.step, tried.divergence->message));
 }
 
@@ -167,12 +169,12 @@ BundleResult cut_out(const Recording& recording, Runner& runner, const BundleOpt
   if (options.no_data) bundle.contents = Contents::kWithheld;
   const int64_t from = std::max(options.from.value_or(last_good_state(bundle)), recording.first());
   if (from > bundle.end) {
-    throw Error("cannot bundle from state {}: the stretch ends at state {}", from, bundle.end);
+    throw Error("cannot bundle from state {}: the range ends at state {}", from, bundle.end);
   }
   if (can_replay) {
     take_by_replay(made, from, recording, runner, options);
   } else if (options.minimize) {
-    throw Error("minimizing takes the program: name it after --");
+    throw Error("minimizing needs the program: name it after --");
   } else {
     take_stored_start(bundle, recording, from, notify);
   }
@@ -187,8 +189,9 @@ BundleResult cut_out(const Recording& recording, Runner& runner, const BundleOpt
   drop_settings_under(bundle.withheld, bundle.info);
   if (!held.empty() && can_replay) require_script_recreates(bundle, recording, held, runner);
   if (!options.no_data && !bundle.batches.contains(bundle.start.step)) {
-    notify(fmt::format("replaying it takes the dataset, since not every batch could be kept{}",
-                       can_replay ? "" : "; name the program after -- for that"));
+    notify(
+        fmt::format("replaying the bundle needs the dataset, since not every batch could be kept{}",
+                    can_replay ? "" : "; name the program after -- for that"));
   }
   return made;
 }
@@ -228,7 +231,7 @@ BundleResult bundle(const BundleOptions& options) {
   BundleResult made = cut_out(run, *runner, options);
   Bundle& result = made.bundle;
   if (result.batches.empty()) {
-    if (options.minimize) notify("it is not minimized, since it holds no batch");
+    if (options.minimize) notify("the bundle is not minimized, since it holds no batch");
   } else if (runner->traits().can_replay) {
     replay_alone(made, *runner, options);
   }

@@ -66,8 +66,8 @@ Diagnosis diagnose_rerun(const TraceDifference& found, const TraceOutput& traced
   constexpr std::string_view kUnseeded = "unseeded generator";
   if (found.step == 0) {
     return {kUnseeded,
-            "The two start from other values. Call trainback.seed before making the model, and "
-            "seed every generator of your own."};
+            "The two runs start from different values. Call trainback.seed before making the "
+            "model, and seed every generator of your own."};
   }
   if (found.cause == Divergence::Cause::kData) {
     const bool sets_vary = traced.hash_seed == "random";
@@ -111,8 +111,8 @@ Diagnosis for_record(Diagnosis diagnosis) {
         "one that it cannot store.";
   } else if (diagnosis.cause == "unseeded generator") {
     diagnosis.advice =
-        "Both had the same entropy, so something else varies: a seed from the clock or the process "
-        "id, a native library's own generator, or the order of threads or files.";
+        "Both runs had the same random seed, so something else varies: a seed from the clock or "
+        "the process id, a native library's own generator, or the order of threads or files.";
   } else {
     diagnosis.advice =
         "The batch and the known generators are the same, and the result is not. Turn on the "

@@ -17,7 +17,7 @@ ExportResult export_from_script(const Recording& run, const ExportOptions& optio
   const ExportSelection& more = options.selection;
   if (more.average || more.optimizer || more.batch || more.gradients) {
     throw Error(
-        "--optimizer, --batch, --gradients and --average are the engine's. In Python, "
+        "--optimizer, --batch, --gradients and --average apply only to the engine. In Python, "
         "trainback.open reads the whole of a script's state");
   }
   const Notify& notify = options.runner.notify;

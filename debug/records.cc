@@ -57,7 +57,7 @@ RecordsResult list_programs_batch(const Recording& run, int64_t step,
   const std::vector<RecordOrigin>& batch = batches.at(step);
   if (batch.empty()) {
     throw Error(
-        "the batch of step {} does not say which samples it holds. That takes a loader, or "
+        "the batch of step {} does not say which samples it holds. That needs a loader, or "
         "trainback.data",
         step);
   }

@@ -25,8 +25,9 @@ Outcome with_restore_tried(const Recording& run, const ReplayFunction& replay, c
     if (saved + (from == 0 ? 0 : 1) < whole.step) from = saved;
   }
   if (from == 0 || !changed_steps(run.info()).empty()) return whole;  // A snapshot was restored.
-  notify(fmt::format("starting it again from snapshot {}, to see that this holds all its state",
-                     from));
+  notify(fmt::format(
+      "starting the program again from snapshot {}, to check that snapshots hold all its state",
+      from));
   Outcome part = replay({.from = from, .to = std::min(whole.step, from + kStepsTried)}).outcome;
   if (part.divergence) {
     const Environment& environment = run.info().environment;

@@ -32,8 +32,12 @@ constexpr const char* kFooter = R"(Examples:
   trainback check -- python train.py       find out whether your own script is exact
   trainback train --help                   the options of one command
 
-Exit codes: 0 done, 1 the run failed, 2 wrong call or unusable input, 3 the replay left the
-journal, 128+n stopped by signal n.)";
+State T is the state after T steps. After --, COMMAND is your own program: give it whenever
+trainback has to run that program's steps again. --threads, --isa, --device, --data and --set
+apply only to the built-in engine.
+
+Exit codes: 0 done, 1 the run failed, 2 invalid arguments or unusable input, 3 the replay
+diverged from the recording, 128+n stopped by signal n.)";
 
 // Always decimal, where the parser's own would read 010 as 8.
 int64_t parse_count(const char* name, const std::string& text) {

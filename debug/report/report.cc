@@ -48,11 +48,11 @@ void add_replayed_parts(const Recording& run, const ReportOptions& options,
   add_gradient_norms(run, *runner, options.seconds.value_or(kUsualSeconds), contents);
 } catch (const Error& error) {
   // The error may quote a record, a path or a variable, so it stays off the page.
-  options.runner.notify(fmt::format("What takes a replay is left out: {}", error.what()));
+  options.runner.notify(fmt::format("The parts that need a replay are left out: {}", error.what()));
   contents.remarks.emplace_back(
       contents.replayed && contents.replayed->divergence
-          ? "What takes a replay is left out, since the replay left the journal."
-          : "What takes a replay is left out, since the steps could not be run.");
+          ? "The parts that need a replay are left out, since the replay diverged."
+          : "The parts that need a replay are left out, since the steps could not be run.");
 }
 
 std::vector<std::string> commands_to_show(const Recording& run, const ReportOptions& options) {

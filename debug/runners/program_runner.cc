@@ -58,9 +58,8 @@ class ProgramRunner : public Runner {
     }
     if (!options_.changes.empty() || !options_.engine.words().empty()) {
       throw Error(
-          "--set, --threads, --isa, --device and --data are the engine's; give your program its "
-          "own "
-          "options after --");
+          "--set, --threads, --isa, --device and --data apply only to the engine; give your "
+          "program its own options after --");
     }
     // A bundle that is only in memory has no path. Any word will do, since a replay records
     // nothing.
@@ -79,7 +78,8 @@ class ProgramRunner : public Runner {
                   command_line("resume", run.path(), "", {"python", "train.py"}));
     }
     if (const std::vector<std::string> flags = options_.engine.words(); !flags.empty()) {
-      throw Error("{} is the engine's; give your program its own options after --", flags.front());
+      throw Error("{} applies only to the engine; give your program its own options after --",
+                  flags.front());
     }
     ChildProcess child(command_for(run.path()), options_);
     if (auto settings = record_settings_of(Recording::despite_damage(run, options_.notify))) {

@@ -275,11 +275,11 @@ class Search {
       return conclude(kRng, fmt::format("the random streams differ{}",
                                         both ? ", though the batch is the same" : ""));
     }
-    if (step < first_) return conclude(kConfiguration, "they start from other states");
+    if (step < first_) return conclude(kConfiguration, "they start from different states");
     const std::string what =
         found_.step > last_
-            ? fmt::format("step {} fails in one and not so in the other, on the same batch", step)
-            : fmt::format("step {} has another result from the same batch and random streams",
+            ? fmt::format("step {} fails differently or in only one run, on the same batch", step)
+            : fmt::format("step {} has a different result from the same batch and random streams",
                           step);
     if (found_.environment.empty() || runs_[0]->portable) {
       return conclude(kArithmetic, what);

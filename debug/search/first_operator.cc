@@ -56,7 +56,7 @@ std::string describe(const FirstOperator& found) {
   return fmt::format("In step {}, {} is the first operator {}.", found.step, found.name,
                      found.inputs_agree
                          ? "whose output differs though its inputs agree"
-                         : "to be given other inputs, which no operator in these steps has made");
+                         : "to get different inputs, which come from no operator in these steps");
 }
 
 }  // namespace trainback::debug

@@ -117,8 +117,8 @@ RunChange Restart::accept_or_stop(const std::vector<std::string>& changes,
   std::vector<std::string> different;
   if (options_.launch) different = describe_differences(recorded_, *options_.launch, kWasAndIs);
   if (!suspects_.empty()) {
-    different.push_back(
-        fmt::format("the loop changes {}, which nobody tracks", fmt::join(suspects_, ", ")));
+    different.push_back(fmt::format("the loop changes {}, which the script does not track",
+                                    fmt::join(suspects_, ", ")));
   } else if (different.empty() && !is_explained && options_.arithmetic != Arithmetic::kEverywhere) {
     different.push_back(
         fmt::format("nothing that was recorded, so {}", hidden_state_hint(recorded_.environment)));
@@ -127,8 +127,8 @@ RunChange Restart::accept_or_stop(const std::vector<std::string>& changes,
       options_.launch && is_portable(recorded_.environment) &&
       !other_portable_mode(recorded_.environment, options_.launch->environment);
   throw Error(
-      "{} cannot go on from step {}: {}.{}{} The run is unchanged. Mend the cause, choose "
-      "another folder, or set {}=accept to go on from step {} as the program now is",
+      "{} cannot go on from step {}: {}.{}{} The run is unchanged. Fix the cause, choose another "
+      "folder, or set {}=accept to continue from step {} with the changed program",
       as_named(run_.path()).string(), from_, fmt::join(changes, "; "),
       different.empty() ? "" : fmt::format(" What is different: {}.", fmt::join(different, "; ")),
       stays_portable ? fmt::format(" {}.", kOutsideTorch) : "", kOnChangeVariable, from_);
@@ -191,10 +191,10 @@ std::vector<std::string> Restart::conclude() {
     return {};
   }
   if (!suspects_.empty()) {
-    notify_(
-        fmt::format("there was no step to repeat and verify, and nobody tracks {}, which the "
-                    "loop changes; `{}` tells whether that matters",
-                    fmt::join(suspects_, ", "), check_command(recorded_.environment)));
+    notify_(fmt::format(
+        "there was no step to repeat and verify, and the script does not track {}, which the "
+        "loop changes; `{}` tells whether that matters",
+        fmt::join(suspects_, ", "), check_command(recorded_.environment)));
   }
   return other_arithmetic();
 }

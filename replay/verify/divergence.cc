@@ -62,8 +62,8 @@ std::optional<Divergence> compare_steps(int64_t step, const JournalEntry& record
   if (cause == Divergence::Cause::kData) return compare_data(step, recorded, replayed, client);
   if (cause == Divergence::Cause::kRng) {
     return Divergence{step, Divergence::Cause::kRng,
-                      fmt::format("the RNG state moved at step {}: the batch is the same, but the "
-                                  "random streams end elsewhere than they did",
+                      fmt::format("the RNG state changed at step {}: the batch is the same, but "
+                                  "the random streams end in a different state",
                                   step)};
   }
   const std::string what = same_loss(recorded.loss, replayed.loss)
@@ -71,7 +71,7 @@ std::optional<Divergence> compare_steps(int64_t step, const JournalEntry& record
                                : fmt::format("the loss was {} and is now {}",
                                              describe(recorded.loss), describe(replayed.loss));
   return Divergence{step, Divergence::Cause::kArithmetic,
-                    fmt::format("the arithmetic moved at step {}: with the same batch and random "
+                    fmt::format("the result changed at step {}: with the same batch and random "
                                 "streams, {}",
                                 step, what)};
 }

@@ -43,7 +43,7 @@ ProbeRequest with_defaults(ProbeRequest probes, const std::optional<RecordedFail
 
 std::string shortfall_of(const Shortcut& start, const Outcome& outcome, bool is_verified) {
   const std::optional<Explanation>& found = outcome.probe_results.explanation;
-  if (start.is_rewound && found && is_passed_on(*found)) return "the NaN's origin does not show";
+  if (start.is_rewound && found && is_passed_on(*found)) return "the NaN's origin is not visible";
   if (!is_verified || outcome.status == Status::kInterrupted) return "";
   if (start.is_rewound && outcome.reproduced == Reproduced::kIdentical) return "";
   if (outcome.divergence) return outcome.divergence->message;
@@ -119,8 +119,9 @@ void Replayer::stay_within_one_history() {
         from_, *next);
   }
   if (*next < to_) {
-    options_.notify(
-        fmt::format("the run changed at step {}, so no replay is judged across it", *next));
+    options_.notify(fmt::format(
+        "the run changed at step {}, so the steps before and after it are replayed separately",
+        *next));
   }
   changed_step_ = to_ = *next;
 }

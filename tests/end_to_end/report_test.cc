@@ -43,7 +43,7 @@ TEST_CASE_FIXTURE(Reporting, "the page and the curves cover the run, and need no
 
   std::filesystem::remove_all(data);
   CHECK(run({"report", folder, "-o", page}).exit_code == 0);
-  CHECK_HAS(contents_of(page), "What takes a replay is left out");
+  CHECK_HAS(contents_of(page), "The parts that need a replay are left out");
   CHECK(run({"report", folder}).exit_code == 2);
 }
 

@@ -29,7 +29,7 @@ _RUNNERS = {
     ("docs/jax.md", "python"): "tests/python/jax_keras/test_jax_run.py",
     ("docs/tensorflow.md", "python"): "tests/python/keras_tf/test_tf_page.py",
     ("docs/cpp.md", "cpp"): "tests/project/installed",
-    ("docs/cpp.md", "cmake"): "tests/project/installed",
+    ("docs/cpp.md", "cmake"): "tests/project/installed and tests/project/fetched",
     ("docs/operators.md", "text"): "tests/python/portable/test_portable_mode.py",
     ("docs/format.md", "text"): NOT_CODE,
     ("docs/numerics.md", "text"): NOT_CODE,
@@ -46,7 +46,7 @@ trainback() {
 }
 """
 # What a command may exit with 1 for.
-_FINDINGS = r"[Ss]tep \d+ failed|The runs \w+ at state|cannot go on from step"
+_FINDINGS = r"[Ss]tep \d+ failed|The runs diverge at state|cannot go on from step"
 _TORCHRUN = '#!/bin/sh\nexport RANKS=$2; shift 2; exec python "$@"\n'
 
 

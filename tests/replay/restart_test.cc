@@ -81,7 +81,7 @@ TEST_CASE(
     forgetful.hidden_factor = 0.9;
     forgetful.train_in_child(hidden, step, signal);
     const auto before = files_in(hidden);
-    CHECK_HAS(error_of([&] { forgetful.train(hidden); }), "the arithmetic moved at step");
+    CHECK_HAS(error_of([&] { forgetful.train(hidden); }), "the result changed at step");
     CHECK(files_in(hidden) == before);
   }
 }
@@ -120,7 +120,7 @@ TEST_CASE("the engine verifies the steps that it repeats, and stops where the jo
   const auto before = files_in(folder);
   const Finished stopped = run({"resume", folder});
   CHECK(stopped.exit_code == 2);
-  CHECK_HAS(stopped.text("/message"), "the arithmetic moved at step 13");
+  CHECK_HAS(stopped.text("/message"), "the result changed at step 13");
   CHECK(files_in(folder) == before);
 
   ::setenv(kOnChangeVariable, "accept", 1);

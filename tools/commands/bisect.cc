@@ -10,7 +10,7 @@ constexpr size_t kEntriesListed = 8;
 class BisectCommand : public Command {
  public:
   Help help() const override {
-    return {"bisect", "Find the first state at which two runs part, and what moved first",
+    return {"bisect", "Find where two runs diverge, and what changed first",
             "  trainback bisect runs/a runs/b\n"
             "  trainback bisect runs/a runs/b -- python train.py"};
   }

@@ -24,7 +24,7 @@ std::string lines_to_paste(const debug::BundleResult& made) {
 class BundleCommand : public Command {
  public:
   Help help() const override {
-    return {"bundle", "Pack a failure into one small file that replays with no run and no dataset",
+    return {"bundle", "Pack a failure into one file that replays without the run",
             "  trainback bundle runs/a -o failure.tbk\n"
             "  trainback bundle runs/a -o failure.tbk --minimize\n"
             "  trainback bundle runs/a -o spike.tbk --from 950 --to 960\n"
@@ -37,7 +37,7 @@ class BundleCommand : public Command {
     arguments.flag("--minimize", options_.minimize,
                    "Keep only the fewest records of the batch that still fail the same way");
     arguments.flag("--no-data", options_.no_data,
-                   "Leave the records out; replay then takes the dataset");
+                   "Leave the records out; a replay then needs the dataset");
     arguments.flag("--with-source", options_.with_source,
                    "Add the program's source files and its uncommitted diff");
     arguments.count("--from", "T", options_.from, "Start at state T (default: the last good one)");

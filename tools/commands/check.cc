@@ -28,7 +28,7 @@ Result check_result(const debug::CheckResult& found) {
   }
   if (found.variables && !found.variables->empty()) {
     lines.push_back(fmt::format(
-        "These variables of the script end otherwise after a resume, since nobody tracks them: {}.",
+        "These variables are not tracked, so their final values differ after a resume: {}.",
         fmt::join(*found.variables, ", ")));
   }
   result.json["message"] = fmt::format("{}", fmt::join(lines, " "));
@@ -53,7 +53,7 @@ class CheckCommand : public Command {
     arguments.flag("--record", options_.runner.program.checks_under_record,
                    "Check an unchanged script, as `trainback record` runs it");
     arguments.flag("--portable", options_.runner.program.checks_portable,
-                   "Check it as if it began with trainback.portable()");
+                   "Check the script as if it began with trainback.portable()");
     arguments.program(options_.runner.program);
   }
 

@@ -7,7 +7,8 @@ namespace trainback {
 
 void Arguments::program(debug::ProgramCommand& target) {
   words_after_dashes(target);
-  flag("--allow-writes", target.allows_writes, "Let COMMAND really write, move and delete files");
+  flag("--allow-writes", target.allows_writes,
+       "Let COMMAND change real files, and not a private copy");
 }
 
 debug::RunnerOptions terminal_runner() {

@@ -46,7 +46,7 @@ debug::RunnerOptions terminal_runner();
 
 void declare_compute(Arguments& arguments, debug::EngineOptions& target);  // All but --data.
 void declare_engine(Arguments& arguments, debug::EngineOptions& target,
-                    const char* data_help = "The folder that the run file's paths start from");
+                    const char* data_help = "The folder that the run file's paths are relative to");
 void declare_runner(Arguments& arguments,
                     debug::RunnerOptions& target);  // The engine or a program.
 

@@ -17,7 +17,8 @@ class ExportCommand : public Command {
     arguments.required("DIR", "", options_.run, "The run");
     arguments.required("-o,--out", "FILE", options_.out, "The file to write");
     arguments.count("--step", "T", options_.step, "State T (default: the last snapshot's)");
-    arguments.option("--model", "NAME", options_.model, "Which of a Python script's modules");
+    arguments.option("--model", "NAME", options_.model,
+                     "Export only this module of a Python script");
     arguments.flag("--tied-once", options_.tied_once,
                    "Write tied weights under one name, as safetensors' load_model wants them");
     arguments.flag("--optimizer", options_.selection.optimizer,
@@ -26,7 +27,7 @@ class ExportCommand : public Command {
     arguments.flag("--gradients", options_.selection.gradients,
                    "Add step T's output, and its gradients as NAME.grad");
     arguments.flag("--average", options_.selection.average,
-                   "Write the average of the weights in their place");
+                   "Write the moving average of the weights instead");
     declare_runner(arguments, options_.runner);
   }
 

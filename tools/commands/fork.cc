@@ -21,7 +21,7 @@ class ForkCommand : public Command {
     arguments.repeated("--skip-record", "FILE:INDEX", options_.skip_records,
                        "Leave this record out of every batch");
     arguments.repeated("--skip-steps", "A..B", options_.skip_steps,
-                       "Pass over the batches of these steps, both included");
+                       "Skip the batches of steps A to B, inclusive");
     declare_runner(arguments, options_.runner);
   }
 
@@ -34,7 +34,8 @@ class ForkCommand : public Command {
         fmt::format("To train it: {}\n", command_line("resume", options_.out, "", made.program));
     if (!made.program.empty()) {
       result.text +=
-          "Give it other names for its own checkpoints and logs, or it writes over the parent's\n";
+          "Give the program new paths for its checkpoints and logs, or it overwrites the "
+          "parent's\n";
     }
     return result;
   }

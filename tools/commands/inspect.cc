@@ -26,7 +26,7 @@ void list_snapshots(const RunFolder& run, Result& result) {
 void list_history(const RunFolder& run, Result& result) {
   for (const PastFailure& past : run.past_failures()) {
     if (!result.json.contains("past_failures"))
-      result.text += "Past failures, which replay takes\n";
+      result.text += "Past failures, which can be replayed\n";
     const Failure& failure = past.recorded.failure;
     result.json["past_failures"].push_back(
         {{"path", past.path.string()}, {"failure", to_json(failure)}});
@@ -37,7 +37,7 @@ void list_history(const RunFolder& run, Result& result) {
   for (const Launch& launch : run.info().launches) {
     for (const std::string& change : launch.changes) {
       if (!result.json.contains("changes"))
-        result.text += "Changes, across which no replay is judged\n";
+        result.text += "Changes, which a replay does not verify across\n";
       result.json["changes"].push_back({{"step", launch.step}, {"message", change}});
       result.text += fmt::format("  {:>9}  {}\n", launch.step, printable(change));
     }

@@ -7,7 +7,7 @@ namespace {
 class PinCommand : public Command {
  public:
   Help help() const override {
-    return {"pin", "Keep a snapshot from being thinned out, even while the run goes on",
+    return {"pin", "Protect a snapshot from deletion, even while the run is being recorded",
             "  trainback pin runs/a --step 1200\n"
             "  trainback pin runs/a --step 1200 --remove"};
   }
@@ -15,7 +15,7 @@ class PinCommand : public Command {
   void declare(Arguments& arguments) override {
     arguments.required("DIR", "", folder_, "The run");
     arguments.count("--step", "T", step_, "State T (default: the last snapshot's)");
-    arguments.flag("--remove", remove_, "Let it go again");
+    arguments.flag("--remove", remove_, "Unpin the snapshot");
   }
 
   Result run() override {

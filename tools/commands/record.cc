@@ -66,10 +66,12 @@ class RecordCommand : public Command {
     arguments.count("--every", "N", every_, "Take a snapshot every N steps");
     arguments.option("--seconds", "S", seconds_, "Take a snapshot every S seconds");
     arguments.count("--keep", "N", keep_, "Keep only the newest N snapshots");
-    arguments.option("--budget", "SIZE", budget_, "Thin the snapshots out to fit, as in 20GB");
+    arguments.option("--budget", "SIZE", budget_,
+                     "Delete old snapshots to stay within SIZE, such as 20GB");
     arguments.option("--loop", "FILE:LINE", options_.loop,
-                     "The loop whose turns are the steps (default: found)");
-    arguments.flag("--portable", options_.portable, "Have PyTorch give the same bits on every CPU");
+                     "The training loop (default: found automatically)");
+    arguments.flag("--portable", options_.portable,
+                   "Use kernels that give PyTorch the same bits on every CPU");
     arguments.words_after_dashes(program_);
   }
 

@@ -7,7 +7,7 @@ namespace {
 class ReportCommand : public Command {
  public:
   Help help() const override {
-    return {"report", "Write a run's curves, failure and guilty record as one HTML page",
+    return {"report", "Write a run's curves, failure and the record to blame as one HTML page",
             "  trainback report runs/a -o report.html\n"
             "  trainback report failure.tbk -o report.html\n"
             "  trainback report runs/a --csv curves.csv --tensorboard logs/a"};

@@ -8,7 +8,7 @@ namespace {
 class ResumeCommand : public Command {
  public:
   Help help() const override {
-    return {"resume", "Go on with a run from its last snapshot, as if it had never stopped",
+    return {"resume", "Continue a run from its last snapshot, as if it had never stopped",
             "  trainback resume runs/a\n"
             "  trainback resume runs/a --until 2000 --data /mnt/fashion\n"
             "  trainback resume runs/fork -- python train.py --lr 0.001"};

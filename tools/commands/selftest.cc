@@ -9,7 +9,7 @@ namespace {
 class SelftestCommand : public Command {
  public:
   Help help() const override {
-    return {"selftest", "Check that this machine gives the same bits as every other",
+    return {"selftest", "Check that the engine gives its usual bits on this machine",
             "  trainback selftest                 on each instruction set that it has\n"
             "  trainback selftest --isa avx2\n"
             "  trainback selftest --device cuda   on the GPU too"};

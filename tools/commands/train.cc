@@ -8,7 +8,7 @@ namespace {
 class TrainCommand : public Command {
  public:
   Help help() const override {
-    return {"train", "Train a run file, and record snapshots and a journal",
+    return {"train", "Train the model of a TOML run file with the built-in engine, and record it",
             "  trainback train mlp.toml --out runs/a\n"
             "  trainback train mlp.toml --out runs/b --until 1000 --set optimizer.lr=0.01"};
   }

@@ -49,7 +49,7 @@ class VerifyCommand : public Command {
     Result result = result_of(found.check, options_.path.string());
     if (options_.repair) result.json["repaired"] = found.repairs;
     if (found.can_repair) {
-      result.text += fmt::format("To mend what can be mended: {}\n",
+      result.text += fmt::format("To repair what can be repaired: {}\n",
                                  command_line("verify", options_.path, "--repair"));
     }
     return result;

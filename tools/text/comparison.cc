@@ -67,7 +67,7 @@ Result bisect_result(const debug::BisectResult& found, size_t most_listed) {
     result.json.update({{"cause", name_of(*found.cause)},
                         {"message", found.message},
                         {"records", to_json(found.records)}});
-    result.text = fmt::format("The runs part at state {}\n", found.step) +
+    result.text = fmt::format("The runs diverge at state {}\n", found.step) +
                   labelled(name_of(*found.cause), found.message);
     result.json["changed"] = found.program;
     for (const std::string& line : found.program) result.text += labelled("changed", line);
@@ -77,8 +77,9 @@ Result bisect_result(const debug::BisectResult& found, size_t most_listed) {
     }
     if (found.compared_step != found.step) {
       result.json["compared_step"] = found.compared_step;
-      result.text += fmt::format("That state cannot be had from both. At state {}, these differ:\n",
-                                 found.compared_step);
+      result.text +=
+          fmt::format("That state is not available from both runs. At state {}, these differ:\n",
+                      found.compared_step);
     }
   } else {
     result.text = fmt::format("The runs are the same up to state {}, {}\n", found.step,
@@ -86,8 +87,7 @@ Result bisect_result(const debug::BisectResult& found, size_t most_listed) {
   }
   list_differences(found.differences, most_listed, result);
   if (!found.exact) {
-    result.text +=
-        "This goes by the journals: not every state that was needed could be replayed.\n";
+    result.text += "This result rests on the journals, since some states could not be replayed.\n";
   }
   result.json.update({{"exact", found.exact}, {"settings", found.settings}});
   return result;

@@ -161,8 +161,8 @@ Result replay_result(const Outcome& outcome) {
   std::string text = describe_watched(outcome.probe_results);
   if (outcome.failure) text += describe(*outcome.failure) + describe_cause(outcome);
   if (outcome.divergence) {
-    text +=
-        fmt::format("The replay left the journal: {}\n", printable(outcome.divergence->message));
+    text += fmt::format("The replay diverged from the recording: {}\n",
+                        printable(outcome.divergence->message));
   } else if (!outcome.failure && !outcome.probe_results.stop) {
     text += fmt::format("{} state {}\n{}",
                         outcome.status == Status::kInterrupted ? "Stopped at" : "Reached",

@@ -261,7 +261,7 @@ def test_wrong_calls_exit_with_2(tmp_path, folder, train):
         (["replay", folder, "--", sys.executable, "-c", ""], "exited with code 0 before"),
         (["replay", folder, "--", *other], "this script tracks nothing"),
         (["replay", folder, "--to", 500, "--", *train], "there is no state 500"),
-        (["replay", folder, "--set", "a=1", "--", *train], "the engine's"),
+        (["replay", folder, "--set", "a=1", "--", *train], "only to the engine"),
         (["check"], "name the program"),
     ]:
         code, result = command(*arguments)

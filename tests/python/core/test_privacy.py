@@ -145,7 +145,7 @@ def test_reports_and_the_text_for_pasting_mask_arguments_and_variables(tmp_path,
     diverging = variables | {"STEP": "state['sum'] += 1"}
     for each, said in (
         (variables, "reproduced bit for bit"),
-        (diverging, "left the journal"),
+        (diverging, "replay diverged"),
         (diverging | {"XLA_FLAGS": "", "MKL_CBWR": "HUSH"}, "is not verified"),
     ):
         assert command("report", bundle, "-o", page, "--", *train, variables=each)[0] == 0
@@ -178,7 +178,7 @@ def test_it_is_refused_where_no_state_without_records_leads_to_the_failure(tmp_p
     unseeded = variables | {"SETUP": "random.seed()"}
     words = ["bundle", run, "-o", bundle, "--no-data", "--", *train]
     code, result = command(*words, variables=unseeded)
-    assert (code, "does not make the same again" in result["message"]) == (2, True)
+    assert (code, "does not recreate the same values" in result["message"]) == (2, True)
     assert not bundle.exists()
 
 

@@ -57,8 +57,8 @@ def test_an_untracked_number_stops_the_restart(folder, train, number, at, start)
     hidden = {"HIDDEN": 1, "EPOCHS": 2}
     execute(train(), hidden | {"AT": at, "SIGNAL": int(number)})
     message = expect_stop(train(), folder, hidden)
-    assert f"the arithmetic moved at step {start}" in message
-    assert "the loop changes `decay`, which nobody tracks" in message
+    assert f"the result changed at step {start}" in message
+    assert "the loop changes `decay`, which the script does not track" in message
 
 
 @pytest.mark.parametrize(("number", "verified"), [(signal.SIGKILL, 5), (signal.SIGTERM, 2)])
@@ -170,9 +170,9 @@ def test_a_stopped_script_cannot_train_on_unrecorded(tmp_path):
     with trainback.Run(tmp_path / "a", every=3) as run:
         train(run, 1)
     run = trainback.Run(cut_back(tmp_path / "a", 3, tmp_path / "b"), every=3)
-    with pytest.raises(trainback.Error, match="moved at step 3"):
+    with pytest.raises(trainback.Error, match="result changed at step 3"):
         train(run, 2)
-    with pytest.raises(trainback.Error, match="moved at step 3"):
+    with pytest.raises(trainback.Error, match="result changed at step 3"):
         list(run.steps(range(9)))
 
 

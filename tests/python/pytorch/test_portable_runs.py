@@ -126,7 +126,7 @@ def test_another_machine_is_no_excuse(program):
     elsewhere = {"THREADS": 2, "MKL_CBWR": "COMPATIBLE", "PORTABLE": 1}
     rounds = {"EACH": "model[0].bias.data *= 1 + 2**-20"}
     for change, words in (
-        (rounds, "the arithmetic moved"),
+        (rounds, "the result changed"),
         ({"MOVED": 1e-3}, "the data changed"),
         ({"RATE": 0.0100001}, "0.0100001"),
     ):

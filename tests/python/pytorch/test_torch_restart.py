@@ -201,7 +201,7 @@ def test_two_ranks_verify_a_restart_and_record_what_one_of_them_catches(tmp_path
 
     before = files_in(again := cut_back(tmp_path / "a", 6, tmp_path / "b"))
     errors = execute(torchrun(2, path, again, 2)).stderr
-    assert errors.count("trainback.Error: ") == errors.count("moved at step 6") >= 2
+    assert errors.count("trainback.Error: ") == errors.count("result changed at step 6") >= 2
     assert files_in(again) == before
     assert "verified 4 repeated steps" in execute(torchrun(2, path, again, 1)).stderr
     assert trainback.open(again).digest() == recorded.digest()
