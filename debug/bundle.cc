@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "debug/open.h"
 #include "debug/search/rows.h"
@@ -150,15 +151,43 @@ bool minimize(Bundle& bundle, const Outcome& whole, const ReplayFunction& replay
   return true;
 }
 
+std::optional<Divergence> try_replay(const Bundle& bundle, Runner& runner) {
+  const Outcome tried = runner.replay(Recording(bundle), {.seconds = kSecondsTried}).outcome;
+  if (tried.status == Status::kInterrupted) throw Error("the bundle's replay was interrupted");
+  return tried.divergence;
+}
+
 // Throws unless the script recreates the parts in `held`, which the bundle leaves out.
 void require_script_recreates(const Bundle& bundle, const Recording& recording,
                               const std::vector<std::string>& held, Runner& runner) {
-  const Outcome tried = runner.replay(Recording(bundle), {.seconds = kSecondsTried}).outcome;
-  if (tried.status == Status::kInterrupted) throw Error("the bundle's replay was interrupted");
-  if (!tried.divergence) return;
+  const std::optional<Divergence> divergence = try_replay(bundle, runner);
+  if (!divergence) return;
   refuse_without_data(recording, held,
                       fmt::format("the script does not recreate the same values from state {}: {}",
-                                  bundle.start.step, tried.divergence->message));
+                                  bundle.start.step, divergence->message));
+}
+
+// Throws if the steps need a masked text, as they do one that only resembles a credential.
+void mask_secrets(Bundle& bundle, Runner& runner, const BundleOptions& options) {
+  MaskedState masked =
+      with_secrets_masked(bundle.start.state, Secrets(options.runner.program.words));
+  if (masked.paths.empty()) return;
+  bundle.start.state = std::move(masked.state);
+  std::set<std::string> withheld(bundle.withheld.begin(), bundle.withheld.end());
+  withheld.insert(masked.paths.begin(), masked.paths.end());
+  bundle.withheld.assign(withheld.begin(), withheld.end());
+  // Whoever replays the bundle has other credentials, and so reaches states with other digests.
+  if (masked.has_other_digest) {
+    std::erase_if(bundle.journal.digests,
+                  [&](const auto& digest) { return digest.first > bundle.start.step; });
+  }
+  if (!runner.traits().can_replay) return;
+  if (const std::optional<Divergence> divergence = try_replay(bundle, runner)) {
+    throw Error(
+        "a bundle leaves out {}, which looks like a credential, and without it {}. If it is no "
+        "secret, give --from 0: the script then recreates it",
+        fmt::join(masked.paths, ", "), divergence->message);
+  }
 }
 
 BundleResult cut_out(const Recording& recording, Runner& runner, const BundleOptions& options) {
@@ -188,6 +217,7 @@ BundleResult cut_out(const Recording& recording, Runner& runner, const BundleOpt
   drop_settings_under(held, bundle.info);
   drop_settings_under(bundle.withheld, bundle.info);
   if (!held.empty() && can_replay) require_script_recreates(bundle, recording, held, runner);
+  mask_secrets(bundle, runner, options);
   if (!options.no_data && !bundle.batches.contains(bundle.start.step)) {
     notify(
         fmt::format("replaying the bundle needs the dataset, since not every batch could be kept{}",
@@ -241,6 +271,13 @@ BundleResult bundle(const BundleOptions& options) {
   }
   if (result.failure && made.outcome && made.outcome->reproduced == Reproduced::kNo) {
     notify("the recorded failure does not come back when the bundle is replayed here");
+  }
+  if (result.failure) {
+    mask_message(result.failure->failure, run, options.runner.program.words);
+    result.failure->quoted.clear();
+  }
+  if (made.outcome && made.outcome->failure) {
+    mask_message(*made.outcome->failure, run, options.runner.program.words);
   }
   write_bundle(options.out, result);
   made.replay_command = replay_command_to_share(Recording(result, options.out),

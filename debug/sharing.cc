@@ -3,6 +3,7 @@
 #include "engine/config/run_file.h"
 #include "replay/privacy/masking.h"
 #include "replay/privacy/redaction.h"
+#include "replay/privacy/secrets.h"
 
 namespace trainback::debug {
 namespace {
@@ -32,11 +33,22 @@ bool withholds_records(const Recording& run) {
          !run.has_batches();
 }
 
-std::optional<Failure> failure_to_show(const Recording& run) {
+void mask_message(Failure& failure, const Recording& run, const std::vector<std::string>& program) {
+  Secrets(program).mask(failure,
+                        run.failure() ? run.failure()->quoted : std::vector<std::string>());
+}
+
+std::optional<Failure> failure_to_show(const Recording& run,
+                                       const std::vector<std::string>& program) {
   if (!run.failure()) return std::nullopt;
   Failure failure = run.failure()->failure;
   if (withholds_records(run)) withhold_message(failure);
+  mask_message(failure, run, program);
   return failure;
+}
+
+Path path_to_show(const Recording& run) {
+  return run.bundle() != nullptr ? run.path().filename() : Path("DIR");
 }
 
 std::string run_file_to_bundle(const std::string& text) {

@@ -8,7 +8,15 @@ namespace trainback::debug {
 // Whether it is a bundle that was made with --no-data, or by the first release with no batches.
 bool withholds_records(const Recording& run);
 
-std::optional<Failure> failure_to_show(const Recording& run);
+// Masks the credentials and arguments that the run's failure, or a replay of it, quotes. `program`
+// is the command after --, if there is one.
+void mask_message(Failure& failure, const Recording& run, const std::vector<std::string>& program);
+
+std::optional<Failure> failure_to_show(const Recording& run,
+                                       const std::vector<std::string>& program);
+
+// A bundle's name without its folder. The name of a run's folder often comes from an argument.
+Path path_to_show(const Recording& run);
 
 // A stored run file includes the values given with --set. A bundle masks those that a replay does
 // not need. A report also masks paths and the values of fields.

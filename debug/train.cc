@@ -11,18 +11,21 @@ namespace {
 // Only the program itself can run these steps, unlike those of kEngineClient.
 constexpr const char* kExtendedEngineClient = "extended engine";
 
-void require_unchanged(const RunInfo& recorded, const RunInfo& present, const Trainer& trainer) {
-  if (recorded.client != present.client) return;  // The session refuses another client's run.
+void require_unchanged(const Path& folder, RunInfo recorded, const RunInfo& present,
+                       Engine& engine) {
   if (recorded.environment.run_file_hash != present.environment.run_file_hash) {
     throw Error("the run file changed since this run began. Put it back, or choose another folder");
   }
   const auto changes =
-      describe_changes(recorded.data_files, present.data_folder, trainer.file_names());
+      describe_changes(recorded.data_files, present.data_folder, engine.trainer().file_names());
   if (!changes.empty()) {
     throw Error(
         "the data changed since this run began: {}. Put the files back, or choose another folder",
         fmt::join(changes, "; "));
   }
+  if (renew_times(recorded.data_files, present.data_folder).empty()) return;
+  RunWriter writer = RunWriter::open(folder);
+  engine.require_same_records(writer);
 }
 
 std::optional<Recording> recording_to_replay(const std::optional<Channel>& channel) {
@@ -40,6 +43,7 @@ TrainResult train(const TrainOptions& options) {
                 command_line("resume", options.out));
   }
   Engine engine(options.run_file, options.runner);
+  if (!options.runner.engine.is_follower()) engine.require_intact_data();
   engine.initialize();
   const RunInfo info{.client = std::string(kEngineClient),
                      .environment = engine.describe_environment(),
@@ -68,10 +72,8 @@ TrainResult train_as_program(const TrainAsProgramOptions& options) {
   const bool records = !channel || channel->request().task == ProgramRequest::Task::kRecord;
   std::optional<RunInfo> stored;
   if (replayed) stored = replayed->info();
-  if (records) {
-    const Path folder = ProgramSession::recording_folder(options.folder, channel);
-    if (RunFolder::holds_run(folder)) stored = RunFolder(folder).info();
-  }
+  const Path folder = ProgramSession::recording_folder(options.folder, channel);
+  if (records && RunFolder::holds_run(folder)) stored = RunFolder(folder).info();
   const RunFile run_file =
       RunFile::load(options.run_file, {}, stored ? stored->edition : Edition::kLatest);
   Engine engine(run_file, std::filesystem::absolute(options.run_file).parent_path(),
@@ -82,7 +84,9 @@ TrainResult train_as_program(const TrainAsProgramOptions& options) {
                .data_folder = engine.data_folder().string()};
   if (records) {
     info.data_files = engine.fingerprint_data();
-    if (stored) require_unchanged(*stored, info, engine.trainer());
+    if (!stored) engine.require_intact_data();
+    // The session refuses another client's run.
+    if (stored && stored->client == info.client) require_unchanged(folder, *stored, info, engine);
   }
   if (!replayed) engine.initialize();
   return engine.run_as_program(options.folder, info, std::move(channel));

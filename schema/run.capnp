@@ -17,6 +17,7 @@ struct DataFile {
   bytes @1 :UInt64;
   hashedBytes @2 :UInt64;   # Below `bytes`, the hash covers evenly spaced blocks only.
   hash @3 :Hash128;
+  modified @4 :Int64;       # In nanoseconds since 1970. 0 if unknown, or if all is hashed.
 }
 
 struct Launch {
@@ -64,4 +65,5 @@ struct Failure {
   records @6 :List(Record); # Those to blame, not the whole batch.
   entry @7 :JournalEntry;   # As much as the failing step got to fill in.
   onset @8 :Int64 = -1;     # The first step that had a part in it, or -1 if that is unknown.
+  quoted @9 :List(Text);    # The credentials and masked arguments in its texts. No bundle has any.
 }

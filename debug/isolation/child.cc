@@ -26,8 +26,19 @@ struct Report {
 
 void pass_on(int number, siginfo_t* info, void* /*context*/) {
   last_signal = number;
-  // The terminal sends its signals to the child too, so those are not passed on.
-  if (running > 0 && info->si_code != SI_KERNEL) ::kill(running, number);
+  // The terminal sends its signals to the child too, but a hang-up only to the session's leader.
+  if (running > 0 && (info->si_code != SI_KERNEL || number == SIGHUP)) ::kill(running, number);
+}
+
+// A hang-up or a quit that is ignored, as under nohup, stays so for this process and its child.
+std::vector<int> signals_to_pass_on() {
+  std::vector<int> numbers{SIGTERM, SIGINT};
+  for (const int number : {SIGHUP, SIGQUIT}) {
+    struct sigaction present {};
+    ::sigaction(number, nullptr, &present);
+    if (present.sa_handler != SIG_IGN) numbers.push_back(number);
+  }
+  return numbers;
 }
 
 std::vector<const char*> pointers_to(const std::vector<std::string>& words) {
@@ -62,7 +73,7 @@ int execute(const Invocation& invocation) {
 }
 
 [[noreturn]] void become(const Invocation& invocation, const Hooks& hooks, int parent) {
-  for (const int number : {SIGTERM, SIGINT}) std::signal(number, SIG_DFL);
+  for (const int number : signals_to_pass_on()) std::signal(number, SIG_DFL);
   if (char go = 0; ::read(parent, &go, 1) != 1) ::_exit(EXIT_FAILURE);
   Report report;
   try {
@@ -92,7 +103,7 @@ void pass_signals_on() {
   struct sigaction action {};
   action.sa_sigaction = pass_on;
   action.sa_flags = SA_SIGINFO | SA_RESTART;
-  for (const int number : {SIGTERM, SIGINT}) ::sigaction(number, &action, nullptr);
+  for (const int number : signals_to_pass_on()) ::sigaction(number, &action, nullptr);
 }
 
 int stop_signal() { return last_signal; }

@@ -71,10 +71,11 @@ std::string header(const Recording& run, const Failure* failure, const PageConte
   if (contents.replayed && contents.replayed->reproduced == Reproduced::kIdentical) {
     badges += element("span", "reproduced bit for bit", "badge");
   }
-  return fmt::format("<header><p>{}{}</p>{}{}</header>\n", badges,
-                     element("span", run.path().string(), "faint"),
-                     element("h1", headline(run, failure)),
-                     failure != nullptr ? element("p", failure->message) : "");
+  return fmt::format(
+      "<header><p>{}{}</p>{}{}</header>\n", badges,
+      element("span", run.bundle() != nullptr ? path_to_show(run).string() : "", "faint"),
+      element("h1", headline(run, failure)),
+      failure != nullptr ? element("p", failure->message) : "");
 }
 
 Timeline timeline_of(const Recording& run, const Curves& curves) {
@@ -203,8 +204,7 @@ std::string circumstances(const Recording& run) {
 }  // namespace
 
 std::string write_page(const Recording& run, const PageContents& contents) {
-  const std::optional<Failure> recorded = failure_to_show(run);
-  const Failure* failure = recorded ? &*recorded : nullptr;
+  const Failure* failure = contents.failure ? &*contents.failure : nullptr;
   const auto& replayed = contents.replayed;
   // A replay that was given the data has the message again, and the ranges of the batch's values.
   const bool came_back = replayed && replayed->failure && replayed->reproduced != Reproduced::kNo &&

@@ -8,6 +8,7 @@ namespace trainback::debug {
 
 struct PageContents {
   Curves curves;
+  std::optional<Failure> failure;   // As it was recorded.
   std::optional<Outcome> replayed;  // The failure's replay.
   std::optional<RecordPreview> preview;
   std::vector<std::string> commands;

@@ -57,9 +57,9 @@ void add_replayed_parts(const Recording& run, const ReportOptions& options,
 
 std::vector<std::string> commands_to_show(const Recording& run, const ReportOptions& options) {
   const ProgramCommand& program = options.runner.program;
-  std::vector<std::string> commands{replay_command_to_share(run, options.path, program)};
+  std::vector<std::string> commands{replay_command_to_share(run, path_to_show(run), program)};
   if (run.failure() && run.folder() != nullptr) {
-    commands.push_back(command_line("bundle", options.path, "-o failure.tbk",
+    commands.push_back(command_line("bundle", path_to_show(run), "-o failure.tbk",
                                     program_to_show(run.info(), masked_words(program.words))));
   }
   return commands;
@@ -71,12 +71,16 @@ ReportResult report(const ReportOptions& options) {
   // Wrong options are an error, which must not pass for steps that cannot be replayed.
   std::ignore = options.runner.engine.trainer_options();
   const Recording run = open_recording(options.path);
-  ReportResult result{run.end(), failure_to_show(run)};
+  ReportResult result{run.end(), failure_to_show(run, options.runner.program.words)};
   PageContents& contents = result.contents;
+  contents.failure = result.failure;
   for (auto& [name, curve] : journal_curves(run, options.runner.notify)) {
     contents.curves[printable(name)] = std::move(curve);
   }
   add_replayed_parts(run, options, contents);
+  if (contents.replayed && contents.replayed->failure) {
+    mask_message(*contents.replayed->failure, run, options.runner.program.words);
+  }
 
   if (options.page) {
     contents.commands = commands_to_show(run, options);

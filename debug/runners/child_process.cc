@@ -24,7 +24,6 @@ namespace {
 using isolation::stop_signal;
 
 constexpr int kSignalExitBase = 128;
-constexpr const char* kIsolatedVariable = "TRAINBACK_ISOLATED";
 constexpr const char* kLoneRankVariable = "TRAINBACK_LONE_RANK";
 
 // The rank that a script is to stand in for, unless a launcher starts it as one of several. Then
@@ -83,9 +82,7 @@ void confirm_crash(Outcome& outcome, const Recording& run, const ChildProcess::E
 }  // namespace
 
 ChildProcess::ChildProcess(ProgramCommand command, const RunnerOptions& options)
-    : command_(std::move(command)),
-      options_(options),
-      channel_(std::filesystem::absolute(folder_.path())) {}
+    : command_(std::move(command)), options_(options), channel_(folder_.path()) {}
 
 // Returns the status from waitpid.
 int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const {
@@ -104,7 +101,7 @@ int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const
   variables[kChannelVariable] = channel_.folder().string();
   if (!trains) isolation::switch_off_trackers(variables, channel_.folder());
   const bool is_isolated = !trains && !command_.allows_writes;
-  variables[kIsolatedVariable] = is_isolated ? "1" : "";
+  variables[isolation::kIsolatedVariable] = is_isolated ? "1" : "";
 
   std::vector<std::string> words = recorder_ ? with_recorder(command_.words) : command_.words;
   if (lone_rank_) {

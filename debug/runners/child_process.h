@@ -1,7 +1,7 @@
 // Starts a program with a request, and waits for its reply.
 #pragma once
 
-#include "base/temporary_folder.h"
+#include "debug/isolation/scratch.h"
 #include "debug/runners/options.h"
 #include "debug/runners/record_settings.h"
 #include "replay/program/channel.h"
@@ -43,7 +43,7 @@ class ChildProcess {
   RunnerOptions options_;
   std::optional<RecordSettings> recorder_;
   std::optional<std::string> lone_rank_;  // The value of kLoneRankVariable, for a replay.
-  TemporaryFolder folder_{"trainback"};
+  isolation::ScratchFolder folder_;
   Channel channel_;
 };
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/parallel.h"
 #include "debug/search/cause.h"
+#include "engine/data/file_survey.h"
 #include "replay/record/team_recording.h"
 #include "replay/verify/launches.h"
 
@@ -74,6 +76,39 @@ void Engine::initialize() {
 
 std::vector<DataFile> Engine::fingerprint_data() const {
   return fingerprint_files(data_folder_, trainer_.file_names());
+}
+
+void Engine::require_intact_data() const {
+  if (run_file_.settings().edition() == Edition::kFirst) return;
+  const std::vector<std::string> names = trainer_.file_names();
+  run_in_parallel(names.size(), usable_cores(),
+                  [&](size_t file, size_t) { require_intact_file(data_folder_ / names[file]); });
+}
+
+void Engine::require_same_records(RunWriter& writer) {
+  RunInfo info = writer.folder().info();
+  const std::vector<std::string> written = renew_times(info.data_files, data_folder_);
+  if (written.empty()) return;
+  options_.notify(fmt::format(
+      "{}{} may have been written since the run began, so its batches are compared with the "
+      "journal",
+      written.front(), written.size() > 1 ? fmt::format(" and {} more", written.size() - 1) : ""));
+  Requests* const requests = options_.requests();
+  std::optional<int64_t> first_epoch;
+  // The first epoch may have begun before the run's first state, so it takes two to see all
+  // records.
+  const auto has_seen_all = [&] {
+    if (!first_epoch) first_epoch = trainer_.epoch();
+    return trainer_.epoch() >= *first_epoch + 2;
+  };
+  const std::optional<Divergence> changed =
+      find_changed_batch(Recording::despite_damage(writer.folder(), options_.notify), trainer_,
+                         requests, has_seen_all);
+  trainer_.prepare_step({});
+  if (changed) {
+    throw Error("{}. Put the files back, or go on with the new data in a fork", changed->message);
+  }
+  if (requests == nullptr || requests->stop_signal == 0) writer.set_info(info);
 }
 
 Environment Engine::describe_environment() {

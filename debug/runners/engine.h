@@ -28,6 +28,12 @@ class Engine {
 
   void initialize();  // Makes state 0.
   std::vector<DataFile> fingerprint_data() const;
+  // For a new run. Throws for a file whose checksum fails, which reading would find only at its
+  // end.
+  void require_intact_data() const;
+  // For a run whose files have the recorded hashes. Throws if a record that it has trained on has
+  // changed where those do not reach. The trainer must be restored afterwards.
+  void require_same_records(RunWriter& writer);
   Environment describe_environment();
 
   // In a team: checks that all processes have the same run file and data, and shares the work.

@@ -104,6 +104,7 @@ class EngineRunner : public Runner {
               "fork", run.path(),
               fmt::format("--at {} --out DIR", engine.recording().saved_before(kEndless))));
     }
+    if (writer) engine.require_same_records(*writer);
     if (run.snapshots().empty())
       engine.initialize();  // The run was killed before its first snapshot.
     engine.join_team(run.info().data_files);
@@ -111,7 +112,7 @@ class EngineRunner : public Runner {
       engine.follow_leader(run.path());
       return {};
     }
-    if (RunInfo info = run.info(); info.data_folder != engine.data_folder()) {
+    if (RunInfo info = writer->folder().info(); info.data_folder != engine.data_folder()) {
       info.data_folder = engine.data_folder().string();
       writer->set_info(info);
     }
@@ -120,7 +121,7 @@ class EngineRunner : public Runner {
 
   TraceOutput trace(const TraceRequest& request) override {
     refuse_program(run_file_.string());
-    if (!trace_folder_) trace_folder_.emplace("trainback");
+    if (!trace_folder_) trace_folder_.emplace();
     Engine engine(run_file_, options_);
     engine.initialize();
     Tracer tracer(engine.trainer(), {.until = request.until,
@@ -219,7 +220,7 @@ class EngineRunner : public Runner {
   RunnerOptions options_;
   Path run_file_;
   std::optional<RecordedEngine> engine_;  // Kept for further replays of the same recording.
-  std::optional<TemporaryFolder> trace_folder_;
+  std::optional<isolation::ScratchFolder> trace_folder_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/bucket.h"
+#include "base/cache_folder.h"
 #include "replay/client/cadence.h"
 
 namespace trainback::debug {
@@ -22,13 +23,8 @@ std::string_view variable_or_empty(const char* name) {
   return value != nullptr ? value : "";
 }
 
-Path cache_root() {
-  if (const Path chosen = variable_or_empty("TRAINBACK_CACHE"); !chosen.empty()) {
-    return absolute_path(chosen) / "replays";
-  }
-  Path base = variable_or_empty("XDG_CACHE_HOME");
-  if (!base.is_absolute()) base = Path(variable_or_empty("HOME")) / ".cache";
-  return base.is_absolute() ? base / "trainback" / "replays" : Path();
+Path cache_root() try { return cache_folder() / "replays"; } catch (const Error&) {
+  return {};
 }
 
 uint64_t cache_limit(Path root) {

@@ -9,6 +9,7 @@
 #include "engine/data/file_kind.h"
 #include "engine/data/io/file_list.h"
 #include "engine/data/sources/tfrecord.h"
+#include "engine/data/sources/zip.h"
 
 namespace trainback {
 namespace {
@@ -80,6 +81,31 @@ class FieldTally {
 };
 
 }  // namespace
+
+void require_intact_file(const Path& path) try {
+  ByteStream stream(path, {.in_order = false});
+  if (starts_tfrecord(stream.peek(0, 64))) return;  // Its first length may look like gzip's header.
+  if (starts_zip(stream.peek(0, 4))) {
+    for (const ZipMember& member : list_zip(stream)) {
+      ByteStream content(path, {});
+      enter_member(content, member);
+      content.reach_end(kEndOfFile);
+    }
+    return;
+  }
+  stream.inflate_if_gzip();
+  if (stream.compressed() && !starts_tfrecord(stream.peek(0, 64))) stream.reach_end(kEndOfFile);
+} catch (const BadRecord& bad) {
+  const std::string found = bad.failure("").actual;
+  // All but the first are zlib's words. It may give wrong bytes long before it notices.
+  for (const char* start : {"CRC ", "incorrect data", "incorrect length", "invalid "}) {
+    if (!found.starts_with(start)) continue;
+    throw Error(
+        "{} is damaged ({}), and nothing tells which of its records are wrong. Get the file again, "
+        "or take it out of `files`",
+        path.string(), found.starts_with("CRC ") ? "its CRC does not match" : found);
+  }
+}
 
 FileSurvey survey_file(const std::string& path) {
   FileSurvey survey{std::string(detect_format(path))};

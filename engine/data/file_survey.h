@@ -24,4 +24,8 @@ struct FileSurvey {
 // Also takes the folder of an LMDB, or of images. Throws Error if it cannot be read at all.
 FileSurvey survey_file(const std::string& path);
 
+// Reads a gzip or zip file through, and throws Error for damage that lies at an unknown place in
+// it. A file that is cut short is right up to there, and a TFRecord has a checksum for each record.
+void require_intact_file(const Path& path);
+
 }  // namespace trainback

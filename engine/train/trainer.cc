@@ -13,6 +13,7 @@ namespace trainback {
 namespace {
 
 constexpr Limits<int64_t> kShards{1, 65536};
+constexpr const char* kSkippedInValidation = "metrics/validation/skipped";
 
 const Settings& checked(const Settings& settings) {
   settings.allow({"seed", "epochs", "steps", "shards", "data", "validation", "model", "optimizer",
@@ -282,6 +283,7 @@ std::optional<Failure> Trainer::validate(Pipeline& validation, std::optional<Sta
     validation.substitute(given);
   }
   Score total;
+  const int64_t skipped_before = validation.skipped_count();
   validation.rewind();
   do {
     const Batch& batch = validation.load();
@@ -296,6 +298,7 @@ std::optional<Failure> Trainer::validate(Pipeline& validation, std::optional<Sta
     if (batch.rows() > 0) total += model_.evaluate(batch);
   } while (!validation.advance());
   validation_score_ = total;
+  skipped_in_validation_ = validation.skipped_count() - skipped_before;
   return std::nullopt;
 }
 
@@ -318,6 +321,8 @@ Metrics Trainer::metrics() const {
   add("val_", validation_score_);
   if (training_.skipped_count() > 0)
     result["skipped_records"] = static_cast<double>(training_.skipped_count());
+  if (skipped_in_validation_ > 0)
+    result["val_skipped_records"] = static_cast<double>(skipped_in_validation_);
   return result;
 }
 
@@ -337,6 +342,8 @@ State Trainer::save(PendingCopies* late) {
   save_score(state, "metrics/epoch", epoch_score_, false);
   // Validation only looks on: with it or without, a run has the same digests.
   save_score(state, "metrics/validation", validation_score_, true);
+  if (skipped_in_validation_ > 0)
+    state.put_scalar(kSkippedInValidation, skipped_in_validation_).incidental = true;
   return state;
 }
 
@@ -346,6 +353,8 @@ void Trainer::restore(const State& state) {
   optimizer_.restore(state);
   epoch_score_ = restore_score(state, "metrics/epoch");
   validation_score_ = restore_score(state, "metrics/validation");
+  skipped_in_validation_ =
+      state.entries().contains(kSkippedInValidation) ? state.count(kSkippedInValidation) : 0;
 }
 
 std::vector<std::string> Trainer::file_names() const {

@@ -91,6 +91,7 @@ class Trainer : public Steppable {
   Optimizer optimizer_;
   Score epoch_score_;       // Of the epoch under way, or of the one that has just ended.
   Score validation_score_;  // The latest.
+  int64_t skipped_in_validation_ = 0;
   StepOptions options_;
 };
 

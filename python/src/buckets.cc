@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/cache_folder.h"
 #include "base/working_copy.h"
 #include "python/src/bindings.h"
 #include "snapshot/file/snapshot_file.h"
@@ -32,6 +33,7 @@ void bind_buckets(nb::module_& module) {
   module.def("is_bucket_url", is_bucket_url);
   module.def("is_file", [](const Path& path) { return size_of_file(path).has_value(); });
   module.def("on_disk", on_disk);
+  module.def("cache_folder", cache_folder);
 
   module.def("snapshot_needs", [](const Path& file) {
     return std::pair(parts_of_snapshot(file), read_snapshot_summary(file).bases);

@@ -1,9 +1,12 @@
 // The files in which a rank records its own step and failure.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include "python/src/bindings.h"
+#include "replay/privacy/secrets.h"
 #include "replay/program/program_session.h"
 #include "snapshot/run/rank_failures.h"
 
@@ -25,9 +28,11 @@ void bind_ranks(nb::module_& module) {
   module.def("make_job_folder", make_job_folder);
   module.def("remove_job_folder", remove_job_folder);
   module.def("find_failure_of_job", find_failure);
-  const auto write = [](const RankFiles& self, const Failure& failure, const JournalEntry& entry,
+  const auto write = [](const RankFiles& self, const std::vector<std::string>& command,
+                        const Failure& failure, const JournalEntry& entry,
                         const PythonState* batch) {
-    self.write({failure, entry}, batch != nullptr ? std::optional(batch->state) : std::nullopt);
+    self.write({failure, entry, std::nullopt, Secrets(command).quoted_by(failure)},
+               batch != nullptr ? std::optional(batch->state) : std::nullopt);
   };
   const auto withdraw = [](const RankFiles& self) {
     remove_file(self.failure);
@@ -35,7 +40,7 @@ void bind_ranks(nb::module_& module) {
   };
   nb::class_<RankFiles>(module, "RankFiles")
       .def(nb::init<const Path&, int64_t>())
-      .def("write", write, nb::arg(), nb::arg(), nb::arg().none())
+      .def("write", write, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("withdraw", withdraw);
   nb::class_<StepMarker>(module, "StepMarker")
       .def("__init__", [](StepMarker* self, const RankFiles& files,

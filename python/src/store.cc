@@ -8,7 +8,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/src/slices.h"
+#include "replay/privacy/script_state.h"
 #include "replay/record/restart.h"
+#include "replay/verify/launches.h"
 #include "snapshot/run/bookmark.h"
 
 namespace trainback::python {
@@ -152,6 +154,7 @@ void bind_bundle(nb::module_& module) {
 }  // namespace
 
 void bind_store(nb::module_& module) {
+  module.attr("masked_text") = kMaskedText;
   bind_records(module);
   bind_failure(module);
   nb::class_<JournalEntry>(module, "JournalEntry")
@@ -176,6 +179,10 @@ void bind_store(nb::module_& module) {
       .def("client", [](const RunFolder& run) { return run.info().client; })
       .def("environment",
            [](const RunFolder& run) { return to_facts(run.info().environment, run.info().fork); })
+      .def("latest_environment",
+           [](const RunFolder& run) {
+             return to_facts(launch_at(run.info(), kEndless).environment);
+           })
       .def("journal", journal_steps)
       .def("snapshots",
            [](const RunFolder& run) {

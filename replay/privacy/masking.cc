@@ -60,13 +60,7 @@ bool is_named_like_secret(std::string_view name) {
     if (lower.find(part) != kNowhere) return true;
   }
   // These are short enough to be a part of harmless names, so they count only as whole words.
-  std::string spaced;
-  for (size_t i = 0; i < name.size(); ++i) {
-    if (i > 0 && is_upper(name[i]) && is_lower(name[i - 1])) spaced += ' ';
-    spaced += is_lower(lower[i]) ? lower[i] : ' ';
-  }
-  std::istringstream words(spaced);
-  for (std::string word; words >> word;) {
+  for (const std::string& word : words_in_name(name)) {
     if (is_one_of(word, {"pw", "pin", "pincode", "otp", "totp", "mfa", "sig", "sas", "pat", "psk",
                          "jwt", "salt", "code", "cvv", "ssn"})) {
       return true;
@@ -234,6 +228,19 @@ bool names_a_choice(std::string_view value) {
 }
 
 }  // namespace
+
+std::vector<std::string> words_in_name(std::string_view name) {
+  const std::string lower = lower_case(name);
+  std::string spaced;
+  for (size_t i = 0; i < name.size(); ++i) {
+    if (i > 0 && is_upper(name[i]) && is_lower(name[i - 1])) spaced += ' ';
+    spaced += is_lower(lower[i]) ? lower[i] : ' ';
+  }
+  std::istringstream stream(spaced);
+  std::vector<std::string> words;
+  for (std::string word; stream >> word;) words.push_back(word);
+  return words;
+}
 
 bool is_harmless(std::string_view name, std::string_view value) {
   return (is_number(value) || is_one_of(lower_case(value), {"true", "false"})) &&

@@ -12,6 +12,9 @@ namespace trainback {
 
 inline constexpr const char* kMasked = "***";
 
+// In lower case: "wandb.apiKey" has wandb, api and key.
+std::vector<std::string> words_in_name(std::string_view name);
+
 // Whether `value` is a number or a boolean, and `name` is not like that of a secret.
 bool is_harmless(std::string_view name, std::string_view value);
 

@@ -35,6 +35,7 @@ RunInfo redacted_info(const RunInfo& info, int64_t step, bool with_source) {
                .data_files = info.data_files,
                .run_file = info.run_file,
                .edition = info.edition};
+  for (DataFile& file : kept.data_files) file.modified = 0;
   const Launch* launch = nullptr;
   for (const Launch& each : info.launches) {
     if (each.step <= step) launch = &each;

@@ -23,6 +23,7 @@ constexpr size_t kMostNames = 8;
 constexpr size_t kLongestKey = 64;
 // A dict with more numbers than this is a table, whose keys may come from the data.
 constexpr ptrdiff_t kMostNumbers = 32;
+constexpr size_t kLongestSecret = 8192;  // A longer text is a document.
 
 bool is_text(const Node& node) {
   return node.is("str") || node.is("bytes") || node.is("bytearray");
@@ -101,6 +102,36 @@ Names variables_in(const StateTree& tree) {
 void find_shortcuts(const Node& node, Names& found) {
   if (node.key == kShortcut) found.insert(node.path);
   for (const Node& child : node.children) find_shortcuts(child, found);
+}
+
+// A set, and under `record` a list of texts, is stored as one text in JSON.
+std::string masked_text(const std::string& name, std::string_view text, const Secrets& secrets) {
+  const auto masked_item = [&](std::string_view item) {
+    return item.size() <= kLongestSecret && secrets.is_in(name, item) ? kMaskedText : item;
+  };
+  if (!text.starts_with('[') || !text.ends_with(']')) return std::string(masked_item(text));
+  std::string result;
+  for (size_t start = text.find('"'); start != text.npos; start = text.find('"')) {
+    size_t end = ++start;
+    while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+    if (end >= text.size()) break;
+    result.append(text.substr(0, start)).append(masked_item(text.substr(start, end - start)));
+    result += '"';
+    text.remove_prefix(end + 1);
+  }
+  return result.append(text);
+}
+
+// Adds the new content of each entry under `node` that holds a credential.
+void find_secrets(const StateTree& tree, const Node& node, const Secrets& secrets,
+                  std::map<const Entry*, std::string>& found) {
+  // These describe the script's variables, and hold none of their values.
+  if (node.key == "@" || node.path == "@record" || node.path.ends_with("(keys)")) return;
+  for (const Node& child : node.children) find_secrets(tree, child, secrets, found);
+  const Entry* entry = is_text(node) ? tree.entry(node.entry) : nullptr;
+  if (entry == nullptr) return;
+  std::string masked = masked_text(node.path, text_of(entry->bytes), secrets);
+  if (masked != text_of(entry->bytes)) found[entry] = std::move(masked);
 }
 
 class Finder {
@@ -243,6 +274,27 @@ State left_to_script(const State& state, const std::vector<std::string>& parts) 
   Names variables;
   for (const StateTree& tree : StateTree::of_each_rank(state)) variables.merge(variables_in(tree));
   return StateTree::without(state, {parts.begin(), parts.end()}, variables);
+}
+
+MaskedState with_secrets_masked(const State& state, const Secrets& secrets) {
+  std::map<const Entry*, std::string> found;
+  for (const StateTree& tree : StateTree::of_each_rank(state)) {
+    for (const std::string& name : tree.names())
+      find_secrets(tree, tree.read(name), secrets, found);
+  }
+  MaskedState masked;
+  for (const auto& [path, entry] : state.entries()) {
+    const auto text = found.find(&entry);
+    if (text == found.end()) {
+      masked.state.add(path, entry);
+      continue;
+    }
+    masked.state.put(path, std::vector<uint8_t>(text->second.begin(), text->second.end()))
+        .incidental = entry.incidental;
+    masked.paths.push_back(path);
+    masked.has_other_digest |= !entry.incidental;
+  }
+  return masked;
 }
 
 State without_shortcuts(const State& state) {

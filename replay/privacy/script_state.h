@@ -2,6 +2,7 @@
 // the entry @structure, so it needs no Python, and finds nothing in the state of another client.
 #pragma once
 
+#include "replay/privacy/secrets.h"
 #include "snapshot/state/state.h"
 
 namespace trainback {
@@ -15,6 +16,17 @@ std::vector<std::string> parts_with_records(const State& state);
 
 // State 0 without those parts. A restore leaves them as the script has made them.
 State left_to_script(const State& state, const std::vector<std::string>& parts);
+
+// Stands for a text with a credential. A restore keeps what the script has in that place.
+inline constexpr std::string_view kMaskedText = "***masked by trainback***";
+
+struct MaskedState {
+  State state;
+  std::vector<std::string> paths;  // Of the texts that were masked.
+  bool has_other_digest = false;
+};
+
+MaskedState with_secrets_masked(const State& state, const Secrets& secrets);
 
 // Without @script, which only restarts read.
 State without_script_facts(const State& state);

@@ -150,6 +150,7 @@ void ProgramSession::start_recording(const Path& folder, const ProgramOptions& o
   RecordOptions record = options.recorder;
   record.until = request_.to.value_or(record.until);
   record.restart.launch = launch_;
+  record.command = options.command;
   RunInfo info = options.info;
   info.environment = launch_.environment;
   add_launch(info, launch_, record.restart.source_texts);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "replay/privacy/secrets.h"
 #include "replay/verify/launches.h"
 #include "replay/verify/loss_spike.h"
 #include "snapshot/run/bookmark.h"
@@ -20,7 +21,7 @@ constexpr uint64_t kSmallState = uint64_t{16} << 20;
 
 std::vector<int64_t> states_to_look_from(const Recording& run) {
   if (!run.failure()) return {};
-  const auto& [failure, entry, onset] = *run.failure();
+  const auto& [failure, entry, onset, quoted] = *run.failure();
   std::vector<int64_t> states{failure.step, failure.step - 1};
   // A NaN is traced only after the recording ends, so keep the snapshot that the trace will need.
   if (failure.kind == FailureKind::kNonFinite) {
@@ -220,7 +221,10 @@ bool Recorder::note_failure(StepReport report) {
 
 void Recorder::record_failure(const StepReport& report) {
   flush_journal();
-  write_now([&] { writer_.set_failure({report.failure.value(), report.entry}); });
+  const RecordedFailure recorded{.failure = report.failure.value(),
+                                 .entry = report.entry,
+                                 .quoted = Secrets(options_.command).quoted_by(*report.failure)};
+  write_now([&] { writer_.set_failure(recorded); });
 }
 
 void Recorder::rebuild_state(Steppable& steppable) {

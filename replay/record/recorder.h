@@ -21,6 +21,7 @@ struct RecordOptions {
   Notify notify;
   SnapshotHelpers* helpers = nullptr;
   RestartOptions restart;
+  std::vector<std::string> command;  // Unmasked, to find what a failure's message quotes of it.
 };
 
 class Recorder : public Session {

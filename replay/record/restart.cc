@@ -18,6 +18,8 @@ namespace {
 
 // From the same weights, other kernels move a loss by less than this, even in 16-bit floats.
 constexpr double kRoundingOfLoss = 0.05;
+// An edit may move it by less than that too, so after one only the rounding of 32 bits is believed.
+constexpr double kRoundingAfterEdit = 1e-4;
 
 int64_t end_of_journal_file(const Recording& run) try {
   return run.folder()->journal().end();
@@ -104,11 +106,25 @@ std::vector<std::string> Restart::other_arithmetic() const {
   return lines;
 }
 
+std::vector<std::string> Restart::edits() const {
+  return options_.launch ? describe_edits(recorded_, *options_.launch, kWasAndIs)
+                         : std::vector<std::string>();
+}
+
 bool Restart::is_rounding(const JournalEntry& recorded, const JournalEntry& repeated) const {
   if (other_arithmetic().empty()) return false;
-  if (!recorded.loss || !repeated.loss) return true;
+  const bool is_edited = !edits().empty();
+  if (!recorded.loss || !repeated.loss) return !is_edited;
   return std::abs(*recorded.loss - *repeated.loss) <=
-         kRoundingOfLoss * std::max(1.0, std::abs(*recorded.loss));
+         (is_edited ? kRoundingAfterEdit : kRoundingOfLoss) *
+             std::max(1.0, std::abs(*recorded.loss));
+}
+
+// An edit may have a part in the other bits although the loss does not show it, so it is named too.
+RunChange Restart::other_bits() const {
+  RunChange change{other_arithmetic()};
+  for (std::string& edit : edits()) change.changes.push_back(std::move(edit));
+  return change;
 }
 
 RunChange Restart::accept_or_stop(const std::vector<std::string>& changes,
@@ -164,7 +180,7 @@ std::optional<RunChange> Restart::check_step(int64_t step, const StepReport& rep
   }
   if (!found) return std::nullopt;
   if (found->cause == Divergence::Cause::kArithmetic && is_rounding(*recorded, report.entry)) {
-    return RunChange{other_arithmetic()};
+    return other_bits();
   }
   return accept_or_stop({found->message});
 }
@@ -179,7 +195,7 @@ std::optional<RunChange> Restart::check_state(int64_t step, Client& client) {
   std::vector<std::string> differing = differing_entries(saved->state, state);
   std::erase_if(differing, [&](const std::string& path) { return may_be_time(state, path); });
   if (differing.empty()) return std::nullopt;
-  if (!other_arithmetic().empty()) return RunChange{other_arithmetic()};
+  if (!other_arithmetic().empty()) return other_bits();
   return accept_or_stop(
       {fmt::format("state {} differs from its snapshot, first in {}", step, differing.front())});
 }

@@ -79,6 +79,8 @@ class Restart {
  private:
   const JournalEntry* recorded_step(int64_t step);
   std::vector<std::string> other_arithmetic() const;
+  std::vector<std::string> edits() const;
+  RunChange other_bits() const;
   bool is_rounding(const JournalEntry& recorded, const JournalEntry& repeated) const;
   RunChange accept_or_stop(const std::vector<std::string>& changes,
                            bool is_explained = false) const;

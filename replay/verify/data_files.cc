@@ -1,5 +1,7 @@
 #include "replay/verify/data_files.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <map>
 
@@ -11,6 +13,14 @@ namespace {
 constexpr size_t kChangesListed = 8;
 constexpr uint64_t kBudgetBytes = uint64_t{256} << 20;
 constexpr uint64_t kBlockBytes = uint64_t{64} << 10;
+
+// 0 if it is unknown.
+int64_t time_of_writing(const Path& file) {
+  struct stat facts {};
+  if (::stat(file.c_str(), &facts) != 0) return 0;
+  return static_cast<int64_t>(facts.st_mtim.tv_sec * uint64_t{1'000'000'000} +
+                              facts.st_mtim.tv_nsec);
+}
 
 DataFile fingerprint(const Path& folder, const std::string& name, uint64_t allowance) {
   const InputFile file(folder / name);
@@ -24,7 +34,8 @@ DataFile fingerprint(const Path& folder, const std::string& name, uint64_t allow
     const size_t size = file.read_at(i * blocks / taken * kBlockBytes, block);
     append(hashes, hash128(Bytes(block).first(size)));
   }
-  return {name, file.size(), hashed_bytes, hash128(hashes)};
+  return {name, file.size(), hashed_bytes, hash128(hashes),
+          hashed_bytes < file.size() ? time_of_writing(folder / name) : 0};
 }
 
 }  // namespace
@@ -56,12 +67,22 @@ std::vector<std::string> describe_changes(std::span<const DataFile> recorded, co
     if (now.bytes != before.bytes) {
       changes.push_back(
           fmt::format("{} had {} bytes and now has {}", name, before.bytes, now.bytes));
-    } else if (now != before) {
+    } else if (now.hash != before.hash) {
       changes.push_back(fmt::format("{} has other content than it had", name));
     }
   }
   for (const auto& [name, file] : unseen) changes.push_back(fmt::format("{} is gone", name));
   return changes;
+}
+
+std::vector<std::string> renew_times(std::span<DataFile> files, const Path& folder) {
+  std::vector<std::string> written;
+  for (DataFile& file : files) {
+    if (file.hashed_bytes == file.bytes) continue;
+    const int64_t now = time_of_writing(folder / file.name);
+    if (std::exchange(file.modified, now) != now) written.push_back(file.name);
+  }
+  return written;
 }
 
 DataChanges find_data_changes(const RunInfo& recorded, const Path& folder,
@@ -108,10 +129,12 @@ Outcome replay_on_changed_data(const Recording& recording, Steppable& client,
 }
 
 std::optional<Divergence> find_changed_batch(const Recording& run, Steppable& client,
-                                             Requests* requests) {
+                                             Requests* requests,
+                                             const std::function<bool()>& has_seen_all) {
   if (run.saved_steps().empty()) return std::nullopt;
   Replayer replayer(run, client, {.from = run.first(), .requests = requests});
   for (int64_t step = replayer.step(); replayer.running() && !client.finished(); ++step) {
+    if (has_seen_all && has_seen_all()) break;
     const JournalEntry* recorded = replayer.recorded_step(step);
     const auto replayed = recorded != nullptr ? client.step_data_only() : std::nullopt;
     if (!replayed) break;

@@ -18,6 +18,10 @@ std::vector<DataFile> fingerprint_files(const Path& folder, std::span<const std:
 std::vector<std::string> describe_changes(std::span<const DataFile> recorded, const Path& folder,
                                           std::span<const std::string> names);
 
+// Returns the files that may have changed where their hashes do not reach, since they have been
+// written or copied, and notes their new times.
+std::vector<std::string> renew_times(std::span<DataFile> files, const Path& folder);
+
 // How the data files differ from the recorded ones.
 struct DataChanges {
   std::string summary;       // Empty if there are none.
@@ -36,6 +40,7 @@ Outcome replay_on_changed_data(const Recording& recording, Steppable& client,
 // Goes through the run's batches from the start without training, and finds the first that is not
 // as recorded. The client must be restored before it is used again.
 std::optional<Divergence> find_changed_batch(const Recording& run, Steppable& client,
-                                             Requests* requests = nullptr);
+                                             Requests* requests = nullptr,
+                                             const std::function<bool()>& has_seen_all = {});
 
 }  // namespace trainback

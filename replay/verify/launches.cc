@@ -86,14 +86,9 @@ std::vector<std::string> differing_settings(Facts a, Facts b, std::string_view w
   return differing_facts(a, b, wording);
 }
 
-std::vector<std::string> describe_differences(const Launch& a, const Launch& b,
-                                              std::string_view wording) {
+std::vector<std::string> describe_edits(const Launch& a, const Launch& b,
+                                        std::string_view wording) {
   std::vector<std::string> lines = differing_sources(a, b);
-  const auto add = [&](const std::vector<std::string>& more) {
-    for (const std::string& line : more) {
-      if (std::ranges::count(lines, line) == 0) lines.push_back(line);
-    }
-  };
   // Bundles and runs of the first release have no argument hashes.
   if (!a.argument_hashes.empty() && !b.argument_hashes.empty() &&
       a.argument_hashes != b.argument_hashes) {
@@ -103,6 +98,17 @@ std::vector<std::string> describe_differences(const Launch& a, const Launch& b,
                                  : fmt::format(fmt::runtime(wording), "the command",
                                                "`" + in_a + "`", "`" + in_b + "`"));
   }
+  return lines;
+}
+
+std::vector<std::string> describe_differences(const Launch& a, const Launch& b,
+                                              std::string_view wording) {
+  std::vector<std::string> lines = describe_edits(a, b, wording);
+  const auto add = [&](const std::vector<std::string>& more) {
+    for (const std::string& line : more) {
+      if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+    }
+  };
   if (const auto& in_a = a.environment.git_commit, &in_b = b.environment.git_commit;
       in_a && in_b && in_a != in_b) {
     lines.push_back(fmt::format(fmt::runtime(wording), "the git commit", *in_a, *in_b));

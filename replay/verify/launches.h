@@ -25,6 +25,9 @@ std::vector<int64_t> changed_steps(const RunInfo& info);
 std::vector<std::string> describe_differences(const Launch& a, const Launch& b,
                                               std::string_view wording);
 
+// Only the lines on source files and arguments.
+std::vector<std::string> describe_edits(const Launch& a, const Launch& b, std::string_view wording);
+
 // A setting that only one of the two knows of is no difference.
 std::vector<std::string> differing_settings(Facts a, Facts b, std::string_view wording);
 

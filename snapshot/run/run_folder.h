@@ -20,6 +20,8 @@ struct RecordedFailure {
   JournalEntry entry;  // As much as the failing step got to fill in.
   // The first step that contributed to the failure, if known. The state there is the last good one.
   std::optional<int64_t> onset;
+  // The credentials and masked arguments in the failure's texts, which bundles and reports mask.
+  std::vector<std::string> quoted;
 };
 
 // A failure that the run has got past, or that a later one has replaced.

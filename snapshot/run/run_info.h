@@ -17,6 +17,7 @@ struct DataFile {
   uint64_t bytes = 0;
   uint64_t hashed_bytes = 0;  // Below `bytes`, the hash covers evenly spaced blocks only.
   Hash128 hash;
+  int64_t modified = 0;  // In nanoseconds since 1970. Only noted if the hash leaves blocks out.
 
   bool operator==(const DataFile&) const = default;
 };

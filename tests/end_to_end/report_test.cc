@@ -70,7 +70,7 @@ TEST_CASE_FIXTURE(Reporting, "names stay text in the page and in the CSV") {
   for (const char* never : {"<script", "<img src=x", "\x1b", "http:", "https:"}) {
     CHECK_MESSAGE(html.find(never) == std::string::npos, never);
   }
-  CHECK_HAS(html, "trainback replay &#39;" + file + "&#39;");
+  CHECK_HAS(html, "trainback replay &#39;$(failure).tbk&#39;");
   CHECK_HAS(contents_of(csv), ",'=1+1,");
   CHECK_HAS(contents_of(csv), R"(,"<img src=x onerror=document.title='run'>""'&amp;\x1b[2J",)");
 }
@@ -113,7 +113,7 @@ TEST_CASE_FIXTURE(Reporting,
   CHECK_HAS(seen["title"], "failed in pipeline[4] reshape(image)");
   CHECK_HAS(seen["text"],
             "train-2_img src=x onerror=document.title='run'_\"'_amp;\\x1b[2J.tfrecord");
-  CHECK_HAS(seen["text"], "trainback replay " + folder);
+  CHECK_HAS(seen["text"], "trainback replay DIR");
   CHECK(seen["images"] == 1);
   CHECK(seen["picture"] == nlohmann::json{6, 6});
   CHECK(seen["curves"] == 2);

@@ -151,7 +151,7 @@ void list_bundle(const Bundle& bundle, const Path& file, const std::vector<Recor
   text += list_records_in_state(bundle.start.state);
   if (!bundle.withheld.empty()) {
     text += labelled("withheld", in_brief(bundle.withheld, kNamesListed) +
-                                     ", which a replay makes again from the data");
+                                     ", which a replay gets from the data or the script");
   }
   text += list_journal(bundle) + list_launches(bundle.info) + list_description(bundle.info);
 }

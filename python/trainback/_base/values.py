@@ -70,3 +70,8 @@ def _slots_of(kind: type) -> dict[str, Any]:
     return {
         k: it for each in owners for k, it in each.items() if type(it) is types.MemberDescriptorType
     }
+
+
+def command_words() -> list[str]:
+    """Those that started this process."""
+    return [*map(as_utf8, sys.orig_argv)]

@@ -13,6 +13,7 @@ from trainback._buckets.store import Missing, Store, Taken, in_parallel
 
 # One that has turned up in the bucket: an upload that was given up, or an earlier writer's last.
 _STRAY = Manifest(b"stray")
+_TRAILERS = "trailers"  # A file beside the run, with those of the manifests in the bucket.
 
 
 class Destination:
@@ -45,6 +46,16 @@ class Destination:
             aside.unlink()
 
 
+def is_newest_unsent(run: Path) -> bool:
+    """For a working copy whose writer is gone."""
+    newest = max(it for it in map(layout.step_of_manifest, layout.files_in(run)) if it is not None)
+    sent = run.with_name(_TRAILERS)
+    return (
+        not sent.exists()
+        or Manifest.of(run / manifest_name(newest)).trailer not in sent.read_bytes()
+    )
+
+
 class Snapshots:
     def __init__(self, bucket: Destination, run: Path, found: Path) -> None:
         """`found` has the bucket's snapshots, as stubs."""
@@ -59,6 +70,13 @@ class Snapshots:
         self._rewritten: set[int] = set()  # Perhaps alike, in place of one that is damaged.
         self._pins = {it for it in self._remote if (found / f"{manifest_name(it)}.pin").exists()}
         self._parts: set[str] = set()  # In the bucket.
+        self._note_trailers()
+
+    def _note_trailers(self) -> None:
+        with contextlib.suppress(OSError):  # On a full disk, the upload matters more.
+            self._run.with_name(_TRAILERS).write_bytes(
+                b"".join(it.trailer for it in self._remote.values())
+            )
 
     def scan(self, files: dict[str, layout.Stamp]) -> None:
         local, stamps = {}, {}
@@ -144,6 +162,7 @@ class Snapshots:
                     "snapshots need it. Is another process recording there?"
                 )
             self._upload_staged(each, manifest)
+        self._note_trailers()
         shutil.rmtree(self._staged)
 
     def _stage(self, step: int) -> Manifest:

@@ -17,6 +17,7 @@ from trainback._buckets import layout
 from trainback._buckets.claim import Claim
 from trainback._buckets.fetch import Fetcher, list_run
 from trainback._buckets.mirror import Mirror
+from trainback._buckets.snapshots import is_newest_unsent
 from trainback._buckets.store import BucketError, Missing, Store, interrupted, patience
 from trainback._buckets.uploader import Uploader
 from trainback._core import Error
@@ -68,7 +69,13 @@ def _upload_if_left(store: Store, url: str, folder: Path) -> None:
             return
         if (folder / "used").exists() and _has_snapshots(folder / "run"):
             try:
-                _upload_rest(store, url, folder)
+                if not _upload_rest(store, url, folder) and _has_unsent(folder):
+                    kept = folder.rename(folder.with_name(f"unsent-{folder.name}"))
+                    note(
+                        f"{url} has gone on elsewhere or has been removed, so the end of an "
+                        f"earlier start cannot be uploaded. It stays in {kept / 'run'}"
+                    )
+                    return
             except BucketError:
                 raise
             except (Error, ValueError) as error:
@@ -77,9 +84,17 @@ def _upload_if_left(store: Store, url: str, folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def _upload_rest(store: Store, url: str, folder: Path) -> None:
+def _has_unsent(folder: Path) -> bool:
+    """Whether a snapshot or a failure is there that the bucket has never had."""
+    run, failure = folder / "run", "failure.info"
+    is_failure_new = (run / failure).exists() and not (folder / "sent" / failure).exists()
+    return is_failure_new or is_newest_unsent(run)
+
+
+def _upload_rest(store: Store, url: str, folder: Path) -> bool:
+    """Returns False if the run has gone on elsewhere, or has been removed."""
     if not Claim(store, url, folder).is_possible(listing := list_run(store, url)):
-        return  # The run has gone on elsewhere, or has been removed.
+        return False
     shutil.rmtree(folder / "sent", ignore_errors=True)
     (folder / "sent").mkdir()
     Fetcher(store, url, folder / "sent").fetch_run(listing)
@@ -88,6 +103,7 @@ def _upload_rest(store: Store, url: str, folder: Path) -> None:
         while mirror.round(is_last=True):
             continue
         note(f"uploaded what the last start on this machine had yet to send to {url}")
+    return True
 
 
 class WorkingCopy:

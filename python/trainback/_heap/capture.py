@@ -20,6 +20,8 @@ from trainback._sources import anchors
 from trainback._state import arrays, functional, generators
 from trainback._state.clocks import is_precise_reading
 
+_MOST_SETTINGS = 1024
+
 
 class Loss(NamedTuple):
     """A value that cannot be stored."""
@@ -252,7 +254,7 @@ class Capture:
 
     def _sequence(self, items: list[Any], keys: list[Any] | None, name: str) -> Stored:
         are_plain = keys is None and {type(it) for it in items[:BULK]} <= kinds.SCALARS
-        if items and (len(items) > BULK or are_plain):
+        if items and (len(items) > BULK or are_plain) and not _may_be_settings(keys, items):
             return packing.pack(items, name, self)
         ways = (
             way_to(it if type(it) in (str, int) else at)
@@ -420,6 +422,13 @@ class Capture:
     def _is_inherited(self, node: Node, attribute: str) -> bool:
         parts = self._baseline.parts
         return bool(parts and parts.is_plain(node.value) and not sites.is_attribute(attribute))
+
+
+def _may_be_settings(keys: list[Any] | None, items: list[Any]) -> bool:
+    """Then each text is stored under its key, by which a bundle tells a credential."""
+    if keys is None or len(keys) > _MOST_SETTINGS:
+        return False
+    return {*map(type, keys)} == {str} and str in map(type, items)
 
 
 def _is_variable(value: Any) -> bool:

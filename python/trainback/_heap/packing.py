@@ -9,6 +9,7 @@ import numpy as np
 from trainback._heap import kinds
 from trainback._heap.kinds import Kind
 from trainback._state import arrays
+from trainback._state.masked import unmasked
 
 Stored = dict[str, Any]  # JSON. Its "is" says how to read the rest.
 
@@ -116,7 +117,7 @@ def unpack(stored: Stored, live: list[Any], reader: Reader) -> list[Any]:
         case "list" | "scalars":
             return list(_flat(reader.leaf(stored["leaf"])))
         case "json":
-            return list(json.loads(reader.leaf(stored["leaf"])))
+            return list(unmasked(json.loads(reader.leaf(stored["leaf"])), live))
         case "stacked":
             whole = reader.leaf(stored["leaf"])
             library = arrays.library_of(whole)

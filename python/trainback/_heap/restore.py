@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from trainback._base.frames import set_variables
-from trainback._base.values import copy_attributes
+from trainback._base.values import copy_attributes, instance_dict
 from trainback._core import Error
 from trainback._heap import converted, immutables, iterators, kinds, packing
 from trainback._heap.baseline import Baseline, Node
@@ -28,6 +28,7 @@ from trainback._interface import registry
 from trainback._sources import anchors
 from trainback._state import arrays, functional, generators, objects
 from trainback._state.clocks import is_precise_reading
+from trainback._state.masked import is_masked, unmasked
 from trainback._state.tree import MISSING
 
 _MAKEABLE = {
@@ -81,6 +82,7 @@ class Restore:
         self._taken: set[int] = set()
         self._filled: set[str] = set()
         self._keeps_tuples = False
+        self._has_masked = False
 
     def begin_again(self) -> None:
         """From here on, each value is filled once more."""
@@ -104,7 +106,9 @@ class Restore:
             case "none":
                 return None
             case "leaf":
-                return live if (value := self.leaf(stored["leaf"])) is MISSING else value
+                value = self.leaf(stored["leaf"])
+                self._has_masked |= is_masked(value)
+                return live if value is MISSING else unmasked(value, live)
             case "time":  # A time of the last process means nothing in this one.
                 return live if is_precise_reading(live) else self.leaf(stored["leaf"])
             case "known":
@@ -114,7 +118,9 @@ class Restore:
             case "id":
                 return (node := self._node_at(stored["path"])) and id(node.value)
             case "immutable":
-                return immutables.put_together(stored["class"], self.leaf(stored["leaf"]))
+                parts = self.leaf(stored["leaf"])
+                is_kept = is_masked(parts) and live is not None
+                return live if is_kept else immutables.put_together(stored["class"], parts)
             case "member":
                 kind = self._class_named(stored["class"], is_own=False)
                 return kind[stored["name"]] if kind and issubclass(kind, enum.Enum) else live
@@ -282,6 +288,9 @@ class Restore:
             if stored["name"] is not None:
                 self.stateful[stored["name"]] = value
         self._fill(value, stored)
+        if self._has_masked:  # A new object has no credentials, but the one that it replaces has.
+            unmasked(value, live)
+            unmasked(instance_dict(value), instance_dict(live))
         self._check_structure(value, stored, label)
         return value
 

@@ -253,7 +253,7 @@ class Adapter:
         return None
 
     def imitate(self, recorded: Mapping[str, str]) -> None:
-        """For a replay: takes on what it can of the facts that describe() once gave."""
+        """Takes on what it can of the facts that describe() once gave."""
 
     def while_recording(self, keep_streams: bool) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -9,7 +9,8 @@ import numpy as np
 
 from trainback import _core
 from trainback._base import ranks
-from trainback._base.values import as_utf8
+from trainback._base.messages import note
+from trainback._base.values import as_utf8, command_words
 from trainback._interface import portability, registry
 from trainback._loop import provenance
 
@@ -31,12 +32,31 @@ def describe_process(processes: int, entropy: str | None) -> _core.Startup:
     startup = _core.Startup()
     facts = _describe_environment(processes)
     startup.environment = facts | ({"record": entropy} if entropy else {})
-    startup.command = [*map(as_utf8, sys.orig_argv)]
+    startup.command = command_words()
     startup.packages = provenance.installed_versions()
     startup.sources = provenance.source_texts("git commit" in facts)
     startup.deterministic = all(it.is_deterministic() for it in registry.adapters())
     startup.can_show_operators = any(it.shows_operators for it in registry.adapters())
     return startup
+
+
+def keep_arithmetic(run: _core.RunFolder) -> None:
+    """For a restart on more cores, where a framework would take more threads and give other bits.
+    On the run's own kind of machine, or with another variable, another count is the user's wish."""
+    first, latest = run.environment(), run.latest_environment()
+    cores, had = len(os.sched_getaffinity(0)), latest.get("cores", "")
+    if not had.isdecimal() or int(had) > cores or first.get("cores") == had == str(cores):
+        return
+    if any(latest.get(it) != os.environ.get(it) for it in _VARIABLES if it.endswith("_THREADS")):
+        return
+    for adapter in registry.adapters():
+        before = adapter.describe()
+        adapter.imitate(latest)
+        for name, value in adapter.describe().items() - before.items():
+            note(
+                f"{name} stays {value}, so that the bits stay the same; to go on with "
+                f"{before.get(name)}, set TRAINBACK_ON_CHANGE=accept once"
+            )
 
 
 def deciding_facts(processes: int) -> dict[str, str]:

@@ -20,11 +20,11 @@ from trainback._core import Error
 from trainback._interface import portability, registry
 from trainback._loop import portable_run
 from trainback._loop.debug_feed import DebugFeed
-from trainback._loop.environment import describe_process
+from trainback._loop.environment import describe_process, keep_arithmetic
 from trainback._loop.failures import FailureLog, keep_batch, open_debugger
 from trainback._loop.hooks import Hooks
 from trainback._loop.late_steps import LateSteps
-from trainback._loop.launch import Launch
+from trainback._loop.launch import Launch, python_run
 from trainback._loop.operators import OperatorWatch
 from trainback._loop.printing import Printer
 from trainback._loop.progress import NEWEST
@@ -108,6 +108,8 @@ class LoopSession:
         if launch.channel and (recorded := launch.channel.recorded_environment()):
             for adapter in registry.adapters():
                 adapter.imitate(recorded)
+        elif self._state.saved and not (launch.serves_command or launch.accepts or launch.team):
+            keep_arithmetic(python_run(launch.folder))
         startup = describe_process(launch.processes, launch.entropy)
         startup.settings, startup.snapshot = self._state.tracked.settings(), launch.earlier_start
         startup.accept = launch.accepts

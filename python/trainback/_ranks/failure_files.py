@@ -9,6 +9,7 @@ from pathlib import Path
 from trainback import _core
 from trainback._base.errors import FailureReport
 from trainback._base.messages import note
+from trainback._base.values import command_words
 from trainback._core import Error
 from trainback._ranks import endings
 from trainback._ranks.lookout import Lookout
@@ -43,7 +44,10 @@ class FailureFiles:
         own = endings.on_rank(self._messenger.rank, report)
         try:
             self._files.write(
-                own.failure, own.entry, own.batch and _core.with_indices(own.batch, records)
+                command_words(),
+                own.failure,
+                own.entry,
+                own.batch and _core.with_indices(own.batch, records),
             )
         except Error:
             return False
@@ -59,7 +63,7 @@ class FailureFiles:
     def _write_for_others(self) -> bool:
         for rank in range(1, self._messenger.size):
             if report := endings.reported_by(self._messenger, rank):
-                _core.RankFiles(self._folder, rank).write(*report)
+                _core.RankFiles(self._folder, rank).write(command_words(), *report)
                 return True
         return False
 

@@ -12,6 +12,7 @@ from trainback._core import Error
 from trainback._interface import registry
 from trainback._interface.state import Accessor
 from trainback._state import arrays, functional, generators
+from trainback._state.masked import holds_masked, is_masked, unmasked
 from trainback._state.shards import StoredShards
 from trainback._state.tree import MISSING, ObjectState, Withheld
 from trainback._state.unread import UnreadArray, in_memory
@@ -41,7 +42,7 @@ def has_state_dict(value: object) -> bool:
 
 def load_own_state(owner: Any, saved: Any) -> None:
     if saved is not Withheld.VALUE:
-        owner.load_state_dict(saved)
+        owner.load_state_dict(unmasked(saved, owner.state_dict()) if holds_masked(saved) else saved)
 
 
 def is_collection(value: object) -> bool:
@@ -164,6 +165,8 @@ class Restorer:
         """Returns what the script should now hold: `live` itself, or a new value."""
         if saved is MISSING or saved is Withheld.VALUE:
             return live
+        if is_masked(saved):
+            return unmasked(saved, live)
         was_new, self._is_new = self._is_new, self._is_new or path in self._replaced
         restored = self._restore(live, saved, path)
         self._is_new = was_new
@@ -200,6 +203,8 @@ class Restorer:
         if accessor := accessor_for(live):
             try:
                 state = state if accessor.takes_host_arrays else in_memory(state)
+                if accessor is _STATE_DICT and holds_masked(state):
+                    state = unmasked(state, accessor.capture(live))
                 if accessor is _STATE_DICT and not is_collection(live) and _may_need_cutting(state):
                     state = _laid_out_like(accessor.capture(live), state)
                 accessor.restore(live, state if accessor.takes_host_arrays else placed(state))

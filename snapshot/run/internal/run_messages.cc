@@ -57,7 +57,7 @@ RunInfo from_message(schema::RunInfo::Reader in) {
   for (const auto launch : in.getLaunches()) info.launches.push_back(launch_from(launch));
   for (const auto file : in.getDataFiles()) {
     info.data_files.push_back({from_message(file.getName()), file.getBytes(), file.getHashedBytes(),
-                               from_message(file.getHash())});
+                               from_message(file.getHash()), file.getModified()});
   }
   return info;
 }
@@ -80,6 +80,7 @@ void to_message(const RunInfo& info, schema::RunInfo::Builder out) {
     file.setBytes(data_file.bytes);
     file.setHashedBytes(data_file.hashed_bytes);
     to_message(data_file.hash, file.initHash());
+    file.setModified(data_file.modified);
   }
 }
 
@@ -99,6 +100,7 @@ RecordedFailure from_message(schema::Failure::Reader in) {
   }
   recorded.entry = from_message(in.getEntry());
   if (in.getOnset() >= 0 && in.getOnset() <= in.getStep()) recorded.onset = in.getOnset();
+  for (const auto text : in.getQuoted()) recorded.quoted.push_back(from_message(text));
   return recorded;
 }
 
@@ -120,6 +122,8 @@ void to_message(const RecordedFailure& recorded, schema::Failure::Builder out) {
   }
   to_message(recorded.entry, out.initEntry());
   out.setOnset(recorded.onset.value_or(-1));
+  auto quoted = out.initQuoted(recorded.quoted.size());
+  for (unsigned i = 0; i < quoted.size(); ++i) quoted.set(i, as_text(recorded.quoted[i]));
 }
 
 }  // namespace trainback::internal

@@ -98,6 +98,20 @@ def test_what_an_outage_has_kept_back_goes_up_at_the_next_start(tmp_path, relay,
     assert "is finished" in expect_exact_end(machine, url, 60).stderr
 
 
+def test_a_working_copy_that_cannot_be_uploaded_any_more_is_kept(tmp_path, relay, url):
+    machine = Machine(tmp_path)
+    with machine.training(url, PAUSE="15 35") as process:
+        wait_for_snapshots(url, [0, 10])
+        relay.is_down = True
+        go_on(process)
+    relay.is_down = False
+    expect_exact_end(Machine(tmp_path), url, 10)
+    said = machine.train(url).stderr
+    (kept,) = machine.folder.glob("home/.cache/trainback/*/unsent-*/run")
+    assert str(kept) in said and machine.working_copies() == []
+    assert trainback.open(kept).digest(20) == trainback.open(url).digest(20)
+
+
 @SLOW
 def test_a_run_that_was_removed_from_the_bucket_does_not_come_back(tmp_path, seaweed, url):
     machine = Machine(tmp_path)
@@ -106,6 +120,7 @@ def test_a_run_that_was_removed_from_the_bucket_does_not_come_back(tmp_path, sea
     for name in seaweed.client.find(url):
         seaweed.client.rm_file(name)
     assert machine.train(url).stdout == unbroken()[0] and machine.working_copies() == []
+    assert not [*machine.folder.glob("home/.cache/trainback/*/unsent-*")]
 
 
 @SLOW

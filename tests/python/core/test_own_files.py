@@ -1,5 +1,6 @@
 """No command lets a script change the user's files, and the script reads back what it wrote."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -164,18 +165,41 @@ def test_other_mounts_are_covered(user):
     assert under_command(user, shell).split() == ["new"] + ["old"] * 5
 
 
-@pytest.mark.parametrize("user", EVERY_CASE, indirect=True)
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_the_program_and_leaves_no_scratch(user, number):
+@contextlib.contextmanager
+def waiting_under_command(user, *prefix):
     shell = "mkdir -p a/b; touch a/b/c; chmod 0 a/b a; echo ready; exec sleep 100"
-    words = [*user.prefix, "trainback", "check", "--", "sh", "-c", shell]
+    words = [*user.prefix, *prefix, "trainback", "check", "--", "sh", "-c", shell]
     environment = os.environ | {name: str(value) for name, value in user.variables.items()}
     with started(words, stdout=subprocess.PIPE, env=environment, cwd=user.home) as process:
         assert process.stdout.readline() == "ready\n"
         assert list(user.temporary.glob("trainback-writes-*"))
+        yield process
+
+
+@pytest.mark.parametrize("user", EVERY_CASE, indirect=True)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_stops_the_program_and_leaves_no_scratch(user, number):
+    with waiting_under_command(user, "env", "--default-signal=HUP") as process:
         process.send_signal(number)
         assert process.wait(timeout=50) == 128 + number
     assert [*user.temporary.iterdir(), *user.home.iterdir()] == []
+
+
+def test_a_hang_up_that_is_ignored_stays_so(user):
+    user.prefix += ["env", "--ignore-signal=HUP"]
+    assert under_command(user, "kill -HUP $PPID $$; echo alive") == "alive\n"
+
+
+@pytest.mark.parametrize("user", EVERY_CASE, indirect=True)
+def test_the_next_command_removes_the_scratch_of_a_killed_one(user):
+    user.succeed(["mkdir", own := user.temporary / "trainback-backup"])
+    with waiting_under_command(user):
+        in_use = set(user.temporary.iterdir())
+        under_command(user, "true")
+        assert set(user.temporary.iterdir()) == in_use
+    assert set(user.temporary.iterdir()) == in_use
+    under_command(user, "true")
+    assert list(user.temporary.iterdir()) == [own]
 
 
 def test_without_isolation_the_program_starts_only_if_writes_are_allowed(user):

@@ -154,8 +154,76 @@ def test_reports_and_the_text_for_pasting_mask_arguments_and_variables(tmp_path,
 
     assert command("report", run, "-o", page, "--", *train, variables=variables)[0] == 0
     assert "patient" in page.read_text()
-    for secret in ("key=HUSH", "me:HUSH", "-pHUSH", "dump_to"):
+    for secret in ("HUSH-run", "key=HUSH", "me:HUSH", "-pHUSH", "dump_to"):
         assert secret not in page.read_text()
+
+
+CREDENTIALS = """
+    import copy, os, sys
+    import numpy as np
+
+    key = os.environ["GIVEN"]
+    settings = {"api_key": key, "seen": 0, "hub": {"url": f"https://me:{key}@host.invalid"}}
+    many = dict.fromkeys(map(str, range(200)), "") | {"db_password": key}
+    weights, steps = np.zeros(2), range(9)
+
+    class Client:
+        def state_dict(self):
+            return {"headers": {"Authorization": self.key}}
+        def load_state_dict(self, saved):
+            self.key = saved["headers"]["Authorization"]
+
+    (client := Client()).key = key
+    if "TRAINBACK_RECORD" not in os.environ:
+        import trainback
+        run = trainback.Run("run", every=2)
+        run.track(weights=weights, settings=settings, many=many, client=client)
+        steps = run.steps(steps)
+    for step in steps:
+        assert key == settings["api_key"] == many["db_password"] == client.key
+        assert key in settings["hub"]["url"]
+        many["0"] = str(step)
+        settings["seen"] += 1
+        weights += settings["seen"] + len(settings.get("token", ""))
+        settings["token"] = "a word " * step
+        if "TRAINBACK_RECORD" in os.environ:
+            settings = copy.deepcopy(settings)
+        if step == 7:
+            raise ValueError(f"{sys.argv[1:]} and {os.environ['HF_TOKEN']} are refused")
+"""
+
+
+@pytest.mark.parametrize("under_record", [False, True])
+def test_credentials_in_the_state_and_the_message_stay_out(tmp_path, monkeypatch, under_record):
+    monkeypatch.chdir(tmp_path)
+    train = [*script(tmp_path, CREDENTIALS), "--user=HUSH", "HUSH too"]
+    record = ["trainback", "record", "--out", "run", "--every", 2, "--loop", "train.py:22", "--"]
+    own, others = {"GIVEN": "HUSH-1", "HF_TOKEN": "HUSH-token"}, {"GIVEN": "2", "HF_TOKEN": ""}
+    assert "step 7 failed" in execute(record * under_record + train, own).stderr
+    run, bundle, page = tmp_path / "run", tmp_path / "b.tbk", tmp_path / "report.html"
+    assert "--user=HUSH" in trainback.open(run).failure.message
+
+    for words, variables in ((), {}), (("--from", 3, "--", *train), own):
+        listing = make_bundle(run, bundle, *words, variables=variables)
+        assert "['--user=***', '***'] and *** are refused" in listing and "HUSH" not in listing
+        assert MARKER not in (held := decompressed(bundle, run)) and b"a word" in held
+    code, result = command("replay", bundle, "--", *train, variables=others)
+    assert (code, result["reproduced"], result["verified_steps"]) == (1, "identical", 4)
+    for words in (), ("--seconds", 0, "--", *train):
+        assert command("report", run, "-o", page, *words, variables=own)[0] == 0
+        assert "are refused" in (text := page.read_text())
+        assert "HUSH" not in text and str(tmp_path) not in text
+
+
+def test_a_bundle_is_refused_if_its_steps_need_what_looks_like_a_credential(tmp_path, run, train):
+    setup = "fixed = documents; state['password'] = ''"
+    variables = fail(
+        train, setup, "state['password'] += 'x'; state['sum'] += len(state['password'])"
+    )
+    words = ["bundle", run, "-o", tmp_path / "b.tbk", "--from"]
+    code, result = command(*words, 15, "--", *train, variables=variables)
+    assert (code, "leaves out state/password" in result["message"]) == (2, True)
+    assert command(*words, 0, "--", *train, variables=variables)[0] == 0
 
 
 def test_source_goes_into_a_bundle_only_on_request(tmp_path, run, train):

@@ -124,6 +124,17 @@ def test_other_arithmetic_on_another_machine_goes_on_and_is_marked(folder, train
     assert (code, replayed["verified_steps"]) == (0, 20)
 
 
+def test_another_machine_is_no_excuse_for_an_edit(tmp_path, folder, train):
+    execute(train(), {"AT": 25, "OMP_NUM_THREADS": 1})
+    source, elsewhere = tmp_path / "train.py", {"OMP_NUM_THREADS": 2}
+    text = source.read_text()
+    source.write_text(text.replace("* decay *", "* 1.1 *"))
+    assert "train.py differs" in expect_stop(train(), folder, elsewhere)
+    source.write_text(text + "# A remark.")
+    done = execute(train(), elsewhere | {"ROUNDING": 1 + 1e-9})
+    assert done.returncode == 0 and "is now 2; train.py differs" in done.stderr
+
+
 def test_a_stop_a_divergence_and_bisect_say_what_ran_otherwise(tmp_path, folder, train):
     def git(*words):
         subprocess.run(

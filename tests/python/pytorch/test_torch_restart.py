@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 
 import pytest
 import torch
@@ -98,6 +99,21 @@ def test_what_steps_untracked_stops_the_first_run_with_its_name(tmp_path, kind):
             scaler.update()
             scheduler.step()
     assert trainback.open(tmp_path).snapshots == [0]
+
+
+@pytest.mark.parametrize(
+    ("cores", "on_change", "kept"), [(8, "stop", 1), (8, "accept", 2), (4, "stop", 2)]
+)
+def test_a_restart_on_more_cores_keeps_its_threads(tmp_path, monkeypatch, cores, on_change, kept):
+    before = torch.get_num_threads()
+    try:
+        for until, threads, count in (3, 1, 4), (5, 2, cores):
+            monkeypatch.setattr(os, "sched_getaffinity", lambda _, count=count: range(count))
+            torch.set_num_threads(threads)
+            train(tmp_path, until, on_change)
+        assert torch.get_num_threads() == kept
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_an_average_of_the_weights_that_nobody_tracks_stops_the_restart(tmp_path):

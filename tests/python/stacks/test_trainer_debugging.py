@@ -9,7 +9,7 @@ from warm import Warm, warm_python
 import trainback
 
 MODEL = """
-    import os, datasets, peft, tokenizers, torch, transformers, trl
+    import os, sys, datasets, peft, tokenizers, torch, transformers, trl
 
     torch.manual_seed(0)
     config = transformers.GPT2Config(
@@ -38,10 +38,17 @@ SCRIPT = """
         dataloader_num_workers=2, use_cpu=True, bf16=False, report_to="none", save_strategy="no",
         disable_tqdm=True, gradient_checkpointing=False,
     )
-    trl.SFTTrainer(
+
+    class Telling(transformers.TrainerCallback):
+        def on_step_begin(self, args, *_, **__):
+            print("pushes", args.push_to_hub, file=sys.stderr)
+
+    trainer = trl.SFTTrainer(
         model, arguments, train_dataset=stream.shuffle(seed=1, buffer_size=8),
-        processing_class=tokenizer, peft_config=lora,
-    ).train()
+        processing_class=tokenizer, peft_config=lora, callbacks=[Telling()],
+    )
+    trainer.args.push_to_hub = True  # Only now, and with nothing saved, so no Hub is asked.
+    trainer.train()
 """
 
 
@@ -58,6 +65,7 @@ def python(tmp_path_factory):
 def test_a_poisoned_row_of_a_stream_is_named_and_bundled(python, tmp_path, poison, kind):
     program = Warm(python, tmp_path, MODEL + SCRIPT)
     program.train(True, POISON=poison)
+    assert "pushes True" in program.err
     made = program.command("bundle", "run", "-o", "failure.tbk", "--minimize", POISON=poison)
     failure = made["failure"]
     assert (failure["kind"], len(failure["records"])) == (kind, 1)
@@ -65,6 +73,7 @@ def test_a_poisoned_row_of_a_stream_is_named_and_bundled(python, tmp_path, poiso
         assert program.command("explain", "run", POISON=poison)["failure"] == failure
     result = program.command("replay", "failure.tbk", POISON=1, NO_DATA=1)
     assert (result["reproduced"], result["failure"]["records"]) == ("identical", failure["records"])
+    assert "pushes False" in program.err and "pushes True" not in program.err
 
 
 def built(wraps):

@@ -56,7 +56,10 @@ class Driver(transformers.TrainerCallback):  # type: ignore[misc]
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:
         trainer = self._trainer
+        # A replay would put an old checkpoint over the newest one on the Hub.
+        offline = {"push_to_hub": False} if self._loop.launch.serves_command else {}
         with (
+            shadowed(trainer.args, offline),
             shadowed(trainer, self._methods),
             shadowed(trainer.callback_handler, {"on_train_begin": self._begin}),
         ):
