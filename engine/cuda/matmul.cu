@@ -12,7 +12,7 @@ struct Groups {
 
   __device__ Product operator()(int64_t group) const {
     if (slots == nullptr) return whole;
-    Product part = group_of(whole, group);
+    Product part = stretch_of(whole, group);
     part.c = slots + group * (whole.m + 1) * whole.n;
     part.c_stride = whole.n;
     if (whole.column_sums != nullptr) part.column_sums = part.c + whole.m * whole.n;

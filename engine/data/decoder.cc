@@ -6,12 +6,13 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "engine/data/order/by_content.h"
+#include "engine/kernels/lookahead.h"
 
 namespace trainback {
 namespace {
 
 constexpr int64_t kRecordGrain = 8;
-constexpr int64_t kPrefetchedRecords = 8;
+constexpr int64_t kPrefetchedRecords = 4;
 
 // A record has waited in the shuffle buffer long enough to have left the cache. Unless this is
 // inlined, GCC takes it for a function with no effect, and drops the call.
@@ -192,8 +193,12 @@ void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& bat
     int64_t prefetched = begin;
     for (int64_t row = begin; row < end; ++row) {
       RecordRef& ref = records[row];
-      for (; prefetched < std::min(end, row + kPrefetchedRecords); ++prefetched)
+      for (; prefetched < std::min(own.end, row + kPrefetchedRecords); ++prefetched)
         prefetch(records[prefetched].bytes);
+      for (const Batch::Column& column : batch.columns) {
+        const size_t bytes = column.spec.bytes();
+        fetch_for_writing(column.data.get() + row * bytes, bytes);
+      }
       const uint64_t in_stream = position + (rows.empty() ? row : rows[row]);
       int64_t padding = 0;
       results_[row] = run_stages(ref, in_stream, thread, [&](Record& record) {

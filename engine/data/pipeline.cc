@@ -7,11 +7,13 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "engine/data/blank_rows.h"
+#include "engine/kernels/lookahead.h"
 #include "snapshot/state/state.h"
 
 namespace trainback {
 namespace {
 
+constexpr size_t kRowsAhead = 3;
 constexpr size_t kProbedRecords = 48;
 constexpr int64_t kProbedInEachFile = 16;
 // When one batch has passed over this many, it is the run file that is wrong.
@@ -225,6 +227,14 @@ bool Pipeline::gather() {
 void Pipeline::fill_from(size_t row) {
   for (; std::cmp_less(row, batch_size()); ++row) {
     if (row == next_.size()) next_.emplace_back();
+    // New records go to the memory of the old ones, which other threads have just decoded.
+    if (row + 2 * kRowsAhead < next_.size()) {
+      fetch_for_writing(&next_[row + 2 * kRowsAhead], sizeof(RecordRef));
+    }
+    if (row + kRowsAhead < next_.size()) {
+      const Buffer& bytes = next_[row + kRowsAhead].bytes;
+      fetch_for_writing(bytes.data(), bytes.size());
+    }
     if (!order_->next(next_[row])) break;
   }
   next_.resize(row);

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <utility>
 
+#include "engine/kernels/lookahead.h"
+
 namespace trainback {
 namespace {
 
@@ -16,7 +18,7 @@ constexpr int64_t kMaxPieceColumns = 4096;
 constexpr int64_t kTileColumns = 64;  // A multiple of every panel's width.
 constexpr int64_t kMinTileRows = 16;
 constexpr int64_t kMaxTileSide = 256;  // A result of this size stays in the cache between chains.
-constexpr int64_t kMinTaskFmas = int64_t{1} << 17;
+constexpr int64_t kMinTaskFmas = int64_t{1} << 16;
 
 // This thread's block. It holds on to its contents only within a job, and 0 is no job.
 PackedBlock& packed_block_for(uint64_t job) {
@@ -29,6 +31,15 @@ PackedBlock& packed_block_for(uint64_t job) {
 uint64_t new_job() {
   static std::atomic<uint64_t> jobs{0};
   return ++jobs;
+}
+
+// Where a small result comes of a long b, as in a dense layer with a small batch, each chain is a
+// task. A thread then reads only those rows of the weights that it also updates, and weights that
+// move between cores would cost more than the chains' sums do.
+bool goes_by_chains(const Product& p, int64_t threads) {
+  return threads > 1 && p.k <= kGroupLength && p.k >= 2 * threads * kChainLength &&
+         p.m <= kChainLength && p.n <= kMaxTileSide && p.m * p.n * kChainLength >= kMinTaskFmas &&
+         p.a.columns.stride == 1 && p.a.rows.offsets == nullptr && p.b.columns.stride == 1;
 }
 
 // How the result of one group is cut into tasks.
@@ -58,10 +69,11 @@ Tiling tiling_by_strips(const Product& p, int64_t most_tiles, int64_t threads) {
 Tiling tiling_for(const Product& p, int64_t groups, int64_t threads) {
   const int64_t most_tiles =
       std::max<int64_t>(p.m * p.n * std::min(p.k, kGroupLength) / kMinTaskFmas, 1);
+  if (goes_by_chains(p, threads)) return {p.n, 1, 1, 1};
   if (p.a.rows.stride != 1 && p.k <= kGroupLength && p.m >= 128 * threads)
     return tiling_by_strips(p, most_tiles, threads);
   int64_t columns = std::min(kMaxTileSide, round_up(p.n, kTileColumns));
-  int64_t row_tiles = divide_up(p.m, kMaxTileSide);
+  int64_t row_tiles = divide_up(p.m, columns > kTileColumns ? kMaxTileSide : 2 * kMaxTileSide);
   while (true) {
     const int64_t tiles = row_tiles * divide_up(p.n, columns);
     if (tiles >= most_tiles || groups * tiles >= 4 * threads || groups * tiles % threads == 0)
@@ -103,8 +115,8 @@ void Compute::matmul(const Product& product) {
   if (device_) return device_->matmul(product);
   const int64_t groups = divide_up(product.k, kGroupLength);
   if (groups == 1) {
-    multiply_groups(product, 0, 1);
-    return;
+    const int64_t length = goes_by_chains(product, pool_.threads()) ? kChainLength : kGroupLength;
+    return multiply_stretches(product, length, 0, divide_up(product.k, length));
   }
   const int64_t columns = std::min(product.n, kMaxPieceColumns);
   const int64_t rows = std::min(product.m, kGroupSumFloats / columns - 1);
@@ -114,54 +126,70 @@ void Compute::matmul(const Product& product) {
       const Product piece = part_of(product, top, rows, left, columns);
       for (int64_t first = 0; first < groups;) {
         const int64_t count = std::min(groups - first, first == 0 ? at_once + 1 : at_once);
-        multiply_groups(piece, first, count);
+        multiply_stretches(piece, kGroupLength, first, count);
         first += count;
       }
     }
   }
 }
 
-// Group 0 goes straight to the result. Each other goes to a slot of m + 1 rows, the last for its
+// Stretch 0 goes straight to the result. Each other goes to a slot of m + 1 rows, the last for its
 // column sums, and the slots are then added to the result in order.
-void Compute::multiply_groups(const Product& p, int64_t first_group, int64_t groups) {
-  const int64_t first_in_slot = std::max<int64_t>(first_group, 1);
-  const auto slot = [&](int64_t group) {
-    return group_sums_.get() + (group - first_in_slot) * (p.m + 1) * p.n;
+void Compute::multiply_stretches(const Product& p, int64_t length, int64_t first, int64_t count) {
+  const int64_t first_in_slot = std::max<int64_t>(first, 1);
+  const auto slot = [&](int64_t stretch) {
+    return group_sums_.get() + (stretch - first_in_slot) * (p.m + 1) * p.n;
   };
-  const Tiling tiling = tiling_for(p, groups, pool_.threads());
+  const Tiling tiling = tiling_for(p, count, pool_.threads());
   const uint64_t job = new_job();
-  pool_.run(groups * tiling.column_tiles * tiling.row_tiles, [&](int64_t task, int) {
+  // A short last chain goes with the task before it.
+  const int64_t joined = length == kChainLength && p.k % length != 0 ? 1 : 0;
+  const int64_t tasks = count * tiling.column_tiles * tiling.row_tiles - joined;
+  const auto multiply = [&](int64_t task) {
     const int64_t block = task / tiling.row_tiles;
-    const int64_t group = first_group + block / tiling.column_tiles;
-    Product whole = group_of(p, group);
-    if (group > 0) {
-      whole.c = slot(group);
+    const int64_t stretch = first + block / tiling.column_tiles;
+    Product whole = stretch_of(p, stretch, length);
+    if (stretch > 0) {
+      whole.c = slot(stretch);
       whole.c_stride = p.n;
       if (p.column_sums != nullptr) whole.column_sums = whole.c + p.m * p.n;
+    }
+    Lookahead ahead;
+    if (length == kChainLength && stretch + 1 < count) {
+      const Product next = stretch_of(p, stretch + 1, length);
+      ahead.add(next.a.data, next.a.rows.stride, next.m, next.k);
+      ahead.add(next.b.data, next.b.rows.stride, next.k, next.n);
+      whole.wanted = &ahead;
     }
     const int64_t top = tiling.top(p.m, task % tiling.row_tiles);
     const int64_t rows = tiling.top(p.m, task % tiling.row_tiles + 1) - top;
     const int64_t left = block % tiling.column_tiles * tiling.columns;
     kernels_.matmul(part_of(whole, top, rows, left, tiling.columns), packed_block_for(job));
+  };
+  pool_.run(tasks, [&](int64_t task, int) {
+    multiply(task);
+    if (joined > 0 && task + 1 == tasks) multiply(tasks);
   });
-  if (p.k <= kGroupLength) return;
+  if (p.k <= length) return;
 
-  const int64_t end_group = first_group + groups;
-  const bool biased = p.bias != nullptr && end_group * kGroupLength >= p.k;
-  const int64_t rows = p.column_sums != nullptr ? p.m + 1 : p.m;
-  pool_.split(rows, grain_of(p.n * groups), [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) {
-      float* c = row < p.m ? p.c + row * p.c_stride : p.column_sums;
-      for (int64_t group = first_in_slot; group < end_group; ++group) {
-        kernels_.add(c, slot(group) + row * p.n, c, p.n);
-      }
-      if (biased && row < p.m) kernels_.add(c, p.bias, c, p.n);
+  const int64_t end = first + count;
+  const bool biased = p.bias != nullptr && end * length >= p.k;
+  pool_.split(p.m, grain_of(p.n * count), [&](int64_t top, int64_t bottom, int) {
+    const auto add_rows = [&](const float* from, int64_t stride) {
+      for (int64_t row = top; row < bottom; ++row)
+        kernels_.add(p.c + row * p.c_stride, from + row * stride, p.c + row * p.c_stride, p.n);
+    };
+    for (int64_t stretch = first_in_slot; stretch < end; ++stretch) {
+      add_rows(slot(stretch), p.n);
+      if (p.column_sums != nullptr && bottom == p.m)
+        kernels_.add(p.column_sums, slot(stretch) + p.m * p.n, p.column_sums, p.n);
     }
+    if (biased) add_rows(p.bias, 0);
   });
 }
 
 void Compute::matmul_in_task(const Product& p) const {
-  kernels_.matmul(group_of(p, 0), packed_block_for(0));
+  kernels_.matmul(stretch_of(p, 0), packed_block_for(0));
   if (p.k <= kGroupLength) return;
   std::array<float, kTileColumns * kTileColumns> sums{};
   for (int64_t top = 0; top < p.m; top += kTileColumns) {
@@ -174,7 +202,7 @@ void Compute::matmul_in_task(const Product& p) const {
         }
       };
       for (int64_t group = 1; group * kGroupLength < p.k; ++group) {
-        Product part = group_of(tile, group);
+        Product part = stretch_of(tile, group);
         part.c = sums.data();
         part.c_stride = kTileColumns;
         kernels_.matmul(part, packed_block_for(0));

@@ -75,7 +75,7 @@ class Compute {
   float* scratch(int thread) { return scratch_[thread].get(); }
 
  private:
-  void multiply_groups(const Product& product, int64_t first_group, int64_t groups);
+  void multiply_stretches(const Product& product, int64_t length, int64_t first, int64_t count);
 
   const Kernels& kernels_;
   std::unique_ptr<Device> device_;

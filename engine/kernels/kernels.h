@@ -3,6 +3,7 @@
 // down.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -85,13 +86,13 @@ struct Product {
   Lookahead* wanted = nullptr;
 };
 
-// The part of a product that sums one group of k.
-constexpr Product group_of(Product p, int64_t group) {
-  const int64_t start = group * kGroupLength;
-  if (p.k > kGroupLength) p.bias = nullptr;  // It is added after the last group.
+// The part of a product that sums over one stretch of k, by default a group.
+constexpr Product stretch_of(Product p, int64_t number, int64_t length = kGroupLength) {
+  const int64_t start = number * length;
+  if (p.k > length) p.bias = nullptr;  // It is added after the last stretch.
   p.a = p.a.from(0, start);
   p.b = p.b.from(start, 0);
-  p.k = p.k - start < kGroupLength ? p.k - start : kGroupLength;
+  p.k = p.k - start < length ? p.k - start : length;
   return p;
 }
 
@@ -123,6 +124,7 @@ struct PackedBlock {
   };
   alignas(64) float values[kBlockFloats];
   Source source;
+  alignas(64) std::byte room[6 << 16];  // For a product that passes over zeros.
 };
 
 enum class Function : uint8_t { kRelu, kGelu, kSilu, kTanh, kSigmoid, kExp, kLog, kErf };

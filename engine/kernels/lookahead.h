@@ -2,10 +2,24 @@
 // all at once, it would hold up the loads that feed them, and processors drop some of the requests.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
 namespace trainback {
+
+// A store to a line that another core has read waits until that core gives it up. This asks early.
+[[gnu::always_inline]] inline void fetch_for_writing(const void* first, size_t bytes) {
+  constexpr size_t kLine = 64;
+  for (size_t at = 0; at < std::min(bytes, 64 * kLine); at += kLine) {
+    const char* line = static_cast<const char*>(first) + at;
+#if defined(__x86_64__)
+    asm volatile("prefetchw (%0)" : : "r"(line));  // The builtin needs a flag to give this.
+#else
+    __builtin_prefetch(line, 1);
+#endif
+  }
+}
 
 class Lookahead {
  public:

@@ -2,7 +2,9 @@
 // those with a fused multiply-add are used.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
+#include <new>
 #include <utility>
 
 #include "engine/kernels/backends.h"
@@ -31,6 +33,7 @@ constexpr Isa kIsa = HWY_TARGET == HWY_AVX2   ? Isa::kAvx2
 #include "engine/kernels/simd_helpers-inl.h"
 #include "engine/kernels/simd_matmul-inl.h"
 #include "engine/kernels/simd_philox-inl.h"
+#include "engine/kernels/simd_sparse-inl.h"
 #include "engine/kernels/table-inl.h"
 
 }  // namespace

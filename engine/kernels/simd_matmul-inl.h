@@ -151,13 +151,9 @@ class Tile {
     int64_t terms = strip.length;
     if (terms >= kTermsInTurn) {
       constexpr int64_t kFetches = HWY_MAX(kWidth / 16, 1);  // In step with the FMAs of a turn.
-      const bool twice = p.wanted != nullptr;
-      Lookahead::Piece piece = p.ahead->take(terms / kTermsInTurn * kFetches * (twice ? 2 : 1), b);
+      Lookahead::Piece piece = p.ahead->take(terms / kTermsInTurn * kFetches, b);
       do {
-        TRAINBACK_UNROLL for (int i = 0; i < kFetches; ++i) {
-          piece.fetch_row();
-          if (twice) piece.fetch_row();
-        }
+        TRAINBACK_UNROLL for (int i = 0; i < kFetches; ++i) piece.fetch_row();
         // Unrolled any further, GCC runs out of registers.
         _Pragma("GCC unroll 1") for (int i = 0; i < kTermsInTurn; i += 2) {
           add_term();
@@ -372,7 +368,7 @@ void multiply_columns(const Product& p, PackedBlock& packed) {
   }
 }
 
-inline void matmul(const Product& p, PackedBlock& packed) {
+inline void multiply_in_full(const Product& p, PackedBlock& packed) {
   for (int64_t left = 0; left < p.n;) {
     int64_t columns = HWY_MIN(kBlockColumns, p.n - left);
     // A last panel that is half empty gets narrower tiles.

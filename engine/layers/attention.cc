@@ -39,6 +39,7 @@ class Attention : public Operation {
       const float* qkv = call.inputs[0].value + head.input;
       score(head, Matrix::row_major(qkv, 3 * width_), qkv + width_, scratch, head.weights);
       for_each_query(head.weights, -INFINITY, [&](int64_t at, int64_t count) {
+        head.fetch_a_little();
         call.kernels().softmax(head.weights + at, scale_, head.weights + at, count);
       });
       mix_keys(head, head.weights, qkv + 2 * width_, call.output.value + head.output, width_);
@@ -54,6 +55,7 @@ class Attention : public Operation {
       mix_queries(head, head.weights, dy, dqkv + 2 * width_);
       score(head, dy, qkv + 2 * width_, scratch, dscores);
       for_each_query(dscores, -0.0F, [&](int64_t at, int64_t count) {
+        head.fetch_a_little();
         call.kernels().softmax_backward(head.weights + at, dscores + at, scale_, dscores + at,
                                         count);
       });
@@ -77,6 +79,14 @@ class Attention : public Operation {
     void multiply(Product product) const {
       product.wanted = next;
       compute.matmul_in_task(product);
+    }
+
+    // The products alone would have to fetch faster than memory delivers.
+    void fetch_a_little() const {
+      constexpr int kRows = 4;
+      if (next == nullptr) return;
+      Lookahead::Piece piece = next->take(kRows, weights);
+      for (int row = 0; row < kRows; ++row) piece.fetch_row();
     }
   };
 

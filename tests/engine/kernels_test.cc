@@ -1,5 +1,6 @@
 #include <Eigen/Core>
 #include <limits>
+#include <numeric>
 
 #include "engine/kernels/float_mode.h"
 #include "engine/kernels/software_fma.h"
@@ -103,6 +104,70 @@ TEST_CASE("a product has the reference's bits for every layout of its operands")
         };
         CHECK(bits(fastest) == bits(reference));
       }
+    }
+  }
+}
+
+TEST_CASE("the zeros of an operand count where they change a product") {
+  constexpr int64_t kSide = 128;
+  const auto corner = [](float first_of_a, float value, float last_of_b, bool turned) {
+    FloatMatrix a = FloatMatrix::Zero(kSide, kSide);
+    FloatMatrix b = FloatMatrix::Constant(kSide, kSide, value);
+    FloatMatrix c(kSide, kSide);
+    a(0, 0) = first_of_a;
+    b(kSide - 1, 0) = last_of_b;
+    const Matrix left = Matrix::row_major(a.data(), kSide);
+    const Matrix right = Matrix::row_major(b.data(), kSide);
+    Compute({1}).matmul({kSide, kSide, kSide, turned ? right.transposed() : left,
+                         turned ? left.transposed() : right, c.data(), kSide});
+    return c(0, 0);
+  };
+  for (const bool turned : {false, true}) {
+    CHECK(corner(2, 3, 3, turned) == 6);
+    CHECK(std::isnan(corner(2, 3, INFINITY, turned)));
+    CHECK(std::isnan(corner(2, 3, NAN, turned)));
+    CHECK(std::isnan(corner(NAN, 3, 3, turned)));
+    CHECK(corner(1e-42F, 1, 1, turned) == 1e-42F);
+    // The first term underflows to -0, which only zeros of that sign leave as it is.
+    CHECK(std::signbit(corner(1e-30F, -1e-30F, -1, turned)));
+    CHECK(!std::signbit(corner(1e-30F, -1e-30F, 1, turned)));
+  }
+}
+
+TEST_CASE("a product has the reference's bits when most of an operand is zero") {
+  Stream random(6, "zeros");
+  std::vector<float> full(80000);
+  std::vector<float> thin(full.size());
+  std::ranges::generate(full, [&] { return random.uniform() - 0.5F; });
+  std::ranges::transform(full, thin.begin(), [](float x) { return x * (x > 0.4F ? 1.0F : 0.0F); });
+  // Patches in stretches of 48 values, at places that overlap.
+  std::vector<uint32_t> offsets(2000);
+  std::iota(offsets.begin(), offsets.end(), 0);
+  for (uint32_t& offset : offsets) offset += offset / 48 * 5;
+  const Matrix patches{full.data(), {.offsets = offsets.data()}, {.offsets = offsets.data()}};
+  const auto layouts = [](const std::vector<float>& values, int64_t rows, int64_t columns) {
+    return std::array{Matrix::row_major(values.data() + 1, columns),
+                      Matrix::row_major(values.data() + 2, rows).transposed()};
+  };
+  for (const auto& [m, n, k] :
+       {std::array{33, 128, 64}, {144, 125, 129}, {250, 40, 200}, {40, 128, 530}, {48, 64, 1100}}) {
+    const auto check = [&, m = m, n = n, k = k](const Matrix& a, const Matrix& b, bool biased) {
+      const auto bits = [&](const ComputeOptions& options) {
+        FloatMatrix c = FloatMatrix::Zero(m + 1, n + 3);
+        Compute(options).matmul(
+            {m, n, k, a, b, c.data(), n + 3, biased ? full.data() : nullptr, &c(m, 0)});
+        return bits_of(c);
+      };
+      const Hash128 reference = bits({1, Isa::kScalar});
+      for (const Isa isa : available_isas()) {
+        if (isa != Isa::kScalar) CHECK(bits({k > 500 ? 2 : 1, isa}) == reference);
+      }
+    };
+    for (const Matrix& a : layouts(thin, m, k)) {
+      for (const Matrix& b : layouts(full, k, n)) check(a, b, true);
+    }
+    for (const Matrix& b : layouts(thin, k, n)) {
+      for (const Matrix& a : {layouts(full, m, k)[1], patches}) check(a, b, false);
     }
   }
 }

@@ -14,35 +14,37 @@ Shuffle::Shuffle(std::unique_ptr<RecordOrder> input, const Dataset& dataset, int
       ahead_(stream_) {}
 
 void Shuffle::start_epoch() {
-  buffer_.clear();
+  fill_ = 0;
   input_->start_epoch();
 }
 
 bool Shuffle::next(RecordRef& record) {
-  while (buffer_.size() < capacity_ && input_->next(spare_)) {
-    buffer_.push_back(std::exchange(spare_, {}));
+  for (; fill_ < capacity_; ++fill_) {
+    if (fill_ == slots_.size()) slots_.emplace_back();
+    if (!input_->next(slots_[fill_])) break;
   }
-  if (buffer_.empty()) return false;
+  if (fill_ == 0) return false;
   // The slot of a draw soon to come is known already, and fetching it takes longer than drawing it.
   ahead_.set_counter(stream_.counter() + kWordsAhead);
-  const RecordRef& soon = buffer_[ahead_.below(buffer_.size())];
+  const RecordRef& soon = slots_[ahead_.below(fill_)];
   __builtin_prefetch(&soon.place);
   __builtin_prefetch(&soon.by_value);  // A slot lies across two lines of the cache.
-  std::swap(buffer_[stream_.below(buffer_.size())], buffer_.back());
-  spare_ = std::exchange(record, std::move(buffer_.back()));
-  buffer_.pop_back();
+  RecordRef& drawn = slots_[stream_.below(fill_)];
+  std::swap(record, drawn);
+  std::swap(drawn, slots_[--fill_]);
   return true;
 }
 
 void Shuffle::save(State& state) const {
   input_->save(state);
-  save_places(state, name_, buffer_);
+  save_places(state, name_, std::span(slots_).first(fill_));
   stream_.save(state, "rng/" + name_);
 }
 
 void Shuffle::restore(const State& state) {
   input_->restore(state);
-  buffer_ = restore_places(state, name_, dataset_);
+  slots_ = restore_places(state, name_, dataset_);
+  fill_ = slots_.size();
   stream_.restore(state, "rng/" + name_);
   ahead_ = stream_;
 }
@@ -51,7 +53,7 @@ uint64_t Shuffle::hash_streams() const { return stream_.mixed_into(input_->hash_
 
 void Shuffle::list_held(std::vector<RecordRef*>& records) {
   input_->list_held(records);
-  for (RecordRef& record : buffer_) records.push_back(&record);
+  for (RecordRef& record : std::span(slots_).first(fill_)) records.push_back(&record);
 }
 
 }  // namespace trainback

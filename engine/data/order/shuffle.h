@@ -27,8 +27,8 @@ class Shuffle : public ChainedOrder {
   std::string name_;
   Stream stream_;
   Stream ahead_;  // A copy, for prefetching only.
-  std::vector<RecordRef> buffer_;
-  RecordRef spare_;  // Memory for the next record that comes in.
+  std::vector<RecordRef> slots_;
+  size_t fill_ = 0;  // The slots after these are only memory for the records that come in.
 };
 
 }  // namespace trainback
