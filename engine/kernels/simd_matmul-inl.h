@@ -63,6 +63,7 @@ HWY_NOINLINE inline void transpose(const float* from, int64_t from_stride, int64
 
 TRAINBACK_INLINE void want(Lookahead& ahead, const Matrix& from, int64_t rows, int64_t columns) {
   if (from.rows.offsets != nullptr || from.columns.offsets != nullptr) return;
+  if (rows == 0 || columns == 0) return;
   if (from.columns.stride == 1) return ahead.add(from.data, from.rows.stride, rows, columns);
   if (from.rows.stride == 1) ahead.add(from.data, from.columns.stride, columns, rows);
 }
@@ -85,6 +86,7 @@ struct Block : Product {
   Panels panels;
   Lookahead* ahead;
   bool fetches_strips;
+  int64_t next_k;  // Of the block that follows, or 0.
 };
 
 template <class At>
@@ -257,7 +259,8 @@ void multiply_rows(Block& p, const Matrix& a, int64_t top, int64_t rows) {
 }
 
 // A strip of a transposed `a` has a line for each k, and lines that are far apart fall into few
-// sets of the cache. So bands of such an `a` are copied, if enough tiles then use them.
+// sets of the cache. So bands of such an `a` are copied, if enough tiles then use them. Each band
+// fetches the next, and its share of the next block of b: more at once would crowd the cache.
 template <int Vectors>
 void multiply_block(Block& p) {
   if (p.a.columns.offsets != nullptr) return multiply_rows<Vectors, true>(p, p.a, 0, p.m);
@@ -275,6 +278,13 @@ void multiply_block(Block& p) {
         TRAINBACK_UNROLL for (size_t i = 0; i < kBand; i += hn::MaxLanes(tag)) {
           hn::Store(hn::LoadU(tag, from + k * stride + i), tag, band + k * kBand + i);
         }
+      }
+      if (p.wanted == nullptr) {
+        const int64_t share = divide_up(p.next_k, p.m / kBand);
+        p.ahead->clear();
+        want(*p.ahead, p.a.from(top + kBand, 0), kBand, length);
+        want(*p.ahead, p.b.from(length + top / kBand * share, 0), share, p.n);
+        if (top + 2 * kBand > p.m) want(*p.ahead, p.a.from(0, length), kBand, p.next_k);
       }
       multiply_rows<Vectors, false>(p, Matrix::row_major(band, kBand).transposed(), top, kBand);
     }
@@ -347,9 +357,10 @@ void multiply_columns(const Product& p, PackedBlock& packed) {
     block.ahead = p.wanted != nullptr ? p.wanted : &own;
     block.fetches_strips = p.wanted == nullptr && depth >= p.k && p.a.rows.stride != 1;
     own.clear();
-    if (const int64_t next = HWY_MIN(depth, p.k - end); next > 0) {
-      want(own, p.a.from(0, end), p.m, next);
-      want(own, p.b.from(end, 0), next, p.n);
+    block.next_k = HWY_MIN(depth, p.k - end);
+    if (block.next_k > 0) {
+      want(own, p.a.from(0, end), p.m, block.next_k);
+      want(own, p.b.from(end, 0), block.next_k, p.n);
     }
     if (in_place) {
       block.panels = {block.b.data, p.b.rows.stride, 1};

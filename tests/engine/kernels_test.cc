@@ -110,7 +110,7 @@ TEST_CASE("a product has the reference's bits for every layout of its operands")
 
 TEST_CASE("the zeros of an operand count where they change a product") {
   constexpr int64_t kSide = 128;
-  const auto corner = [](float first_of_a, float value, float last_of_b, bool turned) {
+  const auto corner = [&](float first_of_a, float value, float last_of_b, bool turned) {
     FloatMatrix a = FloatMatrix::Zero(kSide, kSide);
     FloatMatrix b = FloatMatrix::Constant(kSide, kSide, value);
     FloatMatrix c(kSide, kSide);
