@@ -110,11 +110,19 @@ def _prepare_toolchain() -> Settings:
     (licence,) = (file for file in nanobind.files or [] if file.name == "LICENSE")
     (licences / "nanobind").mkdir()
     shutil.copy(licence.locate(), licences / "nanobind")
+    # pip puts nanobind in a new folder each time, which would have the bindings compiled again.
+    kept = toolchain.CACHE / f"nanobind-{nanobind.version}"
+    if not kept.exists():
+        partial = kept.with_name("nanobind-partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        shutil.copytree(str(nanobind.locate_file("nanobind")), partial)
+        partial.rename(kept)
 
     os.environ["TRAINBACK_TOOLCHAIN_PREFIX"] = str(prefix)
     return {
         "build-dir": "build-manylinux",  # The next build in a checkout compiles only what changed.
         "cmake.define.CMAKE_TOOLCHAIN_FILE": str(Path("cmake/manylinux.cmake").resolve()),
         "cmake.define.Python_INCLUDE_DIR": str(headers),
+        "cmake.define.nanobind_DIR": str(kept / "cmake"),
         "cmake.define.TRAINBACK_LICENCES": str(licences),
     }
