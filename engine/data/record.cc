@@ -138,8 +138,7 @@ Field& Record::add(std::string_view name) {
 
 Field& Record::at(std::string_view name) {
   for (Field& field : fields()) {
-    // Names are short, and a call of memcmp costs more than this loop.
-    if (std::ranges::equal(field.name, name, [](char a, char b) { return a == b; })) return field;
+    if (field.name == name) return field;
   }
   std::string present;
   for (const Field& field : fields().first(std::min(used_, kFieldsListed))) {

@@ -198,8 +198,9 @@ inline float cost(const Product& p) {
     zeros += p.a(row, column) == 0 ? 1 : 0;
     if (i == kSamples / 8 && zeros == 0) return 1;
   }
-  return (1.35F - static_cast<float>(zeros) / kSamples) *
-         static_cast<float>(round_up(p.n, kWidth)) / static_cast<float>(p.n);
+  const float packing = 12 / static_cast<float>(HWY_MIN(p.m, kRows));
+  const float padding = static_cast<float>(round_up(p.n, kWidth)) / static_cast<float>(p.n);
+  return (1.2F + packing - static_cast<float>(zeros) / kSamples) * padding;
 }
 
 // Returns false if the product is still to be done.

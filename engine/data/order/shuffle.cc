@@ -22,6 +22,9 @@ bool Shuffle::next(RecordRef& record) {
   for (; fill_ < capacity_; ++fill_) {
     if (fill_ == slots_.size()) slots_.emplace_back();
     if (!input_->next(slots_[fill_])) break;
+    // Or each slot would in time grow to the size of the largest record.
+    Buffer& bytes = slots_[fill_].bytes;
+    if (bytes.capacity() > 2 * bytes.size() + kSlackBytes) bytes.shrink_to_fit();
   }
   if (fill_ == 0) return false;
   // The slot of a draw soon to come is known already, and fetching it takes longer than drawing it.

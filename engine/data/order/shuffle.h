@@ -21,6 +21,7 @@ class Shuffle : public ChainedOrder {
 
  private:
   static constexpr uint64_t kWordsAhead = 16;
+  static constexpr size_t kSlackBytes = 1024;
 
   const Dataset& dataset_;
   size_t capacity_;
