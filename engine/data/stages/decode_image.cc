@@ -1,5 +1,5 @@
 // Reads a JPEG or a PNG as uint8[height, width, channels], whatever its own colours and depth. The
-// values are Pillow's. libjpeg-turbo's integer methods give the same bits on every instruction set.
+// values are Pillow's. libjpeg-turbo's integer methods give a valid file the same bits on any CPU.
 #include <fmt/core.h>
 #include <spng.h>
 
