@@ -5,6 +5,20 @@
 #include "replay/verify/launches.h"
 
 namespace trainback {
+namespace {
+
+// A library whose version only one launch has noted may well have had that version in both.
+Environment without_lone_versions(Environment own, const Environment& other) {
+  std::erase_if(own.facts, [&](const auto& fact) {
+    const auto& [name, value] = fact;
+    const size_t digits = value.find_first_not_of("0123456789");
+    const bool is_version = digits > 0 && digits < value.size() && value[digits] == '.';
+    return is_version && name.find(' ') == std::string::npos && !other.facts.contains(name);
+  });
+  return own;
+}
+
+}  // namespace
 
 std::optional<std::string> other_portable_mode(const Environment& recorded,
                                                const Environment& here) {
@@ -28,7 +42,10 @@ std::optional<std::string> other_portable_mode(const Environment& recorded,
 
 std::vector<std::string> excuses_for_other_bits(const Environment& a, const Environment& b,
                                                 std::string_view wording) {
-  if (!is_portable(a) || other_portable_mode(a, b)) return differing_environments(a, b, wording);
+  if (!is_portable(a) || other_portable_mode(a, b)) {
+    return differing_environments(without_lone_versions(a, b), without_lone_versions(b, a),
+                                  wording);
+  }
   return differing_environments({.processes = a.processes}, {.processes = b.processes}, wording);
 }
 

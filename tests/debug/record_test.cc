@@ -8,6 +8,7 @@
 #include "debug/runners/record_settings.h"
 #include "replay/privacy/redaction.h"
 #include "replay/verify/launches.h"
+#include "replay/verify/portability.h"
 #include "replay/verify/record_facts.h"
 #include "snapshot/run/run_writer.h"
 #include "tests/support/check.h"
@@ -104,6 +105,16 @@ TEST_CASE_FIXTURE(RecordedScript, "a run gives its entropy, and its newest whole
   CHECK(settings()["route"].is_null());
   writer.add_snapshot(with_route(4, std::string(64 << 10, '\n')));  // Too long once it is quoted.
   CHECK(settings()["route"].is_null());
+}
+
+TEST_CASE("a version that only one launch has noted excuses no other bits") {
+  const Environment before{.facts = {{"torch", "2.5.1"}}};
+  Environment now{.facts = {{"torch", "2.5.1"}, {"accelerate", "1.16.0"}}};
+  CHECK(excuses_for_other_bits(before, now, kWasAndIs).empty());
+  CHECK(excuses_for_other_bits(now, before, kWasAndIs).empty());
+  now.facts["torch"] = "2.6.0";
+  now.facts["OMP_NUM_THREADS"] = "2";
+  CHECK(excuses_for_other_bits(before, now, kWasAndIs).size() == 2);
 }
 
 TEST_CASE_FIXTURE(RecordedScript, "the entropy reaches a bundle, and is no change of environment") {
