@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 # C is enabled because Cap'n Proto's package file cannot find libatomic without it.
-project(trainback VERSION 0.1.0 LANGUAGES C CXX
+project(trainback VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Snapshots a training run and replays it from any step, bit for bit")
 
 option(TRAINBACK_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})

@@ -78,7 +78,8 @@ std::vector<Outlier> guilty_rows(int64_t step, const std::vector<RecordOrigin>& 
     return is_non_finite ? tried.failure && tried.failure->kind == wanted.kind
                          : fails_alike(tried, wanted);
   };
-  const Rows found = fewest_rows_of_one_half(batch.size(), fails);
+  const Rows found =
+      without_fillers(fewest_rows_of_one_half(batch.size(), fails), batch.size(), fails);
   if (found.empty()) return {};
   std::vector<Outlier> suspects;
   Rows others;

@@ -6,6 +6,11 @@
 #include "snapshot/run/rank_failures.h"
 
 namespace trainback::debug {
+namespace {
+
+constexpr size_t kMostWithFillers = 4;
+
+}  // namespace
 
 bool fails_alike(const Outcome& tried, const Failure& wanted) {
   if (!tried.failure) return false;
@@ -59,6 +64,19 @@ Rows fewest_rows_of_one_half(size_t count, const RowTest& fails) {
   };
   return in_batch(
       fewest_rows(half.size(), {}, [&](const Rows& rows) { return fails(in_batch(rows)); }));
+}
+
+Rows without_fillers(const Rows& rows, size_t count, const RowTest& fails) {
+  if (rows.size() < 2 || rows.size() > kMostWithFillers) return rows;
+  Rows alone;
+  for (const size_t kept : rows) {
+    Rows tried(count);
+    std::iota(tried.begin(), tried.end(), 0);
+    std::erase_if(tried,
+                  [&](size_t row) { return row != kept && std::ranges::count(rows, row) > 0; });
+    if (fails(tried)) alone.push_back(kept);
+  }
+  return alone.empty() ? rows : alone;
 }
 
 }  // namespace trainback::debug

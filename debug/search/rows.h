@@ -22,4 +22,8 @@ Rows fewest_rows(size_t count, const Rows& likely, const RowTest& fails);
 // do with the batch thus costs two tests.
 Rows fewest_rows_of_one_half(size_t count, const RowTest& fails);
 
+// Those of `rows` that fail among the batch's other rows, or all of them if none does. A step may
+// need some number of rows whatever they hold, as batch norm needs two.
+Rows without_fillers(const Rows& rows, size_t count, const RowTest& fails);
+
 }  // namespace trainback::debug

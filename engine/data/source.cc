@@ -26,6 +26,14 @@ constexpr std::array<Format, 8> kFormats{{
     {"tokens", make_token_source},
 }};
 
+// Whoever names a format that does not exist learns more from what the files are.
+const Format& format_of(const Settings& data, const SourceSettings& settings) try {
+  return data.pick("format", kFormats);
+} catch (const Error&) {
+  if (data.has_text("format")) check_file_kinds(settings);
+  throw;
+}
+
 }  // namespace
 
 void Source::parse(Bytes bytes, Record& record) const { unpack_fields(bytes, record); }
@@ -45,7 +53,7 @@ void require_usable_files(const Source& source, const Settings& listing) {
 
 std::unique_ptr<Source> make_source(const SourceSettings& settings) {
   const Settings data = settings.data.also_allowing({"format", "files", "pipeline"});
-  const Format& format = data.pick("format", kFormats);
+  const Format& format = format_of(data, settings);
   const bool checks_files = data.edition() != Edition::kFirst && format.name != "images";
   if (checks_files) check_file_kinds(settings);
   std::unique_ptr<Source> source =

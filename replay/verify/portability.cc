@@ -7,8 +7,10 @@
 namespace trainback {
 namespace {
 
-// A library whose version only one launch has noted may well have had that version in both.
-Environment without_lone_versions(Environment own, const Environment& other) {
+// A library whose version only one launch has noted may well have had that version in both. Every
+// version of trainback gives the same bits.
+Environment without_idle_versions(Environment own, const Environment& other) {
+  own.facts.erase("trainback");
   std::erase_if(own.facts, [&](const auto& fact) {
     const auto& [name, value] = fact;
     const size_t digits = value.find_first_not_of("0123456789");
@@ -43,7 +45,7 @@ std::optional<std::string> other_portable_mode(const Environment& recorded,
 std::vector<std::string> excuses_for_other_bits(const Environment& a, const Environment& b,
                                                 std::string_view wording) {
   if (!is_portable(a) || other_portable_mode(a, b)) {
-    return differing_environments(without_lone_versions(a, b), without_lone_versions(b, a),
+    return differing_environments(without_idle_versions(a, b), without_idle_versions(b, a),
                                   wording);
   }
   return differing_environments({.processes = a.processes}, {.processes = b.processes}, wording);

@@ -107,9 +107,9 @@ TEST_CASE_FIXTURE(RecordedScript, "a run gives its entropy, and its newest whole
   CHECK(settings()["route"].is_null());
 }
 
-TEST_CASE("a version that only one launch has noted excuses no other bits") {
-  const Environment before{.facts = {{"torch", "2.5.1"}}};
-  Environment now{.facts = {{"torch", "2.5.1"}, {"accelerate", "1.16.0"}}};
+TEST_CASE("neither our version nor one that only one launch has noted excuses other bits") {
+  const Environment before{.facts = {{"torch", "2.5.1"}, {"trainback", "0.1.0"}}};
+  Environment now{.facts = {{"torch", "2.5.1"}, {"trainback", "0.2.0"}, {"accelerate", "1.16.0"}}};
   CHECK(excuses_for_other_bits(before, now, kWasAndIs).empty());
   CHECK(excuses_for_other_bits(now, before, kWasAndIs).empty());
   now.facts["torch"] = "2.6.0";

@@ -89,5 +89,19 @@ TEST_CASE("the rows that are left fail, and none of them can go") {
   }
 }
 
+TEST_CASE("a row that only makes up the number is not blamed") {
+  const debug::RowTest with_batch_norm = [](const debug::Rows& rows) {
+    return rows.size() > 1 && std::ranges::count(rows, 5) > 0;
+  };
+  const debug::Rows two = debug::fewest_rows(8, {}, with_batch_norm);
+  REQUIRE(two.size() == 2);
+  CHECK(debug::without_fillers(two, 8, with_batch_norm) == debug::Rows{5});
+  const debug::Rows pair{2, 5};
+  const auto needs_both = [&](const debug::Rows& rows) {
+    return std::ranges::includes(rows, pair);
+  };
+  CHECK(debug::without_fillers(pair, 8, needs_both) == pair);
+}
+
 }  // namespace
 }  // namespace trainback::testing

@@ -191,7 +191,8 @@ TEST_CASE_FIXTURE(Files, "a format that is not read is refused by its name, by e
            {"\3757zXZ", "xz"},
        }) {
     CHECK_HAS(complaint("a.csv", content), name);
-    for (const std::string format : {"csv", "tfrecord", "idx", "npy", "lmdb", "webdataset"})
+    for (const std::string format :
+         {"csv", "tfrecord", "idx", "npy", "lmdb", "webdataset", "parquet"})
       CHECK_HAS(
           error_of([&, &file = content] { read(format, file, "a", "on_bad_record = 'skip'"); }),
           name);

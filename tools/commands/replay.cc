@@ -46,8 +46,10 @@ class ReplayCommand : public Command {
       return {};
     const debug::ReplayResult replayed = debug::replay(options_);
     Result result = replay_result(replayed.outcome);
-    if (replayed.run_to_bundle)
-      result.text += how_to_bundle(*replayed.run_to_bundle, options_.runner.program.words);
+    if (!replayed.run_to_bundle) return result;
+    const std::vector<std::string>& program = options_.runner.program.words;
+    result.text += how_to_explain(replayed.outcome, *replayed.run_to_bundle, program) +
+                   how_to_bundle(*replayed.run_to_bundle, program);
     return result;
   }
 

@@ -149,6 +149,10 @@ void list_bundle(const Bundle& bundle, const Path& file, const std::vector<Recor
   if (bundle.info.client != kEngineClient) text += list_tracked(bundle.start.state);
   text += labelled("data", describe_data(bundle, records));
   text += list_records_in_state(bundle.start.state);
+  if (bundle.info.client == "python" && !bundle.batches.empty()) {
+    text +=
+        labelled("", "(the script must still build a dataset to replay it; dummy data will do)");
+  }
   if (!bundle.withheld.empty()) {
     text += labelled("withheld", in_brief(bundle.withheld, kNamesListed) +
                                      ", which a replay gets from the data or the script");

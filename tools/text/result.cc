@@ -56,6 +56,13 @@ std::string size_in_words(uint64_t bytes) {
                       : fmt::format("{:.1f} MB", amount / 1e6);
 }
 
+std::string how_to_explain(const Outcome& outcome, const Path& run,
+                           const std::vector<std::string>& program) {
+  if (!outcome.failure || outcome.failure->records.size() < 2) return "";
+  return fmt::format("To find which of these records is to blame: {}\n",
+                     command_line("explain", run, "", program));
+}
+
 std::string how_to_bundle(const Path& run, const std::vector<std::string>& program) {
   return fmt::format("To report it:    {}\n",
                      command_line("bundle", run, "-o failure.tbk", program));

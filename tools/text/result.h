@@ -41,6 +41,9 @@ Result training_result(const debug::TrainResult& trained, const Path& run,
                        const std::vector<std::string>& program = {});
 Result replay_result(const Outcome& outcome);
 
+// Empty unless the failure names a whole batch.
+std::string how_to_explain(const Outcome& outcome, const Path& run,
+                           const std::vector<std::string>& program);
 std::string how_to_bundle(const Path& run, const std::vector<std::string>& program = {});
 
 }  // namespace trainback

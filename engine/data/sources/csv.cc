@@ -118,6 +118,8 @@ class CsvReader : public RecordReader {
     const std::string shown = cell.empty() ? "an empty cell" : excerpt(cell);
     // The journal has hashed the words of edition 1.
     if (hints_.edition == Edition::kFirst) return shown;
+    if (cell == layout_.columns[column])
+      return shown + " (the header comes again, as where two files were joined; remove that row)";
     if (const std::string_view cause = why_no_number(cell); !cause.empty())
       return fmt::format("{} ({})", shown, cause);
     if (choice_.columns_named_for(group.field) != nullptr) return shown;

@@ -113,7 +113,10 @@ bool counts_up(std::span<const SampledRow> rows) {
 
 // Returns where the text starts, after any byte-order mark.
 uint64_t enter_text(TextStream& stream, const CsvHints& hints) {
-  if (hints.encoding) stream.convert_from(*hints.encoding);
+  // A file that marks itself as UTF-8 may lie among others that need `encoding`.
+  const bool is_marked =
+      hints.edition != Edition::kFirst && stream.peek(0, 4).starts_with(kUtf8Mark);
+  if (hints.encoding && !is_marked) stream.convert_from(*hints.encoding);
   const std::string_view start = stream.peek(0, 4).substr(0, 4);
   if (has_utf16_mark(start) || start.find('\0') != std::string_view::npos) {
     // The journal has hashed the words of edition 1.

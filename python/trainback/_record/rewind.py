@@ -26,7 +26,7 @@ from trainback._sources import anchors
 from trainback._state import arrays, functional, generators
 from trainback._state.drafts import Draft
 from trainback._state.tracked import TrackedGenerators
-from trainback._state.undo import CounterUndo, GeneratorUndo
+from trainback._state.undo import ArrayCopies, CounterUndo, GeneratorUndo
 
 _LARGEST_HELD = 16 << 20  # Bytes of an array that the step would have let go of.
 
@@ -40,12 +40,14 @@ class _Variables(Undo):
 
     def note(self) -> None:
         self._noted = _read(self._frame, self._names)
+        self._arrays = ArrayCopies(self._noted.values())
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         self.earlier = self._noted
         try:
-            yield
+            with self._arrays.applied():
+                yield
         finally:
             self.earlier = {}
 

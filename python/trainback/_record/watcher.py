@@ -127,6 +127,11 @@ class Watcher:
             where = f"{chosen[0]}:{chosen[1]}"
             return f"the script has entered no loop at {where}, so nothing was recorded"
         if error and not isinstance(error, SystemExit):
+            if "TRAINBACK_ISOLATED" in os.environ:
+                return (
+                    "the script failed before its training loop. If it lacks its data: a bundle "
+                    "that holds its batches replays with dummy data of the same form"
+                )
             return "no training loop was found before the script failed, so nothing was recorded"
         return (
             "no training loop was found, so nothing was recorded. It has to be a `for` or a "

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -12,11 +13,12 @@ from trainback._base.script import is_library_class
 from trainback._base.values import instance_dict
 from trainback._interface import registry
 from trainback._interface.state import GlobalGenerator, Undo
-from trainback._state import objects, tree
+from trainback._state import arrays, objects, tree
 
 _NUMBERS = frozenset({bool, int, float, type(None)})
 _TABLES = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 _DEEPEST, _MOST_VISITED, _LONGEST = 4, 512, 256
+_LARGEST_COUNTER, _MOST_COPIED = 1024, 16  # Bytes of one array, and arrays.
 
 
 class GeneratorUndo(Undo):
@@ -50,6 +52,40 @@ def _digest_of(state: Any) -> str:
     return tree.encode({"state": state}).digest()
 
 
+def is_counter(value: Any) -> bool:
+    """A number, or an array so small that copying it at each step costs nothing."""
+    if type(value) in _NUMBERS:
+        return True
+    library = arrays.mutable_library_of(value)
+    return bool(
+        library
+        and type(value) is library.array_type
+        and library.can_store(value)
+        and 0 < library.size_of(value) <= _LARGEST_COUNTER
+    )
+
+
+class ArrayCopies:
+    """Of the small arrays among some values, since `correct += ...` changes one in place."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        found = (it for it in values if type(it) not in _NUMBERS and is_counter(it))
+        self._copies = [
+            (library, it, library.copy(it))
+            for it in itertools.islice(found, _MOST_COPIED)
+            if (library := arrays.library_of(it))
+        ]
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with contextlib.ExitStack() as redo:
+            for library, live, noted in self._copies:
+                if not library.equal(live, noted):
+                    redo.callback(library.assign, live, library.copy(live))
+                    library.assign(live, noted)
+            yield
+
+
 class CounterUndo(Undo):
     """For the numbers in the dicts and small objects near `roots`, and the ends of their lists."""
 
@@ -70,17 +106,19 @@ class CounterUndo(Undo):
         table = value if type(value) in _TABLES else _counters_of(value)
         items = dict(table) if len(table) <= _LONGEST or "__builtins__" in table else {}
         items.pop("__builtins__", None)
-        if keys := [key for key, it in items.items() if type(it) in _NUMBERS]:
+        if keys := [key for key, it in items.items() if is_counter(it)]:
             self._tables.append((table, keys, operator.itemgetter(*keys, keys[0])))
         return [] if objects.is_model(value) else [*items.values()]
 
     def note(self) -> None:
         self._values = [read(table) for table, _, read in self._tables]
         self._lengths = [*map(len, self._lists)]
+        self._arrays = ArrayCopies(it for values in self._values for it in values[:-1])
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         with contextlib.ExitStack() as redo:
+            redo.enter_context(self._arrays.applied())
             for (table, keys, _), values in zip(self._tables, self._values, strict=True):
                 for key, value in zip(keys, values, strict=False):
                     redo.callback(table.__setitem__, key, table[key])

@@ -55,12 +55,13 @@ loader = DataLoader(points, 8, shuffle=True, num_workers=int(os.environ.get("WOR
 WITH_RUN = """
 import trainback
 run = trainback.Run("run", every=1000)
-counts = {"seen": 0}
+counts = {"seen": 0, "labels": torch.zeros(())}
 run.track(model=model, optimizer=optimizer, counts=counts)
 for epoch in run.epochs(3):
     points.epoch = epoch
     for x, y in run.steps(loader):
         counts["seen"] += len(x)
+        counts["labels"] += y.sum()
         loss = loss_of(x, y)
         loss.backward()
         if counts["seen"] % (8 * int(os.environ.get("ACCUMULATE", 1))) == 0:
@@ -71,15 +72,17 @@ for epoch in run.epochs(3):
 
 IN_A_FUNCTION = """
 def train(epoch, step):
-    waiting, began = Meter(), time.time()
+    waiting, began, correct = Meter(), time.time(), 0
     for i, (x, y) in enumerate(tqdm.tqdm(loader)):
         waiting.add(time.time() - began)
         step += 1
+        correct += (y == 1).sum()
         optimizer.zero_grad()
         loss = loss_of(x, y)
         loss.backward()
         optimizer.step()
         began = time.time()
+    print(correct)
     return step
 
 step = 0
@@ -191,7 +194,7 @@ def test_a_failure_after_the_update_saves_no_state(python, tmp_path):
 
 
 def test_what_cannot_be_rewound_is_found_out(python, tmp_path):
-    loop = WITH_DRAWN_BATCHES.replace("x, y = draw(0)", "x, y, shift = *draw(0), torch.zeros(6)")
+    loop = WITH_DRAWN_BATCHES.replace("x, y = draw(0)", "x, y, shift = *draw(0), torch.zeros(600)")
     loop = loop.replace("loss_of(x, y)", "loss_of(x, y + 0 * shift.add_(1).long().sum())")
     script, _ = failed(python, tmp_path, loop)
     result = script.command("replay", "run")
