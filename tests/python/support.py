@@ -19,7 +19,8 @@ import trainback
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TIMEOUT = 600
-SLOW = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="it is slow")
+IS_THOROUGH = bool(os.environ.get("TRAINBACK_SLOW_TESTS"))
+SLOW = pytest.mark.skipif(not IS_THOROUGH, reason="it is slow")
 # A line for a script, after its imports.
 NO_UNPICKLING = "import pickle; pickle.load = pickle.loads = pickle.Unpickler = None"
 

@@ -11,18 +11,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import execute, script, succeed
+from support import IS_THOROUGH, execute, script, succeed
 
 import trainback
 
-WHOLE_SUITE = "TRAINBACK_SLOW_TESTS" in os.environ
 SOME = ["algorithms/traversal", "algorithms/components", "algorithms/shortest_paths", "utils"]
 
 
 def test_a_pure_python_test_suite_has_the_same_results(tmp_path):
     installed = Path(importlib.util.find_spec("networkx").origin).parent
     shutil.copytree(installed, tmp_path / "networkx", ignore=shutil.ignore_patterns("__pycache__"))
-    parts = [f"networkx/{it}" for it in (["algorithms", "classes"] if WHOLE_SUITE else SOME)]
+    parts = [f"networkx/{it}" for it in (["algorithms", "classes"] if IS_THOROUGH else SOME)]
     driver = [sys.executable, Path(__file__).with_name("rewritten.py"), *parts]
     results = []
     for options in ([], ["--plain"]):

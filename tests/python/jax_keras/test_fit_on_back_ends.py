@@ -1,14 +1,13 @@
 """Keras's fit on JAX and on PyTorch, without TensorFlow."""
 
-import os
 from pathlib import Path
 
 import pytest
 import warm
 from jax_scripts import expect_exact
+from support import SLOW
 
 CASES = Path(__file__).with_name("fit_cases.py").read_text()
-slow = pytest.mark.skipif(not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="slow")
 
 
 @pytest.fixture(params=["jax", "torch"])
@@ -28,7 +27,7 @@ def test_under_record_it_ends_as_it_does_alone(python, tmp_path, data):
     run_case(python, tmp_path, "under_record", data)
 
 
-@pytest.mark.parametrize("data", ["arrays", pytest.param("PyDataset", marks=slow)])
+@pytest.mark.parametrize("data", ["arrays", pytest.param("PyDataset", marks=SLOW)])
 def test_through_a_run_it_resumes(python, tmp_path, data):
     run_case(python, tmp_path, "through_a_run", data)
 

@@ -1,7 +1,6 @@
 """An unchanged script that calls Keras's fit, under `trainback record`."""
 
 import functools
-import os
 import runpy
 import signal
 
@@ -9,13 +8,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import SLOW, bits, execute, script
+from support import IS_THOROUGH, SLOW, bits, execute, script
 from unasked import expect_plain_result, later_draws, recording
 
 import trainback
 from trainback._adapters.keras import unasked
 
-EVERY_SNAPSHOT = bool(os.environ.get("TRAINBACK_SLOW_TESTS"))
 X = np.random.default_rng(0).normal(size=(22, 6))
 Y = (X.sum(1) > 0).astype("int32")
 
@@ -78,7 +76,7 @@ def fit(data, **settings):
 @pytest.mark.parametrize("data", DATA)
 def test_fit_ends_as_it_does_alone(tmp_path, data):
     fitted = functools.partial(fit, data)
-    expect_plain_result(tmp_path, record, fitted, 1 if EVERY_SNAPSHOT else 8)
+    expect_plain_result(tmp_path, record, fitted, 1 if IS_THOROUGH else 8)
 
 
 def test_weights_that_are_lost_end_the_run(tmp_path, monkeypatch):

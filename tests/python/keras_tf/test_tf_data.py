@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import bits
+from support import IS_THOROUGH, bits
 from tensorflow.python.framework.config import disable_op_determinism
 
 import trainback
@@ -170,7 +170,7 @@ SLOW_PIPELINES = {
         .batch(4)
     ),
 }
-if os.environ.get("TRAINBACK_SLOW_TESTS"):
+if IS_THOROUGH:
     PIPELINES |= SLOW_PIPELINES
 MOST = 7  # Batches of a pass.
 

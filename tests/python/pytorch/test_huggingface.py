@@ -1,9 +1,8 @@
-import os
-
 import pytest
 import torch
 import transformers
 from support import (
+    SLOW,
     command,
     example,
     expect_exact_resumes,
@@ -92,9 +91,7 @@ def test_the_example_ends_the_same_after_kills_and_replays(tmp_path):
     assert result["verified_steps"] == steps_done(tmp_path / "killed") - 30 > 40
 
 
-@pytest.mark.skipif(
-    not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="downloads a model, and takes minutes"
-)
+@SLOW
 def test_distilgpt2_ends_the_same_after_kills(tmp_path):
     expect_same_weights_after_kills(
         tmp_path, lambda run: example("trainer_distilgpt2.py", run, "--every", 5, "--windows", 34)

@@ -10,6 +10,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from support import IS_THOROUGH
 from torch.utils.data import (
     DataLoader,
     Dataset,
@@ -245,7 +246,7 @@ def test_draws_are_the_plain_loaders_and_resume_anywhere(watch, name, workers):
         places.append((len(seen), epoch, taken, snapshots.take(iterator)))
 
     assert train(loader, seen, save) == expected
-    stride = 1 if workers == "none" or os.environ.get("TRAINBACK_SLOW_TESTS") else 5
+    stride = 1 if workers == "none" or IS_THOROUGH else 5
     for count, epoch, taken, saved in places[len(name) % stride :: stride]:
         loader = start_script(LOADERS[name], WORKERS[workers])
         iterator = Snapshots(loader).restore(saved)

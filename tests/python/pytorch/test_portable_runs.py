@@ -1,11 +1,10 @@
 """What a portable run promises across processes. The operators have tests of their own."""
 
-import os
 import shutil
 import sys
 
 import pytest
-from support import cut_back, execute, files_in, script, succeed
+from support import IS_THOROUGH, cut_back, execute, files_in, script, succeed
 from warm import Warm, warm_python
 
 import trainback
@@ -49,7 +48,6 @@ SCRIPT = """
     print("threads", torch.get_num_threads())
 """
 SPIKE = 6
-IS_THOROUGH = bool(os.environ.get("TRAINBACK_SLOW_TESTS"))
 # Libraries read these once, so each needs a new process.
 OTHER_KERNELS = [
     {"ATEN_CPU_CAPABILITY": "default"},

@@ -2,13 +2,12 @@
 
 import functools
 import itertools
-import os
 import random
 
 import numpy as np
 import pytest
 import torch
-from support import expect_exact_resumes
+from support import IS_THOROUGH, expect_exact_resumes
 from torch.utils import data
 from torch.utils.data import DataLoader
 
@@ -18,7 +17,6 @@ from trainback._sources import trail
 from trainback._state import tree
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
-SLOW = bool(os.environ.get("TRAINBACK_SLOW_TESTS"))
 MODULES_OWN = random.Random()
 
 
@@ -217,7 +215,7 @@ def test_a_generator_at_any_depth_of_a_dataset(tmp_path, make, keep_streams):
     assert len({value for batch in seen for value in batch}) == 18
 
 
-@pytest.mark.parametrize("shape", [(3, 6 << 20), *[(40_000, 1)] * SLOW])
+@pytest.mark.parametrize("shape", [(3, 6 << 20), *[(40_000, 1)] * IS_THOROUGH])
 def test_a_drawn_list_of_any_size(tmp_path, shape):
     def train(folder, until):
         trainback.seed(1)

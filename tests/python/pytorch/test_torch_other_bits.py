@@ -1,10 +1,10 @@
 """Replays in which the bits are hard to keep: of compiled code, and on another processor."""
 
-import os
 import sys
 
 import pytest
 import torch
+from support import IS_THOROUGH
 from warm import Warm, warm_python
 
 SCRIPT = """
@@ -37,7 +37,7 @@ SCRIPT = """
             run.log(loss=loss)
 """
 # The default one spends a minute in the C++ compiler.
-BACKEND = "inductor" if os.environ.get("TRAINBACK_SLOW_TESTS") else "eager"
+BACKEND = "inductor" if IS_THOROUGH else "eager"
 
 
 @pytest.fixture(scope="module")

@@ -1,20 +1,17 @@
 """The loaders of datasets, Accelerate and torchdata resume exactly, with a Run and under record."""
 
-import os
-
 import pytest
 import recorded
 from data_options import LOADERS, facts, set_epoch
-from support import expect_exact_resumes
+from support import IS_THOROUGH, expect_exact_resumes
 
 import trainback
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
-EVERY = bool(os.environ.get("TRAINBACK_SLOW_TESTS"))
 
 
 def chosen(*names):
-    return list(LOADERS) if EVERY else names
+    return list(LOADERS) if IS_THOROUGH else names
 
 
 def reading(name):

@@ -1,17 +1,13 @@
 """An unchanged script: distilgpt2 with LoRA under SFTTrainer, on a shuffled stream with workers."""
 
 import json
-import os
 import signal
 
-import pytest
-from support import command, execute, script
+from support import SLOW, command, execute, script
 
 import trainback
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("TRAINBACK_SLOW_TESTS"), reason="downloads a model, and takes minutes"
-)
+pytestmark = SLOW
 
 SCRIPT = """
     import hashlib, json, os, signal
