@@ -87,7 +87,7 @@ TEST_CASE_FIXTURE(Tables, "a table that is ambiguous or broken says why") {
   CHECK_HAS(refusal("a;b\n1\u00A0234,5;2\n", fields), "thousands separators");
   CHECK_HAS(refusal("a,b\n\u22121,2\n", fields), "minus is a typographic one");
   CHECK_HAS(refusal("a,b\n\2261,2\n", fields), "not UTF-8");
-  CHECK_HAS(refusal("a,b\na,b\n1,2\n", fields + "\nheader = true"), "the header comes again");
+  CHECK_HAS(refusal("a,b\na,b\n", fields + "\nheader = true"), "the header comes again");
   CHECK(read({"\uFEFFa,é\n1,2\n", "a,\351\n3,4\n"},
              "fields = { x = ['a', 'é'] }\nencoding = 'windows-1252'") == Numbers{1, 2, 3, 4});
   CHECK_HAS(refusal("a,name,y\n1,Ann,0\n", star), R"(ignore = ["name"] leaves the column out)");
