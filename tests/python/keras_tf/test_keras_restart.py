@@ -65,6 +65,6 @@ def test_an_optimizer_that_nobody_tracks_stops_a_loop_of_the_scripts_own(tmp_pat
     weight, optimizer = keras.Variable([1.0]), keras.optimizers.Adam()
     run = trainback.Run(tmp_path)
     run.track(weight=weight)
-    with pytest.raises(trainback.Error, match=r"`optimizer`, a keras.Adam, steps"), run:
+    with pytest.raises(trainback.Error, match=r"`optimizer`, a keras.Adam, changes"), run:
         for _ in run.steps(range(9)):
             optimizer.apply([keras.ops.ones(1)], [weight])

@@ -187,7 +187,7 @@ def test_a_restart_leaves_the_temporary_folder_alone(tf_python, folder):
         import tempfile
         tempfile.NamedTemporaryFile(dir="../shards").close()
         if not os.environ["KILL_AT"]:
-            os.system('rm ../shards/another*')
+            os.system('unlink ../shards/another*')  # Unseen, as by that program itself.
         weights = tf.Variable(1.0)
         for _ in range(8):
             with tf.GradientTape() as tape:
