@@ -92,23 +92,27 @@ class CounterUndo(Undo):
     def __init__(self, roots: Iterable[Any]) -> None:
         self._tables: list[tuple[dict[Any, Any], list[Any], Callable[[Any], Any]]] = []
         self._lists: list[list[Any]] = []
-        level, seen = list(roots), set[int]()
+        level, seen = [(it, True) for it in roots], set[int]()
         for _ in range(_DEEPEST):
-            fresh = {id(it): it for it in level if id(it) not in seen and type(it) not in _NUMBERS}
+            fresh = {id(it[0]): it for it in level if type(it[0]) not in _NUMBERS}
+            level = [it for key, it in fresh.items() if key not in seen][:_MOST_VISITED]
             seen |= fresh.keys()
-            level = [inner for it in [*fresh.values()][:_MOST_VISITED] for inner in self._add(it)]
+            level = [inner for it in level for inner in self._add(*it)]
 
-    def _add(self, value: Any) -> list[Any]:
-        """Gives what lies within it."""
+    def _add(self, value: Any, with_arrays: bool) -> list[tuple[Any, bool]]:
+        """Gives what lies within it. Arrays count only outside objects with a state_dict: an
+        optimizer's slots are many, and change only in the update."""
         if type(value) in (list, tuple):
             self._lists += [value] if type(value) is list else []
-            return list(value) if len(value) <= _LONGEST else []
+            return [(it, with_arrays) for it in value] if len(value) <= _LONGEST else []
         table = value if type(value) in _TABLES else _counters_of(value)
+        with_arrays = with_arrays and not hasattr(type(value), "state_dict")
         items = dict(table) if len(table) <= _LONGEST or "__builtins__" in table else {}
         items.pop("__builtins__", None)
-        if keys := [key for key, it in items.items() if is_counter(it)]:
+        counts = is_counter if with_arrays else lambda it: type(it) in _NUMBERS
+        if keys := [key for key, it in items.items() if counts(it)]:
             self._tables.append((table, keys, operator.itemgetter(*keys, keys[0])))
-        return [] if objects.is_model(value) else [*items.values()]
+        return [] if objects.is_model(value) else [(it, with_arrays) for it in items.values()]
 
     def note(self) -> None:
         self._values = [read(table) for table, _, read in self._tables]

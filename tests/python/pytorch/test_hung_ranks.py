@@ -50,11 +50,11 @@ SCRIPT = """
             at(f"write {run.step}")
             return super().report(*arguments)
 
-    def load_newest(*arguments, load=trainback._loop.loop.choose_start):
+    def load_newest(*arguments, load=trainback._loop.opening.choose_start):
         at("load")
         return load(*arguments)
 
-    _core.Session, trainback._loop.loop.choose_start = Session, load_newest
+    _core.Session, trainback._loop.opening.choose_start = Session, load_newest
     PLAN = eval(os.environ["PLAN"])
     dist.init_process_group("gloo")
     dist.barrier()
