@@ -32,8 +32,8 @@ def measure(way: str, samples: int) -> bool:
     assert [it["index"] for it in result["failure"]["records"]] == [BAD_SAMPLE]
     met = replay - start_up <= TARGET_SECONDS
     print(
-        f"{way}: step {failure.step} failed; the replay of {result['verified_steps']} steps took "
-        f"{replay - start_up:.2f} s beyond {start_up:.1f} s of start-up "
+        f"{way}: step {failure.step} failed; the replay of {result['verified_steps'] + 1} steps "
+        f"took {replay - start_up:.2f} s beyond {start_up:.1f} s of start-up "
         f"(target: {TARGET_SECONDS} s, {'met' if met else 'MISSED'})",
         flush=True,
     )

@@ -56,8 +56,8 @@ def measure(story: str, place: float, run: Path) -> bool:
     assert [it["index"] for it in result["failure"].get("records", [])] == blamed
     met = replay - start_up <= TARGET_SECONDS
     print(
-        f"{story}: step {result['step']} failed; the replay of {result['verified_steps']} steps "
-        f"took {replay - start_up:.2f} s beyond {start_up:.1f} s of start-up "
+        f"{story}: step {result['step']} failed; the replay of {result['verified_steps'] + 1} "
+        f"steps took {replay - start_up:.2f} s beyond {start_up:.1f} s of start-up "
         f"(target: {TARGET_SECONDS} s, {'met' if met else 'MISSED'})",
         flush=True,
     )
