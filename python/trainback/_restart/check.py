@@ -104,11 +104,11 @@ class RestartCheck:
         """Call when all is restored. Gives all the reasons to stop, and the suspect variables."""
         if self.task == "replay":
             return [], []
-        own, suspects = self.monitor.compare(self.notes.variables, self.counter_is_lost)
+        own, suspects, anew = self.monitor.compare(self.notes.variables, self.counter_is_lost)
         objections = [*self.other_settings(), *objections, *own]
         self.collect(objections)
-        if self.task == "record" and not objections and self.monitor.started_anew:
-            names = ", ".join(f"`{it}`" for it in self.monitor.started_anew)
+        if self.task == "record" and not objections and anew:
+            names = ", ".join(f"`{it}`" for it in anew)
             note(f"what is not tracked starts anew, and lacks the earlier steps: {names}")
         return objections, suspects
 

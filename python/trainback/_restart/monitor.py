@@ -25,7 +25,6 @@ class VariableMonitor:
         self.reads_step = False  # Whether the script sets things up by `run.step`.
         self.saved_whole: list[Any] = []  # Objects of which snapshots hold every attribute.
         self.saves_variables = False  # Whether they hold the script's variables too.
-        self.started_anew: list[str] = []  # Carried from step to step, and lost at this restart.
         self._holders: dict[Variable, tuple[str, Any]] = {}  # With the tracked name and its object.
         self._first: dict[str, str] = {}  # The fingerprints with which the loop began.
         self._changed: dict[str, str] = {}  # The latest of those that it has changed.
@@ -222,11 +221,14 @@ class VariableMonitor:
     def changed_by_name(self) -> dict[str, str]:
         return {name.partition(":")[2]: it for name, it in self._changed.items()}
 
-    def compare(self, saved: dict[str, str], counter_is_lost: bool) -> tuple[list[str], list[str]]:
-        """Call when all is restored. Gives the reasons to stop, and the names that differ."""
+    def compare(
+        self, saved: dict[str, str], counter_is_lost: bool
+    ) -> tuple[list[str], list[str], list[str]]:
+        """Call when all is restored. Gives the reasons to stop, the names that differ, and those of
+        them that steps carry on but that decide nothing."""
         untracked = self._untracked(self._variables())
         usage = self._usage_in(untracked)
-        objections, suspects = [], []
+        objections, suspects, started_anew = [], [], []
         for variable, value in untracked.items():
             now = variables.fingerprint(value)
             was = saved.get(str(variable), now)
@@ -236,7 +238,7 @@ class VariableMonitor:
             if self._matters(variable, value, was, usage):
                 objections.append(_describe_loss(variable.name, was, now))
             elif usage.is_carried(variable) and not self.saves_variables:
-                self.started_anew.append(variable.name)
+                started_anew.append(variable.name)
         for scope, _, name in (it.partition(":") for it in saved if counter_is_lost):
             # A script that has read run.step may add that to the count.
             is_bare = not self.reads_step or name in usage.periodic
@@ -251,7 +253,7 @@ class VariableMonitor:
             **saved,
             **{str(k): variables.fingerprint(v) for k, v in untracked.items() if str(k) in saved},
         }
-        return objections, suspects
+        return objections, suspects, started_anew
 
     def stateful(self) -> tuple[list[str], list[str]]:
         """The untracked objects with state, as "scheduler (its type)", and the generators."""
