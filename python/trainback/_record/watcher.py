@@ -127,7 +127,7 @@ class Watcher:
             where = f"{chosen[0]}:{chosen[1]}"
             return f"the script has entered no loop at {where}, so nothing was recorded"
         if error and not isinstance(error, SystemExit):
-            if "TRAINBACK_ISOLATED" in os.environ:
+            if os.environ.get("TRAINBACK_ISOLATED"):
                 return (
                     "the script failed before its training loop. If it lacks its data: a bundle "
                     "that holds its batches replays with dummy data of the same form"
