@@ -40,7 +40,8 @@ done
 
 python=${PYTHON:-python3}
 if "$python" -c 'import pytest, torch, trainback; assert torch.cuda.is_available()' 2>/dev/null; then
-  "$python" -m pytest -q -p no:cacheprovider "$kit/test_torch_gpu.py" || status=1
+  "$python" "$kit/gpu_overhead.py" || status=1
+  "$python" -m pytest -q -p no:cacheprovider "$kit" || status=1
 else
   echo "the Python package is not checked: $python needs trainback, pytest and PyTorch with a GPU"
 fi

@@ -1,7 +1,7 @@
 """The one interface between trainback and a framework."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from trainback._base.errors import Blame
@@ -66,6 +66,9 @@ class UpdateListener(Protocol):
 
     def differentiates(self) -> None:
         """The script makes a function that takes gradients, whose calls cannot be seen."""
+
+    def captures_update(self) -> None:
+        """The script puts an update into a device's graph, whose launches cannot be seen."""
 
 
 class Adapter:
@@ -193,6 +196,9 @@ class Adapter:
         """By names that snapshots hold, in the order in which the journal hashes them."""
         return self.data_generators()
 
+    def start_generators(self, names: Iterable[str]) -> None:
+        """Makes those of the global generators that exist only once their device is in use."""
+
     def capture_hidden(self) -> Any:
         """State of the whole process that no object holds, such as counters within kernels. The
         positions of any iterators are a list under the key "passes", for the sake of privacy."""
@@ -247,6 +253,9 @@ class Adapter:
     def is_deterministic(self) -> bool:
         """Whether the same machine gives the same bits twice."""
         return True
+
+    def finish_work(self) -> None:
+        """Waits for all that the script has asked of its devices."""
 
     def device_in_use(self, tracked: Mapping[str, Any]) -> str | None:
         """The name of one other than the CPU, on which the process has computed."""

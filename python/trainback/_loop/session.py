@@ -39,6 +39,11 @@ from trainback._ranks.endings import on_rank
 _EARLY_SNAPSHOTS = frozenset({4, 16, 64, 256})
 _EARLY_SECONDS = 1.0
 
+_NOT_DETERMINISTIC = (
+    "the GPU's kernels are not deterministic, so a restart or a replay may round differently. For "
+    "equal bits, call trainback.seed or turn on the framework's deterministic mode"
+)
+
 
 class LoopSession:
     """Records, or under the `trainback` command replays or traces."""
@@ -113,6 +118,8 @@ class LoopSession:
         startup = describe_process(launch.processes, launch.entropy)
         startup.settings, startup.snapshot = self._state.tracked.settings(), launch.earlier_start
         startup.accept = launch.accepts
+        if launch.rank == 0 and not startup.deterministic:
+            note(_NOT_DETERMINISTIC)
         if self._state.saved and not launch.team:
             startup.loaded = self._state.progress.step
         return _core.Session(launch.folder, client, launch.cadence, startup, launch.channel)

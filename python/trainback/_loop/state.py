@@ -7,6 +7,7 @@ from trainback import _core
 from trainback._base.collector import collector_paused
 from trainback._base.messages import note
 from trainback._core import Error
+from trainback._interface import registry
 from trainback._interface.group import Replica
 from trainback._interface.late import Late, value_of
 from trainback._interface.source import DataContext, Source
@@ -106,7 +107,7 @@ class LoopState:
 
     @collector_paused()
     def draft_at(self, progress: Progress) -> Draft:
-        self.before_capture()
+        self._settle()
         assert self.source
         captured = self.tracked.capture()  # First, since it shows which generators are in use.
         draft = self._draft_of(captured, progress, self.source.position(), self.check.capture())
@@ -117,11 +118,16 @@ class LoopState:
     @collector_paused()
     def rewound_draft(self, progress: Progress, position: Any) -> Draft:
         """In the middle of a step, the script's variables say nothing about a restart."""
-        self.before_capture()
+        self._settle()
         self.check.notes.settings = self.tracked.settings()
         return self._draft_of(
             self.tracked.capture(), progress, position, self.check.notes.capture()
         )
+
+    def _settle(self) -> None:
+        self.before_capture()
+        for adapter in registry.adapters():
+            adapter.finish_work()
 
     def _draft_of(
         self, captured: dict[str, Any], progress: Progress, position: Any, script: Any

@@ -140,6 +140,13 @@ class LoopFinder:
     def differentiates(self) -> None:
         self._has_gradient_function = True
 
+    def captures_update(self) -> None:
+        if not self._steps_in_turn() and not self._step_loops.is_chosen:
+            note(
+                "the script trains by replaying a CUDA graph, and those steps are not recorded; "
+                "name their loop with --loop FILE:LINE, and choose a new --out"
+            )
+
     def update(self, weights: WeightSampler) -> None:
         if steps := self._steps_in_turn():
             steps.add_update(weights)

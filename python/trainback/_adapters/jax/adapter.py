@@ -4,6 +4,8 @@ Other libraries import JAX unasked. Nothing here starts it, or acts unless the s
 """
 
 import functools
+import importlib.util
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,6 +26,7 @@ from trainback._sources.listed import Listed
 from trainback._state import functional
 
 _DIFFERENTIATORS = ("grad", "value_and_grad", "vjp", "jacrev", "jacfwd")
+_DETERMINISTIC = "--xla_gpu_deterministic_ops"
 _OPTIONS = (
     "jax_default_matmul_precision",
     "jax_default_prng_impl",
@@ -48,6 +51,18 @@ class JaxAdapter(Adapter):
             return {}
         facts = {it.replace("_", " "): str(getattr(jax.config, it, None)) for it in _OPTIONS}
         return facts | {"jax devices": f"{jax.device_count()} of {jax.devices()[0].device_kind}"}
+
+    def seed(self, value: int) -> None:
+        """JAX has no global generator. XLA reads its flags once, as it starts."""
+        has_plugin = importlib.util.find_spec("jax_plugins") is not None
+        flags = os.environ.get("XLA_FLAGS", "")
+        if has_plugin and not self.has_compiled() and _DETERMINISTIC not in flags:
+            os.environ["XLA_FLAGS"] = f"{flags} {_DETERMINISTIC}=true".strip()
+
+    def is_deterministic(self) -> bool:
+        is_on_gpu = self.has_compiled() and jax.default_backend() == "gpu"
+        flags = os.environ.get("XLA_FLAGS", "").lower().split()
+        return not is_on_gpu or any(_DETERMINISTIC + it in flags for it in ("", "=true", "=1"))
 
     def watch_updates(self, listener: UpdateListener) -> None:
         def announced(differentiate: Callable[..., Any]) -> Callable[..., Any]:

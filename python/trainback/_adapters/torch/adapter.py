@@ -65,6 +65,8 @@ class TorchAdapter(Adapter):
     undo_for = staticmethod(undo.ModelUndo)
     is_spoiled = staticmethod(updates.is_spoiled)
     take_entropy = staticmethod(generators.take_entropy)
+    start_generators = staticmethod(generators.start_cuda)
+    finish_work = staticmethod(devices.finish_work)
     weight_sampler = staticmethod(weights.weight_sampler)
     is_deterministic = staticmethod(determinism.is_on)
     regroup = staticmethod(optimizers.regroup)

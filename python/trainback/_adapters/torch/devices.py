@@ -40,8 +40,20 @@ class Link:
         """Work within it follows what the script has asked for so far."""
         return contextlib.nullcontext()
 
+    def note_stream(self) -> None:
+        """Call as the script trains."""
+
+    def in_step_order(self) -> contextlib.AbstractContextManager[None]:
+        """Work within it comes between two steps, on whichever stream those run."""
+        return contextlib.nullcontext()
+
+    def finish_work(self) -> None:
+        """Waits for every stream."""
+
 
 class _Cuda(Link):
+    _training_stream: Any = None
+
     def host_buffer(self, size: int) -> Any:
         return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
@@ -62,10 +74,46 @@ class _Cuda(Link):
         with torch.cuda.stream(self._stream):
             yield
 
+    def note_stream(self) -> None:
+        self._training_stream = torch.cuda.current_stream(self.device)
 
-@functools.cache
+    @contextlib.contextmanager
+    def in_step_order(self) -> Iterator[None]:
+        current, training = torch.cuda.current_stream(self.device), self._training_stream
+        if training is None or training == current:
+            yield
+            return
+        current.wait_stream(training)
+        yield
+        training.wait_stream(current)
+
+    def finish_work(self) -> None:
+        self.wait(self.mark())  # A collective that hangs does so here, where signals are handled.
+        torch.cuda.synchronize(self.device)
+
+
+_links: dict[Any, Link] = {}
+
+
 def _link(device: Any) -> Link:
-    return _Cuda(device) if device.type == "cuda" else Link(device)
+    if device not in _links:
+        _links[device] = _Cuda(device) if device.type == "cuda" else Link(device)
+    return _links[device]
+
+
+def finish_work() -> None:
+    for link in _links.values():
+        link.finish_work()
+
+
+def is_capturing() -> bool:
+    """Whether kernels now go into a CUDA graph, and do not run."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def note_backward(loss: Any) -> None:
+    if isinstance(loss, torch.Tensor) and (link := link_to(loss)) and not is_capturing():
+        link.note_stream()
 
 
 def link_to(tensor: Any) -> Link | None:

@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 
@@ -46,6 +46,11 @@ def take_entropy(draw: Callable[[], int]) -> None:
 
     torch.seed = torch.random.seed = seed
     seed()
+
+
+def start_cuda(names: Iterable[str]) -> None:
+    if any(it.startswith("cuda") for it in names) and torch.cuda.device_count() > 0:
+        torch.cuda.init()
 
 
 def cuda_generators() -> dict[str, GlobalGenerator]:

@@ -14,6 +14,7 @@ from trainback._adapters.torch import (
     dtensors,
     fsdp,
     loading,
+    moves,
     optimizers,
     parametrizations,
     private_api,
@@ -147,6 +148,7 @@ def _capture_module(module: Any) -> dict[str, Any]:
         weights = {name: it for name, it in module.state_dict().items() if not is_lazy(it)}
     parameters = list(module.named_parameters())  # Only now, as that call has had FSDP reshard.
     rare = {
+        "@moved": moves.capture(layers),
         "@pruned": pruning.capture(layers),
         "@parametrized": parametrizations.capture(layers),
         # Freezing a norm layer turns this off, and thawing turns it on.
@@ -188,6 +190,8 @@ def _restore_module(module: Any, saved: dict[str, Any]) -> None:
     evaluating, frozen = saved.pop("@evaluating"), saved.pop("@frozen")
     pruned, tracking = in_memory(saved.pop("@pruned", {})), saved.pop("@tracking", {})
     unreduced = in_memory(saved.pop(fsdp.NAME, {}))
+    if moved := saved.pop("@moved", None):
+        moves.restore(dict(module.named_modules()), moved)
     pruning.match(dict(module.named_modules()), saved)
     parametrizations.match(module, in_memory(saved.pop("@parametrized", {})), saved)
     parts = dict(module.named_modules())

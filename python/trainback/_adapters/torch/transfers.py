@@ -46,10 +46,12 @@ class Reader(DeviceReader):
 
     def number(self, array: Any) -> Late[float]:
         dtype = array.dtype
-        return self._send(array, lambda it: float(it.view(dtype)))
+        with self._link.in_step_order():
+            return self._send(array, lambda it: float(it.view(dtype)))
 
     def joined(self, pieces: Sequence[Any]) -> Late[NDArray[np.uint8]]:
-        return self._send(torch.cat([*pieces]), tensor_bytes)
+        with self._link.in_step_order():
+            return self._send(torch.cat([*pieces]), tensor_bytes)
 
     def digest(self, array: Any, rows: int) -> Late[NDArray[np.uint8]]:
         """Each block of 32-bit words gives the sum of their products with fixed odd keys, modulo

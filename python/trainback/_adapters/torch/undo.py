@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from trainback._adapters.torch import private_api
+from trainback._adapters.torch import devices, private_api
 from trainback._adapters.torch.state import modules_in
 from trainback._interface.state import Undo
 from trainback._state.objects import walk
@@ -75,6 +75,7 @@ def watching_losses(
         is_number = is_wanted() and type(loss) is torch.Tensor and loss.is_cpu and loss.dim() == 0
         if is_number and not math.isfinite(abs(loss.item())):
             on_nonfinite()
+        devices.note_backward(loss)
         backward(loss, *args, **kwargs)
 
     torch.autograd.backward = watched_backward

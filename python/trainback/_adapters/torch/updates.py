@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from trainback._adapters.torch import devices
 from trainback._adapters.torch.dtensors import local
 from trainback._adapters.torch.state import modules_in
 from trainback._adapters.torch.weights import WeightViews
@@ -21,11 +22,16 @@ def watch(listener: UpdateListener) -> None:
     @functools.wraps(backward)
     def watched_backward(tensors: Any, *args: Any, **kwargs: Any) -> None:
         is_loss = isinstance(tensors, torch.Tensor) and tensors.numel() == 1
-        listener.backward(tensors.detach() if is_loss and not tensors.is_complex() else None)
+        has_value = is_loss and not tensors.is_complex() and not devices.is_capturing()
+        listener.backward(tensors.detach() if has_value else None)
+        devices.note_backward(tensors)
         backward(tensors, *args, **kwargs)
 
     def after_step(optimizer: Any, *_: Any) -> None:
         if torch.compiler.is_compiling():
+            return
+        if devices.is_capturing():
+            listener.captures_update()
             return
         groups = optimizer.param_groups
         count = sum(len(it["params"]) for it in groups)
