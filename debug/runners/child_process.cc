@@ -12,6 +12,7 @@
 #include "debug/isolation/trackers.h"
 #include "debug/runners/backtrace.h"
 #include "debug/runners/python_command.h"
+#include "replay/program/gpu_kernel.h"
 #include "replay/program/lone_rank.h"
 #include "replay/verify/launches.h"
 #include "replay/verify/portability.h"
@@ -98,6 +99,7 @@ int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const
   variables.erase(kPortableVariable);
   if (is_portable(recorded)) variables[kPortableVariable] = "1";
   if (recorder_) variables[kRecordVariable] = recorder_->json();
+  if (waits_for_kernels_) variables.try_emplace("CUDA_LAUNCH_BLOCKING", "1");
   variables[kChannelVariable] = channel_.folder().string();
   if (!trains) isolation::switch_off_trackers(variables, channel_.folder());
   const bool is_isolated = !trains && !command_.allows_writes;
@@ -152,6 +154,7 @@ ReplayOutput ChildProcess::replay(const Recording& recording, const ReplayerOpti
   if (recorder_) recorder_->folder = request.run;
   if (recorder_ && options.shortcut) recorder_->route = route_in(options.shortcut->file);
   lone_rank_ = lone_rank_for(request, recording);
+  waits_for_kernels_ = recording.failure() && recording.failure()->failure.where == kGpuKernel;
 
   const Ending ending =
       run(request, launch_at(recording.info(), replayed_step(request, recording)).environment);

@@ -43,6 +43,7 @@ class ChildProcess {
   RunnerOptions options_;
   std::optional<RecordSettings> recorder_;
   std::optional<std::string> lone_rank_;  // The value of kLoneRankVariable, for a replay.
+  bool waits_for_kernels_ = false;        // So that a kernel's error comes from its own line.
   isolation::ScratchFolder folder_;
   Channel channel_;
 };

@@ -10,6 +10,7 @@
 #include "python/src/bindings.h"
 #include "python/src/replay_methods.h"
 #include "python/src/slices.h"
+#include "replay/program/gpu_kernel.h"
 #include "replay/program/lone_rank.h"
 #include "replay/program/program_session.h"
 #include "replay/verify/launches.h"
@@ -246,6 +247,7 @@ void bind_session(nb::module_& module) {
   using namespace nb::literals;
   using Self = PythonSession;
   module.attr("client_name") = kClientName;
+  module.attr("gpu_kernel") = kGpuKernel;
   module.attr("unread_data") = nb::make_tuple(kUnreadData.sum, kUnreadData.weighted);
   bind_channel(module);
   bind_startup(module);

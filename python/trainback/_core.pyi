@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 version: str
 client_name: str
 masked_text: str
+gpu_kernel: str
 unread_data: tuple[int, int]
 
 class Error(Exception): ...

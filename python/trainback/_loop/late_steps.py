@@ -5,7 +5,6 @@ a snapshot is taken, so none lies beyond a step that proves to have failed.
 """
 
 import collections
-import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -48,15 +47,20 @@ class LateSteps:
         while self.unread:
             self._read_oldest()
 
-    def read_at_end(self, has_error: bool) -> None:
-        """Raises nothing. After an error on a device, every read from it fails."""
-        deadline = time.monotonic() + (_SECONDS_AFTER_ERROR if has_error else math.inf)
-        with contextlib.suppress(RuntimeError, FloatingPointError):
+    def read_at_end(self, error: BaseException | None) -> None:
+        """Raises nothing. If a kernel has failed, it is in the first step that has not arrived."""
+        deadline = time.monotonic() + (_SECONDS_AFTER_ERROR if error else math.inf)
+        try:
             while self.unread and not self.failed and time.monotonic() < deadline:
-                if has_error and not self.unread[0].entry.is_ready():
+                if error and not self.unread[0].entry.is_ready():
                     time.sleep(_POLL_SECONDS)
                 else:
                     self._read_oldest()
+        except FloatingPointError:
+            pass
+        except RuntimeError as fault:
+            if not self._has_ranks:
+                self.failed = self.unread[0], error if isinstance(error, RuntimeError) else fault
         self.unread.clear()
 
     def _read_oldest(self) -> None:

@@ -229,9 +229,11 @@ class LoopSession:
     def note_failure(self, error: Exception) -> None:
         """Records an error that is on its way to the script, which may catch it and train on."""
         self._at_boundary = False
-        self.late.read_at_end(has_error=True)
+        self.late.read_at_end(error)
         if self._core and self.late.failed:
-            self.end_at_nonfinite(self.late.failed[1])
+            is_nan = isinstance(earlier := self.late.failed[1], NonFiniteError)
+            (self.end_at_nonfinite if is_nan else self.end)(earlier)
+            return
         self._rewinder.keep()
         expected = self.expected_failure
         if self._is_winding_down() or (expected and expected.step == self._state.progress.step):
@@ -309,7 +311,7 @@ class LoopSession:
             return
         self._signalled_at, self._core, self.feed, self.printer = NEWEST, None, None, None
         error, self._failures.pending = error or self._failures.pending, None
-        self.late.read_at_end(has_error=error is not None)
+        self.late.read_at_end(error)
         is_stopped = isinstance(error, Error | KeyboardInterrupt)
         if self.late.failed and not is_stopped and not (self._launch.team and error):
             error = self.late.failed[1]  # Whatever came after it may only follow from it.
@@ -346,7 +348,7 @@ class LoopSession:
                 error = ended
         if isinstance(error, KeyboardInterrupt):
             core.request_stop(signal.SIGINT)
-        if isinstance(error, Exception) and not isinstance(error, Error):
+        if isinstance(error, Exception) and not isinstance(error, Error) and not self.late.failed:
             self._rewinder.keep()
         own = self._report_of(error)
         if self._ranks:
@@ -360,7 +362,7 @@ class LoopSession:
         ends_well = error is None or (isinstance(error, SystemExit) and not error.code)
         if ends_well and core.running() and not core.stop_requested():
             self._note_end(core)
-        if report and report.failure.kind == "nonfinite":
+        if report and (report.failure.kind == "nonfinite" or self.late.failed):
             core.take_back(report.failure.step)
         if report:
             self._failures.record(core, report, is_first_step=core.step == self._resumed_at)

@@ -71,7 +71,8 @@ def test_a_failure_is_that_of_its_own_step_and_comes_back(tmp_path, fault, cause
     bundled = script.command("bundle", "run", "-o", "failure.tbk", "--minimize")
     replayed = script.command("replay", "failure.tbk")
     assert trainback.open(tmp_path / "run").failure.step == 77 // 4
-    assert cause in explained.stdout and "sample 77" in explained.stdout
+    assert cause in explained.stdout and "train.py:" in explained.stdout
+    assert "sample 77" in explained.stdout
     assert bundled.returncode == 0
     assert replayed.returncode == 1 and "Reproduced" in replayed.stdout
 

@@ -42,7 +42,7 @@ class StandIn(devices.Link):
 
     def download(self, source, target):
         assert not self.holds(target)
-        self._queue.append((source.clone(), target.fill_(0xFF)))
+        self._queue.append((source.clone(), target))
         self.downloaded += source.nbytes
         self.downloaded_aside += source.nbytes * self._is_aside
 
@@ -114,7 +114,7 @@ def _is_called_by_trainback():
 def installed():
     device = StandIn()
     with (
-        mock.patch.object(devices, "_link", lambda _: device),
+        mock.patch.object(devices, "_links", {device.device: device}),
         mock.patch.object(devices, "link_named", lambda _: device),
         _Watch(device),
     ):

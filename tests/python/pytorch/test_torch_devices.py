@@ -126,11 +126,27 @@ def test_an_exception_with_steps_unread_is_recorded_and_the_run_goes_on(tmp_path
         train(run, each_step=fail)
     gpu.is_broken = False
     assert trainback.open(tmp_path / "a").failure.step == 5
-    assert [it[1] is None for it in journal_of(tmp_path / "a")] == [False] * 3 + [is_broken] * 2
+    assert [it[1] is None for it in journal_of(tmp_path / "a")] == [False] * 5
     for name in "ab":
         with trainback.Run(tmp_path / name, every=3) as run:
             train(run)
     assert journal_of(tmp_path / "a") == journal_of(tmp_path / "b")
+
+
+def test_a_kernels_error_is_the_failure_of_the_step_that_launched_it(tmp_path, gpu):
+    def fail_late():
+        if run.step == 3:
+            gpu.catch_up()
+        if run.step == 5:
+            gpu.is_broken = True
+            raise RuntimeError("from a later call")
+
+    with pytest.raises(RuntimeError, match="later"), trainback.Run(tmp_path, every=100) as run:
+        train(run, each_step=fail_late)
+    failure = trainback.open(tmp_path).failure
+    assert (failure.step, failure.where) == (3, "a kernel on the GPU")
+    assert failure.message == "device-side assert triggered"
+    assert [it[1] is not None for it in journal_of(tmp_path)] == [True] * 3
 
 
 # By such a name, the stand-in is no part of the state that `record` finds.

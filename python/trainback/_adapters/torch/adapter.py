@@ -1,6 +1,7 @@
 """PyTorch's answers to the questions of the Adapter interface."""
 
 import contextlib
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from trainback import _core
 from trainback._adapters.torch import (
     determinism,
     devices,
@@ -31,6 +33,8 @@ from trainback._adapters.torch.probes.nonfinite import NonFiniteTracer
 from trainback._adapters.torch.probes.probe import ModuleProbe
 from trainback._adapters.torch.ranks import lone_rank, spawning
 from trainback._adapters.torch.ranks.distributed import DefaultGroup
+from trainback._base.errors import Blame
+from trainback._base.script import line_of
 from trainback._interface import portability
 from trainback._interface.adapter import (
     Adapter,
@@ -176,6 +180,14 @@ class TorchAdapter(Adapter):
 
     def nonfinite_probe(self, tracked: Mapping[str, Any]) -> NonFiniteProbe | None:
         return self._tracer
+
+    def explain(self, error: BaseException) -> Blame | None:
+        """A failed kernel's error comes from a later call, unless each launch is waited for."""
+        if not isinstance(error, RuntimeError) or not (fault := devices.fault()):
+            return None
+        if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+            fault += f", at {line_of(error)}"
+        return Blame(where=_core.gpu_kernel, message=fault)
 
     def device_in_use(self, tracked: Mapping[str, Any]) -> str | None:
         modules = state.modules_in(tracked)

@@ -106,6 +106,16 @@ def finish_work() -> None:
         link.finish_work()
 
 
+def fault() -> str | None:
+    """The error of a kernel that has failed. The device then raises it from every call."""
+    try:
+        for link in _links.values():
+            link.mark()()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None
+
+
 def is_capturing() -> bool:
     """Whether kernels now go into a CUDA graph, and do not run."""
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())

@@ -1,6 +1,8 @@
 """Brings values from a device to the host, without a wait where they can be read later."""
 
+import collections
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +18,7 @@ from trainback._interface.late import Late
 _BLOCK = 1 << 13  # Words that share one sum of a digest.
 _WORDS_AT_ONCE = 1 << 22  # Their products take 32 MiB of the device's memory.
 _STAGE_BYTES = 32 << 20
+_UNWRITTEN = 0xA5
 
 
 @functools.cache
@@ -28,21 +31,56 @@ def reader_of(tensor: Any) -> "Reader | None":
     return _reader(link) if link else None
 
 
-class Reader(DeviceReader):
+class _Landings:
+    """Small host buffers for a device to write to. None is ever freed, since PyTorch aborts the
+    process if pinned memory is freed after an error on the device."""
+
     def __init__(self, link: devices.Link) -> None:
         self._link = link
+        # By size: each buffer that nobody will read, with the test for its last copy.
+        self._spare: dict[int, collections.deque[tuple[Any, Callable[[], bool]]]] = {}
+        self._all: list[Any] = []
+
+    def take(self, size: int) -> Any:
+        """It has `size` bytes or more."""
+        size = 1 << (size - 1).bit_length()
+        spare = self._spare.setdefault(size, collections.deque())
+        if spare and spare[0][1]():
+            return spare.popleft()[0]
+        with torch.inference_mode(False):
+            self._all.append(self._link.host_buffer(size))
+        return self._all[-1]
+
+    def give_back(self, buffer: Any, is_done: Callable[[], bool]) -> None:
+        self._spare[buffer.numel()].append((buffer, is_done))
+
+
+class Reader(DeviceReader):
+    def __init__(self, link: devices.Link) -> None:
+        self._link, self._landings = link, _Landings(link)
 
     def _send(self, tensor: Any, convert: Callable[[Any], Any]) -> Late[Any]:
-        """`convert` gets a tensor of bytes on the host."""
+        """`convert` gets a tensor of bytes on the host, which will be used again."""
         link, flat = self._link, flat_bytes(tensor)
-        link.download(flat, target := link.host_buffer(flat.numel()))
+        buffer = self._landings.take(flat.numel())
+        link.download(flat, target := buffer[: flat.numel()].fill_(_UNWRITTEN))
         is_done = link.mark()
 
+        def has_arrived() -> bool:
+            """After an error a device answers no question, but what it had sent is still here."""
+            try:
+                return is_done()
+            except RuntimeError:
+                if (tensor_bytes(target) == _UNWRITTEN).all():
+                    raise
+                return True
+
         def read() -> Any:
-            link.wait(is_done)
+            link.wait(has_arrived)
             return convert(target)
 
-        return Late(is_done, read)
+        weakref.finalize(read, self._landings.give_back, buffer, is_done)
+        return Late(has_arrived, read)
 
     def number(self, array: Any) -> Late[float]:
         dtype = array.dtype
@@ -51,7 +89,7 @@ class Reader(DeviceReader):
 
     def joined(self, pieces: Sequence[Any]) -> Late[NDArray[np.uint8]]:
         with self._link.in_step_order():
-            return self._send(torch.cat([*pieces]), tensor_bytes)
+            return self._send(torch.cat([*pieces]), lambda it: tensor_bytes(it).copy())
 
     def digest(self, array: Any, rows: int) -> Late[NDArray[np.uint8]]:
         """Each block of 32-bit words gives the sum of their products with fixed odd keys, modulo
@@ -62,7 +100,7 @@ class Reader(DeviceReader):
         parts = [*blocks.split(max(1, _WORDS_AT_ONCE // (rows * _BLOCK)), 1)] if whole else []
         parts.append(words[:, None, whole:])
         sums = torch.cat([(it * self._keys[: it.shape[2]]).sum(2) for it in parts], 1)
-        return self._send(sums, lambda it: tensor_bytes(it).reshape(rows, -1))
+        return self._send(sums, lambda it: tensor_bytes(it).reshape(rows, -1).copy())
 
     @functools.cached_property
     def _keys(self) -> Any:
