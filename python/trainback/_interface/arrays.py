@@ -101,8 +101,8 @@ class ArrayLibrary(abc.ABC):
         """Whether the adapter's encode_value() takes it apart, in place of flatten()."""
         return False
 
-    def checksum_of(self, array: Any) -> int | None:
-        """Of its values, its layout and its address. None unless that is cheap."""
+    def checksum_of(self, arrays: list[Any]) -> int | None:
+        """Of their values, their layouts and their addresses. None unless that is cheap."""
         return None
 
     def blank(self, outline: Flattened) -> Any:

@@ -8,6 +8,7 @@ builds only the types listed here, whatever a snapshot says.
 import collections
 import enum
 import json
+import marshal
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -278,6 +279,12 @@ def _key_from(stored: Any) -> Any:
     return tuple(map(_key_from, stored)) if isinstance(stored, list) else stored
 
 
+def _packed_nodes(state: _core.State) -> dict[str, bytes]:
+    """As bytes, since the garbage collector would sweep over their many lists again and again."""
+    nodes = dict(json.loads(state.entry(STRUCTURE)[2].tobytes()))
+    return {name: marshal.dumps(it) for name, it in nodes.items()}
+
+
 class SavedState:
     """The named values in a state. Each call of read() makes new ones."""
 
@@ -285,9 +292,7 @@ class SavedState:
     def __init__(self, state: _core.State) -> None:
         self._state = state
         self.missing: set[str] = set()  # The paths that read() has found no value for.
-        self._structure: dict[str, Node] = checked(
-            STRUCTURE, lambda: dict(json.loads(state.entry(STRUCTURE)[2].tobytes()))
-        )
+        self._structure = checked(STRUCTURE, lambda: _packed_nodes(state))
 
     def names(self) -> list[str]:
         return list(self._structure)
@@ -296,7 +301,7 @@ class SavedState:
         """Arrays go to the devices that they were saved from, unless they stay `on_host`. A sharded
         one is then a StoredShards, and a large one an UnreadArray."""
         reader = _Reader(self._state, self.missing, on_host)
-        return checked(name, lambda: reader.read(self._structure[name]))
+        return checked(name, lambda: reader.read(marshal.loads(self._structure[name])))
 
     def fill(self, name: str, live: Any) -> bool:
         """As arrays.assign() of what read() gives, but it makes no copy of a large array."""
@@ -317,6 +322,10 @@ class _Reader:
 
     def read(self, node: Node) -> Any:
         match node:
+            case ["array", path, library, details]:
+                if path not in self._arrays:
+                    self._arrays[path] = self._array(path, arrays.library_named(library), details)
+                return self._arrays[path]
             case None:
                 return None
             case ["withheld"]:
@@ -341,16 +350,6 @@ class _Reader:
                 return None if self._objects_entered else MISSING  # An object loads what it gets.
             case ["scalar", inner]:
                 return in_memory(self.read(inner))[()]
-            case ["array", path, library, {shards.DETAIL: dict()} as details]:
-                if path not in self._arrays:
-                    maker = arrays.library_named(library)
-                    stored = StoredShards(self._state, path, maker, details, self._memo)
-                    self._arrays[path] = stored if self._on_host else stored.assembled()
-                return self._arrays[path]
-            case ["array", path, library, details]:
-                if path not in self._arrays:
-                    self._arrays[path] = self._array(path, arrays.library_named(library), details)
-                return self._arrays[path]
             case [name, pairs] if name in _MAPPINGS:
                 return _MAPPINGS[name]({_key_from(key): self.read(item) for key, item in pairs})
             case [name, members] if name in _SETS:
@@ -367,6 +366,9 @@ class _Reader:
         raise ValueError("an unknown kind of value")
 
     def _array(self, path: str, library: ArrayLibrary, details: dict[str, Any]) -> Any:
+        if isinstance(details.get(shards.DETAIL), dict):
+            stored = StoredShards(self._state, path, library, details, self._memo)
+            return stored if self._on_host else stored.assembled()
         if self._state.size_of(path) >= SMALLEST_UNREAD:
             unread = UnreadArray(self._state, path, library, details)
             return unread if self._on_host else library.placed(unread.new())

@@ -61,6 +61,59 @@ def test_a_plan_has_the_samplers_batches_and_makes_its_draws(name, ahead, monkey
             assert outcome(plans.batches_of, size, drop_last) == expected
 
 
+@pytest.mark.parametrize("has_own", [False, True])
+@pytest.mark.parametrize("added", [0, 3])
+def test_a_shuffle_draws_when_the_sampler_does_also_if_the_dataset_grows(has_own, added):
+    def outcome(read):
+        torch.manual_seed(1)
+        own, samples = torch.Generator().manual_seed(2) if has_own else None, [0] * COUNT
+        batches = read(data.BatchSampler(data.RandomSampler(samples, generator=own), 5, False))
+        seen = [torch.rand(1, generator=own).item()]
+        for batch in batches:
+            seen += batch, torch.rand(1, generator=own).item()
+            samples[COUNT:] = [0] * added
+        return seen
+
+    assert outcome(plans.batches_of) == outcome(iter)
+
+
+def test_skipping_within_a_shuffle_arrives_where_reading_does(monkeypatch):
+    monkeypatch.setattr(plans, "_AT_ONCE", 3)
+    sampler = data.BatchSampler(data.RandomSampler(range(COUNT)), 2, False)
+    torch.manual_seed(1)
+    whole = [*sampler]
+    for read in range(4):
+        for skipped in range(len(whole) + 3):
+            torch.manual_seed(1)
+            batches = plans.batches_of(sampler)
+            assert [next(batches) for _ in range(read)] == whole[:read]
+            assert batches.skip_batches(skipped) == min(skipped, len(whole) - read)
+            assert [*batches] == whole[read + skipped :]
+
+
+@pytest.mark.parametrize("is_hooked", [False, True])
+def test_each_group_of_an_optimizer_gets_its_slots_and_a_hook_sees_lists(tmp_path, is_hooked):
+    def train(folder, until):
+        torch.manual_seed(1)
+        model, seen = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), []
+        groups = [{"params": it.parameters(), "fused": it is model[1]} for it in model]
+        optimizer = torch.optim.Adam(groups)
+        if is_hooked:
+            optimizer.register_load_state_dict_pre_hook(
+                lambda _, saved: seen.append([it["params"] for it in saved["param_groups"]])
+            )
+        with trainback.Run(tmp_path / folder) as run:
+            run.track(model=model, optimizer=optimizer)
+            for _ in run.steps(range(4), until=until):
+                optimizer.zero_grad()
+                model(torch.rand(2)).sum().backward()
+                optimizer.step()
+        return weights_of(model), seen
+
+    train("a", 2)
+    assert train("a", 4) == (train("b", 4)[0], [[[0, 1], [2, 3]]] * is_hooked)
+
+
 class Doubling(nn.Linear):
     """It has its own way of loading."""
 

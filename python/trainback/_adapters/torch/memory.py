@@ -4,6 +4,7 @@ Tensor.numpy() makes a storage unresizable for good, and quantization's observer
 """
 
 import ctypes
+import operator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from trainback import _core
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_KIND = operator.attrgetter("is_cpu", "layout", "is_quantized", "is_nested")
+_PLAIN_KIND = True, torch.strided, False, False
 
 
 def dtype_named(name: str) -> Any:
@@ -48,17 +51,35 @@ def is_row_major(tensor: Any) -> bool:
 
 
 def _is_plain(tensor: Any) -> bool:
-    is_strided = type(tensor) in _PLAIN and tensor.is_cpu and tensor.layout is torch.strided
-    return is_strided and not (tensor.is_quantized or tensor.is_nested)
+    return type(tensor) in _PLAIN and _KIND(tensor) == _PLAIN_KIND
 
 
-def checksum_of(tensor: Any) -> int | None:
-    """None unless it is a plain tensor with values on the host."""
-    if not _is_plain(tensor) or not (address := tensor.data_ptr()):
+def _memory_at(address: int, size: int) -> Any:
+    return (ctypes.c_char * size).from_address(address)
+
+
+def set_bytes(tensor: Any, data: NDArray[np.uint8]) -> None:
+    """For a new, row-major tensor on the host."""
+    if data.size and (address := tensor.data_ptr()):
+        _memory_at(address, tensor.nbytes).raw = np.ascontiguousarray(data)
+    else:
+        tensor_bytes(tensor)[:] = data
+
+
+def checksum_of(tensors: list[Any]) -> int | None:
+    """None unless all are plain tensors with values on the host."""
+    if not all(map(_is_plain, tensors)):
         return None
-    data: Any = (ctypes.c_char * tensor.nbytes).from_address(address)
-    values = _core.hash_bytes(data if is_row_major(tensor) else tensor_bytes(tensor))
-    return hash((address, tensor.dtype, tensor.shape, tensor.stride(), values))
+    sums = []
+    for it in tensors:
+        if not (address := it.data_ptr()):
+            return None
+        is_as_stored = it.is_contiguous() and not (it.is_conj() or it.is_neg())
+        values = _core.hash_bytes(
+            _memory_at(address, it.nbytes) if is_as_stored else tensor_bytes(it)
+        )
+        sums.append(hash((address, it.dtype, it.shape, it.stride(), values)))
+    return hash(tuple(sums))
 
 
 class _Exported:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.optim import lr_scheduler
 
-from trainback._adapters.torch import dtensors, tensors, zero
+from trainback._adapters.torch import dtensors, private_api, tensors, zero
 from trainback._core import Error
 from trainback._interface.state import Accessor
 from trainback._state.objects import placed
@@ -74,7 +74,9 @@ def _restore_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
     slots = {weight: dict(it) for weight, it in optimizer.state.items() if isinstance(it, dict)}
     settings = [dict(it) for it in groups]
     saved = homes.fill(saved, optimizer.state_dict())
-    optimizer.load_state_dict(saved)
+    optimizer.load_state_dict(
+        _with_ranges(saved) if private_api.is_stock_load(optimizer) else saved
+    )
     if optimizer.param_groups is not groups:  # The script may hold a group, and set its rate.
         for old, new in zip(held, optimizer.param_groups, strict=True):
             old.clear()
@@ -86,6 +88,16 @@ def _restore_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
         homes.put_back(old, group)
     if "state" in saved and "param_groups" in saved:
         _undo_rounding(optimizer, saved)
+
+
+def _with_ranges(saved: dict[str, Any]) -> dict[str, Any]:
+    """load_state_dict searches the groups' lists of numbers for each slot, in a time that grows
+    with the square of their length. It finds a number in a range at once."""
+    groups, first = [], 0
+    for group in saved["param_groups"]:
+        numbers = range(first, first := first + len(group["params"]))
+        groups.append(group | {"params": numbers} if group["params"] == [*numbers] else group)
+    return saved | {"param_groups": groups}
 
 
 def _undo_rounding(optimizer: Any, saved: dict[str, Any]) -> None:

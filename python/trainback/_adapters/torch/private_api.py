@@ -73,6 +73,20 @@ def loads_plainly(layer: Any) -> bool:
         return False
 
 
+_optimizer_load_hooks = _attribute("_optimizer_load_state_dict_pre_hooks")
+
+
+def is_stock_load(optimizer: Any) -> bool:
+    """Whether only PyTorch's own code sees what the optimizer's load_state_dict is given."""
+    load = getattr(optimizer.load_state_dict, "__func__", None)
+    try:
+        return load is torch.optim.Optimizer.load_state_dict and not _optimizer_load_hooks(
+            optimizer
+        )
+    except VersionMismatch:
+        return False
+
+
 def with_versions(weights: dict[str, Any], like: Any) -> Any:
     """Gives a state_dict the module versions of another. Without them it loads as an old one."""
     versioned: Any = collections.OrderedDict(weights)

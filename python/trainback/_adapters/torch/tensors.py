@@ -9,7 +9,13 @@ import torch
 from numpy.typing import NDArray
 
 from trainback._adapters.torch import devices, dtensors, private_api, transfers
-from trainback._adapters.torch.memory import checksum_of, dtype_named, is_row_major, tensor_bytes
+from trainback._adapters.torch.memory import (
+    checksum_of,
+    dtype_named,
+    is_row_major,
+    set_bytes,
+    tensor_bytes,
+)
 from trainback._interface.arrays import (
     NO_DATA,
     STORED_DTYPES,
@@ -55,7 +61,7 @@ class Tensors(ArrayLibrary):
 
     def rebuild_on_host(self, stored: Flattened) -> Any:
         tensor = _row_major(stored, stored.data.size)
-        tensor_bytes(tensor)[:] = stored.data
+        set_bytes(tensor, stored.data)
         if strides := _other_strides(stored, tensor):
             tensor = tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
         return _with_home(tensor, stored)
@@ -63,8 +69,8 @@ class Tensors(ArrayLibrary):
     def is_encoded(self, array: Any) -> bool:
         return bool(array.is_sparse)
 
-    def checksum_of(self, array: Any) -> int | None:
-        return checksum_of(array)
+    def checksum_of(self, arrays: list[Any]) -> int | None:
+        return checksum_of(arrays)
 
     def blank(self, outline: Flattened) -> Any:
         tensor = _row_major(outline, math.prod(outline.shape) * dtype_named(outline.dtype).itemsize)

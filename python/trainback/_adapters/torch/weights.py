@@ -79,5 +79,7 @@ class _ModuleViews:
 
 def _in_memory_order(tensor: Any) -> Any:
     """A flat view. Of a tensor with gaps in its memory, it shows the first element only."""
-    ordered = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+    ordered = tensor
+    if not tensor.is_contiguous():
+        ordered = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
     return tensor.as_strided((tensor.numel() if ordered.is_contiguous() else 1,), (1,))

@@ -28,10 +28,14 @@ class Batches:
 
     def __init__(self, batches: Any) -> None:
         self.batches = batches
+        self._later: list[memoryview] = []  # See _shuffling.
 
     @functools.cached_property
     def indices(self) -> Iterator[Any]:
-        return iter(cast(Iterable[Any], self.batches.sampler))
+        sampler = self.batches.sampler
+        if _is_shuffle(sampler):
+            return _shuffling(sampler, self._later)
+        return iter(cast(Iterable[Any], sampler))
 
     @functools.cached_property
     def _full_size(self) -> int | None:
@@ -51,7 +55,7 @@ class Batches:
             if not self.count_in(len(batch)):
                 raise StopIteration
         except BaseException:
-            self.indices = iter(())  # As a generator ends.
+            self.indices, self._later = iter(()), []  # As a generator ends.
             raise
         return batch
 
@@ -61,6 +65,8 @@ class Batches:
     def skip_batches(self, count: int) -> int:
         """Returns how many it had, if fewer."""
         wanted, found = count * self.size, 0
+        while self._later and wanted - found >= 2 * _AT_ONCE:  # The piece in use is read below.
+            found += len(self._later.pop())
         while more := len([*itertools.islice(self.indices, min(wanted - found, _AT_ONCE))]):
             found += more
         return self.count_in(found)
@@ -172,31 +178,47 @@ def _whole_order(batches: Batches, wanted: int) -> Sequence[int] | None:
     sampler = batches.batches.sampler
     if type(sampler) is SequentialSampler:
         return range(len(sampler.data_source))
-    is_shuffle = type(sampler) is RandomSampler and not sampler.replacement
-    if is_shuffle and 0 < len(sampler) == len(sampler.data_source):
-        is_due = sampler.generator is None or len(sampler) < wanted
-        if is_due and _shuffles_as_known():
-            return _shuffled(len(sampler), sampler.generator)
+    if _is_shuffle(sampler) and (sampler.generator is None or len(sampler) < wanted):
+        return _shuffled(len(sampler), sampler.generator)
     # Such as a DistributedSampler's.
     if type(batches.indices) is _LIST and operator.length_hint(batches.indices) < wanted:
         return [*batches.indices]
     return None
 
 
+def _is_shuffle(sampler: Any) -> bool:
+    is_random = type(sampler) is RandomSampler and not sampler.replacement
+    return is_random and 0 < len(sampler) == len(sampler.data_source) and _shuffles_as_known()
+
+
+def _generator_for_pass(own: Any) -> Any:
+    return own or torch.Generator().manual_seed(int(torch.empty((), dtype=torch.int64).random_()))
+
+
 def _shuffled(count: int, own: Any) -> Sequence[int]:
     """A RandomSampler makes a list of its order, and then a second order of which it uses none."""
-    generator = own or torch.Generator().manual_seed(
-        int(torch.empty((), dtype=torch.int64).random_())
-    )
-    order = torch.randperm(count, generator=generator)
+    order = torch.randperm(count, generator=_generator_for_pass(own))
     if own is not None:
         torch.randperm(count, generator=own)
     return order.numpy().data  # type: ignore[no-any-return]
 
 
+def _shuffling(sampler: Any, later: list[memoryview]) -> Iterator[int]:
+    """As iter(sampler), with the same draws at the same moments, but it makes no list. `later` has
+    the pieces of the order that it has yet to begin, the next one last."""
+    count, own = len(sampler), sampler.generator
+    generator = _generator_for_pass(own)
+    order = torch.randperm(count, generator=generator).numpy().data
+    later += (order[at : at + _AT_ONCE] for at in reversed(range(0, count, _AT_ONCE)))
+    while later:
+        yield from later.pop()
+    if (rest := len(sampler) % count) or own is not None:  # The dataset may have grown.
+        yield from torch.randperm(count, generator=generator)[:rest].tolist()
+
+
 @functools.cache
 def _shuffles_as_known() -> bool:
-    """Whether this version's RandomSampler draws as _shuffled() does."""
+    """Whether this version's RandomSampler draws as _shuffled() and _shuffling() do."""
 
     def trial(shuffle: Any, has_own: bool) -> Any:
         own = torch.Generator().manual_seed(1) if has_own else None
@@ -206,6 +228,7 @@ def _shuffles_as_known() -> bool:
     try:
         return all(
             trial(lambda own: RandomSampler(range(50), generator=own), has_own)
+            == trial(lambda own: _shuffling(RandomSampler(range(50), generator=own), []), has_own)
             == trial(lambda own: _shuffled(50, own), has_own)
             for has_own in (False, True)
         )
