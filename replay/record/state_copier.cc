@@ -1,5 +1,6 @@
 #include "replay/record/state_copier.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@ constexpr size_t kCacheLine = 64;
 // From about this size memcpy writes past the cache, which is faster.
 constexpr size_t kSliceBytes = size_t{32} << 20;
 constexpr size_t kSmallestGivenBack = size_t{16} << 20;
+constexpr size_t kSmallestAfterTrim = size_t{256} << 20;
 
 size_t room_for(Bytes bytes) { return (bytes.size() + kCacheLine - 1) / kCacheLine * kCacheLine; }
 
@@ -42,6 +44,10 @@ bool StateCopier::make_room_for(const State& state) try {
 void StateCopier::reserve(size_t bytes) {
   if (bytes <= capacity_) return;
   release();
+#ifdef __GLIBC__
+  // Freed tensors leave holes in the heap, whose pages would count beside those of the copy.
+  if (bytes >= kSmallestAfterTrim) ::malloc_trim(0);
+#endif
   // What is never touched costs nothing, and a state that grows a little keeps its pages.
   memory_ = allocate_untouched<std::byte>(bytes + bytes / 8);
   capacity_ = bytes + bytes / 8;
