@@ -25,15 +25,15 @@ struct Report {
 };
 
 void pass_on(int number, siginfo_t* info, void* /*context*/) {
-  last_signal = number;
+  if (number != SIGUSR1) last_signal = number;  // That one only asks for a snapshot.
   // The terminal sends its signals to the child too, but a hang-up only to the session's leader.
   if (running > 0 && (info->si_code != SI_KERNEL || number == SIGHUP)) ::kill(running, number);
 }
 
-// A hang-up or a quit that is ignored, as under nohup, stays so for this process and its child.
+// Any but the first two that is ignored, as under nohup, stays so for this process and its child.
 std::vector<int> signals_to_pass_on() {
   std::vector<int> numbers{SIGTERM, SIGINT};
-  for (const int number : {SIGHUP, SIGQUIT}) {
+  for (const int number : {SIGHUP, SIGQUIT, SIGUSR1}) {
     struct sigaction present {};
     ::sigaction(number, nullptr, &present);
     if (present.sa_handler != SIG_IGN) numbers.push_back(number);

@@ -29,9 +29,10 @@ class Unavailable : public Error {
 // Throws Unavailable, with errno's text, if a system call has returned a negative number.
 void require(long result, std::string_view what);
 
-// From now on SIGTERM, SIGINT, SIGHUP and SIGQUIT go on to the child, and do not end this process.
+// From now on SIGTERM, SIGINT, SIGHUP, SIGQUIT and SIGUSR1 go on to the child, and do not end this
+// process.
 void pass_signals_on();
-int stop_signal();  // The last signal that was passed on, or 0.
+int stop_signal();  // The last signal to stop that was passed on, or 0.
 
 struct Hooks {
   std::function<void(pid_t)> attach;  // In the parent, before the child does anything.

@@ -26,7 +26,7 @@ class Hooks:
     ) -> None:
         """`on_sigterm` returns True if the loop will stop later, and call pass_on_sigterm().
 
-        `unasked`, it only delays a SIGTERM that would kill the process, which then dies of that.
+        `unasked`, it takes only a signal that would kill the process. It still dies of SIGTERM.
         """
         self._unasked = unasked
         self._on_end, self._on_sigterm, self._on_sigusr1 = on_end, on_sigterm, on_sigusr1
@@ -49,7 +49,7 @@ class Hooks:
         self._cause = None  # The script trains on.
         for number in (signal.SIGTERM, signal.SIGUSR1):
             present = signal.getsignal(number)
-            if self._unasked and (number, present) != (signal.SIGTERM, signal.SIG_DFL):
+            if self._unasked and present != signal.SIG_DFL:
                 continue
             if present not in (self._on_signal, signal.SIG_IGN, None) and _on_main_thread():
                 self._earlier[number] = signal.signal(number, self._on_signal)

@@ -156,7 +156,7 @@ ENDINGS = {
     "a message": "sys.exit('no more')",
     "Ctrl-C": "raise KeyboardInterrupt",
     "SIGTERM": "os.kill(os.getpid(), 15); sys.stdout = open(os.devnull, 'w')",
-    "SIGUSR1": "os.kill(os.getpid(), 10)",
+    "its own for SIGUSR1": "signal.signal(10, lambda *_: sys.exit(5)); os.kill(os.getpid(), 10)",
     "its own handler": "signal.signal(15, lambda *_: sys.exit(5)); os.kill(os.getpid(), 15)",
 }
 PROCESS = """\
@@ -187,8 +187,34 @@ def test_the_process_behaves_as_without_trainback(tmp_path, start, ending):
     assert errors == plain.stderr.splitlines()
     run = trainback.open(tmp_path / "run")
     assert len(run.journal()) >= 4
-    assert (run.failure is not None) == (ending not in ("Ctrl-C", "SIGTERM", "SIGUSR1"))
+    assert (run.failure is not None) == (ending not in ("Ctrl-C", "SIGTERM"))
     assert (5 in run.snapshots) == (ending == "SIGTERM")
+
+
+@pytest.mark.parametrize("to_whom", ["os.getpid()", "os.getppid()"], ids=["record", "resume"])
+def test_sigusr1_saves_and_the_script_goes_on(tmp_path, to_whom):
+    text = f"""
+        import os, select, signal, sys
+        def signal_and_wait():
+            heard, told = os.pipe2(os.O_NONBLOCK)
+            signal.set_wakeup_fd(told)
+            os.kill({to_whom}, signal.SIGUSR1)
+            select.select([heard], [], [], 30)
+        total = 0
+        for step in range(10):
+            if step == 3 and sys.argv[1:]: os.kill(os.getpid(), 9)
+            total += step
+            if step == 6:
+                signal_and_wait()
+        print(total)
+    """
+    words = script(tmp_path, text.lstrip("\n"))
+    start = ["trainback", "record", "--out", "run", "--every", 4, "--loop", "train.py:8", "--"]
+    if to_whom == "os.getppid()":
+        execute([*start, *words, "killed"], cwd=tmp_path)
+        start = ["trainback", "resume", "run", "--"]
+    assert execute([*start, *words], cwd=tmp_path).stdout.startswith("45\n")
+    assert 7 in trainback.open(tmp_path / "run").snapshots
 
 
 def test_a_debugger_steps_through_the_same_lines(tmp_path):
