@@ -26,6 +26,7 @@ using isolation::stop_signal;
 
 constexpr int kSignalExitBase = 128;
 constexpr const char* kLoneRankVariable = "TRAINBACK_LONE_RANK";
+constexpr const char* kForkVariable = "TRAINBACK_FORK";
 
 // The rank that a script is to stand in for, unless a launcher starts it as one of several. Then
 // come the number of ranks, the number on a machine or 0 if the script started them itself, and
@@ -100,6 +101,8 @@ int ChildProcess::start_and_wait(bool trains, const Environment& recorded) const
   if (is_portable(recorded)) variables[kPortableVariable] = "1";
   if (recorder_) variables[kRecordVariable] = recorder_->json();
   if (waits_for_kernels_) variables.try_emplace("CUDA_LAUNCH_BLOCKING", "1");
+  variables.erase(kForkVariable);
+  if (!fork_.empty()) variables[kForkVariable] = fork_.string();
   variables[kChannelVariable] = channel_.folder().string();
   if (!trains) isolation::switch_off_trackers(variables, channel_.folder());
   const bool is_isolated = !trains && !command_.allows_writes;

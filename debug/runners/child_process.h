@@ -22,6 +22,10 @@ class ChildProcess {
   // From now on the program starts as `trainback record` starts it. run() throws if it cannot.
   void use_recorder(RecordSettings settings) { recorder_ = std::move(settings); }
 
+  // From now on a Python script keeps a copy of each older file that it changes as it trains
+  // `fork`.
+  void keep_files_older_than(const Path& fork) { fork_ = fork; }
+
   const Path& folder() const { return channel_.folder(); }
 
   // Starts the program and waits for it to end. Unless the request is to record, the program's
@@ -44,6 +48,7 @@ class ChildProcess {
   std::optional<RecordSettings> recorder_;
   std::optional<std::string> lone_rank_;  // The value of kLoneRankVariable, for a replay.
   bool waits_for_kernels_ = false;        // So that a kernel's error comes from its own line.
+  Path fork_;
   isolation::ScratchFolder folder_;
   Channel channel_;
 };

@@ -82,6 +82,7 @@ class ProgramRunner : public Runner {
                   flags.front());
     }
     ChildProcess child(command_for(run.path()), options_);
+    if (run.info().fork) child.keep_files_older_than(absolute_path(run.path()));
     if (auto settings = record_settings_of(Recording::despite_damage(run, options_.notify))) {
       child.use_recorder(std::move(*settings));
     }

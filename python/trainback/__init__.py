@@ -12,6 +12,7 @@ Importing this package imports no framework, and not NumPy either.
 
 import contextlib as _contextlib
 import importlib as _importlib
+import os as _os
 import typing as _typing
 
 from trainback import _adapters, _core
@@ -24,6 +25,8 @@ _adapters.register_all()
 if _portability.is_asked_by_command():
     with _contextlib.suppress(Error):  # `record` and the run each say so in their own words.
         _importlib.import_module("trainback._portable").portable()
+if _fork := _os.environ.get("TRAINBACK_FORK"):  # The script may write its files before its Run.
+    _importlib.import_module("trainback._restart.parent_files").keep_for(_fork)
 
 __version__: str = _core.version
 __all__ = [

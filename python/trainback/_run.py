@@ -22,7 +22,7 @@ from trainback._loop.launch import Launch, python_run
 from trainback._loop.lookup import SlicesOnDisk, batch_at, snapshot_at
 from trainback._loop.loop import Loop
 from trainback._loop.script_driver import ScriptDriver
-from trainback._restart import syntax
+from trainback._restart import parent_files, syntax
 from trainback._sources.choice import is_loader, source_for
 from trainback._sources.pipeline import Pipeline, follow_edition
 from trainback._state import hidden
@@ -83,6 +83,7 @@ class Run:
         self._closed = False
         self._entropy: str | None = None
         Run._made = True
+        parent_files.keep_if_fork(self._folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A trainer that spawns its ranks sends each a copy."""

@@ -34,8 +34,8 @@ class ForkCommand : public Command {
         fmt::format("To train it: {}\n", command_line("resume", options_.out, "", made.program));
     if (!made.program.empty()) {
       result.text +=
-          "Give the program new paths for its checkpoints and logs, or it overwrites the "
-          "parent's\n";
+          "Give the program new paths for its checkpoints and logs, so that the parent's stay "
+          "where they are\n";
     }
     return result;
   }

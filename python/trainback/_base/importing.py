@@ -37,6 +37,9 @@ class AroundImport(importlib.abc.MetaPathFinder):
         execute = spec.loader.exec_module
 
         def execute_within(module: ModuleType) -> None:
+            if module.__name__ != spec.name:  # One loader may serve many, as for a zip file.
+                execute(module)
+                return
             with self._around(name):
                 execute(module)
                 self._names.discard(name)
@@ -45,15 +48,26 @@ class AroundImport(importlib.abc.MetaPathFinder):
         return spec
 
 
-def when_imported(name: str, act: Callable[[], None]) -> None:
+_awaited: set[str] = set()
+_acts: dict[str, list[Callable[[], object]]] = {}
+
+
+@contextlib.contextmanager
+def _acting_after(name: str) -> Iterator[None]:
+    yield
+    for act in _acts.pop(name, ()):
+        act()
+
+
+_finder = AroundImport(_awaited, _acting_after)
+
+
+def when_imported(name: str, act: Callable[[], object]) -> None:
     """Acts now if the module has been imported, and else just after it is."""
-
-    @contextlib.contextmanager
-    def acting_after(_name: str) -> Iterator[None]:
-        yield
+    if sys.modules.get(name):  # None is how a script hides a library.
         act()
-
-    if sys.modules.get(name):
-        act()
-    else:
-        sys.meta_path.insert(0, AroundImport({name}, acting_after))
+        return
+    _awaited.add(name)
+    _acts.setdefault(name, []).append(act)
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)

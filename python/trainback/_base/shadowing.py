@@ -14,6 +14,6 @@ def shadowed(owner: Any, methods: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     finally:
-        for name in methods:
+        for name in methods.keys() - earlier.keys():
             del own[name]
         own.update(earlier)

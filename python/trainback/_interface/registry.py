@@ -38,6 +38,9 @@ class Saver(NamedTuple):
     position: int
     keyword: str
 
+    def files_in(self, args: tuple[object, ...], named: dict[str, object]) -> list[object]:
+        return [*args[self.position : self.position + 1], named.get(self.keyword)]
+
 
 savers: list[Saver] = []
 _frameworks: dict[str, Framework] = {}

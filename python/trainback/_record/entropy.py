@@ -14,9 +14,9 @@ import sys
 import sysconfig
 from typing import Any
 
+from trainback._base.importing import when_imported
 from trainback._base.script import is_installed
 from trainback._interface import registry
-from trainback._record.imports import after_import
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
@@ -35,9 +35,9 @@ class Entropy:
 
     def install(self) -> None:
         self._install_for_python()
-        after_import("numpy.random", self._install_for_numpy)
+        when_imported("numpy.random", self._install_for_numpy)
         for name in (it.name for it in registry.frameworks() if it.adapter):
-            after_import(name, functools.partial(self._install_for, name))
+            when_imported(name, functools.partial(self._install_for, name))
         os.register_at_fork(before=self._count_fork, after_in_child=self._branch)
 
     def _install_for_python(self) -> None:

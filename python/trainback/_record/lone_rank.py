@@ -8,8 +8,8 @@ import os
 from typing import NamedTuple
 
 from trainback._base import ranks
+from trainback._base.importing import when_imported
 from trainback._interface import registry
-from trainback._record.imports import after_import
 
 VARIABLE = "TRAINBACK_LONE_RANK"
 
@@ -48,7 +48,7 @@ class LoneRank(NamedTuple):
         os.environ.setdefault("MASTER_ADDR", "127.0.0.1")  # Nothing listens or connects there.
         os.environ.setdefault("MASTER_PORT", "29500")
         for name in (it.name for it in registry.frameworks() if it.adapter):
-            after_import(name, functools.partial(self._install_for, name))
+            when_imported(name, functools.partial(self._install_for, name))
 
     def _install_for(self, framework: str) -> None:
         registry.adapter_named(framework).stand_in_for_rank(self.rank, self.size)

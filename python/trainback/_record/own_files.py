@@ -11,7 +11,6 @@ import functools
 import glob
 import io
 import os
-import shlex
 import shutil
 import stat
 import subprocess
@@ -23,48 +22,21 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from trainback._base.file_calls import PATH, Before, paths_to_remove
+from trainback._base.importing import when_imported
 from trainback._base.locations import local_home
 from trainback._base.messages import note
 from trainback._base.script import is_library_file
 from trainback._interface import registry
-from trainback._record.imports import after_import
 from trainback._record.options import Options
 from trainback._script import sites
 
-_PATH = (str, bytes, os.PathLike)
 _SETUPS_KEPT = 32
 _CLOCK_SLACK = 0.02  # The clock of a file system lags by a tick.
 
 
-class _Before:
-    """Calls `before` and then the function. An object, so that no class binds it as a method."""
-
-    def __init__(self, function: Any, before: Callable[..., object]) -> None:
-        self._function, self._before = function, before
-        functools.update_wrapper(self, function)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        after = self._before(*args, **kwargs)
-        result = self._function(*args, **kwargs)
-        if callable(after):
-            after(result)
-        return result
-
-
 def _is_small_file(path: Path) -> bool:
     return path.is_file() and path.stat().st_size <= os.pathconf("/", "PC_PATH_MAX")
-
-
-def _words_of(command: Any) -> list[str]:
-    if not isinstance(command, _PATH):
-        parts = command if isinstance(command, list | tuple) else ()
-        return [os.fsdecode(it) for it in parts if isinstance(it, _PATH)]
-    words = shlex.shlex(os.fsdecode(command), posix=True, punctuation_chars=True)
-    words.whitespace_split = True
-    try:
-        return list(words)
-    except ValueError:  # A quote is left open, and the shell will say so.
-        return []
 
 
 def _is_open_natively(path: str) -> bool:
@@ -86,6 +58,7 @@ class OwnFiles:
         # By a start that was killed. A run may come from a stranger, so each is put back only if
         # this start too empties or removes its path.
         self._left: dict[str, Path] = {}
+        self.whole: set[str] = set()  # The training's files that the setup code has not cut.
         self._is_busy = False
         self._undo = contextlib.ExitStack()
         self._wrap(os, "mkdir", self._note_folder)
@@ -96,7 +69,7 @@ class OwnFiles:
                 self._wrap(owner, "open", self._before_open)
             self._wrap(os, "open", self._before_os_open)
             for saver in registry.savers:
-                after_import(saver.module, functools.partial(self._watch_saver, saver))
+                when_imported(saver.module, functools.partial(self._watch_saver, saver))
             for owner, name in ((os, "system"), (subprocess, "run"), (subprocess, "call")):
                 self._wrap(owner, name, self._before_command)
             for owner, name in ((os, "remove"), (os, "unlink"), (shutil, "rmtree")):
@@ -114,7 +87,7 @@ class OwnFiles:
             finally:
                 self._is_busy = False
 
-        plain, wrapper = getattr(owner, name), _Before(getattr(owner, name), if_active)
+        plain, wrapper = getattr(owner, name), Before(getattr(owner, name), if_active)
         setattr(owner, name, wrapper)
 
         @self._undo.callback
@@ -124,7 +97,7 @@ class OwnFiles:
 
     def _watch_saver(self, saver: registry.Saver) -> None:
         def before(*args: Any, **named: Any) -> None:
-            for file in (*args[saver.position : saver.position + 1], named.get(saver.keyword)):
+            for file in saver.files_in(args, named):
                 self._before_open(file, "w")
 
         if self.is_active and hasattr(module := sys.modules[saver.module], saver.function):
@@ -137,9 +110,13 @@ class OwnFiles:
         )
 
     def _before_open(self, file: Any = None, mode: Any = "r", *_: Any, **__: Any) -> object:
-        if "w" not in str(mode) or not isinstance(file, _PATH):
+        if not isinstance(file, PATH) or not {"w", "a"} & set(str(mode)):
             return None
-        if os.path.isdir(path := os.path.realpath(os.fsdecode(file))):
+        path = os.path.realpath(os.fsdecode(file))
+        if "w" not in str(mode):
+            self.whole.update(filter(self.is_of_training, [path]))
+            return None
+        if os.path.isdir(path):
             return None  # tempfile opens its folder so, with an opener that makes a file in it.
         self._keep_all(path)
         if path not in self._kept:
@@ -157,11 +134,9 @@ class OwnFiles:
     def _before_command(self, *given: Any, cwd: Any = None, **named: Any) -> Callable[[Any], None]:
         """For `rm -rf out`. Of the files that its words name, those that it removes count."""
         command = given[0] if given else named.get("args", named.get("command"))
-        words = _words_of(command)
         earlier = set(self._kept)
-        for word in words if any(os.path.basename(it) == "rm" for it in words) else ():
-            for path in glob.glob(os.path.join(os.fsdecode(cwd or ""), os.path.expanduser(word))):
-                self._keep_all(path)
+        for path in paths_to_remove(command, cwd):
+            self._keep_all(path)
 
         def forget_the_rest(_: Any) -> None:
             for path in (it for it in self._kept.keys() - earlier if os.path.lexists(it)):
@@ -178,7 +153,7 @@ class OwnFiles:
             self._keep_all(path)
 
     def _keep_all(self, given: Any) -> None:
-        if not isinstance(given, _PATH):
+        if not isinstance(given, PATH):
             return
         folder, name = os.path.split(os.path.abspath(os.fsdecode(given)))
         path = os.path.join(os.path.realpath(folder), name)
@@ -188,7 +163,7 @@ class OwnFiles:
                 self._kept.setdefault(os.path.abspath(left), kept)
         within = [os.path.join(at, it) for at, _, names in os.walk(path) for it in names]
         for each in (path, *within):
-            if each not in self._kept and self._is_of_training(each):
+            if each not in self._kept and self.is_of_training(each):
                 self._keep(each)
 
     def _keep(self, path: str) -> None:
@@ -202,7 +177,7 @@ class OwnFiles:
         kept.with_suffix(".path").write_bytes(os.fsencode(path))
         self._kept[path] = kept
 
-    def _is_of_training(self, path: str) -> bool:
+    def is_of_training(self, path: str) -> bool:
         try:
             facts = os.lstat(path)
         except OSError:
@@ -238,6 +213,7 @@ class OwnFiles:
 
     def _put_back(self, path: str, kept: Path, size: int | None) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
+        self.whole.discard(path)
         if not os.path.exists(path):
             shutil.move(kept, path)
             return
@@ -256,4 +232,6 @@ class OwnFiles:
                 new.truncate(min(new.tell(), size) if held and size is not None else new.tell())
         if held:
             held.seek(0, os.SEEK_END)
+        else:
+            self.whole.add(path)
         kept.unlink()

@@ -7,6 +7,7 @@ import os
 import types
 from typing import Any
 
+from trainback._base.importing import when_imported
 from trainback._base.ranks import rank_name
 from trainback._interface import portability, registry
 from trainback._interface.spawns import Spawn
@@ -14,6 +15,7 @@ from trainback._portable import portable
 from trainback._record import imports, lone_rank, started_ranks
 from trainback._record.options import VARIABLE, Options
 from trainback._record.watcher import Watcher
+from trainback._restart import parent_files
 
 
 class Preparation:
@@ -29,12 +31,13 @@ class Preparation:
         if lone:
             lone.install()
         if options:
+            parent_files.keep_if_fork(options.folder)
             imports.rewrite_own_modules(options, main_module)
             rank = options.rank or (lone.name if lone else rank_name())
             self._watcher = Watcher(options, rank, needs_group=options.is_child and not lone)
             started_ranks.follow(self._variables_for(None), self._watcher.claim_for_rank)
         for name in (it.name for it in registry.frameworks() if it.adapter):
-            imports.after_import(name, functools.partial(self._watch_spawns, name))
+            when_imported(name, functools.partial(self._watch_spawns, name))
 
     def _watch_spawns(self, framework: str) -> None:
         registry.adapter_named(framework).watch_spawns(self._spawn)

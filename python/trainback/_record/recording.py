@@ -21,6 +21,7 @@ from trainback._record.loops import Entered, LoopStack
 from trainback._record.options import Options
 from trainback._record.origin import Origin
 from trainback._record.process import Process
+from trainback._record.repeated_rows import RepeatedRows
 from trainback._record.resume import Resume, place_in
 from trainback._record.rewind import ScriptRewinder
 from trainback._record.source import runtime
@@ -49,6 +50,7 @@ class Recording:
         self._resume: Resume | None = None  # While the script is on its way to the snapshot.
         self._is_restarting = True  # Until it has passed the end of the journal.
         self._repeating = contextlib.ExitStack()
+        self._rows = RepeatedRows(process.files, lambda: self._loop.is_repeating)
         self._step_loop: Callable[[], Entered | None] = lambda: None  # Of the pass under way.
         try:
             self._loop.open()
@@ -114,6 +116,9 @@ class Recording:
         self._process.files.put_back({})
         if self._loop.state.saved:
             self._repeating.enter_context(repeats.forgiven(self._loop.is_not_to_fail))
+            launch = self._loop.launch
+            if not (launch.accepts or launch.serves_command) and self._process.files.setups[1:]:
+                self._repeating.enter_context(self._rows.dropping())
         return self._next_turn(entered, is_first=True)
 
     def _next_turn(self, entered: Entered, is_first: bool = False) -> Any:
@@ -159,6 +164,7 @@ class Recording:
 
     def _complete(self, entered: Entered) -> None:
         self.steps.close_turn(entered.frame)
+        self._rows.end_step()
         if not self._is_restarting and not self._loop.launch.serves_command:
             self._repeating.close()  # Only now, since the step that was cut off is a repeat too.
         self._loop.complete_step()

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from trainback._base.importing import when_imported
 from trainback._interface import registry
 from trainback._interface.trainers import Claim
-from trainback._record.imports import after_import
 
 if TYPE_CHECKING:
     from trainback._run import Run
@@ -19,7 +19,7 @@ def watch(claim: "Callable[[], Run | None]") -> None:
     shared = Claim(claim)
     for framework in registry.frameworks():
         for module in framework.trainer_modules:
-            after_import(module, functools.partial(_take_over, framework, module, shared))
+            when_imported(module, functools.partial(_take_over, framework, module, shared))
 
 
 def _take_over(framework: registry.Framework, module: str, claim: Claim) -> None:

@@ -8,11 +8,11 @@ import threading
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from trainback._base.importing import when_imported
 from trainback._base.messages import note
 from trainback._interface import registry
 from trainback._record import trainers
 from trainback._record.entropy import Entropy
-from trainback._record.imports import after_import
 from trainback._record.options import Options
 from trainback._record.own_files import OwnFiles
 from trainback._record.process import Process
@@ -41,7 +41,7 @@ class Watcher:
         self._parts.entropy.install()
         trainers.watch(self._claim)
         for name in (it.name for it in registry.frameworks() if it.adapter):
-            after_import(name, functools.partial(self._watch, name))
+            when_imported(name, functools.partial(self._watch, name))
         os.register_at_fork(after_in_child=_stop_watching)
 
     def _made_finder(self) -> "LoopFinder":

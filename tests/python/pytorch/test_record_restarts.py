@@ -207,6 +207,27 @@ show(model)
     expect_exact(tmp_path, SETUP + text, (21, 16), ["settings", "epochs", "steps", "log", "mapped"])
 
 
+def test_a_log_that_is_opened_for_each_row_has_each_row_once(tmp_path):
+    text = """
+import pathlib
+with open("emptied", "w") as file: file.write("loss\\n")
+count = 0
+for epoch in range(4):
+    for x, y in loader:
+        count += 1
+        with open("before", "a") as file: file.write(f"{count}\\n")
+        with open("before", "a") as file: file.write(f"{count} again\\n")
+        time.sleep(0.03 * ("KILL_AT" in os.environ))  # File times tell the starts apart.
+        loss = step(x, y)
+        print(count, loss, file=open("emptied", "a"))
+        with pathlib.Path("alike").open("ab") as file: file.write(b".")
+        if count % 3 == 1: open("recent", "w").close()
+        with open("recent", "a") as file: file.write(f"{count}\\n")
+show(model)
+"""
+    expect_exact(tmp_path, SETUP + text, (11, 9), ["before", "emptied", "alike", "recent"])
+
+
 def test_a_script_that_loads_its_own_checkpoint_resumes_from_the_snapshot(tmp_path):
     text = """
 start, patience = 0, 0
