@@ -36,6 +36,7 @@ _EVENTS = frozenset(
         "subprocess.Popen",
     }
 )
+_replace, _unlink = os.replace, os.unlink  # As they are before a restart watches them.
 _NO_FOLDER = (None, -1)  # As the descriptor that a path is relative to.
 
 
@@ -161,9 +162,10 @@ class _ParentFiles:
         try:
             shutil.copy2(path, partial)
             if self._is_older(path):  # Else another rank has kept it, and has changed it since.
-                os.replace(partial, kept)
+                _replace(partial, kept)
         finally:
-            Path(partial).unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                _unlink(partial)
 
 
 def _link(path: str, kept: str) -> bool:

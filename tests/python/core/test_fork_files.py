@@ -7,7 +7,7 @@ START = """\
 import os, shutil, sys
 {imports}
 name, steps = sys.argv[1], int(sys.argv[2])
-os.makedirs("old", exist_ok=True)
+os.makedirs("old", exist_ok=True); open("rows", "a").close()
 log, totals = open("log", "w"), dict(total=0)
 {loop}
     totals["total"] += step
@@ -71,5 +71,5 @@ def test_a_fork_stops_before_it_changes_a_file_that_cannot_be_kept(tmp_path, mon
     succeed(["trainback", "fork", "run", "--at", 2, "--out", "b"])
     (tmp_path / "b.before").touch()
     done = execute(["trainback", "resume", "b", "--", *words, "fork", 6])
-    assert done.returncode != 0 and "log is older than this fork" in done.stderr
+    assert done.returncode != 0 and "rows is older than this fork" in done.stderr
     assert (tmp_path / "log").read_text() == log
