@@ -1,8 +1,10 @@
 #include "engine/graph/graph.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
+#include "engine/graph/gradient_plan.h"
 #include "engine/graph/memory_plan.h"
 
 namespace trainback {
@@ -52,6 +54,10 @@ void Graph::require_input_ids(const std::string& layer, int64_t count) {
   if (!input_ids_ || count < input_ids_->count) input_ids_ = {layer, count};
 }
 
+void Graph::note_mixed_positions(const std::string& problem) {
+  if (mixed_positions_.empty()) mixed_positions_ = problem;
+}
+
 void Graph::plan(const Value& output, int64_t max_rows) {
   output_ = output.id;
   if (!tensors_[output_].wants_gradient) {
@@ -90,33 +96,56 @@ void Graph::plan_activations(int64_t max_rows) {
   const auto place = [&](float*& pointer, int64_t floats, int64_t first, int64_t last) {
     offsets.emplace_back(&pointer, memory.place(floats, first, last));
   };
-  std::vector<int64_t> last_needed(tensors_.size());
   for (int64_t i = 0; i < n; ++i) {
     Node& node = nodes_[i];
     Tensor& output = tensors_[node.output];
-    last_needed[node.output] = 2 * n - i;
     place(output.value, element_count(Shape{max_rows, output.size}), i, 2 * n - i);
     place(node.saved, node.operation->plan(compute_, max_rows), i, 2 * n - i);
   }
-  std::vector<bool> has_gradient(tensors_.size());
-  has_gradient[output_] = true;
-  place(tensors_[output_].gradient, tensors_[output_].floats(max_rows), n, last_needed[output_]);
-  for (int64_t i = n - 1; i >= 0; --i) {
-    Node& node = nodes_[i];
-    node.differentiated = has_gradient[node.output];
-    for (Use& use : node.uses) {
-      Tensor& input = tensors_[use.tensor];
-      if (!node.differentiated || !input.wants_gradient) continue;
-      if (has_gradient[use.tensor]) {
-        place(use.extra_gradient, input.floats(max_rows), 2 * n - i, 2 * n - i);
-      } else if (!input.parameter) {
-        place(input.gradient, input.floats(max_rows), 2 * n - i, last_needed[use.tensor]);
-      }
-      has_gradient[use.tensor] = true;
-    }
+  GradientPlan gradients;
+  plan_gradients(max_rows, gradients);
+  for (const GradientPlan::Buffer& buffer : gradients.buffers()) {
+    const int64_t offset = memory.place(buffer.floats, buffer.life.first, buffer.life.last);
+    for (float** user : buffer.users) offsets.emplace_back(user, offset);
   }
   activations_ = compute_.allocate(memory.total());
   for (const auto& [pointer, offset] : offsets) *pointer = activations_.get() + offset;
+}
+
+void Graph::plan_gradients(int64_t max_rows, GradientPlan& plan) {
+  const int64_t n = std::ssize(nodes_);
+  std::vector<GradientPlan::Life> lives(tensors_.size());
+  for (int64_t i = 0; i < n; ++i) {
+    lives[nodes_[i].output].last = 2 * n - i;
+    for (const Use& use : nodes_[i].uses) {
+      GradientPlan::Life& life = lives[use.tensor];
+      life.added_to = std::exchange(life.first, 2 * n - i);
+    }
+  }
+  std::vector<bool> has_gradient(tensors_.size());
+  has_gradient[output_] = true;
+  plan.add(&tensors_[output_].gradient, tensors_[output_].floats(max_rows),
+           {n, lives[output_].last});
+  for (int64_t i = n - 1; i >= 0; --i) {
+    Node& node = nodes_[i];
+    node.differentiated = has_gradient[node.output];
+    GradientSharing sharing = node.operation->gradient_sharing();
+    for (Use& use : node.uses) {
+      Tensor& input = tensors_[use.tensor];
+      if (node.differentiated && input.wants_gradient) {
+        if (has_gradient[use.tensor]) {
+          plan.add(&use.extra_gradient, input.floats(max_rows), {2 * n - i, 2 * n - i});
+        } else if (!input.parameter) {
+          GradientPlan::Life life = lives[use.tensor];
+          life.first = 2 * n - i;
+          plan.add(&input.gradient, input.floats(max_rows), life, sharing,
+                   &tensors_[node.output].gradient);
+        }
+        has_gradient[use.tensor] = true;
+      }
+      if (sharing == GradientSharing::kInPlace) sharing = GradientSharing::kNone;
+    }
+  }
 }
 
 Call Graph::call_of(Node& node) {
@@ -150,13 +179,16 @@ void Graph::backward(float* gradients) {
   }
   for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
     if (!node->differentiated) continue;
-    node->operation->backward(call_of(*node));
-    for (const Use& use : node->uses) {
-      if (use.extra_gradient == nullptr) continue;
-      const Tensor& tensor = tensors_[use.tensor];
-      compute_.add(tensor.gradient, use.extra_gradient, tensor.gradient, tensor.floats(rows_));
-    }
-    if (probed(Phase::kBackward)) show_backward(*node);
+    probed(Phase::kBackward) ? backward_probed(*node) : backward_node(*node);
+  }
+}
+
+void Graph::backward_node(Node& node) {
+  node.operation->backward(call_of(node));
+  for (const Use& use : node.uses) {
+    if (use.extra_gradient == nullptr) continue;
+    const Tensor& tensor = tensors_[use.tensor];
+    compute_.add(tensor.gradient, use.extra_gradient, tensor.gradient, tensor.floats(rows_));
   }
 }
 

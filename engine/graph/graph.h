@@ -44,6 +44,8 @@ struct InputIds {
   int64_t count = 0;
 };
 
+class GradientPlan;
+
 class Graph {
  public:
   Graph(Compute& compute, uint64_t seed, Shape input_shape);
@@ -60,6 +62,9 @@ class Graph {
   // Says that a layer takes the input for whole numbers below `count`, which the data must ensure.
   void require_input_ids(const std::string& layer, int64_t count);
   const std::optional<InputIds>& input_ids() const { return input_ids_; }
+  // Says what a layer would do with padding at the end of the input's first axis. The first counts.
+  void note_mixed_positions(const std::string& problem);
+  const std::string& mixed_positions() const { return mixed_positions_; }
   void plan(const Value& output, int64_t max_rows);
 
   // Running. forward() returns the output. Fill in output_gradient(), and backward() then writes
@@ -129,17 +134,20 @@ class Graph {
   };
 
   void plan_activations(int64_t max_rows);
+  void plan_gradients(int64_t max_rows, GradientPlan& plan);
   void point_at_parameters();
   Call call_of(Node& node);
   void name_operation(Node& node, const std::string& layer);
   SeenTensor seen(const Tensor& tensor, const float* values, bool is_gradient) const;
   void forward_probed(Node& node);
-  void show_backward(const Node& node) const;
+  void backward_node(Node& node);
+  void backward_probed(Node& node);
 
   Compute& compute_;
   uint64_t seed_;
   Value input_;
   std::optional<InputIds> input_ids_;
+  std::string mixed_positions_;
   size_t output_ = 0;
   std::vector<Tensor> tensors_;
   std::vector<Node> nodes_;

@@ -25,6 +25,14 @@ std::string kind_of(const Operation& operation) {
   return kind;
 }
 
+// For values that the operation overwrites before the probe sees them.
+void keep_a_copy(SeenTensor& tensor) {
+  const auto copy =
+      std::make_shared<Buffer>(tensor.values.bytes.begin(), tensor.values.bytes.end());
+  tensor.values.bytes = *copy;
+  tensor.values.owner = copy;
+}
+
 }  // namespace
 
 // A layer's first output has the layer's name, and its others that and the operation's kind.
@@ -73,10 +81,7 @@ void Graph::forward_probed(Node& node) {
     SeenTensor& input = operation.inputs.emplace_back(seen(tensor, tensor.value, false));
     if (!tensor.parameter || !parameters_[*tensor.parameter].running) continue;
     written.push_back(&tensor);
-    const auto before =
-        std::make_shared<Buffer>(input.values.bytes.begin(), input.values.bytes.end());
-    input.values.bytes = *before;
-    input.values.owner = before;
+    keep_a_copy(input);
   }
   node.operation->forward(call_of(node));
   for (const Tensor* tensor : written)
@@ -84,9 +89,12 @@ void Graph::forward_probed(Node& node) {
   probe_->see(operation);
 }
 
-void Graph::show_backward(const Node& node) const {
+void Graph::backward_probed(Node& node) {
   const Tensor& output = tensors_[node.output];
   SeenOperation operation{Phase::kBackward, node.name, {seen(output, output.gradient, true)}};
+  if (node.operation->gradient_sharing() == GradientSharing::kInPlace)
+    keep_a_copy(operation.inputs.front());
+  backward_node(node);
   for (const Use& use : node.uses) {
     const Tensor& tensor = tensors_[use.tensor];
     operation.inputs.push_back(seen(tensor, tensor.value, false));

@@ -28,6 +28,13 @@ struct Call {
   Operand optional_input(size_t i) const { return i < inputs.size() ? inputs[i] : Operand{}; }
 };
 
+// Whether the graph may give an input's gradient the memory of the output's.
+enum class GradientSharing : uint8_t {
+  kNone,
+  kInPlace,  // backward() can write the first input's over it.
+  kSame,     // Each input's is equal to it, so backward() skips those that are already there.
+};
+
 // The result may not depend on the number of threads or on the instruction set: give each output
 // to one task, and use the kernels or plain float arithmetic, never the C library's functions.
 class Operation {
@@ -43,6 +50,8 @@ class Operation {
   // Overwrites each input's gradient that is not null; at least one is not. The graph adds up the
   // gradients of a value's several uses.
   virtual void backward(const Call& call) = 0;
+
+  virtual GradientSharing gradient_sharing() const { return GradientSharing::kNone; }
 
   // What takes its place when the operands are in a device's memory, or null if nothing can. One
   // that uses only the matmul, add, copy and zero of Compute can return a copy of itself.

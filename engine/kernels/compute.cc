@@ -17,7 +17,8 @@ constexpr int64_t kMaxPieceColumns = 4096;
 
 constexpr int64_t kTileColumns = 64;  // A multiple of every panel's width.
 constexpr int64_t kMinTileRows = 16;
-constexpr int64_t kMaxTileSide = 256;  // A result of this size stays in the cache between chains.
+constexpr int64_t kMaxTileSide =
+    256;  // A square result of this size stays in the cache between chains.
 constexpr int64_t kMinTaskFmas = int64_t{1} << 16;
 
 // This thread's block. It holds on to its contents only within a job, and 0 is no job.
@@ -72,8 +73,11 @@ Tiling tiling_for(const Product& p, int64_t groups, int64_t threads) {
   if (goes_by_chains(p, threads)) return {p.n, 1, 1, 1};
   if (p.a.rows.stride != 1 && p.k <= kGroupLength && p.m >= 128 * threads)
     return tiling_by_strips(p, most_tiles, threads);
-  int64_t columns = std::min(kMaxTileSide, round_up(p.n, kTileColumns));
-  int64_t row_tiles = divide_up(p.m, columns > kTileColumns ? kMaxTileSide : 2 * kMaxTileSide);
+  // A narrow tile may be longer, and more so where several groups make for enough tasks.
+  const int64_t narrow = groups > 1 ? kMaxTileSide / 2 : kTileColumns;
+  int64_t columns = std::min(groups > 1 && p.m <= narrow ? 2 * kMaxTileSide : kMaxTileSide,
+                             round_up(p.n, kTileColumns));
+  int64_t row_tiles = divide_up(p.m, columns <= narrow ? 2 * kMaxTileSide : kMaxTileSide);
   while (true) {
     const int64_t tiles = row_tiles * divide_up(p.n, columns);
     if (tiles >= most_tiles || groups * tiles >= 4 * threads || groups * tiles % threads == 0)
@@ -89,6 +93,101 @@ Tiling tiling_for(const Product& p, int64_t groups, int64_t threads) {
   }
   return {columns, divide_up(p.n, columns), row_tiles, 8};
 }
+
+// Some stretches of a product's k, as tasks. Stretch 0 goes straight to the result. Each other goes
+// to a slot of m + 1 rows, the last for its column sums, and finish() adds the slots in order.
+class Stretches {
+ public:
+  Stretches(Compute& compute, float* slots, const Product& p, int64_t first, int64_t count)
+      : compute_(compute),
+        slots_(slots),
+        p_(p),
+        length_(goes_by_chains(p, compute.pool().threads()) ? kChainLength : kGroupLength),
+        first_(first),
+        end_(std::min(first + count, divide_up(p.k, length_))),
+        tiling_(tiling_for(p, end_ - first, compute.pool().threads())) {}
+
+  // All of them.
+  Stretches(Compute& compute, float* slots, const Product& p)
+      : Stretches(compute, slots, p, 0, p.k) {}
+
+  int64_t slot_floats() const { return (end_ - first_in_slot()) * (p_.m + 1) * p_.n; }
+
+  int64_t tasks() const {
+    return (end_ - first_) * tiling_.column_tiles * tiling_.row_tiles - (joins_last() ? 1 : 0);
+  }
+
+  void run(int64_t task) const {
+    if (task >= tasks()) return;
+    multiply(task);
+    if (joins_last() && task + 1 == tasks()) multiply(task + 1);
+  }
+
+  void run_all() const {
+    compute_.pool().run(tasks(), [&](int64_t task, int) { run(task); });
+    finish();
+  }
+
+  void finish() const {
+    if (p_.k <= length_) return;
+    const Kernels& kernels = compute_.kernels();
+    const int64_t grain = grain_of(p_.n * (end_ - first_));
+    compute_.pool().split(p_.m, grain, [&](int64_t top, int64_t bottom, int) {
+      const auto add_rows = [&](const float* from, int64_t stride) {
+        for (int64_t row = top; row < bottom; ++row) {
+          float* c = p_.c + row * p_.c_stride;
+          kernels.add(c, from + row * stride, c, p_.n);
+        }
+      };
+      for (int64_t stretch = first_in_slot(); stretch < end_; ++stretch) {
+        add_rows(slot(stretch), p_.n);
+        if (p_.column_sums != nullptr && bottom == p_.m)
+          kernels.add(p_.column_sums, slot(stretch) + p_.m * p_.n, p_.column_sums, p_.n);
+      }
+      if (p_.bias != nullptr && end_ * length_ >= p_.k) add_rows(p_.bias, 0);
+    });
+  }
+
+ private:
+  // A short last chain goes with the task before it.
+  bool joins_last() const { return length_ == kChainLength && p_.k % length_ != 0; }
+  int64_t first_in_slot() const { return std::max<int64_t>(first_, 1); }
+  float* slot(int64_t stretch) const {
+    return slots_ + (stretch - first_in_slot()) * (p_.m + 1) * p_.n;
+  }
+
+  void multiply(int64_t tile) const {
+    const int64_t block = tile / tiling_.row_tiles;
+    const int64_t stretch = first_ + block / tiling_.column_tiles;
+    Product whole = stretch_of(p_, stretch, length_);
+    if (stretch > 0) {
+      whole.c = slot(stretch);
+      whole.c_stride = p_.n;
+      if (p_.column_sums != nullptr) whole.column_sums = whole.c + p_.m * p_.n;
+    }
+    Lookahead ahead;
+    if (length_ == kChainLength && stretch + 1 < end_) {
+      const Product next = stretch_of(p_, stretch + 1, length_);
+      ahead.add(next.a.data, next.a.rows.stride, next.m, next.k);
+      ahead.add(next.b.data, next.b.rows.stride, next.k, next.n);
+      whole.wanted = &ahead;
+    }
+    const int64_t top = tiling_.top(p_.m, tile % tiling_.row_tiles);
+    const int64_t rows = tiling_.top(p_.m, tile % tiling_.row_tiles + 1) - top;
+    const int64_t left = block % tiling_.column_tiles * tiling_.columns;
+    compute_.kernels().matmul(part_of(whole, top, rows, left, tiling_.columns),
+                              packed_block_for(job_));
+  }
+
+  Compute& compute_;
+  float* slots_;
+  Product p_;
+  int64_t length_;
+  int64_t first_;
+  int64_t end_;
+  Tiling tiling_;
+  uint64_t job_ = new_job();
+};
 
 }  // namespace
 
@@ -114,10 +213,7 @@ void Compute::reserve_scratch(int64_t floats) {
 void Compute::matmul(const Product& product) {
   if (device_) return device_->matmul(product);
   const int64_t groups = divide_up(product.k, kGroupLength);
-  if (groups == 1) {
-    const int64_t length = goes_by_chains(product, pool_.threads()) ? kChainLength : kGroupLength;
-    return multiply_stretches(product, length, 0, divide_up(product.k, length));
-  }
+  if (groups == 1) return Stretches(*this, group_sums_.get(), product).run_all();
   const int64_t columns = std::min(product.n, kMaxPieceColumns);
   const int64_t rows = std::min(product.m, kGroupSumFloats / columns - 1);
   const int64_t at_once = kGroupSumFloats / ((rows + 1) * columns);
@@ -126,66 +222,31 @@ void Compute::matmul(const Product& product) {
       const Product piece = part_of(product, top, rows, left, columns);
       for (int64_t first = 0; first < groups;) {
         const int64_t count = std::min(groups - first, first == 0 ? at_once + 1 : at_once);
-        multiply_stretches(piece, kGroupLength, first, count);
+        Stretches(*this, group_sums_.get(), piece, first, count).run_all();
         first += count;
       }
     }
   }
 }
 
-// Stretch 0 goes straight to the result. Each other goes to a slot of m + 1 rows, the last for its
-// column sums, and the slots are then added to the result in order.
-void Compute::multiply_stretches(const Product& p, int64_t length, int64_t first, int64_t count) {
-  const int64_t first_in_slot = std::max<int64_t>(first, 1);
-  const auto slot = [&](int64_t stretch) {
-    return group_sums_.get() + (stretch - first_in_slot) * (p.m + 1) * p.n;
-  };
-  const Tiling tiling = tiling_for(p, count, pool_.threads());
-  const uint64_t job = new_job();
-  // A short last chain goes with the task before it.
-  const int64_t joined = length == kChainLength && p.k % length != 0 ? 1 : 0;
-  const int64_t tasks = count * tiling.column_tiles * tiling.row_tiles - joined;
-  const auto multiply = [&](int64_t task) {
-    const int64_t block = task / tiling.row_tiles;
-    const int64_t stretch = first + block / tiling.column_tiles;
-    Product whole = stretch_of(p, stretch, length);
-    if (stretch > 0) {
-      whole.c = slot(stretch);
-      whole.c_stride = p.n;
-      if (p.column_sums != nullptr) whole.column_sums = whole.c + p.m * p.n;
-    }
-    Lookahead ahead;
-    if (length == kChainLength && stretch + 1 < count) {
-      const Product next = stretch_of(p, stretch + 1, length);
-      ahead.add(next.a.data, next.a.rows.stride, next.m, next.k);
-      ahead.add(next.b.data, next.b.rows.stride, next.k, next.n);
-      whole.wanted = &ahead;
-    }
-    const int64_t top = tiling.top(p.m, task % tiling.row_tiles);
-    const int64_t rows = tiling.top(p.m, task % tiling.row_tiles + 1) - top;
-    const int64_t left = block % tiling.column_tiles * tiling.columns;
-    kernels_.matmul(part_of(whole, top, rows, left, tiling.columns), packed_block_for(job));
-  };
-  pool_.run(tasks, [&](int64_t task, int) {
-    multiply(task);
-    if (joined > 0 && task + 1 == tasks) multiply(tasks);
+void Compute::matmul(const Product& first, const Product& second) {
+  const Stretches early(*this, group_sums_.get(), first);
+  const Stretches late(*this, group_sums_.get(), second);
+  if (device_ || early.slot_floats() > kGroupSumFloats || late.slot_floats() > 0) {
+    matmul(first);
+    return matmul(second);
+  }
+  // Each thread's share begins with its part of the first.
+  const int64_t early_each = divide_up(early.tasks(), pool_.threads());
+  const int64_t late_each = divide_up(late.tasks(), pool_.threads());
+  const int64_t each = early_each + late_each;
+  pool_.run(each * pool_.threads(), [&](int64_t task, int) {
+    const int64_t share = task / each;
+    const int64_t turn = task % each;
+    turn < early_each ? early.run(share * early_each + turn)
+                      : late.run(share * late_each + turn - early_each);
   });
-  if (p.k <= length) return;
-
-  const int64_t end = first + count;
-  const bool biased = p.bias != nullptr && end * length >= p.k;
-  pool_.split(p.m, grain_of(p.n * count), [&](int64_t top, int64_t bottom, int) {
-    const auto add_rows = [&](const float* from, int64_t stride) {
-      for (int64_t row = top; row < bottom; ++row)
-        kernels_.add(p.c + row * p.c_stride, from + row * stride, p.c + row * p.c_stride, p.n);
-    };
-    for (int64_t stretch = first_in_slot; stretch < end; ++stretch) {
-      add_rows(slot(stretch), p.n);
-      if (p.column_sums != nullptr && bottom == p.m)
-        kernels_.add(p.column_sums, slot(stretch) + p.m * p.n, p.column_sums, p.n);
-    }
-    if (biased) add_rows(p.bias, 0);
-  });
+  early.finish();
 }
 
 void Compute::matmul_in_task(const Product& p) const {

@@ -49,6 +49,9 @@ class Compute {
   Array<float> allocate(int64_t floats);
   Array<float> zeros(int64_t floats);
   void matmul(const Product& product);  // Of any size.
+  // Two that do not depend on each other. Threads that are done with the first go on to the
+  // second, so that should be the one with more rows: it is cut finer.
+  void matmul(const Product& first, const Product& second);
   void add(const float* a, const float* b, float* y, int64_t n);
   void copy(const float* from, float* to, int64_t n);
   void zero(float* values, int64_t n);
@@ -75,8 +78,6 @@ class Compute {
   float* scratch(int thread) { return scratch_[thread].get(); }
 
  private:
-  void multiply_stretches(const Product& product, int64_t length, int64_t first, int64_t count);
-
   const Kernels& kernels_;
   std::unique_ptr<Device> device_;
   ThreadPool pool_;

@@ -12,6 +12,22 @@ TRAINBACK_KERNEL void apply_backward_as(const float* x, const float* y, const fl
            [&](auto at) { at.store(dx, differentiate<F>(at.load(x), at.load(y), at.load(dy))); });
 }
 
+template <Function F>
+TRAINBACK_KERNEL void gate_as(const float* x, float* gates, float* y, int64_t n) {
+  for_each(n, [&](auto at) {
+    const Float gate = gate_of<F>(at.load(x));
+    at.store(y, at.load(x) * gate);
+    at.store(gates, gate);
+  });
+}
+
+template <Function F>
+TRAINBACK_KERNEL void gate_backward_as(const float* x, const float* gates, const float* dy,
+                                       float* dx, int64_t n) {
+  for_each(
+      n, [&](auto at) { at.store(dx, at.load(dy) * gated_slope<F>(at.load(x), at.load(gates))); });
+}
+
 TRAINBACK_KERNEL void add(const float* a, const float* b, float* y, int64_t n) {
   for_each(n, [&](auto at) { at.store(y, at.load(a) + at.load(b)); });
 }

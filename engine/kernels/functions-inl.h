@@ -122,11 +122,23 @@ TRAINBACK_INLINE Float normal_share_below(Float x) {
   return fma(erf_of(x * splat(0.707106769F)), splat(0.5F), splat(0.5F));
 }
 
+// GELU and SiLU are x times this.
+template <Function F>
+TRAINBACK_INLINE Float gate_of(Float x) {
+  return F == Function::kGelu ? normal_share_below(x) : sigmoid_of(x);
+}
+
+template <Function F>
+TRAINBACK_INLINE Float gated_slope(Float x, Float gate) {
+  if constexpr (F == Function::kGelu)
+    return fma(x, decay_of(x * x * splat(-0.5F)) * splat(0.398942292F), gate);
+  return gate * fma(x, splat(1) - gate, splat(1));
+}
+
 template <Function F>
 TRAINBACK_INLINE Float evaluate(Float x) {
   if constexpr (F == Function::kRelu) return select(x <= splat(0), splat(0), x);
-  if constexpr (F == Function::kGelu) return x * normal_share_below(x);
-  if constexpr (F == Function::kSilu) return x * sigmoid_of(x);
+  if constexpr (F == Function::kGelu || F == Function::kSilu) return x * gate_of<F>(x);
   if constexpr (F == Function::kTanh) return tanh_of(x);
   if constexpr (F == Function::kSigmoid) return sigmoid_of(x);
   if constexpr (F == Function::kExp) return exp_of(x);
@@ -140,12 +152,6 @@ TRAINBACK_INLINE Float differentiate(Float x, Float y, Float dy) {
   if constexpr (F == Function::kRelu) return select(x <= splat(0), splat(0), dy);
   if constexpr (F == Function::kTanh) return dy * fma(negate(y), y, splat(1));
   if constexpr (F == Function::kSigmoid) return dy * (y * (splat(1) - y));
-  if constexpr (F == Function::kGelu) {
-    const Float density = decay_of(x * x * splat(-0.5F)) * splat(0.398942292F);
-    return dy * fma(x, density, normal_share_below(x));
-  }
-  if constexpr (F == Function::kSilu) {
-    const Float s = sigmoid_of(x);
-    return dy * (s * fma(x, splat(1) - s, splat(1)));
-  }
+  if constexpr (F == Function::kGelu || F == Function::kSilu)
+    return dy * gated_slope<F>(x, gate_of<F>(x));
 }

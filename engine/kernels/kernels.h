@@ -135,6 +135,16 @@ struct SoftmaxScale {
   float sum;
 };
 
+// Up to kSumLanes lines of attention's scores. Query i sees the first `seen + i` keys, or all
+// `keys` if those are fewer, and its results for the others are zero. At most 32 are unseen.
+struct Queries {
+  int64_t count;
+  int64_t stride;
+  int64_t seen;
+  int64_t keys;
+  Lookahead* wanted = nullptr;  // Optional: what to fetch meanwhile.
+};
+
 // The windows of a pooling over one image, each of `size` pixels with `channels` values.
 struct Windows {
   const uint32_t* corners;
@@ -246,6 +256,17 @@ struct Kernels {
                                    float* dx);
   void (*depthwise_weight_gradient)(const float* x, const float* dy, const Windows& windows,
                                     float* dweight);
+
+  // The bits of apply and apply_backward for GELU and SiLU, which are x times a gate. Keeping the
+  // gates saves working them out twice.
+  void (*gate)(Function function, const float* x, float* gates, float* y, int64_t n);
+  void (*gate_backward)(Function function, const float* x, const float* gates, const float* dy,
+                        float* dx, int64_t n);
+
+  // The bits of softmax and softmax_backward for each query's keys, in place.
+  void (*weigh_scores)(float* scores, const Queries& queries, float scale);
+  void (*weigh_scores_backward)(const float* weights, float* dscores, const Queries& queries,
+                                float scale);
 };
 
 std::string_view name_of(Isa isa);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "engine/kernels/backends.h"
+#include "engine/kernels/lookahead.h"
 #include "engine/kernels/philox.h"
 #include "engine/kernels/software_fma.h"
 

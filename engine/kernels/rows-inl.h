@@ -14,27 +14,43 @@ TRAINBACK_KERNEL float dot(const float* a, const float* b, int64_t n) {
   return sum_over(n, [&](Float running, auto at) { return fma(at.load(a), at.load(b), running); });
 }
 
-TRAINBACK_KERNEL SoftmaxScale softmax(const float* x, float scale, float* y, int64_t n) {
-  // The maximum passes over a NaN, which reaches the sum all the same.
+// Of x * scale. It passes over a NaN, which reaches a softmax's sum all the same.
+TRAINBACK_INLINE float largest_of(const float* x, float scale, int64_t n) {
   const auto larger = [](auto a, auto b) { return select(b > a, b, a); };
-  const float max = fold(
+  return fold(
       n, -kInfinity,
       [&](Float running, auto at) { return larger(running, at.load(x) * splat(scale)); }, larger);
-  const float total = sum_over(n, [&](Float running, auto at) {
+}
+
+// Returns the sum of y.
+TRAINBACK_INLINE float exponentiate(const float* x, float scale, float max, float* y, int64_t n) {
+  return sum_over(n, [&](Float running, auto at) {
     const Float e = decay_of(at.load(x) * splat(scale) - splat(max));
     at.store(y, e);
     return running + e;
   });
-  const float inverse = 1 / total;
-  for_each(n, [&](auto at) { at.store(y, at.load(y) * splat(inverse)); });
+}
+
+TRAINBACK_INLINE void multiply_by(float factor, float* y, int64_t n) {
+  for_each(n, [&](auto at) { at.store(y, at.load(y) * splat(factor)); });
+}
+
+TRAINBACK_KERNEL SoftmaxScale softmax(const float* x, float scale, float* y, int64_t n) {
+  const float max = largest_of(x, scale, n);
+  const float total = exponentiate(x, scale, max, y, n);
+  multiply_by(1 / total, y, n);
   return {max, total};
+}
+
+TRAINBACK_INLINE void weigh_deviations(const float* y, const float* dy, float mean, float scale,
+                                       float* dx, int64_t n) {
+  for_each(n,
+           [&](auto at) { at.store(dx, at.load(y) * (at.load(dy) - splat(mean)) * splat(scale)); });
 }
 
 TRAINBACK_KERNEL void softmax_backward(const float* y, const float* dy, float scale, float* dx,
                                        int64_t n) {
-  const float mean = dot(y, dy, n);
-  for_each(n,
-           [&](auto at) { at.store(dx, at.load(y) * (at.load(dy) - splat(mean)) * splat(scale)); });
+  weigh_deviations(y, dy, dot(y, dy, n), scale, dx, n);
 }
 
 TRAINBACK_KERNEL void layer_norm(const float* x, const float* weight, const float* bias,

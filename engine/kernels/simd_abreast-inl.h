@@ -66,7 +66,7 @@ template <int Bits> TRAINBACK_INLINE Word shift_right(Word x)
                                                                                 value.part[i]);
 }
 
-// These two leave the last few elements to the kernels on single vectors.
+// These leave the last few elements to the kernels on single vectors.
 template <Function F>
 void apply_as(const float* x, float* y, int64_t n) {
   for (; n >= kParts * kLanes; n -= kParts * kLanes, x += kParts * kLanes, y += kParts * kLanes)
@@ -80,6 +80,25 @@ void apply_backward_as(const float* x, const float* y, const float* dy, float* d
   for (; i + kParts * kLanes <= n; i += kParts * kLanes)
     store(dx + i, differentiate<F>(load(x + i), load(y + i), load(dy + i)));
   single::apply_backward_as<F>(x + i, y + i, dy + i, dx + i, n - i);
+}
+
+template <Function F>
+void gate_as(const float* x, float* gates, float* y, int64_t n) {
+  int64_t i = 0;
+  for (; i + kParts * kLanes <= n; i += kParts * kLanes) {
+    const Float gate = gate_of<F>(load(x + i));
+    store(y + i, load(x + i) * gate);
+    store(gates + i, gate);
+  }
+  single::gate_as<F>(x + i, gates + i, y + i, n - i);
+}
+
+template <Function F>
+void gate_backward_as(const float* x, const float* gates, const float* dy, float* dx, int64_t n) {
+  int64_t i = 0;
+  for (; i + kParts * kLanes <= n; i += kParts * kLanes)
+    store(dx + i, load(dy + i) * gated_slope<F>(load(x + i), load(gates + i)));
+  single::gate_backward_as<F>(x + i, gates + i, dy + i, dx + i, n - i);
 }
 
 }  // namespace abreast

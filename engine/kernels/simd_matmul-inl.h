@@ -11,6 +11,8 @@ constexpr int64_t kPanelWidth = int64_t{kPanelVectors} * kLanes;
 
 constexpr int64_t kTermsInTurn = 16;  // A tile fetches a little ahead before each turn.
 
+constexpr int64_t kBandRows = 24;  // Of a transposed `a`, copied: whole strips of any height.
+
 // A chain of rows that are at most this far apart is spread well enough over the sets of the cache.
 constexpr int64_t kNearFloats = 64;
 
@@ -109,20 +111,37 @@ TRAINBACK_INLINE void keep_as_is(T& value) {
   asm("" : "+r"(value));
 }
 
+// An fma that stays where it is written, in the chain's own register. In an unrolled loop, GCC
+// would otherwise put FMAs off until it runs out of registers.
+TRAINBACK_INLINE void extend(Float& chain, Float a, Float b) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(chain.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  chain = fma(a, b, chain);
+#endif
+}
+
+// How a tile gets from one term to the next. The last two are for panels that lie in one piece.
+// Their steps are constants in the loads, which leaves more of a core to its other thread.
+enum class Walk : uint8_t { kListed, kStrided, kAlongRows, kDownBand };
+
 // One chain of a few rows of a.
 template <int Rows>
 struct Strip {
-  const float* a_rows[Rows];  // Those past `rows` repeat the last one, and are not stored.
+  const float* a_rows[Rows];  // Those past the product's last row repeat it.
   Axis along;
-  int64_t rows;
   int64_t length;
-  const float* b;
+};
+
+// Where a tile's chains go.
+struct Target {
   float* c;
+  int64_t stride;
   bool first;
   const float* bias;  // Only with the last chain.
 };
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, Walk How>
 class Tile {
  public:
   static constexpr int64_t kWidth = int64_t{Vectors} * kLanes;
@@ -130,78 +149,70 @@ class Tile {
   // The compiler's own would not be for this instruction set, which NEON's vectors insist on.
   TRAINBACK_INLINE Tile() {}  // NOLINT(modernize-use-equals-default)
 
-  template <bool Listed>
-  TRAINBACK_INLINE void multiply(const Strip<Rows>& strip, int64_t left, Block& p) {
-    const float* a_rows[Rows];
+  TRAINBACK_INLINE void multiply(const Strip<Rows>& strip, const float* b, int64_t b_stride,
+                                 Lookahead& ahead) {
     TRAINBACK_UNROLL for (int r = 0; r < Rows; ++r) {
-      a_rows[r] = strip.a_rows[r];
       TRAINBACK_UNROLL for (int v = 0; v < Vectors; ++v) chains_[r][v] = splat(0);
     }
-    const float* b = strip.b + left * p.panels.column_stride;
-    const int64_t b_stride = p.panels.row_stride;
-    const uint32_t* listed = strip.along.offsets;
-    const int64_t a_stride = strip.along.stride;
-    int64_t in_row = 0;
-    const auto add_term = [&]() __attribute__((always_inline)) {
-      if (Listed) in_row = *listed++;
-      keep_as_is(in_row);
-      keep_as_is(b);
-      add_products(a_rows, in_row, b);
-      b += b_stride;
-      in_row += a_stride;
-    };
+    Term term{0, b, strip.along, b_stride};
     int64_t terms = strip.length;
     if (terms >= kTermsInTurn) {
       constexpr int64_t kFetches = HWY_MAX(kWidth / 16, 1);  // In step with the FMAs of a turn.
-      Lookahead::Piece piece = p.ahead->take(terms / kTermsInTurn * kFetches, b);
+      Lookahead::Piece piece = ahead.take(terms / kTermsInTurn * kFetches, b);
       do {
         TRAINBACK_UNROLL for (int i = 0; i < kFetches; ++i) piece.fetch_row();
-        // Unrolled any further, GCC runs out of registers.
-        _Pragma("GCC unroll 1") for (int i = 0; i < kTermsInTurn; i += 2) {
-          add_term();
-          add_term();
-        }
+        _Pragma("GCC unroll 1") for (int i = 0; i < kTermsInTurn; i += kUnrolled)
+            add<kUnrolled>(strip, term);
       } while ((terms -= kTermsInTurn) >= kTermsInTurn);
     }
-    for (; terms > 0; --terms) add_term();
+    for (; terms > 0; --terms) add<1>(strip, term);
   }
 
-  TRAINBACK_INLINE void finish(const Strip<Rows>& strip, int64_t left, const Block& p) {
-    const float* bias = strip.bias != nullptr ? strip.bias + left : nullptr;
-    float* c = strip.c + left;
-    const int64_t stride = p.c_stride;
-    const auto store = [](Whole at, Float& chain, float* to) { at.store(to, chain); };
-    if (HWY_LIKELY(strip.rows == Rows && left + kWidth <= p.n)) {
-      if (!strip.first)
-        each(c, stride, [](Whole at, Float& chain, float* to) { chain = at.load(to) + chain; });
-      if (bias != nullptr)
-        each(c, stride, [&](Whole at, Float& chain, float*) { chain = chain + at.load(bias); });
-      return each(c, stride, store);
-    }
-    float spilled[Rows * kWidth];
-    each(spilled, kWidth, store);
-    for (int64_t r = 0; r < strip.rows; ++r) {
-      finish_ragged_row(spilled + r * kWidth, HWY_MIN(kWidth, p.n - left), strip.first, bias,
-                        c + r * stride);
-    }
+  TRAINBACK_INLINE void finish(const Target& to) {
+    if (!to.first) each(to, [](Whole at, Float& chain, float* c) { chain = at.load(c) + chain; });
+    if (to.bias != nullptr)
+      each(to, [&](Whole at, Float& chain, float*) { chain = chain + at.load(to.bias); });
+    each(to, [](Whole at, Float& chain, float* c) { at.store(c, chain); });
   }
 
  private:
-  TRAINBACK_INLINE void add_products(const float* const* a_rows, int64_t in_row, const float* b) {
-    Float b_row[Vectors];
-    TRAINBACK_UNROLL for (int64_t v = 0; v < Vectors; ++v) b_row[v] = Whole{v * kLanes}.load(b);
-    TRAINBACK_UNROLL for (int r = 0; r < Rows; ++r) {
-      const Float factor = splat(a_rows[r][in_row]);
-      TRAINBACK_UNROLL for (int v = 0; v < Vectors; ++v) {
-        chains_[r][v] = fma(factor, b_row[v], chains_[r][v]);
+  static constexpr bool kConstantSteps = How == Walk::kAlongRows || How == Walk::kDownBand;
+  static constexpr int kUnrolled = HWY_TARGET == HWY_AVX2 && kConstantSteps ? 4 : 2;
+
+  struct Term {
+    int64_t in_row;
+    const float* b;
+    Axis along;
+    int64_t b_stride;
+  };
+
+  template <int Terms>
+  TRAINBACK_INLINE void add(const Strip<Rows>& strip, Term& term) {
+    constexpr int64_t kStep = How == Walk::kDownBand ? kBandRows : 1;
+    TRAINBACK_UNROLL for (int i = 0; i < Terms; ++i) {
+      if (How == Walk::kListed) term.in_row = *term.along.offsets++;
+      if (!kConstantSteps || i == 0) {
+        keep_as_is(term.in_row);
+        keep_as_is(term.b);
       }
+      Float b_row[Vectors];
+      TRAINBACK_UNROLL for (int64_t v = 0; v < Vectors; ++v) {
+        b_row[v] = Whole{v * kLanes}.load(term.b);
+      }
+      TRAINBACK_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Float factor = splat(strip.a_rows[r][term.in_row]);
+        TRAINBACK_UNROLL for (int v = 0; v < Vectors; ++v) extend(chains_[r][v], factor, b_row[v]);
+      }
+      term.b += kConstantSteps ? kWidth : term.b_stride;
+      term.in_row += kConstantSteps ? kStep : term.along.stride;
     }
   }
 
   // Calls body(place in the row, chain, row of c).
   template <class Body>
-  TRAINBACK_INLINE void each(float* c, int64_t stride, const Body& body) {
-    TRAINBACK_UNROLL for (int r = 0; r < Rows; ++r, c += stride) {
+  TRAINBACK_INLINE void each(const Target& to, const Body& body) {
+    float* c = to.c;
+    TRAINBACK_UNROLL for (int r = 0; r < Rows; ++r, c += to.stride) {
       keep_as_is(c);
       TRAINBACK_UNROLL for (int64_t v = 0; v < Vectors; ++v) {
         body(Whole{v * kLanes}, chains_[r][v], c);
@@ -212,8 +223,31 @@ class Tile {
   Float chains_[Rows][Vectors];
 };
 
+// One chain for `rows` rows of the result, across the block.
+template <int Rows, int Vectors, Walk How>
+TRAINBACK_INLINE void multiply_strip(const Block& p, const Strip<Rows>& strip, int64_t rows,
+                                     const float* b, Target to) {
+  Tile<Rows, Vectors, How> tile;
+  for (int64_t columns = p.n; columns > 0; columns -= tile.kWidth) {
+    tile.multiply(strip, b, p.panels.row_stride, *p.ahead);
+    if (HWY_LIKELY(rows == Rows && columns >= tile.kWidth)) {
+      tile.finish(to);
+    } else {
+      float spilled[Rows * tile.kWidth];
+      tile.finish({spilled, tile.kWidth, true, nullptr});
+      for (int64_t r = 0; r < rows; ++r) {
+        finish_ragged_row(spilled + r * tile.kWidth, HWY_MIN(tile.kWidth, columns), to.first,
+                          to.bias, to.c + r * to.stride);
+      }
+    }
+    b += tile.kWidth * p.panels.column_stride;
+    to.c += tile.kWidth;
+    if (to.bias != nullptr) to.bias += tile.kWidth;
+  }
+}
+
 // The result's rows from `top` to `bottom`, for an `a` that starts at `top`.
-template <int Rows, int Vectors, bool Listed>
+template <int Rows, int Vectors, Walk How>
 HWY_NOINLINE void multiply_strips(Block& p, const Matrix& a, int64_t top, int64_t bottom) {
   Strip<Rows> strip;
   for (int64_t row = top; row < bottom; row += Rows) {
@@ -222,28 +256,23 @@ HWY_NOINLINE void multiply_strips(Block& p, const Matrix& a, int64_t top, int64_
       want(*p.ahead, p.a.from(row + Rows, 0), Rows, p.k);
       p.ahead->add(p.c + (row + Rows) * p.c_stride, p.c_stride, Rows, p.n);
     }
-    strip.rows = HWY_MIN(int64_t{Rows}, bottom - row);
-    strip.c = p.c + row * p.c_stride;
+    const int64_t rows = HWY_MIN(int64_t{Rows}, bottom - row);
     for (int64_t start = 0; start < p.k; start += kChainLength) {
       const float* chain = a.from(0, start).data;
       TRAINBACK_UNROLL for (int64_t r = 0; r < Rows; ++r) {
-        strip.a_rows[r] = chain + a.rows[row - top + HWY_MIN(r, strip.rows - 1)];
+        strip.a_rows[r] = chain + a.rows[row - top + HWY_MIN(r, rows - 1)];
       }
       strip.along = a.columns.from(start);
       strip.length = HWY_MIN(kChainLength, p.k - start);
-      strip.b = p.panels.at(start, 0);
-      strip.first = p.first && start == 0;
-      strip.bias = p.last && start + strip.length == p.k ? p.bias : nullptr;
-      Tile<Rows, Vectors> tile;
-      for (int64_t left = 0; left < p.n; left += tile.kWidth) {
-        tile.template multiply<Listed>(strip, left, p);
-        tile.finish(strip, left, p);
-      }
+      multiply_strip<Rows, Vectors, How>(
+          p, strip, rows, p.panels.at(start, 0),
+          {p.c + row * p.c_stride, p.c_stride, p.first && start == 0,
+           p.last && start + strip.length == p.k ? p.bias : nullptr});
     }
   }
 }
 
-template <int Vectors, bool Listed>
+template <int Vectors, Walk How>
 void multiply_rows(Block& p, const Matrix& a, int64_t top, int64_t rows) {
   constexpr int kRows = Vectors == kPanelVectors ? 6 : 8;
   // Two rows alone would wait on their own results, so 6 and 2 become 4 and 4.
@@ -254,8 +283,14 @@ void multiply_rows(Block& p, const Matrix& a, int64_t top, int64_t rows) {
     rest = 0;
   }
   const int64_t tall = rows - rest;
-  if (tall > 0) multiply_strips<kRows, Vectors, Listed>(p, a, top, top + tall);
-  if (rest > 0) multiply_strips<4, Vectors, Listed>(p, a.from(tall, 0), top + tall, top + rows);
+  constexpr Walk kForRest = How == Walk::kListed ? How : Walk::kStrided;
+  constexpr Walk kForTall = kRows == 6 ? How : kForRest;  // Constant steps for the common tile.
+  if (tall > 0) {
+    const bool in_one_piece = p.panels.row_stride == int64_t{Vectors} * kLanes;
+    (in_one_piece ? multiply_strips<kRows, Vectors, kForTall>
+                  : multiply_strips<kRows, Vectors, kForRest>)(p, a, top, top + tall);
+  }
+  if (rest > 0) multiply_strips<4, Vectors, kForRest>(p, a.from(tall, 0), top + tall, top + rows);
 }
 
 // A strip of a transposed `a` has a line for each k, and lines that are far apart fall into few
@@ -263,53 +298,71 @@ void multiply_rows(Block& p, const Matrix& a, int64_t top, int64_t rows) {
 // fetches the next, and its share of the next block of b: more at once would crowd the cache.
 template <int Vectors>
 void multiply_block(Block& p) {
-  if (p.a.columns.offsets != nullptr) return multiply_rows<Vectors, true>(p, p.a, 0, p.m);
-  int64_t top = 0;
-  if (p.a.rows.stride == 1 && p.a.columns.stride > kNearFloats && p.k <= kChainLength &&
-      p.n > kTooFewForACopy) {
-    constexpr int64_t kBand = 24;  // Whole strips of any height.
-    HWY_ALIGN float band[kChainLength * kBand];
-    const hn::CappedTag<float, 8> tag;
-    const int64_t stride = p.a.columns.stride;
-    const int64_t length = p.k;
-    for (; top + kBand <= p.m; top += kBand) {
-      const float* from = p.a.data + top;
-      for (int64_t k = 0; k < length; ++k) {
-        TRAINBACK_UNROLL for (size_t i = 0; i < kBand; i += hn::MaxLanes(tag)) {
-          hn::Store(hn::LoadU(tag, from + k * stride + i), tag, band + k * kBand + i);
-        }
+  if (p.a.columns.offsets != nullptr) return multiply_rows<Vectors, Walk::kListed>(p, p.a, 0, p.m);
+  if (p.a.columns.stride == 1) return multiply_rows<Vectors, Walk::kAlongRows>(p, p.a, 0, p.m);
+  if (p.a.rows.stride != 1 || p.a.columns.stride <= kNearFloats || p.k > kChainLength ||
+      p.n <= kTooFewForACopy || p.m < kBandRows)
+    return multiply_rows<Vectors, Walk::kStrided>(p, p.a, 0, p.m);
+  HWY_ALIGN float band[kChainLength * kBandRows];
+  const hn::CappedTag<float, 8> tag;
+  const int64_t stride = p.a.columns.stride;
+  const int64_t length = p.k;
+  for (int64_t top = 0; top < p.m; top += kBandRows) {
+    const int64_t start = HWY_MIN(top, p.m - kBandRows);  // The last band may overlap another.
+    const float* from = p.a.data + start;
+    for (int64_t k = 0; k < length; ++k) {
+      TRAINBACK_UNROLL for (size_t i = 0; i < kBandRows; i += hn::MaxLanes(tag)) {
+        hn::Store(hn::LoadU(tag, from + k * stride + i), tag, band + k * kBandRows + i);
       }
-      if (p.wanted == nullptr) {
-        const int64_t share = divide_up(p.next_k, p.m / kBand);
-        p.ahead->clear();
-        want(*p.ahead, p.a.from(top + kBand, 0), kBand, length);
-        want(*p.ahead, p.b.from(length + top / kBand * share, 0), share, p.n);
-        if (top + 2 * kBand > p.m) want(*p.ahead, p.a.from(0, length), kBand, p.next_k);
-      }
-      multiply_rows<Vectors, false>(p, Matrix::row_major(band, kBand).transposed(), top, kBand);
     }
+    if (p.wanted == nullptr && start == top) {
+      const int64_t share = divide_up(p.next_k, p.m / kBandRows);
+      p.ahead->clear();
+      want(*p.ahead, p.a.from(top + kBandRows, 0), kBandRows, length);
+      want(*p.ahead, p.b.from(length + top / kBandRows * share, 0), share, p.n);
+      if (top + 2 * kBandRows > p.m) want(*p.ahead, p.a.from(0, length), kBandRows, p.next_k);
+    }
+    const Matrix a = Matrix::row_major(band + top - start, kBandRows).transposed();
+    multiply_rows<Vectors, Walk::kDownBand>(p, a, top, HWY_MIN(kBandRows, p.m - top));
   }
-  multiply_rows<Vectors, false>(p, p.a.from(top, 0), top, p.m - top);
 }
 
-// Of `Count` panels side by side, since the sums of one would wait on each other.
-template <int Count, int Vectors>
-void sum_columns(const Block& p, int64_t left) {
+// Goes down `Count` panels side by side, since the sums of one would wait on each other. It adds up
+// their columns if the product asks for that, and may lay them out as it goes.
+template <int Count, int Vectors, bool Packs>
+void sweep_panels(const Block& p, int64_t left, float* packed) {
   constexpr int64_t kWidth = int64_t{Vectors} * kLanes;
+  const Panels panels = p.panels;
+  const int64_t rows = p.k;
   Float chains[Count * Vectors];
   TRAINBACK_UNROLL for (Float& chain : chains) chain = splat(0);
-  for (int64_t k = 0; k < p.k; ++k) {
+  for (int64_t k = 0; k < rows; ++k) {
     TRAINBACK_UNROLL for (int64_t v = 0; v < int64_t{Count} * Vectors; ++v) {
-      const float* row = p.panels.at(k, left + v / Vectors * kWidth);
-      chains[v] = chains[v] + Whole{v % Vectors * kLanes}.load(row);
+      const int64_t column = left + v / Vectors * kWidth;
+      const Whole at{v % Vectors * kLanes};
+      const Float x = at.load(panels.at(k, column));
+      chains[v] = chains[v] + x;
+      if (Packs) at.store(packed + column * rows + k * kWidth, x);
     }
   }
+  if (p.column_sums == nullptr) return;
   float spilled[Count * kWidth];
   TRAINBACK_UNROLL for (int64_t v = 0; v < int64_t{Count} * Vectors; ++v) {
     Whole{v * kLanes}.store(spilled, chains[v]);
   }
   finish_ragged_row(spilled, HWY_MIN(Count * kWidth, p.n - left), p.first, nullptr,
                     p.column_sums + left);
+}
+
+template <int Vectors, bool Packs>
+HWY_NOINLINE void sweep(const Block& p, float* packed) {
+  constexpr int64_t kWidth = int64_t{Vectors} * kLanes;
+  int64_t left = 0;
+  for (; left + 4 * kWidth <= p.n; left += 4 * kWidth)
+    sweep_panels<4, Vectors, Packs>(p, left, packed);
+  for (; left + 2 * kWidth <= p.n; left += 2 * kWidth)
+    sweep_panels<2, Vectors, Packs>(p, left, packed);
+  for (; left < p.n; left += kWidth) sweep_panels<1, Vectors, Packs>(p, left, packed);
 }
 
 template <int Vectors>
@@ -342,7 +395,9 @@ void multiply_columns(const Product& p, PackedBlock& packed) {
   // A copy of b pays the more, the more rows use it and the further apart its own rows are.
   const bool copy_pays = p.m > kTooFewForACopy && p.m * p.b.rows.stride > 64 * kChainLength &&
                          p.b.rows.stride != kWidth;
-  const bool in_place = p.b.columns.stride == 1 && p.n % kWidth == 0 && !copy_pays;
+  const bool whole_panels = p.b.columns.stride == 1 && p.n % kWidth == 0;
+  // Once there is a copy, few rows use it too.
+  const bool in_place = whole_panels && !copy_pays && packed.source.data != p.b.data;
   // Each strip of a is then read in one go, and each row of the result is finished in the cache.
   const bool at_once = p.a.rows.stride != 1 && p.k * round_up(p.n, kWidth) <= kBlockFloats &&
                        p.m > kTooFewForACopy && p.column_sums == nullptr;
@@ -362,19 +417,18 @@ void multiply_columns(const Product& p, PackedBlock& packed) {
       want(own, p.a.from(0, end), p.m, block.next_k);
       want(own, p.b.from(end, 0), block.next_k, p.n);
     }
-    if (in_place) {
-      block.panels = {block.b.data, p.b.rows.stride, 1};
-    } else {
+    block.panels = {block.b.data, p.b.rows.stride, 1};
+    bool summed = p.column_sums == nullptr;
+    if (!in_place) {
       const PackedBlock::Source source{block.b.data, block.k, p.n};
-      if (std::exchange(packed.source, source) != source)
-        pack<Vectors>(block.b, block.k, p.n, packed.values);
+      if (std::exchange(packed.source, source) != source) {
+        whole_panels ? sweep<Vectors, true>(block, packed.values)
+                     : pack<Vectors>(block.b, block.k, p.n, packed.values);
+        summed |= whole_panels;
+      }
       block.panels = {packed.values, kWidth, block.k};
     }
-    if (p.column_sums != nullptr) {
-      int64_t left = 0;
-      for (; left + 2 * kWidth <= p.n; left += 2 * kWidth) sum_columns<2, Vectors>(block, left);
-      for (; left < p.n; left += kWidth) sum_columns<1, Vectors>(block, left);
-    }
+    if (!summed) sweep<Vectors, false>(block, nullptr);
     multiply_block<Vectors>(block);
   }
 }

@@ -10,6 +10,7 @@ using Real = float;
 #include "engine/kernels/functions-inl.h"
 #include "engine/kernels/elementwise-inl.h"
 #include "engine/kernels/rows-inl.h"
+#include "engine/kernels/scores-inl.h"
 #include "engine/kernels/channels-inl.h"
 #include "engine/kernels/updates-inl.h"
 #include "engine/kernels/formulas-inl.h"
@@ -41,6 +42,23 @@ inline void apply_backward(Function function, const float* x, const float* y, co
       apply_backward_as<Function::kSilu>, apply_backward_as<Function::kTanh>,
       apply_backward_as<Function::kSigmoid>};
   kByFunction.at(static_cast<size_t>(function))(x, y, dy, dx, n);
+}
+
+inline void gate(Function function, const float* x, float* gates, float* y, int64_t n) {
+#ifdef HWY_TARGET
+  using abreast::gate_as;
+#endif
+  (function == Function::kGelu ? gate_as<Function::kGelu> : gate_as<Function::kSilu>)(x, gates, y,
+                                                                                      n);
+}
+
+inline void gate_backward(Function function, const float* x, const float* gates, const float* dy,
+                          float* dx, int64_t n) {
+#ifdef HWY_TARGET
+  using abreast::gate_backward_as;
+#endif
+  (function == Function::kGelu ? gate_backward_as<Function::kGelu>
+                               : gate_backward_as<Function::kSilu>)(x, gates, dy, dx, n);
 }
 
 constexpr Kernels kTable{.isa = kIsa,
@@ -79,4 +97,8 @@ constexpr Kernels kTable{.isa = kIsa,
                          .log_softmax_backward = log_softmax_backward,
                          .depthwise = depthwise,
                          .depthwise_input_gradient = depthwise_input_gradient,
-                         .depthwise_weight_gradient = depthwise_weight_gradient};
+                         .depthwise_weight_gradient = depthwise_weight_gradient,
+                         .gate = gate,
+                         .gate_backward = gate_backward,
+                         .weigh_scores = weigh_scores,
+                         .weigh_scores_backward = weigh_scores_backward};

@@ -24,25 +24,24 @@ class Dense : public Operation {
     const Operand& x = call.inputs[0];
     const Operand& weight = call.inputs[1];
     const Matrix dy = Matrix::row_major(call.output.gradient, units_);
-    if (x.gradient != nullptr) {
-      call.compute.matmul({.m = call.rows * positions_,
-                           .n = inputs_,
-                           .k = units_,
-                           .a = dy,
-                           .b = Matrix::row_major(weight.value, units_).transposed(),
-                           .c = x.gradient,
-                           .c_stride = inputs_});
-    }
-    if (weight.gradient != nullptr) {
-      call.compute.matmul({.m = inputs_,
-                           .n = units_,
-                           .k = call.rows * positions_,
-                           .a = Matrix::row_major(x.value, inputs_).transposed(),
-                           .b = dy,
-                           .c = weight.gradient,
-                           .c_stride = units_,
-                           .column_sums = call.optional_input(2).gradient});
-    }
+    const Product for_weight{.m = inputs_,
+                             .n = units_,
+                             .k = call.rows * positions_,
+                             .a = Matrix::row_major(x.value, inputs_).transposed(),
+                             .b = dy,
+                             .c = weight.gradient,
+                             .c_stride = units_,
+                             .column_sums = call.optional_input(2).gradient};
+    const Product for_x{.m = call.rows * positions_,
+                        .n = inputs_,
+                        .k = units_,
+                        .a = dy,
+                        .b = Matrix::row_major(weight.value, units_).transposed(),
+                        .c = x.gradient,
+                        .c_stride = inputs_};
+    if (x.gradient == nullptr) return call.compute.matmul(for_weight);
+    if (weight.gradient == nullptr) return call.compute.matmul(for_x);
+    call.compute.matmul(for_weight, for_x);
   }
 
   std::unique_ptr<Operation> on(Device& /*device*/) const override {

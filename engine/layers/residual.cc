@@ -17,10 +17,12 @@ class Add : public Operation {
 
   void backward(const Call& call) override {
     for (const Operand& input : call.inputs) {
-      if (input.gradient == nullptr) continue;
+      if (input.gradient == nullptr || input.gradient == call.output.gradient) continue;
       call.compute.copy(call.output.gradient, input.gradient, call.rows * size_);
     }
   }
+
+  GradientSharing gradient_sharing() const override { return GradientSharing::kSame; }
 
   std::unique_ptr<Operation> on(Device& /*device*/) const override {
     return std::make_unique<Add>(*this);

@@ -2,6 +2,7 @@
 #include <Eigen/Core>
 #include <cmath>
 
+#include "engine/graph/gradient_plan.h"
 #include "engine/train/export.h"
 #include "tests/support/check.h"
 #include "tests/support/images.h"
@@ -90,6 +91,49 @@ TEST_CASE("gradients agree with float64 finite differences, in one shard or seve
   check_gradients({"silu", [](double x) { return x / (1 + std::exp(-x)); }}, 20);
   check_gradients({"tanh", [](double x) { return std::tanh(x); }}, 2);
   check_gradients({"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }}, 1);
+}
+
+TEST_CASE("gradients share memory only while none that is still needed would be changed") {
+  // A sum's gradient, from time 0 to 1, goes to a trunk that is added to at 5, and to a branch.
+  const auto buffers = [](GradientPlan::Life branch, GradientPlan::Life within_branch) {
+    std::array<float*, 4> gradients{};
+    auto& [sum, trunk, outer, inner] = gradients;
+    GradientPlan plan;
+    plan.add(&sum, 16, {0, 1});
+    plan.add(&trunk, 16, {1, 9, 5}, GradientSharing::kSame, &sum);
+    plan.add(&outer, 16, branch, GradientSharing::kSame, &sum);
+    plan.add(&inner, 16, within_branch, GradientSharing::kInPlace, &outer);
+    std::vector<size_t> users;
+    for (const GradientPlan::Buffer& buffer : plan.buffers()) users.push_back(buffer.users.size());
+    return users;
+  };
+  CHECK(buffers({1, 2}, {2, 3}) == std::vector<size_t>{3, 1});     // The trunk is still there.
+  CHECK(buffers({1, 5}, {5, 6}) == std::vector<size_t>{2, 2});     // Read as the trunk changes.
+  CHECK(buffers({1, 3, 2}, {3, 4}) == std::vector<size_t>{2, 2});  // It would change the trunk.
+}
+
+TEST_CASE("a probe sees the gradient that an activation then writes over") {
+  struct Watcher : Probe {
+    std::map<std::string, Hash128> written;
+    int compared = 0;
+
+    void see(const SeenOperation& operation) override {
+      if (operation.phase != Phase::kBackward) return;
+      const SeenTensor& read = operation.inputs.front();
+      if (operation.name.starts_with("activation(")) {
+        CHECK(hash128(read.values.bytes) == written.at(read.name));
+        ++compared;
+      }
+      for (const SeenTensor& tensor : operation.outputs)
+        written[tensor.name] = hash128(tensor.values.bytes);
+    }
+  } watcher;
+  const Scratch scratch;
+  Trainer trainer(RunFile::load(write_image_run(scratch.path())), scratch.path());
+  trainer.initialize();
+  trainer.prepare_step({.probe = &watcher});
+  trainer.step();
+  CHECK(watcher.compared == 1);
 }
 
 }  // namespace

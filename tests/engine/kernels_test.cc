@@ -26,11 +26,21 @@ struct Problem {
   }
 
   // The product, and under it the column sums of b.
+  Product into(FloatMatrix& c) const {
+    return {a.rows(),
+            b.cols(),
+            a.cols(),
+            Matrix::row_major(a.data(), a.cols()),
+            Matrix::row_major(b.data(), b.cols()),
+            c.data(),
+            c.cols(),
+            bias.data(),
+            &c(a.rows(), 0)};
+  }
+
   FloatMatrix solve(const ComputeOptions& options) const {
     FloatMatrix c(a.rows() + 1, b.cols());
-    Compute(options).matmul({a.rows(), b.cols(), a.cols(), Matrix::row_major(a.data(), a.cols()),
-                             Matrix::row_major(b.data(), b.cols()), c.data(), c.cols(), bias.data(),
-                             &c(a.rows(), 0)});
+    Compute(options).matmul(into(c));
     return c;
   }
 
@@ -105,6 +115,25 @@ TEST_CASE("a product has the reference's bits for every layout of its operands")
         CHECK(bits(fastest) == bits(reference));
       }
     }
+  }
+}
+
+TEST_CASE("two products in one job have the bits that each has alone") {
+  Stream random(6, "pairs");
+  // One group and several, too many for one round, and a second that needs the room for groups.
+  for (const auto& [m, n, k, second_k] : {std::array{50, 64, 300, 40},
+                                          {130, 300, 2100, 9},
+                                          {1030, 1020, 1025, 9},
+                                          {9, 33, 1100, 1100}}) {
+    const Problem first(random, m, n, k);
+    const Problem second(random, 700, 20, second_k);
+    const FloatMatrix first_alone = first.solve({2});
+    const FloatMatrix second_alone = second.solve({2});
+    FloatMatrix first_c = FloatMatrix::Zero(m + 1, n);
+    FloatMatrix second_c = FloatMatrix::Zero(701, 20);
+    Compute({3}).matmul(first.into(first_c), second.into(second_c));
+    CHECK(bits_of(first_c) == bits_of(first_alone));
+    CHECK(bits_of(second_c) == bits_of(second_alone));
   }
 }
 
@@ -241,6 +270,61 @@ TEST_CASE("every kernel has the reference's bits on every instruction set") {
     CAPTURE(test.name);
     const Hash128 reference = test.run({1, Isa::kScalar});
     for (const Isa isa : available_isas()) CHECK(test.run({3, isa}) == reference);
+  }
+}
+
+TEST_CASE("an activation that keeps its gates has the bits of one that does not") {
+  constexpr int64_t kCount = 203;
+  Stream random(7, "gates");
+  const Problem values(random, 1, 1, kCount);
+  const FloatMatrix x = 30 * values.a;
+  const Kernels& reference = kernels_for(Isa::kScalar);
+  for (const Function function : {Function::kGelu, Function::kSilu}) {
+    FloatMatrix y = x;
+    FloatMatrix dx = values.b;
+    reference.apply(function, x.data(), y.data(), kCount);
+    reference.apply_backward(function, x.data(), y.data(), dx.data(), dx.data(), kCount);
+    for (const Isa isa : available_isas()) {
+      FloatMatrix gates = x;
+      FloatMatrix result = x;
+      kernels_for(isa).gate(function, x.data(), gates.data(), result.data(), kCount);
+      CHECK(bits_of(result) == bits_of(y));
+      result = values.b;
+      kernels_for(isa).gate_backward(function, x.data(), gates.data(), result.data(), result.data(),
+                                     kCount);
+      CHECK(bits_of(result) == bits_of(dx));
+    }
+  }
+}
+
+TEST_CASE("attention's weights have the bits of a softmax over the keys that each query sees") {
+  constexpr int64_t kStride = 70;
+  Stream random(8, "scores");
+  const Kernels& reference = kernels_for(Isa::kScalar);
+  for (const Queries queries : {Queries{16, kStride, 1, 32},
+                                {16, kStride, 49, 64},
+                                {5, kStride, 33, 37},
+                                {16, kStride, 33, 55},
+                                {11, kStride, 43, 43}}) {
+    const FloatMatrix scores = 40 * Problem(random, queries.count, 1, kStride).a;
+    const FloatMatrix gradients = Problem(random, queries.count, 1, kStride).a;
+    FloatMatrix y = scores;
+    FloatMatrix dx = gradients;
+    y.leftCols(queries.keys).setZero();
+    dx.leftCols(queries.keys).setZero();
+    for (int64_t i = 0; i < queries.count; ++i) {
+      const int64_t seen = std::min(queries.seen + i, queries.keys);
+      reference.softmax(&scores(i, 0), 0.3F, &y(i, 0), seen);
+      reference.softmax_backward(&y(i, 0), &gradients(i, 0), 0.3F, &dx(i, 0), seen);
+    }
+    for (const Isa isa : available_isas()) {
+      FloatMatrix result = scores;
+      kernels_for(isa).weigh_scores(result.data(), queries, 0.3F);
+      CHECK(bits_of(result) == bits_of(y));
+      result = gradients;
+      kernels_for(isa).weigh_scores_backward(y.data(), result.data(), queries, 0.3F);
+      CHECK(bits_of(result) == bits_of(dx));
+    }
   }
 }
 
