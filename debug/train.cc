@@ -43,6 +43,7 @@ TrainResult train(const TrainOptions& options) {
                 command_line("resume", options.out));
   }
   Engine engine(options.run_file, options.runner);
+  engine.require_padding_unseen();
   if (!options.runner.engine.is_follower()) engine.require_intact_data();
   engine.initialize();
   const RunInfo info{.client = std::string(kEngineClient),
@@ -84,7 +85,10 @@ TrainResult train_as_program(const TrainAsProgramOptions& options) {
                .data_folder = engine.data_folder().string()};
   if (records) {
     info.data_files = engine.fingerprint_data();
-    if (!stored) engine.require_intact_data();
+    if (!stored) {
+      engine.require_padding_unseen();
+      engine.require_intact_data();
+    }
     // The session refuses another client's run.
     if (stored && stored->client == info.client) require_unchanged(folder, *stored, info, engine);
   }

@@ -42,6 +42,16 @@ TrainerOptions with_batches_of(const Recording* run, TrainerOptions options) {
   return options;
 }
 
+void report_skipped(const Pipeline& pipeline, std::string_view when, const Notify& notify) {
+  if (pipeline.skipped_count() == 0) return;
+  notify(fmt::format("bad records were skipped {} times{}; `trainback records RUN.toml` lists them",
+                     pipeline.skipped_count(), when));
+  if (const std::optional<Failure>& first = pipeline.first_skipped()) {
+    notify(fmt::format("the first that this process skipped is {}. In {}: {}",
+                       describe(first->records.front()), first->where, first->message));
+  }
+}
+
 }  // namespace
 
 RunFile run_file_of(const Recording& run, std::span<const std::string> changes) {
@@ -83,6 +93,10 @@ void Engine::require_intact_data() const {
   const std::vector<std::string> names = trainer_.file_names();
   run_in_parallel(names.size(), usable_cores(),
                   [&](size_t file, size_t) { require_intact_file(data_folder_ / names[file]); });
+}
+
+void Engine::require_padding_unseen() {
+  trainer_.model().require_padding_unseen(run_file_.settings().table("model"));
 }
 
 void Engine::require_same_records(RunWriter& writer) {
@@ -195,10 +209,9 @@ TrainResult Engine::record(RunWriter writer, std::optional<int64_t> until) {
   recorder.reset();
   if (leader) leader->dismiss();
   leave_team();
-  if (const int64_t skipped = trainer_.pipeline().skipped_count(); skipped > 0) {
-    options_.notify(fmt::format(
-        "bad records were skipped {} times; `trainback records RUN.toml` lists them", skipped));
-  }
+  report_skipped(trainer_.pipeline(), "", options_.notify);
+  if (const Pipeline* validation = trainer_.validation())
+    report_skipped(*validation, " in validation", options_.notify);
   if (outcome.failure && outcome.failure->kind == FailureKind::kNonFinite)
     trace_non_finite(folder, outcome);
   if (working_copy) working_copy->upload();

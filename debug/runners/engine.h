@@ -31,6 +31,7 @@ class Engine {
   // For a new run. Throws for a file whose checksum fails, which reading would find only at its
   // end.
   void require_intact_data() const;
+  void require_padding_unseen();  // For a new run, too.
   // For a run whose files have the recorded hashes. Throws if a record that it has trained on has
   // changed where those do not reach. The trainer must be restored afterwards.
   void require_same_records(RunWriter& writer);

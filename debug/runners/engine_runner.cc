@@ -145,6 +145,7 @@ class EngineRunner : public Runner {
     changed.changes = changes_with_skips(parent, fork);
     engine_.reset();  // Frees the parent's model before the fork's is built.
     RecordedEngine child(parent, changed);
+    child.require_padding_unseen();
     State& state = fork.start.state;
     if (!child.data_changes().empty())
       state = with_offsets_in(child.trainer().pipeline().dataset(), state);

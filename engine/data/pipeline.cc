@@ -251,6 +251,7 @@ void Pipeline::replace_bad_records() {
       if (decoder_.failure_of(row) == nullptr) {
         std::swap(next_[kept++], next_[row]);
       } else {
+        if (!first_skipped_) first_skipped_ = *decoder_.failure_of(row);
         skipped_for_next_.push_back({next_[row].place});
       }
     }

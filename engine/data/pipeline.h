@@ -5,6 +5,8 @@
 // batch is consumed.
 #pragma once
 
+#include <algorithm>
+
 #include "engine/data/decoder.h"
 #include "engine/data/plan.h"
 #include "replay/client/skips.h"
@@ -71,12 +73,14 @@ class Pipeline {
 
   bool has_files() const { return !kept_; }
   bool endless() const { return plan_.endless; }
-  bool pads() const { return plan_.pads; }
+  bool masks(const std::string& field) const { return std::ranges::count(plan_.masked, field) > 0; }
   bool orders_by_content() const { return plan_.by_content; }
 
   // Whether it looks for bad records, and does not just fail on them.
   bool screens_records() const { return plan_.skips_bad_records || purpose_ == Purpose::kSurvey; }
   int64_t skipped_count() const { return skipped_count_; }
+  // What is wrong with the first bad record that this process has passed over.
+  const std::optional<Failure>& first_skipped() const { return first_skipped_; }
   // The bad records that were passed over for the batch that advance() consumed, or that ended its
   // epoch.
   const std::vector<RecordOrigin>& just_skipped() const { return just_skipped_; }
@@ -135,6 +139,7 @@ class Pipeline {
   std::vector<RecordRef> skipped_for_next_;
   std::vector<RecordOrigin> just_skipped_;
   int64_t skipped_count_ = 0;
+  std::optional<Failure> first_skipped_;
 };
 
 }  // namespace trainback

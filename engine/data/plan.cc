@@ -251,7 +251,7 @@ class Planner {
       settings.allow({"size", "drop_remainder"});
     } else {
       settings.allow({"size", "drop_remainder", "field", "length", "value", "mask"});
-      plan_.pads = true;
+      if (masks_padding(settings)) plan_.masked = settings.texts("field");
       for (const std::string& field : settings.texts("field")) push(field, make_padding(settings));
     }
     plan_.batch_size = plan_.ahead.records = settings.integer("size", kSize);

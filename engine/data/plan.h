@@ -23,7 +23,7 @@ struct PipelinePlan {
   ReadAhead ahead;
   int64_t batch_size = 0;
   bool drop_remainder = false;
-  bool pads = false;
+  std::vector<std::string> masked;  // The fields that get padding which is not to count.
   bool skips_bad_records = false;
   bool endless = false;     // An epoch never ends.
   bool by_content = false;  // It has a filter, or packs.

@@ -48,6 +48,7 @@ Transform make_lookup(const Settings& settings);
 Transform make_normalize(const Settings& settings);
 Transform make_one_hot(const Settings& settings);
 Transform make_padding(const Settings& settings);
+bool masks_padding(const Settings& settings);
 Transform make_random_crop(const Settings& settings);
 Transform make_random_flip(const Settings& settings);
 Transform make_rescale(const Settings& settings);

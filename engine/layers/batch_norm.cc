@@ -117,6 +117,10 @@ class BatchNorm : public Operation {
 Value batch_norm_layer(const Scope& scope, const Settings& settings, const Value& input) {
   settings.allow({"momentum", "epsilon"});
   const int64_t channels = input.shape.back();
+  if (input.shape.size() > 1 && !scope.frozen) {
+    scope.graph.note_mixed_positions(
+        scope.name + " would count the padding in its statistics. Use layer_norm in its place");
+  }
   return scope.apply<BatchNorm>(
       {input, scope.parameter("weight", {channels}, Initializer::constant(1)),
        scope.parameter("bias", {channels}, Initializer::constant(0)),

@@ -14,7 +14,7 @@ namespace trainback {
 namespace {
 
 std::vector<FieldSpec> probe_fields(const Settings& settings, Pipeline& pipeline) {
-  settings.allow({"input", "target", "loss", "layers", "init"});
+  settings.allow({"input", "target", "loss", "layers", "init", "sees_padding"});
   const std::vector<std::string> names{settings.text("input"), settings.text("target")};
   std::vector<FieldSpec> fields = pipeline.probe(names);
   for (FieldSpec& field : fields) {
@@ -93,6 +93,7 @@ Model::Model(const Settings& settings, Pipeline& training, Compute& compute, con
     : compute_(compute),
       shards_(options.shards),
       fields_(probe_fields(settings, training)),
+      hides_padding_(!settings.flag("sees_padding", false) && training.masks(fields_[0].name)),
       graph_(compute, options.seed, at_least_vector(fields_[0].shape)),
       output_(build_layers(graph_, settings, options.extra_layers)),
       loss_(settings, output_.shape, fields_[1].shape) {
@@ -119,7 +120,8 @@ void Model::attach(Pipeline& pipeline) const {
     pipeline.add_stage(
         {fmt::format("layer {}({})", ids->layer, input), input, range_check(ids->count - 1, true)});
   }
-  if (target != input && pipeline.pads()) pipeline.add_stage({at_loss, target, clear_padding});
+  if (target != input && pipeline.masks(target))
+    pipeline.add_stage({at_loss, target, clear_padding});
   if (loss_.kind() == Loss::Kind::kCrossEntropy) {
     pipeline.add_stage({at_loss, target, range_check(loss_.classes() - 1, true)});
   } else if (loss_.kind() == Loss::Kind::kBinaryCrossEntropy) {
@@ -133,6 +135,15 @@ void Model::attach(Pipeline& pipeline) const {
     pipeline.add_stage({at_loss, target, require_finite});
   }
   pipeline.start(fields_);
+}
+
+void Model::require_padding_unseen(const Settings& settings) const {
+  if (!hides_padding_ || graph_.mixed_positions().empty()) return;
+  settings.fail(
+      "input",
+      fmt::format("padded_batch pads \"{}\", and {}; or give the records one length and use "
+                  "`batch`; or accept that with `sees_padding = true` under [model]",
+                  fields_[0].name, graph_.mixed_positions()));
 }
 
 void Model::require_same_fields(Pipeline& pipeline, const Settings& listing) const {

@@ -39,6 +39,9 @@ class Model {
   // Fails on `listing` if an attached pipeline's usual record is not like the training data's.
   void require_same_fields(Pipeline& pipeline, const Settings& listing) const;
 
+  // For a new run. Fails if the input's padding would reach the results at its real positions.
+  void require_padding_unseen(const Settings& settings) const;
+
   // With a split, a pass computes this process's shards, and gets the rest from the others.
   void share(const ShardSplit* split);
   int64_t shards() const { return shards_; }
@@ -66,6 +69,7 @@ class Model {
   Compute& compute_;
   int64_t shards_;
   std::vector<FieldSpec> fields_;  // The input, then the target.
+  bool hides_padding_;  // The input has padding, and the run file does not let layers see it.
   Graph graph_;
   Value output_;
   Loss loss_;

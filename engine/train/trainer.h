@@ -64,6 +64,7 @@ class Trainer : public Steppable {
 
   Compute& compute() { return compute_; }
   Pipeline& pipeline() { return training_; }
+  const Pipeline* validation() const { return validation_ ? &*validation_ : nullptr; }
   Model& model() { return model_; }
   const Optimizer& optimizer() const { return optimizer_; }
 

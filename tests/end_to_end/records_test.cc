@@ -55,6 +55,9 @@ TEST_CASE_FIXTURE(Spoiled,
   const std::string skip = "data.on_bad_record=skip";
   const Finished whole = run({"train", run_file, "--out", path() / "whole", "--set", skip});
   CHECK(whole.number("/metrics/skipped_records") == 9);
+  const Finished stopped = run({"train", run_file, "--out", path() / "stopped"});
+  CHECK_HAS(whole.log, "skipped is " + stopped.text("/failure/records/0/file"));
+  CHECK_HAS(whole.log, stopped.text("/failure/message"));
   run({"train", run_file, "--out", folder, "--set", skip, "--until", "17", "--threads", "1"});
   CHECK(run({"resume", folder}).digest() == whole.digest());
   CHECK(run({"replay", folder, "--from", "0"}).text("/reproduced") == "identical");
@@ -66,6 +69,29 @@ TEST_CASE_FIXTURE(Spoiled,
           entry.skipped[0].file);
   }
   CHECK(journaled == 3);
+}
+
+TEST_CASE_FIXTURE(Scratch, "a new run is refused if its layers would take padding for data") {
+  const std::string run_file = write_padded_run(path());
+  int runs = 0;
+  const auto train = [&](const std::string& layer, const std::string& change = "seed=0") {
+    return run({"train", run_file, "--out", path() / std::to_string(runs++), "--until", "1",
+                "--set", "data.pipeline.0.field=['ids', 'tags']", "--set",
+                "data.pipeline.0.length=5", "--set",
+                "model.layers=[{type='embedding', vocabulary=12, width=2}, " + layer + "]", "--set",
+                change});
+  };
+  const std::string attention = "{type='attention', heads=1}";
+  CHECK(train(attention, "model.sees_padding=true").text("/status") == "ok");
+  CHECK(train(attention, "edition=1").text("/status") == "ok");
+  CHECK(train("{type='attention', heads=1, causal=true}").text("/status") == "ok");
+  CHECK(train("{type='batch_norm', frozen=true}").text("/status") == "ok");
+  CHECK_HAS(train(attention).text("/message"), "attention_0 would attend to the padding");
+  CHECK_HAS(train("{type='batch_norm'}").text("/message"), "batch_norm_0 would count the padding");
+  CHECK(run({"resume", path() / "1"}).text("/status") == "ok");
+  CHECK_HAS(run({"fork", path() / "1", "--at", "1", "--out", path() / "fork", "--set", "edition=2"})
+                .text("/message"),
+            "sees_padding = true");
 }
 
 TEST_CASE_FIXTURE(Scratch,

@@ -8,10 +8,13 @@
 
 namespace trainback {
 
+bool masks_padding(const Settings& settings) {
+  return settings.flag("mask", settings.edition() != Edition::kFirst);
+}
+
 Transform make_padding(const Settings& settings) {
   return [length = settings.integer("length", kSize), value = settings.integer("value", {}, 0),
-          mask = settings.flag("mask", settings.edition() != Edition::kFirst)](Field& field,
-                                                                               StageContext&) {
+          mask = masks_padding(settings)](Field& field, StageContext&) {
     field.require_numbers();
     if (field.shape.empty()) field.shape.push_back(1);  // An Example's list of one.
     if (field.shape[0] > length) {
