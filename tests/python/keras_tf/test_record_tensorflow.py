@@ -130,3 +130,22 @@ def test_a_failure_has_the_scripts_line_and_one_line_of_cause(tf_python, tmp_pat
             assert failure.message.startswith("ValueError: Cannot reshape a tensor with 5 elements")
         else:
             assert failure.message == f"InvalidArgumentError: {cause}"
+
+
+def test_several_replicas_are_refused_by_name(tf_python, tmp_path):
+    text = """
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices()[0], halves)
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        with strategy.scope():
+            w = tf.Variable(1.0, aggregation=tf.VariableAggregation.MEAN)
+        def update():
+            with tf.GradientTape() as tape:
+                loss = w * w
+            w.assign_sub(0.1 * tape.gradient(loss, w))
+        for _ in range(4):
+            strategy.run(update)
+    """
+    script = Warm(tf_python, tmp_path, whole_text(text))
+    assert script.train(under_record=True).returncode == 1
+    assert "does not support tf.distribute with several replicas" in script.err

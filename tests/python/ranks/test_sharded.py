@@ -344,6 +344,10 @@ def test_what_is_not_supported_is_refused_by_name(jobs):
             weights = nn.Linear(2, 2).parameters()
             zero = ZeroRedundancyOptimizer(weights, torch.optim.SGD, overlap_with_ddp=True, lr=1)
             start(optimizer=zero)
+        replica = nn.parallel.DistributedDataParallel(nn.Linear(2, 2))
+        with replica.join(), raises("does not support DistributedDataParallel's join"):
+            start(model=replica)
+        del replica
         stage = PipelineStage(layer := nn.Linear(2, 2), rank, size, torch.device("cpu"))
         with raises("does not support pipeline parallelism"):
             start(model=layer)

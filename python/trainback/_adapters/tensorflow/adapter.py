@@ -1,14 +1,21 @@
 """TensorFlow's answers to the questions of the Adapter interface."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from trainback._adapters.tensorflow import failures, hooks, modules, private_api, updates
+from trainback._adapters.tensorflow import (
+    failures,
+    hooks,
+    modules,
+    private_api,
+    strategies,
+    updates,
+)
 from trainback._adapters.tensorflow.counters import COUNTERS
 from trainback._adapters.tensorflow.dataset import DataAdapter
 from trainback._adapters.tensorflow.v1 import objects, variables
@@ -87,8 +94,10 @@ class TensorFlowAdapter(DataAdapter):
     def is_spoiled(self, tracked: Mapping[str, Any]) -> bool:
         return any(np.isnan(it).any() for each in tracked.values() for it in _weights_in(each))
 
-    def while_recording(self, keep_streams: bool) -> contextlib.AbstractContextManager[None]:
-        return COUNTERS.recording()
+    @contextlib.contextmanager
+    def while_recording(self, keep_streams: bool) -> Iterator[None]:
+        with COUNTERS.recording(), strategies.refusing_replicas():
+            yield
 
     def watch_updates(self, listener: UpdateListener) -> None:
         if hooks.install() is None:

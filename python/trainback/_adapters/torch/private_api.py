@@ -351,6 +351,7 @@ _gloo_devices, _gloo_timeout = _attribute("_devices", list), _attribute("_timeou
 has_rebuilt_buckets = _attribute("_has_rebuilt_buckets", bool)
 push_all_rebuilt_params = _attribute("reducer._push_all_rebuilt_params", Callable)
 rebuild_buckets = _attribute("reducer._rebuild_buckets", Callable)
+is_joining = _attribute("_join_config.enable", bool)
 communication_hooks = _attribute("_comm_hooks", list)  # Each with its state.
 gradient_buckets = _attribute("reducer._get_zeros_like_grad_buckets", Callable)
 _group_devices = _attribute("_device_types", list)

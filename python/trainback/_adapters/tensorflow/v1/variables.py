@@ -14,6 +14,8 @@ _last_values: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDi
 
 
 def is_in_graph(variable: Any) -> bool:
+    if isinstance(variable, tf.distribute.DistributedValues):  # Its initializer may raise.
+        return False
     return isinstance(getattr(variable, "initializer", None), tf.Operation)
 
 

@@ -49,6 +49,11 @@ def _data_in(state: Any) -> dict[str, Any]:
 
 class DdpReplica:
     def __init__(self, wrapper: Any) -> None:
+        if private_api.is_joining(wrapper):
+            raise Error(
+                "trainback does not support DistributedDataParallel's join(), since its ranks have "
+                "to take the same steps; give each as many batches, as DistributedSampler does"
+            )
         self._wrapper, self._weights = wrapper, list(wrapper.parameters())
         self._order: list[int] | None = None
         self._views: dict[int, Any] = {}
