@@ -17,8 +17,7 @@ constexpr int64_t kMaxPieceColumns = 4096;
 
 constexpr int64_t kTileColumns = 64;  // A multiple of every panel's width.
 constexpr int64_t kMinTileRows = 16;
-constexpr int64_t kMaxTileSide =
-    256;  // A square result of this size stays in the cache between chains.
+constexpr int64_t kMaxTileSide = 256;  // A result of this size stays in the cache between chains.
 constexpr int64_t kMinTaskFmas = int64_t{1} << 16;
 
 // This thread's block. It holds on to its contents only within a job, and 0 is no job.
@@ -73,11 +72,8 @@ Tiling tiling_for(const Product& p, int64_t groups, int64_t threads) {
   if (goes_by_chains(p, threads)) return {p.n, 1, 1, 1};
   if (p.a.rows.stride != 1 && p.k <= kGroupLength && p.m >= 128 * threads)
     return tiling_by_strips(p, most_tiles, threads);
-  // A narrow tile may be longer, and more so where several groups make for enough tasks.
-  const int64_t narrow = groups > 1 ? kMaxTileSide / 2 : kTileColumns;
-  int64_t columns = std::min(groups > 1 && p.m <= narrow ? 2 * kMaxTileSide : kMaxTileSide,
-                             round_up(p.n, kTileColumns));
-  int64_t row_tiles = divide_up(p.m, columns <= narrow ? 2 * kMaxTileSide : kMaxTileSide);
+  int64_t columns = std::min(kMaxTileSide, round_up(p.n, kTileColumns));
+  int64_t row_tiles = divide_up(p.m, columns > kTileColumns ? kMaxTileSide : 2 * kMaxTileSide);
   while (true) {
     const int64_t tiles = row_tiles * divide_up(p.n, columns);
     if (tiles >= most_tiles || groups * tiles >= 4 * threads || groups * tiles % threads == 0)

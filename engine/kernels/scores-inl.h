@@ -26,11 +26,10 @@ inline void set_unseen(float* scores, const Queries queries, int64_t end, float 
 }
 
 // Attention's products alone would have to fetch faster than memory delivers.
-TRAINBACK_INLINE void fetch_a_little(const Queries& queries, const float* idle) {
-  constexpr int kRows = 3;
+TRAINBACK_INLINE void fetch_a_little(const Queries& queries, int rows, const float* idle) {
   if (queries.wanted == nullptr) return;
-  Lookahead::Piece piece = queries.wanted->take(kRows, idle);
-  for (int row = 0; row < kRows; ++row) piece.fetch_row();
+  Lookahead::Piece piece = queries.wanted->take(rows, idle);
+  for (int row = 0; row < rows; ++row) piece.fetch_row();
 }
 
 inline void weigh_scores(float* scores, const Queries& lines, float scale) {
@@ -41,7 +40,7 @@ inline void weigh_scores(float* scores, const Queries& lines, float scale) {
   set_unseen(scores, queries, n, -kInfinity);
   for (int64_t i = 0; i < queries.count; ++i) kept[i] = largest_of(line(i), scale, n);
   for (int64_t i = 0; i < queries.count; ++i) {
-    fetch_a_little(queries, scores);
+    fetch_a_little(queries, 4, scores);
     kept[i] = 1 / exponentiate(line(i), scale, kept[i], line(i), n);
   }
   for (int64_t i = 0; i < queries.count; ++i) multiply_by(kept[i], line(i), n);
@@ -55,7 +54,7 @@ inline void weigh_scores_backward(const float* weights, float* dscores, const Qu
   float means[kSumLanes];
   set_unseen(dscores, queries, n, -0.0F);
   for (int64_t i = 0, at = 0; i < queries.count; ++i, at += queries.stride) {
-    fetch_a_little(queries, dscores);
+    fetch_a_little(queries, 2, dscores);
     means[i] = dot(weights + at, dscores + at, n);
   }
   for (int64_t i = 0, at = 0; i < queries.count; ++i, at += queries.stride)

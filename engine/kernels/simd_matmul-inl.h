@@ -129,6 +129,7 @@ enum class Walk : uint8_t { kListed, kStrided, kAlongRows, kDownBand };
 template <int Rows>
 struct Strip {
   const float* a_rows[Rows];  // Those past the product's last row repeat it.
+  int64_t start;              // In each of them, unless the terms are listed.
   Axis along;
   int64_t length;
 };
@@ -154,7 +155,7 @@ class Tile {
     TRAINBACK_UNROLL for (int r = 0; r < Rows; ++r) {
       TRAINBACK_UNROLL for (int v = 0; v < Vectors; ++v) chains_[r][v] = splat(0);
     }
-    Term term{0, b, strip.along, b_stride};
+    Term term{strip.start, b, strip.along, b_stride};
     int64_t terms = strip.length;
     if (terms >= kTermsInTurn) {
       constexpr int64_t kFetches = HWY_MAX(kWidth / 16, 1);  // In step with the FMAs of a turn.
@@ -257,11 +258,21 @@ HWY_NOINLINE void multiply_strips(Block& p, const Matrix& a, int64_t top, int64_
       p.ahead->add(p.c + (row + Rows) * p.c_stride, p.c_stride, Rows, p.n);
     }
     const int64_t rows = HWY_MIN(int64_t{Rows}, bottom - row);
-    for (int64_t start = 0; start < p.k; start += kChainLength) {
-      const float* chain = a.from(0, start).data;
-      TRAINBACK_UNROLL for (int64_t r = 0; r < Rows; ++r) {
-        strip.a_rows[r] = chain + a.rows[row - top + HWY_MIN(r, rows - 1)];
+    if (HWY_LIKELY(rows == Rows && a.rows.offsets == nullptr)) {
+      const float* first = a.data + (row - top) * a.rows.stride;
+      TRAINBACK_UNROLL for (int r = 0; r < Rows; ++r, first += a.rows.stride) {
+        keep_as_is(first);
+        strip.a_rows[r] = first;
       }
+    } else {
+      TRAINBACK_UNROLL for (int64_t r = 0; r < Rows; ++r) {
+        int64_t number = row - top + HWY_MIN(r, rows - 1);
+        keep_as_is(number);
+        strip.a_rows[r] = a.data + a.rows[number];
+      }
+    }
+    for (int64_t start = 0; start < p.k; start += kChainLength) {
+      strip.start = start * a.columns.stride;
       strip.along = a.columns.from(start);
       strip.length = HWY_MIN(kChainLength, p.k - start);
       multiply_strip<Rows, Vectors, How>(
