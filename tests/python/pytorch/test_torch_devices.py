@@ -16,7 +16,9 @@ from torch import nn
 from torch_support import tensor_bits, torchrun, weights_of
 
 import trainback
-from trainback._adapters.torch import private_api, rnn_dropout, transfers
+from trainback._adapters.torch import generators, moves, private_api, rnn_dropout, transfers
+from trainback._adapters.torch.adapter import ADAPTER
+from trainback._interface.state import GlobalGenerator
 
 HERE = str(Path(__file__).parent)
 
@@ -147,6 +149,55 @@ def test_a_kernels_error_is_the_failure_of_the_step_that_launched_it(tmp_path, g
     assert (failure.step, failure.where) == (3, "a kernel on the GPU")
     assert failure.message == "device-side assert triggered"
     assert [it[1] is not None for it in journal_of(tmp_path)] == [True] * 3
+
+
+def test_a_gpu_that_is_first_used_in_the_loop_has_its_generator_restored(tmp_path):
+    started = {}
+
+    def start(_names=()):
+        fresh = GlobalGenerator.of(generator := torch.Generator().manual_seed(5), generators.KIND)
+        return started.setdefault("cuda0", (fresh, generator))[1]
+
+    def train_late(run):
+        started.clear()
+        total = run.track(total=torch.zeros(2)).total
+        for _ in run.steps(range(6)):
+            total += torch.rand(2, generator=start())
+        return total.tolist()
+
+    with (
+        mock.patch.object(
+            generators, "cuda_generators", lambda: {k: started[k][0] for k in started}
+        ),
+        mock.patch.object(ADAPTER, "start_generators", start),
+    ):
+        expect_exact_resumes(tmp_path, train_late)
+
+
+@pytest.mark.parametrize("is_moved_in_loop", [False, True])
+def test_a_restart_moves_only_a_model_that_the_loop_has_moved(tmp_path, is_moved_in_loop):
+    class Movable(nn.Linear):
+        place = "cpu"
+
+        def to(self, place):
+            self.place = place
+
+    def start(place):
+        (model := Movable(2, 2)).to(place)
+        with trainback.Run(tmp_path, every=2) as run:
+            run.track(model=model)
+            restored = model.place
+            for _ in run.steps(range(4)):
+                model.to("cuda:0")
+        return restored
+
+    with (
+        mock.patch.object(moves, "_device_of", lambda it: it.place),
+        mock.patch.object(moves, "torch", mock.Mock()),
+        mock.patch.object(moves, "devices", mock.Mock()),
+    ):
+        start("cpu" if is_moved_in_loop else "cuda:0")
+        assert start("cpu") == ("cuda:0" if is_moved_in_loop else "cpu")
 
 
 # By such a name, the stand-in is no part of the state that `record` finds.
