@@ -231,8 +231,10 @@ class LoopSession:
         self._at_boundary = False
         self.late.read_at_end(error)
         if self._core and self.late.failed:
-            is_nan = isinstance(earlier := self.late.failed[1], NonFiniteError)
-            (self.end_at_nonfinite if is_nan else self.end)(earlier)
+            if isinstance(earlier := self.late.failed[1], NonFiniteError):
+                self.end_at_nonfinite(earlier)
+            else:
+                self.end(earlier)
             return
         self._rewinder.keep()
         expected = self.expected_failure
