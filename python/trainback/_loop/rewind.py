@@ -40,6 +40,8 @@ _COMPARED = ("@hidden", "@record/variables")
 # more than a moment behind them.
 _SURCHARGE = 30e-6
 _FIRST_STEPS = 4  # Each is surveyed, since they show which variables and slots there are.
+# Of the time, for surveying a pass again. A replay reads all the data since the last survey.
+_RENEWAL_SHARE = 0.001
 _INCIDENTAL_NUMBER = Outline("float64", [], True)
 
 
@@ -51,7 +53,7 @@ class Rewinder:
         self._records = True  # Or else it checks a replay.
         self._notes = Allowance(share=0.01, credit=0.04, rest=30)
         self._surveys = Allowance(share=0.002, credit=0.2)
-        self._renewals = Allowance(share=0.001, credit=0)
+        self._renewal_due = 0.0
         # A script may catch one failure after another.
         self._saves = Allowance(share=0.02, credit=1)
         self._last_cost = 0.0
@@ -86,7 +88,7 @@ class Rewinder:
     def begin_step(self) -> None:
         """Call before the step's batch is read."""
         progress = self._state.progress
-        if time.monotonic() < self._idle_until:  # Fast steps come only this far.
+        if (now := time.monotonic()) < self._idle_until:  # Fast steps come only this far.
             self._place = progress.step, progress.batch
             return
         self._place = None
@@ -94,11 +96,13 @@ class Rewinder:
             return
         self._steps = steps = self._steps + 1
         try:
-            is_due = self._undos is None or steps < _FIRST_STEPS or self._renewals.is_left()
+            is_due = self._undos is None or steps < _FIRST_STEPS or now >= self._renewal_due
             if is_due and self._surveys.is_left():
-                with self._surveys.charged(), self._renewals.charged():
+                began = time.thread_time()
+                with self._surveys.charged():
                     self._undos, self._pass = None, copy.deepcopy(progress)
                     self._undos = self._survey()
+                self._renewal_due = now + (time.thread_time() - began) / _RENEWAL_SHARE
             if self._undos is not None:
                 self._note(self._undos)
                 self._place = progress.step, progress.batch
@@ -116,7 +120,7 @@ class Rewinder:
             self._notes.charge(min(cost, self._last_cost) + _SURCHARGE)
             self._last_cost = cost
         elif self._steps >= _FIRST_STEPS:
-            self._idle_until = min(self._notes.paid_until, self._renewals.paid_until)
+            self._idle_until = min(self._notes.paid_until, self._renewal_due)
 
     def _survey(self) -> list[Undo]:
         """Anchors the data, and finds what to note."""
