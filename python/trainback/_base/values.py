@@ -1,6 +1,5 @@
 """Recognizes and names the values of a script."""
 
-import contextlib
 import functools
 import sys
 import types
@@ -42,8 +41,10 @@ def attributes_in(value: object) -> dict[str, Any]:
     """Those in its slots too."""
     found = dict(instance_dict(value))
     for name, slot in _slots_of(type(value)).items():  # type: ignore[arg-type]
-        with contextlib.suppress(AttributeError):
+        try:
             found[name] = slot.__get__(value)
+        except AttributeError:
+            continue
     return found
 
 

@@ -76,11 +76,11 @@ def _is_imported(name: str) -> bool:
 
 
 def imported() -> list[str]:
-    return [*filter(_is_imported, _frameworks)]
+    return [*filter(_is_imported, filter(sys.modules.get, _frameworks))]
 
 
 def adapters() -> list[Adapter]:
-    return [adapter_named(name) for name in imported()]
+    return [*map(adapter_named, imported())]
 
 
 def first_answer(ask: Callable[[Adapter], T | None]) -> T | None:

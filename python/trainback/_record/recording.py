@@ -49,7 +49,7 @@ class Recording:
         self.is_active = True
         self._resume: Resume | None = None  # While the script is on its way to the snapshot.
         self._is_restarting = True  # Until it has passed the end of the journal.
-        self._repeating = contextlib.ExitStack()
+        self._repeating: contextlib.ExitStack | None = None
         self._rows = RepeatedRows(process.files, lambda: self._loop.is_repeating)
         self._step_loop: Callable[[], Entered | None] = lambda: None  # Of the pass under way.
         try:
@@ -115,6 +115,7 @@ class Recording:
         self._stack.note_steps()
         self._process.files.put_back({})
         if self._loop.state.saved:
+            self._repeating = self._repeating or contextlib.ExitStack()
             self._repeating.enter_context(repeats.forgiven(self._loop.is_not_to_fail))
             launch = self._loop.launch
             if not (launch.accepts or launch.serves_command) and self._process.files.setups[1:]:
@@ -164,9 +165,12 @@ class Recording:
 
     def _complete(self, entered: Entered) -> None:
         self.steps.close_turn(entered.frame)
-        self._rows.end_step()
-        if not self._is_restarting and not self._loop.launch.serves_command:
-            self._repeating.close()  # Only now, since the step that was cut off is a repeat too.
+        if self._repeating:
+            self._rows.end_step()
+            # Only now, since the step that was cut off is a repeat too.
+            if not self._is_restarting and not self._loop.launch.serves_command:
+                self._repeating.close()
+                self._repeating = None
         self._loop.complete_step()
         self._is_restarting = self._is_restarting and self._loop.is_repeating
 

@@ -58,9 +58,12 @@ GENERATOR = GeneratorKind(
 )
 
 
-def weight_sampler(owner: Any) -> WeightSampler | None:
+def weight_sampler(
+    owner: Any, value_of: Callable[[Any], Any] = lambda it: it
+) -> WeightSampler | None:
+    """`value_of` may know a quicker way to what a variable's numpy() gives."""
     small = [it for it in owner.variables if math.prod(it.shape) <= _LARGEST_SAMPLED]
-    return (lambda step: read([small[step % len(small)]])) if small else None
+    return (lambda step: read([value_of(small[step % len(small)])])) if small else None
 
 
 def lazy_generator(find: Callable[[], Any], make: Callable[[], object]) -> GlobalGenerator:

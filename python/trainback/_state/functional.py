@@ -17,7 +17,7 @@ _WIDEST = 4096  # Of a dict.
 _MOST_VISITED = 1 << 13
 _SAMPLED = 4  # Arrays in a step's hash.
 _LARGEST_SAMPLED = 1 << 17  # Elements. Reading an array on a device copies the whole of it.
-_ARRAY, _MAPPING, _SEQUENCE, _OBJECT, _OTHER = range(5)
+_ARRAY, _MAPPING, _SEQUENCE, _OBJECT, _OTHER = range(1, 6)
 _forms: dict[type, int] = {}
 
 
@@ -60,15 +60,17 @@ def _form_of(value: Any) -> int:
     return _OBJECT if is_plain else _OTHER
 
 
+def _learn_form(value: Any) -> int:
+    return _forms.setdefault(type(value), _form_of(value))
+
+
 def arrays_in(value: Any) -> list[Any]:
     """In an order that depends only on names and positions. It runs none of the script's code, and
     is cheap enough for every step."""
     found, waiting = [], [value]
     seen: set[int] = set()
     while waiting and len(seen) < _MOST_VISITED:
-        kind = type(part := waiting.pop())
-        if (form := _forms.get(kind)) is None:
-            form = _forms[kind] = _form_of(part)
+        form = _forms.get(type(part := waiting.pop())) or _learn_form(part)
         if form == _ARRAY:
             found.append(part)
         elif form != _OTHER and id(part) not in seen:
@@ -76,7 +78,9 @@ def arrays_in(value: Any) -> list[Any]:
             if form == _SEQUENCE:
                 waiting += part[::-1] if len(part) <= _LONGEST else ()
             elif len(named := part if form == _MAPPING else attributes_in(part)) <= _WIDEST:
-                waiting += [named[it] for it in sorted(named, key=str, reverse=True)]
+                # Most of a module's attributes are settings, which need no sorting.
+                keys = [key for key in named if _forms.get(type(named[key])) != _OTHER]
+                waiting += map(named.__getitem__, sorted(keys, key=str, reverse=True))
     return found
 
 

@@ -69,10 +69,10 @@ class ArrayCopies:
     """Of the small arrays among some values, since `correct += ...` changes one in place."""
 
     def __init__(self, values: Iterable[Any]) -> None:
-        found = (it for it in values if type(it) not in _NUMBERS and is_counter(it))
+        found = [it for it in values if type(it) not in _NUMBERS and is_counter(it)]
         self._copies = [
             (library, it, library.copy(it))
-            for it in itertools.islice(found, _MOST_COPIED)
+            for it in found[:_MOST_COPIED]
             if (library := arrays.library_of(it))
         ]
 
@@ -111,26 +111,30 @@ class CounterUndo(Undo):
         items.pop("__builtins__", None)
         counts = is_counter if with_arrays else lambda it: type(it) in _NUMBERS
         if keys := [key for key, it in items.items() if counts(it)]:
-            self._tables.append((table, keys, operator.itemgetter(*keys, keys[0])))
+            self._tables.append((table, keys, _reader_of(keys)))
         return [] if objects.is_model(value) else [(it, with_arrays) for it in items.values()]
 
     def note(self) -> None:
         self._values = [read(table) for table, _, read in self._tables]
         self._lengths = [*map(len, self._lists)]
-        self._arrays = ArrayCopies(it for values in self._values for it in values[:-1])
+        self._arrays = ArrayCopies(itertools.chain.from_iterable(self._values))
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         with contextlib.ExitStack() as redo:
             redo.enter_context(self._arrays.applied())
             for (table, keys, _), values in zip(self._tables, self._values, strict=True):
-                for key, value in zip(keys, values, strict=False):
+                for key, value in zip(keys, values, strict=True):
                     redo.callback(table.__setitem__, key, table[key])
                     table[key] = value
             for items, length in zip(self._lists, self._lengths, strict=True):
                 redo.callback(items.extend, items[length:])
                 del items[length:]
             yield
+
+
+def _reader_of(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    return operator.itemgetter(*keys) if len(keys) > 1 else lambda table: (table[keys[0]],)
 
 
 def _counters_of(value: Any) -> dict[str, Any]:

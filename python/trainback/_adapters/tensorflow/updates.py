@@ -83,7 +83,8 @@ def _as_variable(source: Any) -> Any:
 
 def _sampler_of(variables: list[Any]) -> WeightSampler:
     known = [it for it in variables if it.shape.is_fully_defined()]
-    return assignable.weight_sampler(types.SimpleNamespace(variables=known)) or _nothing
+    owner = types.SimpleNamespace(variables=known)
+    return assignable.weight_sampler(owner, lambda it: it.value()) or _nothing
 
 
 def _nothing(_step: int) -> list[Any]:
