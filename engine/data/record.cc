@@ -94,6 +94,11 @@ void Field::require_numbers() const {
     refuse_record(fmt::format("{} has not been decoded", name), "numbers", "bytes, or UTF-16 text");
   if (strings == 1 && bytes.empty())
     refuse_record(fmt::format("{} has no value", name), "a number", "an empty cell or string");
+  if (const auto cause = why_no_number != nullptr ? why_no_number(text_of(bytes)) : "";
+      !cause.empty()) {
+    refuse_record(fmt::format("{} cannot be read", name), "a number",
+                  fmt::format("{} ({})", excerpt(text_of(bytes)), cause));
+  }
   throw BadRecord(FailureKind::kData, fmt::format("{} has not been decoded", name), "numbers",
                   fmt::format("{} (decode_raw, decode_image and lookup turn bytes into numbers)",
                               bytes.size() > kExcerptBytes ? "bytes" : excerpt(text_of(bytes))));
@@ -133,6 +138,7 @@ Field& Record::add(std::string_view name) {
   field.bytes = {};
   field.strings.reset();
   field.padding = 0;
+  field.why_no_number = nullptr;
   return field;
 }
 

@@ -82,6 +82,8 @@ class Field {
   // Byte strings, which a stage has to decode, and how many. `bytes` is the last of them.
   std::optional<int64_t> strings;
   int64_t padding = 0;  // How many of its last values the loss leaves out.
+  // For text that its source has tried to read as a number: gives the cause, if it sees one.
+  std::string_view (*why_no_number)(std::string_view text) = nullptr;
 
   // Makes the field `count` new values, and returns them to be filled in. The old ones stay
   // readable until the next call. The shape is the caller's to set.

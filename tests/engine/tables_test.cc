@@ -83,10 +83,13 @@ TEST_CASE_FIXTURE(Tables, "a table that is ambiguous or broken says why") {
   CHECK(survey("n,b\nTotal,2\nBob,3\n") == "2 records, 0 bad");
   const std::string fields = "fields = { x = ['a', 'b'] }";
   CHECK_HAS(refusal("a,b\n,2\n", fields), "got an empty cell (fill it in");
-  CHECK_HAS(refusal("a,b\n\"1,234.5\",2.5\n", fields), "thousands separators");
-  CHECK_HAS(refusal("a;b\n1\u00A0234,5;2\n", fields), "thousands separators");
-  CHECK_HAS(refusal("a,b\n\u22121,2\n", fields), "minus is a typographic one");
-  CHECK_HAS(refusal("a,b\n\2261,2\n", fields), "not UTF-8");
+  for (const std::string& choice : {fields, std::string("fields = { x = 'a' }")}) {
+    CAPTURE(choice);
+    CHECK_HAS(refusal("a,b\n\"1,234.5\",2.5\n", choice), "thousands separators");
+    CHECK_HAS(refusal("a;b\n1\u00A0234,5;2\n", choice), "thousands separators");
+    CHECK_HAS(refusal("a,b\n\u22121,2\n", choice), "minus is a typographic one");
+    CHECK_HAS(refusal("a,b\n\2261,2\n", choice), "not UTF-8");
+  }
   CHECK_HAS(refusal("a,b\na,b\n", fields + "\nheader = true"), "the header comes again");
   CHECK(read({"\uFEFFa,é\n1,2\n", "a,\351\n3,4\n"},
              "fields = { x = ['a', 'é'] }\nencoding = 'windows-1252'") == Numbers{1, 2, 3, 4});

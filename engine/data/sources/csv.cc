@@ -218,6 +218,12 @@ class CsvSource : public Source {
     return std::make_unique<CsvReader>(path_of(file), options, hints_, choice_);
   }
 
+  void parse(Bytes bytes, Record& record) const override {
+    Source::parse(bytes, record);
+    if (hints_.edition == Edition::kFirst) return;  // The journal has hashed its messages.
+    for (Field& field : record.fields()) field.why_no_number = why_no_number;
+  }
+
  private:
   // A slip in `ignore` would leave the column among the features.
   void require_column(const SourceSettings& settings, const std::string& name) const {
