@@ -6,7 +6,9 @@ Each figure comes from a new process. Times leave out the imports and the buildi
 """
 
 import contextlib
+import itertools
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -80,19 +82,25 @@ def judged(text: str, met: bool) -> bool:
 
 
 def tensors(shape: str = "in blocks", flat: str = "") -> Iterator[bool]:
-    """The times are the processor's, which other work disturbs less. No side waits for a disk."""
+    """The times are the processor's, which other work disturbs less. No side waits for a disk.
+    Each is the best of three, and the sides take turns."""
 
-    def resume(way: str, count: int) -> float:
-        return min(job(way, "tensors", count, FLAT=flat)[1].cpu_seconds for _ in range(2))
+    def run(way: str, count: int, **variables: object) -> list[Mark]:
+        os.makedirs(
+            folder := f"{'peer' if way in ('save', 'load') else way}-{count}", exist_ok=True
+        )
+        with contextlib.chdir(folder):
+            return job(way, "tensors", count, FLAT=flat, **variables)
 
-    job("save", "tensors", 10_000, LAST=0, FLAT=flat)
-    peer = resume("load", 10_000)
+    ours = list(itertools.product(WAYS, (2_500, 10_000)))
+    for side in (("save", 10_000), *ours):
+        run(*side, LAST=0)
+    best: dict[tuple[str, int], float] = {}
+    for side in 3 * (("load", 10_000), *ours):
+        best[side] = min(run(*side)[1].cpu_seconds, best.get(side, math.inf))
+    peer = best["load", 10_000]
     for way in WAYS:
-        resumes = []
-        for count in (2_500, 10_000):
-            start_anew()
-            job(way, "tensors", count, LAST=0, FLAT=flat)
-            resumes.append(resume(way, count))
+        resumes = best[way, 2_500], best[way, 10_000]
         growth = resumes[1] / resumes[0]
         yield judged(
             f"{way}, 10,000 tensors {shape}: a resume takes {resumes[1]:.2f} s, and torch.load "
