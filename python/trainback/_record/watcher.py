@@ -133,6 +133,8 @@ class Watcher:
                     "that holds its batches replays with dummy data of the same form"
                 )
             return "no training loop was found before the script failed, so nothing was recorded"
+        if isinstance(error, SystemExit) and error.code:
+            return "Python exited with an error before any training, so nothing was recorded"
         return (
             "no training loop was found, so nothing was recorded. It has to be a `for` or a "
             "`while` in the script's own files and process, in which a framework updates weights. "

@@ -233,6 +233,14 @@ def test_a_script_without_a_training_loop_is_told_so(tmp_path):
     assert "no training loop was found" in done.stderr and not (tmp_path / "run").exists()
 
 
+def test_a_missing_script_is_not_blamed_on_its_loops(tmp_path):
+    done = execute(
+        ["trainback", "record", "--out", "run", "--", sys.executable, "x.py"], cwd=tmp_path
+    )
+    assert done.returncode == 2 and "can't open file" in done.stderr
+    assert "nothing was recorded" in done.stderr and "loop" not in done.stderr.splitlines()[-1]
+
+
 def test_a_script_with_a_run_of_its_own_is_left_to_it(tmp_path):
     text = (
         "import trainback\nrun = trainback.Run('own')\nfor it in run.steps(range(5)):\n    pass\n"
