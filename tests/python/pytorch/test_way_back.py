@@ -168,6 +168,14 @@ def test_a_failure_before_the_update_takes_one_step(python, tmp_path, loop, vari
     assert short["failure"] == long["failure"]
 
 
+def test_a_nan_that_backward_is_given_by_keyword_takes_one_step(python, tmp_path):
+    loop = WITH_RUN.replace("loss.backward()", "torch.autograd.backward(tensors=loss)")
+    script, failure = failed(python, tmp_path, loop, FAULT="nan")
+    result = script.command("replay", "run", FAULT="nan")
+    assert failure.kind == "nonfinite"
+    assert (result["reproduced"], result["verified_steps"]) == ("identical", 0), script.err
+
+
 def test_a_script_with_an_added_print_takes_one_step(python, tmp_path):
     script, _ = failed(python, tmp_path, IN_A_FUNCTION)
     edited = IN_A_FUNCTION.replace("    step = train", "    print(step)\n    step = train")

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from trainback import _core
 from trainback._adapters.torch import (
+    backward,
     determinism,
     devices,
     generators,
@@ -154,8 +155,11 @@ class TorchAdapter(Adapter):
         if plausible and int(count) != torch.get_num_threads():
             torch.set_num_threads(int(count))
 
-    def while_recording(self, keep_streams: bool) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext() if keep_streams else persistent_loaders_drawing_nothing()
+    @contextlib.contextmanager
+    def while_recording(self, keep_streams: bool) -> Iterator[None]:
+        loaders = contextlib.nullcontext() if keep_streams else persistent_loaders_drawing_nothing()
+        with loaders, backward.listening(devices.note_backward):
+            yield
 
     def process_group(self) -> ProcessGroup | None:
         dist = torch.distributed

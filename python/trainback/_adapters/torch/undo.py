@@ -2,14 +2,13 @@
 
 import collections
 import contextlib
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from trainback._adapters.torch import devices, private_api
+from trainback._adapters.torch import backward, private_api
 from trainback._adapters.torch.state import modules_in
 from trainback._interface.state import Undo
 from trainback._state.objects import walk
@@ -63,24 +62,14 @@ class ModelUndo(Undo):
             yield
 
 
-@contextlib.contextmanager
 def watching_losses(
     is_wanted: Callable[[], bool], on_nonfinite: Callable[[], None]
-) -> Iterator[None]:
+) -> contextlib.AbstractContextManager[None]:
     """Only on the host, since reading a device's loss here would stall it."""
-    backward = torch.autograd.backward
 
-    @functools.wraps(backward)
-    def watched_backward(loss: Any, *args: Any, **kwargs: Any) -> None:
+    def look_at(loss: Any) -> None:
         is_number = is_wanted() and type(loss) is torch.Tensor and loss.is_cpu and loss.dim() == 0
         if is_number and not math.isfinite(abs(loss.item())):
             on_nonfinite()
-        devices.note_backward(loss)
-        backward(loss, *args, **kwargs)
 
-    torch.autograd.backward = watched_backward
-    try:
-        yield
-    finally:
-        if torch.autograd.backward is watched_backward:
-            torch.autograd.backward = backward
+    return backward.listening(look_at)

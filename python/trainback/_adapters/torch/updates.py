@@ -1,6 +1,5 @@
 """Tells `trainback record` of the script's backward passes and of its optimizers' steps."""
 
-import functools
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from trainback._adapters.torch import devices
+from trainback._adapters.torch import backward, devices
 from trainback._adapters.torch.dtensors import local
 from trainback._adapters.torch.state import modules_in
 from trainback._adapters.torch.weights import WeightViews
@@ -16,16 +15,12 @@ from trainback._interface.adapter import UpdateListener
 
 
 def watch(listener: UpdateListener) -> None:
-    backward = torch.autograd.backward
     views: weakref.WeakKeyDictionary[Any, tuple[int, WeightViews]] = weakref.WeakKeyDictionary()
 
-    @functools.wraps(backward)
-    def watched_backward(tensors: Any, *args: Any, **kwargs: Any) -> None:
+    def before_backward(tensors: Any) -> None:
         is_loss = isinstance(tensors, torch.Tensor) and tensors.numel() == 1
         has_value = is_loss and not tensors.is_complex() and not devices.is_capturing()
         listener.backward(tensors.detach() if has_value else None)
-        devices.note_backward(tensors)
-        backward(tensors, *args, **kwargs)
 
     def after_step(optimizer: Any, *_: Any) -> None:
         if torch.compiler.is_compiling():
@@ -41,7 +36,7 @@ def watch(listener: UpdateListener) -> None:
             known = views[optimizer] = count, weights
         listener.update(known[1])
 
-    torch.autograd.backward = watched_backward
+    backward.listen(before_backward)
     register_optimizer_step_post_hook(after_step)
 
 
