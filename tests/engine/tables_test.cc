@@ -93,9 +93,11 @@ TEST_CASE_FIXTURE(Tables, "a table that is ambiguous or broken says why") {
   CHECK_HAS(refusal("a,b\na,b\n", fields + "\nheader = true"), "the header comes again");
   CHECK(read({"\uFEFFa,é\n1,2\n", "a,\351\n3,4\n"},
              "fields = { x = ['a', 'é'] }\nencoding = 'windows-1252'") == Numbers{1, 2, 3, 4});
-  CHECK_HAS(refusal("a,name,y\n1,Ann,0\n", star), R"(ignore = ["name"] leaves the column out)");
+  CHECK_HAS(refusal("a,name,y\n1,Ann,0\n", star), R"(and ignore = ["name"] the column)");
   CHECK_HAS(after("x,b\n1,2\n", "x,b\n,2\n", ""),
             "x has no value: expected a number, got an empty cell");
+  CHECK_HAS(after("x\n1\n", "x\n1\n\"\"\n2\n", ""), "x has no value");
+  CHECK(read({"x\n1\n\n2\n\n"}, "") == Numbers{1, 2});
   CHECK_HAS(refusal("a,c\n1,2\n", fields), R"(expected "b", got only "a", "c")");
   CHECK_HAS(refusal("a b\n1 2\n", fields), R"(set delimiter = " ")");
   CHECK(read({"a b\n1 2\n"}, fields + "\ndelimiter = ' '") == Numbers{1, 2});
@@ -175,6 +177,9 @@ TEST_CASE_FIXTURE(Tables, "* is the same columns in every file, source and table
 
 TEST_CASE_FIXTURE(Tables, "* takes a column that may name the rows only when told to") {
   CHECK(read({",Unnamed: 0,acid,y\n0,0,5,1\n"}, star) == Numbers{5});
+  CHECK(read({"a,,b,y\n4,,5,1\n"}, star) == Numbers{4, 5});
+  CHECK_HAS(refusal("a,,b,y\n4,7,5,1\n", star), R"(the column after "a" has values but no name)");
+  CHECK(read({"a,,b,y\n4,7,5,1\n"}, star + std::string("\nignore = []")) == Numbers{4, 5});
   CHECK(read({",0,1\n0,5,6\n1,7,8\n"}, "fields = { x = '*' }") == Numbers{5, 6, 7, 8});
   for (const std::string name : {"Id", "index", "PassengerId", "user_id", "Row ID"}) {
     const std::string text = name + ",a,y\n9,5,1\n";

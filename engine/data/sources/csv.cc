@@ -76,6 +76,13 @@ class CsvReader : public RecordReader {
   bool seeks_slowly() const override { return true; }
 
  private:
+  // In a table of one column, pandas writes a missing value as "".
+  bool is_blank(const CsvRow& row) const {
+    const bool is_missing_value =
+        layout_.columns.size() == 1 && row.ends_in_quotes() && hints_.edition != Edition::kFirst;
+    return row.width() == 0 && !is_missing_value;
+  }
+
   // Passes over blank rows, and moves `offset` to the row that it reads. Returns where that ends.
   std::optional<uint64_t> read_row(CsvRow& row, int64_t& offset) {
     auto end = std::max<uint64_t>(offset, layout_.start);
@@ -83,7 +90,7 @@ class CsvReader : public RecordReader {
       offset = static_cast<int64_t>(end);
       end = row.read(stream_, end, layout_.delimiter, hints_.quotes);
       if (std::cmp_equal(end, offset)) return std::nullopt;
-    } while (row.width() == 0);
+    } while (is_blank(row));
     return end;
   }
 
@@ -123,8 +130,9 @@ class CsvReader : public RecordReader {
     if (const std::string_view cause = why_no_number(cell); !cause.empty())
       return fmt::format("{} ({})", shown, cause);
     if (choice_.columns_named_for(group.field) != nullptr) return shown;
-    return fmt::format("{} (ignore = [{}] leaves the column out)", shown,
-                       excerpt(layout_.columns[column]));
+    return fmt::format(
+        R"({} (on_bad_record = "skip" leaves the row out, and ignore = [{}] the column))", shown,
+        excerpt(layout_.columns[column]));
   }
 
   void pack(const ColumnGroup& group, Buffer& bytes) const {
@@ -245,6 +253,7 @@ class CsvSource : public Source {
     if (std::ranges::count(theirs.starred_fields(), field) == 0) return false;
     return visit_layouts(table, folder_, [&](const std::string& name, const CsvLayout& layout) {
       theirs.refuse_row_names(layout, name);
+      theirs.refuse_unnamed_values(layout, name);
       choice_.settle(field, theirs.other_columns(layout), name);
       return true;
     });

@@ -136,6 +136,22 @@ void ColumnChoice::refuse_row_names(const CsvLayout& layout, const std::string& 
                                    file, fmt::join(suspects, ", ")));
 }
 
+void ColumnChoice::refuse_unnamed_values(const CsvLayout& layout, const std::string& file) const {
+  if (data_.has("ignore")) return;
+  bool follows_a_name = false;  // Those at the start are the table's index.
+  for (size_t i = 0; i < layout.columns.size(); ++i) {
+    const bool is_named = !is_unnamed(layout.columns[i], data_.edition());
+    follows_a_name |= is_named;
+    if (is_named || !follows_a_name || !layout.has_values[i]) continue;
+    data_.fail(
+        "fields",
+        fmt::format(
+            "in {}, the column after {} has values but no name, so \"*\" would leave it out. "
+            "Name it in the header, or write ignore = [] beside `fields` to go without it",
+            file, excerpt(layout.columns[i - 1])));
+  }
+}
+
 void ColumnChoice::settle(const std::string& field, std::vector<std::string> columns,
                           std::string source) {
   settled_[field] = {std::move(columns), std::move(source)};

@@ -27,6 +27,7 @@ class ColumnChoice {
   std::vector<std::string> other_columns(const CsvLayout& layout) const;
   // Fails if one of those looks as if it named or numbered the rows, unless `ignore` is given.
   void refuse_row_names(const CsvLayout& layout, const std::string& file) const;
+  void refuse_unnamed_values(const CsvLayout& layout, const std::string& file) const;
   const std::vector<std::string>& ignored() const { return ignored_; }
 
   // From here on, a starred field has these columns in every file. `source` is for messages.

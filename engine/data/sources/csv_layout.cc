@@ -173,6 +173,11 @@ CsvLayout find_csv_layout(TextStream& stream, const CsvHints& given) {
   if (layout.has_header) layout.start = (first++)->end;
   layout.decimal = hints.decimal ? hints.decimal : find_decimal({first, sample.rows.end()});
   layout.first_column_counts = counts_up({first, sample.rows.end()});
+  for (size_t i = 0; i < width; ++i) {
+    layout.has_values.push_back(std::any_of(first, sample.rows.end(), [i](const SampledRow& row) {
+      return i < row.cells.size() && !row.cells[i].empty();
+    }));
+  }
   return layout;
 }
 

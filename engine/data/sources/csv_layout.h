@@ -24,6 +24,7 @@ struct CsvLayout {
   uint64_t start = 0;                // Of the first record.
   bool is_empty = false;
   bool first_column_counts = false;  // Up by one, from 0 or 1.
+  std::vector<bool> has_values;      // For each column, within the first rows.
 };
 
 // Also sets the stream's encoding. Throws BadRecord.

@@ -26,6 +26,7 @@ class CsvRow {
 
   // Then the row is a single line, with its quotes left in.
   bool has_stray_quote() const { return has_stray_quote_; }
+  bool ends_in_quotes() const { return within_ == Within::kAfterQuote; }
 
   size_t size() const { return ends_.size(); }
   size_t width() const;                              // Up to the last cell that is not empty.
