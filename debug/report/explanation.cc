@@ -41,7 +41,11 @@ std::vector<std::string> cause_in_words(const Outcome& outcome) {
   if (found) sentences.push_back(operation_in_words(*found));
   if (!outcome.onset || (found && found->phase == Phase::kInput)) return sentences;
   const size_t blamed = outcome.failure->records.size();
-  if (blamed == 0) {
+  if (blamed == 0 && found && is_passed_on(*found)) {
+    sentences.emplace_back(
+        "No replayed operation made that value, so look for it in the data or the weights that "
+        "this one reads.");
+  } else if (blamed == 0) {
     sentences.push_back(
         fmt::format("No record is to blame. The last good state is {}.", *outcome.onset));
   } else {

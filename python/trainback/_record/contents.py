@@ -121,8 +121,14 @@ class Contents:
 
     def announce(self, folder: Path) -> None:
         near = os.path.relpath(folder) if folder.is_absolute() else str(folder)  # Or it is a URL.
-        shown, loop = folder if near.startswith(os.pardir) else near, self._stack.all()[-1].loop
-        note(f"recording to {shown}; a step is one iteration of the loop at {loop}")
+        shown, entered = folder if near.startswith(os.pardir) else near, self._stack.all()[-1]
+        note(f"recording to {shown}; a step is one iteration of the loop at {entered.loop}")
+        if entered.count:
+            note(
+                "that loop was found only as it trained, so step 0 is its iteration "
+                f"{entered.count}, counting from 0. To record the earlier ones too, give "
+                f"--loop {entered.loop}"
+            )
         place = self._look()
         assert place
         trained = [*place.stateful, *trained_variables(self._stack.all()[-1])]

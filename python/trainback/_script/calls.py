@@ -116,7 +116,8 @@ def training_in(node: ast.AST, variables: Mapping[str, Any]) -> Training:
     return Training(
         any(syntax.last_name(it.func) in _GRADIENTS for it in calls),
         any(map(_steps_optimizer, calls)),
-        any(map(_steps_by_hand, reached)),
+        any(map(_steps_by_hand, reached))
+        or (any(map(_differentiates_function, calls)) and any(map(_is_descent, reached))),
     )
 
 
@@ -167,4 +168,16 @@ def _steps_by_hand(node: ast.AST) -> bool:
             return "grad" in syntax.names_in(value)
         case ast.Call(ast.Attribute(_, "add_" | "copy_"), given):
             return "grad" in syntax.names_in(*given)
+    return False
+
+
+def _differentiates_function(call: ast.Call) -> bool:
+    """As in `grad(loss)(weights)`. Such weights are replaced, and not changed in place."""
+    return isinstance(call.func, ast.Call) and syntax.last_name(call.func.func) in _GRADIENTS
+
+
+def _is_descent(node: ast.AST) -> bool:
+    match node:
+        case ast.BinOp(_, ast.Sub(), ast.BinOp(op=ast.Mult())):
+            return True
     return False

@@ -202,3 +202,33 @@ def test_explain_names_the_operation_and_no_harmless_one(with_jax, tmp_path):
     explained = program.command("explain", "run")
     assert f"div at train.py:{line}" == explained["failure"]["where"]
     assert "In step 5, " in program.err and "made the first inf from finite inputs" in program.err
+
+
+BY_HAND = """
+    X[10, 1], w = np.nan, jnp.zeros(4)
+    def loss_of(w, x):
+        return (x @ w - 1) ** 2
+    differentiated = jax.value_and_grad(loss_of)
+    @jax.jit
+    def step(w, x):
+        loss, slope = CALLED(w, x)
+        return w - 0.1 * slope, loss
+    for at in range(20):
+        w, loss = step(w, X[at])
+"""
+
+
+def test_a_descent_by_hand_is_recorded_from_its_first_step(with_jax, tmp_path):
+    text = DATA + BY_HAND.replace("CALLED", "jax.value_and_grad(loss_of)")
+    program = script(with_jax, tmp_path, text)
+    program.train(True)
+    assert trainback.open(tmp_path / "run").failure.step == 10
+    program.command("explain", "run")
+    assert "look for it in the data" in program.err and "No record is to blame" not in program.err
+
+
+def test_a_loop_that_is_found_late_says_where_step_0_is(with_jax, tmp_path):
+    program = script(with_jax, tmp_path, DATA + BY_HAND.replace("CALLED", "differentiated"))
+    program.train(True)
+    assert "step 0 is its iteration 1," in program.err
+    assert trainback.open(tmp_path / "run").failure.step == 9
