@@ -4,17 +4,19 @@ Variables are matched by position, since their names hold counters that depend o
 process has made.
 """
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from trainback import _core
 from trainback._core import Error
-from trainback._interface.state import Accessor, GeneratorKind, GlobalGenerator, WeightSampler
+from trainback._interface.state import Accessor, GeneratorKind, GlobalGenerator, Undo, WeightSampler
 
 _LARGEST_SAMPLED = 1 << 17  # Elements. Reading a variable copies the whole of it.
+_LARGEST_NOTED = 1 << 16  # A larger one is mostly frozen.
 
 
 def read(variables: Any) -> list[Any]:
@@ -64,6 +66,33 @@ def weight_sampler(
     """`value_of` may know a quicker way to what a variable's numpy() gives."""
     small = [it for it in owner.variables if math.prod(it.shape) <= _LARGEST_SAMPLED]
     return (lambda step: read([value_of(small[step % len(small)])])) if small else None
+
+
+class _VariableUndo(Undo):
+    """For small variables that a step sets before its update, such as running statistics. A graph
+    that fails may also have counted the step, since the count waits for no gradient."""
+
+    def __init__(self, variables: Iterable[Any], value_of: Callable[[Any], Any]) -> None:
+        """What `value_of` gives for a variable does not change with it."""
+        unique = {id(it): it for it in variables if None not in tuple(it.shape)}.values()
+        self._variables = [it for it in unique if math.prod(it.shape) <= _LARGEST_NOTED]
+        self._value_of = value_of
+
+    def note(self) -> None:
+        self._noted = [*map(self._value_of, self._variables)]
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with contextlib.ExitStack() as redo:
+            for variable, value in zip(self._variables, self._noted, strict=True):
+                redo.callback(variable.assign, self._value_of(variable))
+                variable.assign(value)
+            yield
+
+
+def undo_of(variables: list[Any], value_of: Callable[[Any], Any]) -> Undo | None:
+    untrained = [it for it in variables if not it.trainable]
+    return _VariableUndo(untrained, value_of) if untrained else None
 
 
 def lazy_generator(find: Callable[[], Any], make: Callable[[], object]) -> GlobalGenerator:

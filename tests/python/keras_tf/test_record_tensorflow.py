@@ -132,6 +132,34 @@ def test_a_failure_has_the_scripts_line_and_one_line_of_cause(tf_python, tmp_pat
             assert failure.message == f"InvalidArgumentError: {cause}"
 
 
+BAD_LABEL = """
+    import KERAS as keras
+    keras.utils.set_random_seed(0)
+    layers = keras.layers.Dense(4), keras.layers.BatchNormalization(), keras.layers.Dense(2)
+    model, optimizer = keras.Sequential([keras.Input([6]), *layers]), keras.optimizers.Adam()
+    seen, labels = tf.Variable(0, trainable=False), np.where(np.arange(40) == 29, 7, 1)
+    @tf.function
+    def step(x, y):
+        seen.assign_add(1)
+        with tf.GradientTape() as tape:
+            logits = model(x, training=True)
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits))
+        weights = model.trainable_variables
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
+    for x, y in tf.data.Dataset.from_tensor_slices((X, labels)).batch(4):
+        step(x, y)
+"""
+
+
+@pytest.mark.parametrize("keras", ["keras", "tf_keras"])
+def test_a_failing_graph_takes_one_step_although_it_has_set_variables(tf_python, tmp_path, keras):
+    script = Warm(tf_python, tmp_path, whole_text(BAD_LABEL.replace("KERAS", keras)))
+    script.execute("trainback", "record", "--out", "run", "--every", 1000, "--", *script.words)
+    result = script.command("replay", "run")
+    found = result["reproduced"], result["step"], result["verified_steps"]
+    assert found == ("identical", 7, 0), script.err
+
+
 def test_several_replicas_are_refused_by_name(tf_python, tmp_path):
     text = """
         halves = [tf.config.LogicalDeviceConfiguration()] * 2

@@ -8,8 +8,9 @@ import keras
 from trainback._adapters.keras import errors, private_api, settings, state
 from trainback._core import Error
 from trainback._interface.adapter import Adapter
-from trainback._interface.state import GeneratorKind, GlobalGenerator, WeightSampler
+from trainback._interface.state import GeneratorKind, GlobalGenerator, Undo, WeightSampler
 from trainback._state import assignable
+from trainback._state.objects import walk
 
 
 class _AnyKeras(Adapter):
@@ -58,6 +59,15 @@ class KerasAdapter(_AnyKeras):
             lambda: private_api.set_seed_generator(keras.random.SeedGenerator(0)),
         )
         return {"keras": shared}
+
+    def undo_for(self, tracked: Mapping[str, Any]) -> Undo | None:
+        if keras.backend.backend() != "tensorflow":
+            return None
+        parts = [*walk(tracked)]
+        owners = (it for it in parts if isinstance(it, keras.Layer | keras.Metric))
+        counts = [it.iterations for it in parts if isinstance(it, keras.Optimizer)]
+        found = [*counts, *(it for each in owners for it in each.variables)]
+        return assignable.undo_of(found, lambda it: it.value.value())
 
     def is_spoiled(self, tracked: Mapping[str, Any]) -> bool:
         weights = (

@@ -21,9 +21,10 @@ from trainback._adapters.tensorflow.dataset import DataAdapter
 from trainback._adapters.tensorflow.v1 import objects, variables
 from trainback._interface.adapter import UpdateListener
 from trainback._interface.arrays import ArrayLibrary, Flattened
-from trainback._interface.state import Accessor, GeneratorKind, GlobalGenerator, WeightSampler
+from trainback._interface.state import Accessor, GeneratorKind, GlobalGenerator, Undo, WeightSampler
 from trainback._state import assignable, generators
 from trainback._state.arrays import NUMPY
+from trainback._state.objects import accessor_for, walk
 
 
 class _Tensors(ArrayLibrary):
@@ -90,6 +91,13 @@ class TensorFlowAdapter(DataAdapter):
             return objects.weight_sampler(value, objects.trainable_in(value.graph))
         is_eager_module = isinstance(value, tf.Module) and not objects.accessor_for(value)
         return assignable.weight_sampler(value) if is_eager_module else None
+
+    def undo_for(self, tracked: Mapping[str, Any]) -> Undo | None:
+        parts = [*walk(tracked)]
+        owners = (it for it in parts if accessor_for(it) is assignable.OWNER)
+        found = [*parts, *(it for each in owners for it in each.variables)]
+        own = [it for it in found if isinstance(it, tf.Variable) and not variables.is_in_graph(it)]
+        return assignable.undo_of(own, lambda it: it.value())
 
     def is_spoiled(self, tracked: Mapping[str, Any]) -> bool:
         return any(np.isnan(it).any() for each in tracked.values() for it in _weights_in(each))

@@ -1,7 +1,7 @@
 """tf_keras's answers to the questions of the Adapter interface."""
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -9,8 +9,9 @@ import tf_keras
 
 from trainback._adapters.tf_keras import private_api, state
 from trainback._interface.adapter import Adapter
-from trainback._interface.state import Accessor, GlobalGenerator, WeightSampler
+from trainback._interface.state import Accessor, GlobalGenerator, Undo, WeightSampler
 from trainback._state import assignable, generators
+from trainback._state.objects import walk
 
 
 class TfKerasAdapter(Adapter):
@@ -45,6 +46,12 @@ class TfKerasAdapter(Adapter):
             return sampler(step) if sampler else []
 
         return sample
+
+    def undo_for(self, tracked: Mapping[str, Any]) -> Undo | None:
+        parts = [it for it in walk(tracked) if self.accessor_for(it)]
+        counts = [it.iterations for it in parts if isinstance(it, tf_keras.optimizers.Optimizer)]
+        own = (it for each in filter(self.is_model, parts) for it in private_api.variables_of(each))
+        return assignable.undo_of([*counts, *own], lambda it: it.value())
 
     def global_generators(self) -> dict[str, GlobalGenerator]:
         return {"tf_keras": generators.if_made(private_api.seed_generator)}
