@@ -1,4 +1,5 @@
 #include "debug/bundle.h"
+#include "replay/privacy/masking.h"
 #include "tools/commands/command.h"
 #include "tools/text/bundle_listing.h"
 
@@ -15,10 +16,12 @@ std::string lines_to_paste(const debug::BundleResult& made) {
       made.outcome && made.outcome->reproduced == Reproduced::kIdentical) {
     failure = made.outcome->failure;
   }
+  const bool is_masked = made.replay_command.find(kMasked) != std::string::npos;
   return (failure ? describe(*failure) : "") +
          printable(fmt::format("Recorded by trainback {} ({}) on {}", facts["trainback"],
                                bundle.info.client, facts["system"])) +
-         fmt::format("\nTo reproduce: {}\n", made.replay_command);
+         fmt::format("\nTo reproduce{}: {}\n",
+                     is_masked ? ", with your own value for each ***" : "", made.replay_command);
 }
 
 class BundleCommand : public Command {

@@ -139,6 +139,7 @@ def test_reports_and_the_text_for_pasting_mask_arguments_and_variables(tmp_path,
     listing = make_bundle(run, bundle, "--no-data", "--", *train, variables=variables)
     assert "ValueError: the message is left out" in listing
     assert listing.endswith(" train.py '***' 'wandb.key=***' --data '***' '-p***' --lr 0.5\n")
+    assert "To reproduce, with your own value for each ***: " in listing
     replayed = execute(["trainback", "replay", bundle, "--", *train], variables)
     assert "XLA_FLAGS" not in replayed.stderr
 
