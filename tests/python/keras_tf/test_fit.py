@@ -6,6 +6,7 @@ from keras import layers
 from support import bits, cut_back, expect_exact_resumes
 
 import trainback
+from trainback._adapters.keras.private_api import is_before_3_16
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -97,14 +98,18 @@ def test_fit_resumes_in_the_middle_of_an_epoch(tmp_path, kind, capsys):
 
 
 @pytest.mark.parametrize("kind", ["shuffled", "unknown length", "repeated"])
-def test_fit_on_tf_data_gives_the_bits_of_kerass_own(tmp_path, kind):
+def test_fit_on_tf_data_gives_the_bits_of_kerass_own(tmp_path, capsys, kind):
     results = []
     for fit in (keras.Model.fit, trainback.Run(tmp_path).fit):
         model = make_model()
-        arguments = INPUTS[kind]() | {"validation_data": (X, Y), "class_weight": {1: 3.0}}
+        weights = {1: 3.0, 3: 1.0}  # An older Keras fails on a class beyond the last one given.
+        arguments = INPUTS[kind]() | {"validation_data": (X, Y), "class_weight": weights}
         history = fit(model, epochs=3, verbose=0, **arguments)
         results.append((bits(model.get_weights()), history.history))
-    assert results[0] == results[1]
+    if kind == "unknown length" and is_before_3_16():
+        assert "runs part of one more step" in capsys.readouterr().err
+    else:
+        assert results[0] == results[1]
 
 
 class Denoiser(keras.Model):

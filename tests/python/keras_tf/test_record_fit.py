@@ -79,6 +79,20 @@ def test_fit_ends_as_it_does_alone(tmp_path, data):
     expect_plain_result(tmp_path, record, fitted, 1 if IS_THOROUGH else 8)
 
 
+def test_an_older_keras_has_one_graph_for_the_datasets_shapes(tmp_path, monkeypatch):
+    class Watched(keras.layers.Dense):
+        def call(self, x):
+            traced.add(x.shape[0])
+            return super().call(x)
+
+    traced, model = set(), keras.Sequential([Watched(1)])
+    model.compile("sgd", "mse")
+    monkeypatch.setattr(keras, "__version__", "3.11.3")
+    with record(tmp_path / "run"):
+        model.fit(dataset(), verbose=0)
+    assert trainback.open(tmp_path / "run").snapshots[-1] == 4 and traced == {None}
+
+
 def test_weights_that_are_lost_end_the_run(tmp_path, monkeypatch):
     monkeypatch.setitem(DATA, "bad", lambda: {"x": np.full_like(X, np.nan), "y": Y})
     with record(tmp_path / "run"):

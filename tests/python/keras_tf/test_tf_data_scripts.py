@@ -56,6 +56,8 @@ SCRIPTS = {
         model = keras.Sequential([keras.Input([6]), *layers])
         model.compile("sgd", "mse")
         ticks = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: tick())
+        if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16):  # See docs/tensorflow.md.
+            data = data.apply(tf.data.experimental.assert_cardinality(8))
         model.fit(data, epochs=2, verbose=0, callbacks=[ticks])
         show(*model.get_weights())
     """,

@@ -15,11 +15,18 @@ from trainback._adapters.keras import inputs, own_inputs, private_api
 from trainback._adapters.keras.fit_state import FitState
 from trainback._adapters.keras.nonfinite import NonFiniteLayerProbe
 from trainback._adapters.keras.step import BACKENDS, TrainStep, step_for
+from trainback._base.messages import note
 from trainback._core import Error
 from trainback._interface.source import Source
 from trainback._loop.script_driver import ScriptDriver
 from trainback._run import Run, take_over
 from trainback._sources.wrappers import FixedLengthPasses
+
+_PHANTOM_STEP = (
+    "where data of unknown length ends, Keras before 3.16 runs part of one more step, which moves "
+    "the optimizer's count and the seeds. trainback does not, so this run's results differ from "
+    "those without it. For the same results, give steps_per_epoch or use assert_cardinality"
+)
 
 
 def fit(
@@ -72,6 +79,10 @@ def fit(
             source = inputs.stream_source(x, shuffle, not steps_per_epoch, keep_streams)
         step.build(example)
         source = FixedLengthPasses(source, steps_per_epoch) if steps_per_epoch else source
+
+    has_phantom_step = keras.backend.backend() == "tensorflow" and private_api.is_before_3_16()
+    if has_phantom_step and not model.run_eagerly and source.length() is None:
+        note(_PHANTOM_STEP)
 
     if not isinstance(callbacks, keras.callbacks.CallbackList):
         settings = {"verbose": verbose, "epochs": epochs, "steps": source.length(), "model": model}

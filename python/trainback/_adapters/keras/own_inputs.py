@@ -154,18 +154,25 @@ class OwnPyDatasetBatches(Source):
         return count
 
     def start(self, epoch: int, context: DataContext) -> None:
+        self._begin(random if private_api.is_before_3_16() else random.Random(epoch + 1))
+
+    def _begin(self, generator: Any) -> None:
         self._taken = 0
         self._order = None if (count := self.length()) is None else list(range(count))
         if self._shuffle and self._order:
-            random.Random(epoch + 1).shuffle(self._order)
+            generator.shuffle(self._order)
 
     def position(self) -> Any:
-        return {"taken": self._taken, "data": self._state.capture()}
+        is_drawn = private_api.is_before_3_16() and self._shuffle and self._order
+        drawn = {"order": np.array(self._order, np.int64)} if is_drawn else {}
+        return {"taken": self._taken, "data": self._state.capture(), **drawn}
 
     def resume(self, epoch: int, position: Any, context: DataContext) -> None:
         self._state.restore(position["data"])
-        self.start(epoch, context)
+        self._begin(random.Random(epoch + 1))
         self._taken = position["taken"]
+        if "order" in position:
+            self._order = position["order"].tolist()
 
     def _next_index(self) -> list[int]:
         order, taken = self._order, self._taken

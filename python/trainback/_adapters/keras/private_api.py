@@ -18,6 +18,7 @@ all_layers = _attribute("_flatten_layers", Callable)
 inner_layers = _attribute("_layers", list)
 learning_rate = _attribute("_learning_rate")  # The schedule itself, where there is one.
 _direct_assign = _attribute("_direct_assign", Callable)
+_dataset_spec = _attribute("_distributed_dataset.element_spec")
 _OWN_VARIABLES = [
     _attribute(it, list)
     for it in ("_trainable_variables", "_non_trainable_variables", "_seed_generators")
@@ -59,6 +60,16 @@ def epoch_iterator(model: Any, **arguments: Any) -> Any:
     if (backend := keras.backend.backend()) == "tensorflow":
         arguments["distribute_strategy"] = model.distribute_strategy
     return _EPOCH_ITERATORS[backend]()(**arguments)
+
+
+def is_before_3_16() -> bool:
+    return tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
+
+
+def spec_of_only_graph(iterator: Any) -> Any:
+    """Before 3.16, fit on TensorFlow reads a batch within its graph, which so has the shapes of the
+    dataset. Later it has those of the batches, and this is None."""
+    return _dataset_spec(iterator) if is_before_3_16() else None
 
 
 def reads_ahead() -> bool:

@@ -104,6 +104,13 @@ class _RetracedStep(_Step):
     def __init__(self, model: Any, class_weight: ClassWeights, spec: Any) -> None:
         super().__init__(model, class_weight, spec)
         self.graphs: list[list[tuple[int | None, ...]]] = []  # The shapes of each one's tensors.
+        self._given: list[Any] = []  # Those that follow from the dataset, and so are no state.
+
+    def build_as_fit_does(self, iterator: Any, example: Any) -> None:
+        super().build_as_fit_does(iterator, example)
+        parts = tf.nest.flatten(private_api.spec_of_only_graph(iterator))
+        if all(isinstance(it, tf.TensorSpec) and it.shape.rank is not None for it in parts):
+            self._given = [[tuple(it.shape) for it in parts]]
 
     def __call__(self, batch: Any) -> Any:
         batch = self.as_tensors(batch)
@@ -114,7 +121,7 @@ class _RetracedStep(_Step):
 
     def _shapes_for(self, met: list[Any]) -> list[Any]:
         common = met
-        for known in self.graphs:
+        for known in (*self._given, *self.graphs):
             if list(map(len, known)) == list(map(len, met)):
                 common = [
                     tuple(a if a == b else None for a, b in zip(*pair, strict=True))
