@@ -17,7 +17,7 @@ _WIDEST = 4096  # Of a dict.
 _MOST_VISITED = 1 << 13
 _SAMPLED = 4  # Arrays in a step's hash.
 _LARGEST_SAMPLED = 1 << 17  # Elements. Reading an array on a device copies the whole of it.
-_ARRAY, _MAPPING, _SEQUENCE, _OBJECT, _OTHER = range(1, 6)
+_ARRAY, _MAPPING, _SEQUENCE, _OBJECT, _OTHER = range(5)
 _forms: dict[type, int] = {}
 
 
@@ -60,17 +60,15 @@ def _form_of(value: Any) -> int:
     return _OBJECT if is_plain else _OTHER
 
 
-def _learn_form(value: Any) -> int:
-    return _forms.setdefault(type(value), _form_of(value))
-
-
 def arrays_in(value: Any) -> list[Any]:
     """In an order that depends only on names and positions. It runs none of the script's code, and
     is cheap enough for every step."""
     found, waiting = [], [value]
     seen: set[int] = set()
     while waiting and len(seen) < _MOST_VISITED:
-        form = _forms.get(type(part := waiting.pop())) or _learn_form(part)
+        kind = type(part := waiting.pop())
+        if (form := _forms.get(kind)) is None:
+            form = _forms[kind] = _form_of(part)
         if form == _ARRAY:
             found.append(part)
         elif form != _OTHER and id(part) not in seen:

@@ -69,10 +69,10 @@ class ArrayCopies:
     """Of the small arrays among some values, since `correct += ...` changes one in place."""
 
     def __init__(self, values: Iterable[Any]) -> None:
-        found = [it for it in values if type(it) not in _NUMBERS and is_counter(it)]
+        found = (it for it in values if type(it) not in _NUMBERS and is_counter(it))
         self._copies = [
             (library, it, library.copy(it))
-            for it in found[:_MOST_COPIED]
+            for it in itertools.islice(found, _MOST_COPIED)
             if (library := arrays.library_of(it))
         ]
 
