@@ -102,7 +102,8 @@ def test_fit_on_tf_data_gives_the_bits_of_kerass_own(tmp_path, capsys, kind):
     results = []
     for fit in (keras.Model.fit, trainback.Run(tmp_path).fit):
         model = make_model()
-        weights = {1: 3.0, 3: 1.0}  # An older Keras fails on a class beyond the last one given.
+        # An older Keras fails on a class beyond the last one given.
+        weights = {1: 3.0, 3: 1.0} if is_before_3_16() else {1: 3.0}
         arguments = INPUTS[kind]() | {"validation_data": (X, Y), "class_weight": weights}
         history = fit(model, epochs=3, verbose=0, **arguments)
         results.append((bits(model.get_weights()), history.history))
