@@ -14,6 +14,7 @@ namespace trainback {
 namespace {
 
 constexpr size_t kRowsAhead = 3;
+constexpr size_t kRowsInSlice = 4;
 constexpr size_t kProbedRecords = 48;
 constexpr int64_t kProbedInEachFile = 16;
 // When one batch has passed over this many, it is the run file that is wrong.
@@ -217,28 +218,51 @@ void Pipeline::rewind() {
               skipped_for_next_.empty() ? "" : "; `trainback records` lists the bad ones");
 }
 
+ThreadPool::IdleWork Pipeline::gather_meanwhile() {
+  gathered_.is_begun = true;
+  return {compute_.pool(), [this] { return gather_slice(); }};
+}
+
+bool Pipeline::gather_slice() noexcept {
+  if (gathered_.is_all || gathered_.error) return false;
+  const size_t end = std::min<size_t>(gathered_.count + kRowsInSlice, batch_size());
+  try {
+    gathered_.count = fill(gathered_.records, gathered_.count, end);
+    gathered_.is_all = gathered_.count < end;
+  } catch (...) {
+    gathered_.error = std::current_exception();  // It belongs to advance(), after the update.
+  }
+  return std::cmp_less(end, batch_size());
+}
+
 bool Pipeline::gather() {
-  fill_from(0);
+  Gathered early = std::exchange(gathered_, {std::move(next_)});
+  next_ = std::move(early.records);
+  if (early.error) std::rethrow_exception(early.error);
+  early.is_all ? next_.resize(early.count) : fill_from(early.count);
   is_screened_ = false;
   if (plan_.skips_bad_records) replace_bad_records();
   return plan_.drop_remainder ? std::ssize(next_) == batch_size() : !next_.empty();
 }
 
-void Pipeline::fill_from(size_t row) {
-  for (; std::cmp_less(row, batch_size()); ++row) {
-    if (row == next_.size()) next_.emplace_back();
-    // New records go to the memory of the old ones, which other threads have just decoded.
-    if (row + 2 * kRowsAhead < next_.size()) {
-      fetch_for_writing(&next_[row + 2 * kRowsAhead], sizeof(RecordRef));
+// Returns where it has stopped, which is before `end` only if the epoch is over.
+size_t Pipeline::fill(std::vector<RecordRef>& records, size_t row, size_t end) {
+  for (; row < end; ++row) {
+    if (row == records.size()) records.emplace_back();
+    // New records go to the memory of the old ones, which other threads have decoded.
+    if (row + 2 * kRowsAhead < records.size()) {
+      fetch_for_writing(&records[row + 2 * kRowsAhead], sizeof(RecordRef));
     }
-    if (row + kRowsAhead < next_.size()) {
-      const Buffer& bytes = next_[row + kRowsAhead].bytes;
+    if (row + kRowsAhead < records.size()) {
+      const Buffer& bytes = records[row + kRowsAhead].bytes;
       fetch_for_writing(bytes.data(), bytes.size());
     }
-    if (!order_->next(next_[row])) break;
+    if (!order_->next(records[row])) break;
   }
-  next_.resize(row);
+  return row;
 }
+
+void Pipeline::fill_from(size_t row) { next_.resize(fill(next_, row, batch_size())); }
 
 // The rest move up, and so draw the random numbers that they would if the bad ones were not there.
 void Pipeline::replace_bad_records() {
@@ -308,6 +332,7 @@ double Pipeline::estimate_batches_in_epoch() const {
 
 void Pipeline::save(State& state) const {
   if (kept_) return add_subtree(state, "", kept_->cursor);
+  if (gathered_.is_begun) throw Error("a step has failed halfway, so there is no state to save");
   order_->save(state);
   decoder_.save(state);
   save_places(state, "data/next_batch", next_);
@@ -328,6 +353,7 @@ void Pipeline::restore(const State& state) {
   skipped_count_ = has_skipped ? state.count("data/skipped/count") : 0;
   if (kept_) return restore_kept(state);
   order_->restore(state);
+  gathered_ = {};
   next_ = restore_places(state, "data/next_batch", dataset_);
   if (next_.empty() || std::ssize(next_) > batch_size()) {
     throw Error("the snapshot's next batch has {} records, and a batch here has up to {}",

@@ -57,6 +57,10 @@ class Pipeline {
   void keep_cursor(State& kept) const;
   void substitute(const State& kept);  // Makes that the next batch.
 
+  // While the result lives, idle threads find the records of the batch after the one that was
+  // loaded. From then on, there is no cursor to save until advance() or restore().
+  [[nodiscard]] ThreadPool::IdleWork gather_meanwhile();
+
   // Consumes that batch. Returns whether it was the last of its epoch.
   bool advance();
 
@@ -100,6 +104,15 @@ class Pipeline {
     std::vector<uint64_t> hash_masks;
   };
 
+  // The start of the batch after the next. In lines of its own, since other threads write it.
+  struct alignas(64) Gathered {
+    std::vector<RecordRef> records;  // Those past `count` only lend their memory.
+    size_t count = 0;
+    bool is_begun = false;
+    bool is_all = false;  // The epoch has no more.
+    std::exception_ptr error;
+  };
+
   bool is_left_out(const RecordRef& record) const;
   std::vector<size_t> wanted_in_next() const;
   void decode_chosen(std::vector<size_t> chosen);
@@ -109,6 +122,8 @@ class Pipeline {
   void restore_kept(const State& state);
   bool advance_kept();
   bool gather();
+  bool gather_slice() noexcept;
+  size_t fill(std::vector<RecordRef>& records, size_t row, size_t end);
   void fill_from(size_t row);
   void replace_bad_records();
   void count_skipped();
@@ -123,6 +138,7 @@ class Pipeline {
   Order order_;
   Batch batch_;
   std::vector<RecordRef> next_;
+  Gathered gathered_;
   int64_t epoch_ = 0;
   int64_t batch_in_epoch_ = 0;
   uint64_t position_ = 0;  // Records consumed in all epochs.

@@ -18,10 +18,13 @@ constexpr int kSpinsBetweenYields = 256;
 constexpr double kSecondsBeforeSleep = 1e-3;
 
 // Spins briefly, then offers the core to others, in case the thread that it waits for needs it.
-template <class Done>
-bool spin_until(const Done& done) {
+// It does not spin while `other_work` finds something to do.
+template <class Done, class Work>
+bool spin_until(const Done& done, const Work& other_work) {
   for (int spin = 0; spin < kSpinsBetweenYields; ++spin) {
-    if (done()) return true;
+    do {
+      if (done()) return true;
+    } while (other_work());
 #if defined(__x86_64__)
     _mm_pause();
 #else
@@ -102,8 +105,8 @@ void ThreadPool::run_on_own_threads() {
   ++generation_;
   generation_.notify_all();
   take_tasks(0);
-  while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
-  }
+  const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == 0; };
+  while (!spin_until(finished, [&] { return do_idle_work(); })) continue;
 }
 
 void ThreadPool::run_on_borrowed_threads() {
@@ -137,12 +140,33 @@ void ThreadPool::take_tasks(int thread) {
   if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
 }
 
+ThreadPool::IdleWork::IdleWork(ThreadPool& pool, std::function<bool()> slice) : pool_(pool) {
+  pool_.idle_slice_ = std::move(slice);
+  pool_.idle_.store(Idle::kOffered, std::memory_order_release);
+}
+
+ThreadPool::IdleWork::~IdleWork() {
+  const auto withdrawn = [&] {
+    Idle found = Idle::kOffered;
+    return pool_.idle_.compare_exchange_strong(found, Idle::kNone) || found == Idle::kNone;
+  };
+  while (!spin_until(withdrawn, [] { return false; })) continue;
+}
+
+bool ThreadPool::do_idle_work() {
+  Idle found = idle_.load(std::memory_order_relaxed);
+  if (found != Idle::kOffered || !idle_.compare_exchange_strong(found, Idle::kTaken)) return false;
+  idle_.store(idle_slice_() ? Idle::kOffered : Idle::kNone, std::memory_order_release);
+  return true;
+}
+
 void ThreadPool::work(int thread) {
   const StandardFloatMode mode;
   uint32_t seen = 0;
   while (true) {
     const Stopwatch waiting;
-    while (!spin_until([&] { return generation_.load(std::memory_order_acquire) != seen; })) {
+    const auto has_job = [&] { return generation_.load(std::memory_order_acquire) != seen; };
+    while (!spin_until(has_job, [&] { return do_idle_work(); })) {
       if (waiting.seconds() > kSecondsBeforeSleep) generation_.wait(seen);
     }
     seen = generation_;

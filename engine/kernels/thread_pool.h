@@ -11,6 +11,7 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -57,7 +58,23 @@ class ThreadPool {
     });
   }
 
+  // While this lives, a thread that would otherwise spin calls `slice`, until that returns false.
+  // A slice should take about a microsecond, and must not throw or use the pool. The calls never
+  // overlap, and there may be none. One at a time for each pool.
+  class IdleWork {
+   public:
+    IdleWork(ThreadPool& pool, std::function<bool()> slice);
+    IdleWork(const IdleWork&) = delete;
+    IdleWork& operator=(const IdleWork&) = delete;
+    ~IdleWork();  // Waits for a slice that is under way.
+
+   private:
+    ThreadPool& pool_;
+  };
+
  private:
+  enum class Idle : uint8_t { kNone, kOffered, kTaken };
+
   using Invoke = void (*)(const void* task, int64_t number, int thread);
   static constexpr int64_t kTasksPerThread = 4;
 
@@ -70,6 +87,7 @@ class ThreadPool {
   void run_on_own_threads();
   void run_on_borrowed_threads();
   void take_tasks(int thread);
+  bool do_idle_work();
   void work(int thread);
   void stop();
 
@@ -84,6 +102,8 @@ class ThreadPool {
   const void* task_ = nullptr;  // These two are read only by a thread that holds a task.
   Invoke invoke_ = nullptr;
   alignas(64) std::atomic<int64_t> unfinished_{0};
+  alignas(64) std::atomic<Idle> idle_{Idle::kNone};
+  std::function<bool()> idle_slice_;
 };
 
 }  // namespace trainback

@@ -230,7 +230,10 @@ StepReport Trainer::step() {
                     .state_intact = batch.failure && !moved && !options_.keep_batch};
   if (options_.keep_batch) report.batch = training_.keep_batch();
   if (!report.failure && batch.rows() > 0) {
-    report.failure = train_on(batch, report.entry);
+    // A debugger looks into the pipeline during the step and after it.
+    const bool is_plain = !options_.probe && !options_.batch && !options_.rows;
+    report.failure =
+        is_plain ? train_and_gather(batch, report.entry) : train_on(batch, report.entry);
     if (report.failure)
       report.failure->records = non_finite_records(batch, training_.dataset(), split_);
   }
@@ -255,6 +258,11 @@ void Trainer::finish_step(StepReport& report) {
     report.untimed_seconds = watch.seconds();
   }
   report.entry.metrics = metrics();
+}
+
+std::optional<Failure> Trainer::train_and_gather(const Batch& batch, JournalEntry& entry) {
+  const ThreadPool::IdleWork gathering = training_.gather_meanwhile();
+  return train_on(batch, entry);
 }
 
 std::optional<Failure> Trainer::train_on(const Batch& batch, JournalEntry& entry) {

@@ -76,6 +76,7 @@ class Trainer : public Steppable {
   int64_t count_total_steps() const;
   void check_skips(const Settings& data) const;
   void finish_step(StepReport& report);
+  std::optional<Failure> train_and_gather(const Batch& batch, JournalEntry& entry);
   std::optional<Failure> train_on(const Batch& batch, JournalEntry& entry);
   std::optional<Failure> validate(Pipeline& validation, std::optional<State>& kept);
 

@@ -411,5 +411,38 @@ TEST_CASE("the pool runs each task once, job after job, and passes an exception 
   CHECK_NOTHROW(pool.run(10, throwing));
 }
 
+TEST_CASE("waiting threads do the idle work a slice at a time, until it ends or is withdrawn") {
+  ThreadPool pool(3);
+  std::atomic<int> slices = 0;
+  std::atomic<int> inside = 0;
+  std::atomic<bool> overlapped = false;
+  const auto slice_until = [&](int last) {
+    return [&, last] {
+      if (++inside > 1) overlapped = true;
+      std::this_thread::yield();
+      const bool has_more = ++slices < last;
+      --inside;
+      return has_more;
+    };
+  };
+  const auto run_jobs = [&](int wanted) {
+    for (int job = 0; job < 100 || slices < wanted; ++job) pool.run(3, [](int64_t, int) {});
+  };
+  {
+    const ThreadPool::IdleWork work(pool, slice_until(50));
+    run_jobs(50);
+    run_jobs(0);
+    CHECK(slices == 50);
+  }
+  {
+    const ThreadPool::IdleWork endless(pool, slice_until(INT32_MAX));
+    run_jobs(100);
+  }
+  const int at_withdrawal = slices;
+  run_jobs(0);
+  CHECK(slices == at_withdrawal);
+  CHECK_FALSE(overlapped);
+}
+
 }  // namespace
 }  // namespace trainback::testing
