@@ -1,6 +1,7 @@
 // For random pipelines over every source: a cursor saved anywhere gives the same remaining batches.
 #include <algorithm>
 #include <numeric>
+#include <thread>
 #include <tuple>
 
 #include "engine/data/sources/example.h"
@@ -124,8 +125,17 @@ Numbers sorted(Numbers numbers) {
   return numbers;
 }
 
-auto next_of(Feed& feed) {
+// A step in which the threads are idle long enough to gather none, some or all of the next batch.
+void gather_during_step(Feed& feed, int microseconds) {
+  const ThreadPool::IdleWork gathering = feed.pipeline.gather_meanwhile();
+  feed.compute.pool().run(2, [&](int64_t task, int) {
+    std::this_thread::sleep_for(std::chrono::microseconds(task * microseconds));
+  });
+}
+
+auto next_of(Feed& feed, std::optional<int> idle_microseconds = std::nullopt) {
   const Numbers values = feed.look();
+  if (idle_microseconds) gather_during_step(feed, *idle_microseconds);
   const Batch& batch = feed.pipeline.last_loaded();
   std::vector<RecordOrigin> origins;
   for (const RecordPlace& place : batch.places)
@@ -135,7 +145,7 @@ auto next_of(Feed& feed) {
                     feed.pipeline.hash_streams(), feed.pipeline.just_skipped());
 }
 
-// Each resumed pipeline has its own number of threads and depth of prefetch.
+// Each resumed pipeline has its own number of threads and depth of prefetch, and gathers early.
 void check_every_cursor(const Path& folder, const std::string& keys, const std::string& stages,
                         const std::string& field, Dice& dice) {
   CAPTURE(keys);
@@ -153,7 +163,7 @@ void check_every_cursor(const Path& folder, const std::string& keys, const std::
     resumed.pipeline.restore(cursors[start]);
     REQUIRE(digest_of(resumed.save()) == digest_of(cursors[start]));
     for (size_t step = start; step < batches.size(); ++step)
-      REQUIRE(next_of(resumed) == batches[step]);
+      REQUIRE(next_of(resumed, step % 3 * 30) == batches[step]);
     REQUIRE(digest_of(resumed.save()) == digest_of(unbroken.save()));
   }
 }

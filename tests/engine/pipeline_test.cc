@@ -142,6 +142,24 @@ TEST_CASE("random pipelines resume at every batch, and yield each record once an
   }
 }
 
+TEST_CASE_FIXTURE(Scratch,
+                  "a step that fails after early gathering has no cursor until a restore") {
+  write_ids(path(), {12});
+  Reading reading(path(), "{op='shuffle', buffer=4}, {op='batch', size=3}", "id", 2);
+  const State start = reading.save();
+  const Ids all = reading.rest_of_epoch();
+  reading.look();
+  {
+    const ThreadPool::IdleWork gathering = reading.pipeline.gather_meanwhile();
+    reading.compute.pool().run(
+        2, [](int64_t task, int) { std::this_thread::sleep_for(std::chrono::milliseconds(task)); });
+  }
+  CHECK_HAS(error_of([&] { reading.save(); }), "no state to save");
+  reading.pipeline.restore(start);
+  CHECK(digest_of(reading.save()) == digest_of(start));
+  CHECK(reading.rest_of_epoch() == all);
+}
+
 TEST_CASE_FIXTURE(Scratch, "a buffer larger or smaller than the data resumes through its drain") {
   write_ids(path(), {12});
   check_resumes_everywhere(path(), "{op='shuffle', buffer=1000}, {op='batch', size=1}", 1);
