@@ -279,6 +279,7 @@ show(torch.load(settings["best"]), sorted(os.listdir(folder)))
     [
         ("save(0)", 'safetensors.numpy.save_file({"w": np.full(2, it)}, filename="out/best")'),
         ("save(0)", 'torch.save(it, f="out/best")'),
+        ("import h5py; save(0)", 'with h5py.File("out/best", "w") as file: file["w"] = [it]'),
         (
             "save(0)",
             'open(os.open("out/best", os.O_RDWR | os.O_CREAT | os.O_TRUNC), "w").write(str(it))',
@@ -286,7 +287,7 @@ show(torch.load(settings["best"]), sorted(os.listdir(folder)))
         ("os.system(\"true && rm -rf 'out'/*\")", 'open(file="out/best", mode="w").write(str(it))'),
         ('subprocess.check_call(["rm", "-f", "best"], cwd="out")', 'torch.save(it, "out/best")'),
     ],
-    ids=["safetensors", "by keyword", "os.open", "a shell", "a child"],
+    ids=["safetensors", "by keyword", "h5py", "os.open", "a shell", "a child"],
 )
 def test_native_code_and_children_do_not_lose_the_best_checkpoint(tmp_path, before, save):
     text = f"""
