@@ -179,18 +179,30 @@ TEST_CASE_FIXTURE(Tables, "* takes a column that may name the rows only when tol
   CHECK(read({",Unnamed: 0,acid,y\n0,0,5,1\n"}, star) == Numbers{5});
   CHECK(read({"a,,b,y\n4,,5,1\n"}, star) == Numbers{4, 5});
   CHECK_HAS(refusal("a,,b,y\n4,7,5,1\n", star), R"(the column after "a" has values but no name)");
-  CHECK(read({"a,,b,y\n4,7,5,1\n"}, star + std::string("\nignore = []")) == Numbers{4, 5});
+  CHECK_HAS(refusal("a,,b,y\n4,7,5,1\n", star + "ignore = 'b'"), R"(ignore = [""])");
+  CHECK(read({"a,,b,y\n4,7,5,1\n"}, star + "ignore = ['']") == Numbers{4, 5});
   CHECK(read({",0,1\n0,5,6\n1,7,8\n"}, "fields = { x = '*' }") == Numbers{5, 6, 7, 8});
   for (const std::string name : {"Id", "index", "PassengerId", "user_id", "Row ID"}) {
     const std::string text = name + ",a,y\n9,5,1\n";
     CHECK_HAS(refusal(text, star), fmt::format(R"(write ignore = ["{}"])", name));
     CHECK(read({text}, star + fmt::format("ignore = ['{}']", name)) == Numbers{5});
-    CHECK(read({text}, star + "ignore = []") == Numbers{9, 5});
+    CHECK(read({text}, star + fmt::format("keep = ['{}']", name)) == Numbers{9, 5});
+    CHECK_HAS(refusal(text, star + "ignore = ['a']"), fmt::format(R"(keep = ["{}"])", name));
   }
   std::string counted = "t,a,y\n";
   for (int row = 1; row <= 8; ++row) counted += fmt::format("{},5,1\n", row);
   CHECK_HAS(refusal(counted, star), R"(ignore = ["t"])");
   CHECK_HAS(refusal(counted, star + "ignore = ['tt']"), R"(none of its files has a column "tt")");
+  std::string after_index = ",a,t,y\n";
+  for (int row = 0; row < 8; ++row) after_index += fmt::format("{},5,{},1\n", row, row + 1);
+  CHECK_HAS(refusal(after_index, star), R"(ignore = ["t"])");
+}
+
+TEST_CASE_FIXTURE(Tables, "a header without a cell for the row names is refused as such") {
+  const std::string text = "a,b,y\n7,4,5,1\n3,6,2,0\n";
+  CHECK_HAS(refusal(text, star), "the header is one name short");
+  CHECK_HAS(refusal(text, star + "header = true"), "the header is one name short");
+  CHECK(read({"," + text}, star) == Numbers{4, 5, 6, 2});
 }
 
 TEST_CASE_FIXTURE(Tables, "a stray quote costs its own row, and no other") {

@@ -266,7 +266,8 @@ class CsvSource : public Source {
 }  // namespace
 
 std::unique_ptr<Source> make_csv_source(const SourceSettings& settings) {
-  settings.data.allow({"fields", "delimiter", "decimal", "header", "encoding", "quotes", "ignore"});
+  settings.data.allow(
+      {"fields", "delimiter", "decimal", "header", "encoding", "quotes", "ignore", "keep"});
   return std::make_unique<CsvSource>(settings);
 }
 

@@ -57,6 +57,10 @@ bool is_unnamed(std::string_view name, Edition edition) {
   return name.empty() || (edition != Edition::kFirst && loosely(name).starts_with("unnamed:"));
 }
 
+bool lists(const std::vector<std::string>& names, std::string_view name) {
+  return std::ranges::count(names, loosely(name), loosely) > 0;
+}
+
 bool names_rows(std::string_view name) {
   constexpr std::array<std::string_view, 11> kNames{
       "id", "index", "idx", "row", "rowid", "rownames", "rownumber", "level0", "uuid", "no.", "#"};
@@ -71,11 +75,12 @@ bool names_rows(std::string_view name) {
 }  // namespace
 
 bool has_column(const CsvLayout& layout, std::string_view name) {
-  return std::ranges::count(layout.columns, loosely(name), loosely) > 0;
+  return lists(layout.columns, name);
 }
 
 ColumnChoice::ColumnChoice(const Settings& data, const Settings& listing) : data_(data) {
   if (data.has("ignore")) ignored_ = data.texts("ignore");
+  if (data.has("keep")) kept_ = data.texts("keep");
   const Settings& chooser = listing.has("fields") ? listing : data;
   if (!chooser.has("fields")) return;
   const Settings fields = chooser.table("fields");
@@ -109,8 +114,7 @@ std::vector<size_t> ColumnChoice::find_others(const CsvLayout& layout) const {
   std::vector<size_t> others;
   for (size_t i = 0; i < named.size(); ++i) {
     const std::string& name = layout.columns[i];
-    if (!named[i] && !is_unnamed(name, data_.edition()) &&
-        std::ranges::count(ignored_, loosely(name), loosely) == 0)
+    if (!named[i] && !is_unnamed(name, data_.edition()) && !lists(ignored_, name))
       others.push_back(i);
   }
   return others;
@@ -123,32 +127,32 @@ std::vector<std::string> ColumnChoice::other_columns(const CsvLayout& layout) co
 }
 
 void ColumnChoice::refuse_row_names(const CsvLayout& layout, const std::string& file) const {
-  if (data_.has("ignore")) return;
   std::vector<std::string> suspects;
   for (const size_t i : find_others(layout)) {
-    if (names_rows(layout.columns[i]) || (i == 0 && layout.first_column_counts))
-      suspects.push_back(excerpt(layout.columns[i]));
+    const std::string& name = layout.columns[i];
+    if ((names_rows(name) || layout.counts_rows[i]) && !lists(kept_, name))
+      suspects.push_back(excerpt(name));
   }
   if (suspects.empty()) return;
   data_.fail("fields", fmt::format("in {0}, \"*\" would train on {1}, which may only name or "
                                    "number the rows. Beside `fields`, write ignore = [{1}] to "
-                                   "leave that out, or ignore = [] to train on it",
+                                   "leave that out, or keep = [{1}] to train on it",
                                    file, fmt::join(suspects, ", ")));
 }
 
 void ColumnChoice::refuse_unnamed_values(const CsvLayout& layout, const std::string& file) const {
-  if (data_.has("ignore")) return;
   bool follows_a_name = false;  // Those at the start are the table's index.
   for (size_t i = 0; i < layout.columns.size(); ++i) {
     const bool is_named = !is_unnamed(layout.columns[i], data_.edition());
     follows_a_name |= is_named;
-    if (is_named || !follows_a_name || !layout.has_values[i]) continue;
+    if (is_named || !follows_a_name || !layout.has_values[i] || lists(ignored_, layout.columns[i]))
+      continue;
     data_.fail(
         "fields",
         fmt::format(
             "in {}, the column after {} has values but no name, so \"*\" would leave it out. "
-            "Name it in the header, or write ignore = [] beside `fields` to go without it",
-            file, excerpt(layout.columns[i - 1])));
+            "Name it in the header, or write ignore = [{}] beside `fields` to go without it",
+            file, excerpt(layout.columns[i - 1]), excerpt(layout.columns[i])));
   }
 }
 

@@ -14,7 +14,7 @@ struct ColumnGroup {
   bool vector = false;
 };
 
-// The keys `fields` and `ignore`.
+// The keys `fields`, `ignore` and `keep`.
 class ColumnChoice {
  public:
   ColumnChoice(const Settings& data, const Settings& listing);
@@ -25,7 +25,7 @@ class ColumnChoice {
 
   // What "*" stands for in this file.
   std::vector<std::string> other_columns(const CsvLayout& layout) const;
-  // Fails if one of those looks as if it named or numbered the rows, unless `ignore` is given.
+  // Fails if one of those looks as if it named or numbered the rows, unless `keep` lists it.
   void refuse_row_names(const CsvLayout& layout, const std::string& file) const;
   void refuse_unnamed_values(const CsvLayout& layout, const std::string& file) const;
   const std::vector<std::string>& ignored() const { return ignored_; }
@@ -47,6 +47,7 @@ class ColumnChoice {
   Settings data_;
   std::map<std::string, std::vector<std::string>> selection_;  // The columns of each field.
   std::vector<std::string> ignored_;
+  std::vector<std::string> kept_;
   std::map<std::string, Settled> settled_;
 };
 

@@ -104,11 +104,23 @@ std::optional<char> find_decimal(std::span<const SampledRow> rows) {
   return seen['.'] > seen[','] ? '.' : ',';
 }
 
-bool counts_up(std::span<const SampledRow> rows) {
+bool counts_up(std::span<const SampledRow> rows, size_t column) {
   if (rows.size() < kFewestCountedRows) return false;
-  size_t expected = rows.front().cells[0] == "0" ? 0 : 1;
+  size_t expected = rows.front().cells[column] == "0" ? 0 : 1;
   return std::ranges::all_of(
-      rows, [&](const SampledRow& row) { return row.cells[0] == std::to_string(expected++); });
+      rows, [&](const SampledRow& row) { return row.cells[column] == std::to_string(expected++); });
+}
+
+// R's write.table gives the column of row names no cell in the header. The cell that is missing
+// could as well be the last.
+void refuse_short_header(const CsvRow& above, size_t width) {
+  const size_t names =
+      count_cells(above, [](size_t, auto cell) { return !cell.empty() && !is_number(cell); });
+  if (names < 2 || names != above.width() || names + 1 != width) return;
+  throw UnusableFile(
+      "the header is one name short, as when R leaves the row names without one. Add the name, or "
+      "delete that row if it is a title",
+      fmt::format("{} names", width), std::to_string(names));
 }
 
 // Returns where the text starts, after any byte-order mark.
@@ -160,8 +172,11 @@ CsvLayout find_csv_layout(TextStream& stream, const CsvHints& given) {
   size_t width = sample.width;
   if (first != sample.rows.end()) {
     const SampledRow& below = first + 1 != sample.rows.end() ? first[1] : *first;
-    layout.has_header =
-        hints.header.value_or(looks_like_header(first->cells, below.cells, hints.edition));
+    const bool is_like_header = looks_like_header(first->cells, below.cells, hints.edition);
+    if (!is_like_header && first != sample.rows.begin() && hints.header != false &&
+        hints.edition != Edition::kFirst)
+      refuse_short_header(first[-1].cells, width);
+    layout.has_header = hints.header.value_or(is_like_header);
     if (layout.has_header) width = first->cells.width();
   }
   for (size_t i = 0; i < width; ++i) {
@@ -172,8 +187,8 @@ CsvLayout find_csv_layout(TextStream& stream, const CsvHints& given) {
   }
   if (layout.has_header) layout.start = (first++)->end;
   layout.decimal = hints.decimal ? hints.decimal : find_decimal({first, sample.rows.end()});
-  layout.first_column_counts = counts_up({first, sample.rows.end()});
   for (size_t i = 0; i < width; ++i) {
+    layout.counts_rows.push_back(counts_up({first, sample.rows.end()}, i));
     layout.has_values.push_back(std::any_of(first, sample.rows.end(), [i](const SampledRow& row) {
       return i < row.cells.size() && !row.cells[i].empty();
     }));

@@ -23,8 +23,9 @@ struct CsvLayout {
   std::vector<std::string> columns;  // Numbers from "0" where they have no name.
   uint64_t start = 0;                // Of the first record.
   bool is_empty = false;
-  bool first_column_counts = false;  // Up by one, from 0 or 1.
-  std::vector<bool> has_values;      // For each column, within the first rows.
+  // For each column, within the first rows.
+  std::vector<bool> counts_rows;  // Up by one, from 0 or 1.
+  std::vector<bool> has_values;
 };
 
 // Also sets the stream's encoding. Throws BadRecord.
