@@ -91,7 +91,7 @@ class _VariableUndo(Undo):
 
 
 def undo_of(variables: list[Any], value_of: Callable[[Any], Any]) -> Undo | None:
-    untrained = [it for it in variables if not it.trainable]
+    untrained = [it for it in variables if not it.trainable or "int" in str(it.dtype)]
     return _VariableUndo(untrained, value_of) if untrained else None
 
 

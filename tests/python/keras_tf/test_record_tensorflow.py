@@ -160,6 +160,21 @@ def test_a_failing_graph_takes_one_step_although_it_has_set_variables(tf_python,
     assert found == ("identical", 7, 0), script.err
 
 
+@pytest.mark.parametrize("keras", ["keras", "tf_keras"])
+def test_a_failing_fit_takes_one_step_although_it_has_set_metrics(tf_python, tmp_path, keras):
+    text = BAD_LABEL.replace("KERAS", keras).partition("    @tf.function")[0]
+    text += """
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(optimizer, loss, metrics=["accuracy"])
+    model.fit(X, labels, batch_size=4, shuffle=False, verbose=0)
+    """
+    script = Warm(tf_python, tmp_path, whole_text(text))
+    script.execute("trainback", "record", "--out", "run", "--every", 1000, "--", *script.words)
+    result = script.command("replay", "run")
+    found = result["reproduced"], result["step"], result["verified_steps"]
+    assert found == ("identical", 7, 0), script.err
+
+
 def test_several_replicas_are_refused_by_name(tf_python, tmp_path):
     text = """
         halves = [tf.config.LogicalDeviceConfiguration()] * 2

@@ -67,6 +67,7 @@ class KerasAdapter(_AnyKeras):
         owners = (it for it in parts if isinstance(it, keras.Layer | keras.Metric))
         counts = [it.iterations for it in parts if isinstance(it, keras.Optimizer)]
         found = [*counts, *(it for each in owners for it in each.variables)]
+        found += (it for each in parts if self.is_model(each) for it in each.metrics_variables)
         return assignable.undo_of(found, lambda it: it.value.value())
 
     def is_spoiled(self, tracked: Mapping[str, Any]) -> bool:

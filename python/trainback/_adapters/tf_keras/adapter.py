@@ -50,6 +50,9 @@ class TfKerasAdapter(Adapter):
     def undo_for(self, tracked: Mapping[str, Any]) -> Undo | None:
         parts = [it for it in walk(tracked) if self.accessor_for(it)]
         counts = [it.iterations for it in parts if isinstance(it, tf_keras.optimizers.Optimizer)]
+        for model in (it for it in parts if isinstance(it, tf_keras.Model)):
+            counts += [private_api.train_counter(model)]
+            counts += [it for metric in model.metrics for it in metric.variables]
         own = (it for each in filter(self.is_model, parts) for it in private_api.variables_of(each))
         return assignable.undo_of([*counts, *own], lambda it: it.value())
 
