@@ -47,7 +47,7 @@ std::vector<std::string> cause_in_words(const Outcome& outcome) {
         "this one reads.");
   } else if (blamed == 0) {
     sentences.push_back(
-        fmt::format("No record is to blame. The last good state is {}.", *outcome.onset));
+        fmt::format("No record was found to blame. The last good state is {}.", *outcome.onset));
   } else {
     sentences.push_back(fmt::format("The trouble began in step {}, with {}.", *outcome.onset,
                                     blamed == 1 ? "that record" : "those records"));

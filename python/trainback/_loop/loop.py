@@ -29,7 +29,7 @@ from trainback._loop import opening
 from trainback._loop.debug_feed import DebugFeed
 from trainback._loop.late_steps import LateStep
 from trainback._loop.launch import Launch, process_group
-from trainback._loop.nonfinite import NonFiniteSearch
+from trainback._loop.nonfinite import UNSEEN_LOSS, NonFiniteSearch
 from trainback._loop.progress import Progress
 from trainback._loop.resume import resume_after_epochs, resume_pass
 from trainback._loop.rewind import Rewinder
@@ -299,7 +299,10 @@ class Loop:
     def note_losses(self, losses: Sequence[Any], find_flawed: Callable[[], Batch | None]) -> None:
         """The step's loss is their sum."""
         self._step.find_flawed = find_flawed
-        self._set_loss(when_ready([self._number_of("loss", it) for it in losses], sum))
+        if losses[0] is UNSEEN_LOSS:
+            self._set_loss(UNSEEN_LOSS)
+        else:
+            self._set_loss(when_ready([self._number_of("loss", it) for it in losses], sum))
 
     def log(self, values: Mapping[str, Any]) -> None:
         state, numbers = self.state, {}

@@ -16,6 +16,8 @@ from trainback._state import arrays
 from trainback._state.tracked import Tracked
 
 _PROBED_STEPS = 16  # Before the one that failed.
+# Stands for a loss that the script keeps in no variable, once the step has spoiled the weights.
+UNSEEN_LOSS = float("nan")
 
 
 class _Flaw(NamedTuple):
@@ -60,7 +62,7 @@ class NonFiniteSearch:
                 self._probe.add_batch(batch)
 
     def error_for(self, loss: float, step: int, batch: Batch) -> Exception:
-        message = f"the loss of step {step} is {loss}"
+        message = f"the {'update' if loss is UNSEEN_LOSS else 'loss'} of step {step} is {loss}"
         batch.name_records()
         rows = nonfinite_rows(batch.value, len(batch.records))
         blame = Blame("nonfinite", "loss", message, rows or None, batch.records if rows else None)

@@ -119,11 +119,11 @@ class Contents:
         variables = {name: Incidental(it) for name, it in others.items()} | weights
         return objects, variables | {"@record": Incidental(record)}
 
-    def announce(self, folder: Path) -> None:
+    def announce(self, folder: Path, is_new: bool) -> None:
         near = os.path.relpath(folder) if folder.is_absolute() else str(folder)  # Or it is a URL.
         shown, entered = folder if near.startswith(os.pardir) else near, self._stack.all()[-1]
         note(f"recording to {shown}; a step is one iteration of the loop at {entered.loop}")
-        if entered.count:
+        if is_new and entered.count:
             note(
                 "that loop was found only as it trained, so step 0 is its iteration "
                 f"{entered.count}, counting from 0. To record the earlier ones too, give "

@@ -158,7 +158,7 @@ class Recording:
         self.steps.close_turn(None)
         self._step_loop = weakref.ref(entered, self._on_leaving)
         if not loop.begun and loop.launch.rank == 0 and not loop.launch.serves_command:
-            self._contents.announce(loop.launch.folder)
+            self._contents.announce(loop.launch.folder, is_new=not loop.state.saved)
         if not loop.has_ended:
             self.steps.begin_pass(self._stack.all())
         self._is_restarting = self._is_restarting and loop.is_repeating

@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import math
 import re
 import weakref
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from trainback._heap.baseline import Baseline
+from trainback._loop.nonfinite import UNSEEN_LOSS
 from trainback._record.loops import Entered
 from trainback._record.source import liveness
 from trainback._script import calls, sites, syntax
@@ -99,7 +99,7 @@ class Turn:
         if not functional.count_spoiled(functional.sample(made, step)):
             return None
         weights = [*filter(functional.is_weight, made)]
-        return math.nan if 3 * functional.count_spoiled(weights) > len(weights) else None
+        return UNSEEN_LOSS if 3 * functional.count_spoiled(weights) > len(weights) else None
 
 
 class ChangeWatch:

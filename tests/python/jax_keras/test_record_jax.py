@@ -224,7 +224,7 @@ def test_a_descent_by_hand_is_recorded_from_its_first_step(with_jax, tmp_path):
     program.train(True)
     assert trainback.open(tmp_path / "run").failure.step == 10
     program.command("explain", "run")
-    assert "look for it in the data" in program.err and "No record is to blame" not in program.err
+    assert "look for it in the data" in program.err and "No record was" not in program.err
 
 
 def test_a_loop_that_is_found_late_says_where_step_0_is(with_jax, tmp_path):
@@ -232,3 +232,13 @@ def test_a_loop_that_is_found_late_says_where_step_0_is(with_jax, tmp_path):
     program.train(True)
     assert "step 0 is its iteration 1," in program.err
     assert trainback.open(tmp_path / "run").failure.step == 9
+    program.train(True)
+    assert "goes on from step" in program.err and "step 0 is" not in program.err
+
+
+def test_a_nan_is_not_blamed_on_a_loss_that_was_never_seen(with_jax, tmp_path):
+    text = BY_HAND.replace("CALLED", "jax.value_and_grad(loss_of)").replace("w, loss =", "w, _ =")
+    program = script(with_jax, tmp_path, DATA + text)
+    program.train(True)
+    assert "the update of step 10 is nan" in program.err
+    assert program.command("replay", "run")["reproduced"] == "identical"
