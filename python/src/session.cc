@@ -306,7 +306,9 @@ void bind_session(nb::module_& module) {
       .def("wants_rewound_state",
            [](Self& self) {
              const Recorder* recorder = self.session().recorder();
-             return recorder == nullptr || recorder->wants_rewound_state();
+             const Replayer* replayer = self.session().replayer();
+             return (recorder != nullptr && recorder->wants_rewound_state()) ||
+                    (replayer != nullptr && replayer->starts_rewound());
            })
       .def("keep_rewound_state",
            [](Self& self, const PythonState& state) {

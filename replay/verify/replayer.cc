@@ -1,10 +1,12 @@
 #include "replay/verify/replayer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <utility>
 
 #include "replay/probes/non_finite_probe.h"
+#include "replay/probes/tensor_summary.h"
 #include "replay/verify/launches.h"
 #include "replay/verify/peers.h"
 #include "snapshot/state/digest.h"
@@ -39,6 +41,29 @@ ProbeRequest with_defaults(ProbeRequest probes, const std::optional<RecordedFail
   return probes;
 }
 
+int64_t count_nans(const Entry& entry) {
+  int64_t count = 0;
+  visit_values(entry, [&](std::span<const double> values) {
+    count += std::ranges::count_if(values, [](double it) { return std::isnan(it); });
+  });
+  return count;
+}
+
+// A NaN that the failing step has left behind stays a NaN when the step is repeated, so no hash
+// shows that it was not rewound. `load_earlier` gives the last snapshot.
+void refuse_new_nans(const State& rewound,
+                     const std::function<std::optional<Snapshot>()>& load_earlier) {
+  std::optional<Snapshot> earlier;
+  for (const auto& [path, entry] : rewound.entries()) {
+    const int64_t count = float_layout(entry.dtype) ? count_nans(entry) : 0;
+    if (count == 0) continue;
+    if (!earlier) earlier = load_earlier();
+    if (!earlier || !earlier->state.entries().contains(path) ||
+        count_nans(earlier->state.at(path)) < count)
+      throw Error("the origin of a NaN in {} is not visible", path);
+  }
+}
+
 }  // namespace
 
 std::string shortfall_of(const Shortcut& start, const Outcome& outcome, bool is_verified) {
@@ -67,6 +92,10 @@ Replayer::Replayer(Recording run, Client& client, ReplayerOptions options)
                                                 options_.notify, load);
   if (!snapshot) {
     throw Damage("{} has no whole snapshot to start the replay from", run_.path().string());
+  }
+  if (starts_rewound()) {
+    refuse_new_nans(snapshot->state,
+                    [&] { return run_.load_nearest(snapshot->step, options_.notify, load); });
   }
   restore(*snapshot);
   from_ = from.value_or(step());
@@ -233,7 +262,7 @@ void Replayer::cache_state() try {
 // than its batch. docs/format.md says what its entry holds.
 void Replayer::check_shortcut(const JournalEntry& recorded, const JournalEntry& replayed) {
   if ((recorded.rng != 0 && recorded.rng != replayed.rng) ||
-      (options_.shortcut->is_rewound && recorded.update != replayed.update)) {
+      (starts_rewound() && recorded.update != replayed.update)) {
     diverge(Divergence{step(), Divergence::Cause::kState, "the step fails in another state"});
   }
 }

@@ -58,6 +58,7 @@ class Replayer : public Session {
                                           std::span<const RecordOrigin> records);
 
   const ProbeRequest& probe_request() const { return options_.probes; }
+  bool starts_rewound() const { return options_.shortcut && options_.shortcut->is_rewound; }
   void note_compiled_code() { probes_.note_compiled_code(); }
   // As in NonFiniteProbe. Call it before reporting the failure.
   void take_cause(int64_t step, const SeenOperation& cause) { probes_.take_cause(step, cause); }

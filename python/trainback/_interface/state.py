@@ -32,6 +32,10 @@ class Undo(abc.ABC):
         """False if the step has changed what note() has not copied, such as a weight."""
         return True
 
+    def watching_writes(self) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile is_whole() also sees writes that change no value. It may slow the step."""
+        return contextlib.nullcontext()
+
     @abc.abstractmethod
     def applied(self) -> contextlib.AbstractContextManager[None]:
         """Meanwhile, things are as they were noted."""

@@ -2,7 +2,9 @@
 
 Most steps fail before their update, when only small things have moved. Those are noted before each
 step, and put back for as long as it takes to write the state. What is missed here shows in the
-replay: that rewinds the step in the same way, and has to arrive at the same hash.
+replay: that rewinds the step in the same way, and has to arrive at the same hash. A missed write
+that gives the same value when it is repeated, as clamping does, would pass that test. So the replay
+also watches for writes.
 """
 
 import contextlib
@@ -64,6 +66,7 @@ class Rewinder:
         self._place: tuple[int, int] | None = None  # The step, and its batch's number.
         self._is_noted = False
         self._idle_until = 0.0  # Before then, neither a note nor a survey can be afforded.
+        self._watches = contextlib.ExitStack()
 
     @contextlib.contextmanager
     def serving(self, core: _core.Session, records: bool) -> Iterator[None]:
@@ -81,6 +84,7 @@ class Rewinder:
 
     def leave_pass(self) -> None:
         """Lets go of all that it has noted."""
+        self._watches.close()
         self._undos = self._anchor = self._place = None
         self._boundary.batch = self._boundary.update = None
         self._idle_until = 0.0
@@ -105,6 +109,9 @@ class Rewinder:
                 self._renewal_due = now + (time.thread_time() - began) / _RENEWAL_SHARE
             if self._undos is not None:
                 self._note(self._undos)
+                if steps == 1 and not self._records and self._core.wants_rewound_state():
+                    for undo in self._undos:
+                        self._watches.enter_context(undo.watching_writes())
                 self._place = progress.step, progress.batch
         except Exception:  # The script may hold anything, and noting must not end its training.
             self._undos = None

@@ -12,6 +12,7 @@ from typing import Any
 
 from trainback import _core
 from trainback._core import Error
+from trainback._interface.late import value_of
 from trainback._interface.passes import LoaderPass
 from trainback._interface.state import Undo
 from trainback._loop.rewind import Rewinder
@@ -23,7 +24,7 @@ from trainback._record.place import IteratorPlace, TurnStart
 from trainback._record.source import liveness
 from trainback._script import syntax
 from trainback._sources import anchors
-from trainback._state import arrays, functional, generators
+from trainback._state import arrays, functional, generators, weight_hash
 from trainback._state.drafts import Draft
 from trainback._state.tracked import TrackedGenerators
 from trainback._state.undo import ArrayCopies, CounterUndo, GeneratorUndo
@@ -170,7 +171,10 @@ class ScriptRewinder(Rewinder):
         return set()
 
     def _has_updated(self) -> bool:
-        return bool(self._contents.state.updated)
+        state, step, update = self._contents.state, self._state.progress.step, self._boundary.update
+        if state.updated or update is None or not state.last_updated:
+            return bool(state.updated)
+        return value_of(weight_hash.begin(state.last_updated, step - 1)) != value_of(update)
 
     @contextlib.contextmanager
     def _data_at(self, batch: int) -> Iterator[None]:

@@ -24,6 +24,7 @@ class FoundState(Tracked):
         super().find_hashed_parts()
         self.generators.found = []
         self.updated: dict[int, WeightSampler] = {}  # By the optimizers of the step under way.
+        self.last_updated: list[WeightSampler] = []  # In the step before, if they are still live.
         # Set by the recording. It gives the objects, and the other values by their names.
         self.find: Callable[[], tuple[dict[str, Any], dict[str, Any]]]
 

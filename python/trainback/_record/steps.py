@@ -43,6 +43,7 @@ class Steps:
             state.find()[0] | {f"@{at}": it for at, it in enumerate(self._made)}
         )
         self.is_in_turn = False
+        self._is_functional = False  # Whether the turn has replaced its weights with new arrays.
         self._losses: list[Any] = []
         self._batches: collections.deque[Batch] = collections.deque(maxlen=_BATCHES_KEPT)
         self._began, self._seconds_saving = time.monotonic(), 0.0
@@ -74,7 +75,9 @@ class Steps:
     def begin_turn(self, entered: Entered) -> Any:
         """Gives the loop's next item, or raises StopIteration."""
         loop = self.loop
+        self._state.last_updated = [] if self._is_functional else [*self._state.updated.values()]
         self.is_in_turn, self._losses, self._state.updated = True, [], {}
+        self._is_functional = False
         self._batches.clear()
         self._turn = Turn(entered, self._baseline) if functional.is_possible() else None
         self._rewinder.begin_turn(entered)
@@ -150,7 +153,7 @@ class Steps:
     def _read_variables(self, turn: Turn, frame: FrameType) -> None:
         """For a turn in which no framework has told of a gradient or an update."""
         if made := turn.made_arrays(frame):
-            self._made, step = made, self.loop.progress.step
+            self._made, self._is_functional, step = made, True, self.loop.progress.step
             self.add_update(functools.partial(functional.sample, made))
             self.add_loss(turn.loss(frame, made, step))
 

@@ -1,5 +1,6 @@
 """A failure comes back in one step, however far back the last snapshot is."""
 
+import re
 import shutil
 
 import pytest
@@ -208,6 +209,47 @@ def test_what_cannot_be_rewound_is_found_out(python, tmp_path):
     result = script.command("replay", "run")
     assert (result["reproduced"], result["verified_steps"]) == ("identical", 17)
     assert "than the rewound state 17, since from there the step fails in another" in script.err
+
+
+WITH_A_WRITE = """
+import numpy as np
+model.center, model.last = nn.Parameter(torch.ones(1), requires_grad=False), torch.ones(1)
+model.register_buffer("table", torch.ones(1 << 17))
+mean = np.ones(600)
+for step in range(20):
+    x, y = points.x[step : step + 8], points.y[step : step + 8] + 7 * (step == 9)
+    seen = weight, model.center, model.last, model.table, mean
+    print("before", step, [it.sum().item() for it in seen], file=sys.stderr)
+    WRITE
+    optimizer.zero_grad()
+    loss_of(x, y).backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "weight.data.clamp_(-0.01, 0.01)",
+        "model.center.fill_(step)",
+        "model.center.data.fill_(step)",
+        "model.center.data = x[0, :1].clone()",
+        "model.table.data[step] = 0",
+        "model.last = x.mean()",
+        "mean += np.nan if step == 9 else 1",
+    ],
+)
+def test_a_write_that_repeats_to_the_same_value_is_found_out(python, tmp_path, write):
+    script, _ = failed(python, tmp_path, WITH_A_WRITE.replace("WRITE", write))
+    (recorded,) = re.findall("before 9 .*", script.err)
+    assert script.command("replay", "run")["reproduced"] == "identical"
+    assert re.findall("before 9 .*", script.err)[-1] == recorded
+
+
+def test_reading_through_data_still_takes_one_step(python, tmp_path):
+    script, _ = failed(python, tmp_path, WITH_A_WRITE.replace("WRITE", "weight.data.norm()"))
+    result = script.command("replay", "run")
+    assert (result["reproduced"], result["verified_steps"]) == ("identical", 0), script.err
 
 
 def test_a_script_that_catches_failures_trains_to_its_own_bits(python, tmp_path):

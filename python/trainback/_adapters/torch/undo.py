@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from trainback._adapters.torch import backward, private_api
+from trainback._adapters.torch import backward, private_api, writes
 from trainback._adapters.torch.state import modules_in
 from trainback._interface.state import Undo
 from trainback._state.objects import walk
+from trainback._state.undo import is_counter
 
 _LARGEST_BUFFER = 256 << 10  # Bytes. A larger one is mostly a constant, such as a mask.
 
@@ -22,18 +23,40 @@ class ModelUndo(Undo):
         parts = [part for it in tracked.values() for part in walk(it)]
         weights = [it for model in models for it in model.parameters()]
         weights += [it for it in parts if isinstance(it, torch.Tensor) and it.requires_grad]
-        for optimizer in (it for it in parts if isinstance(it, torch.optim.Optimizer)):
+        self._optimizers = [it for it in parts if isinstance(it, torch.optim.Optimizer)]
+        self._loose = [it for it in parts if isinstance(it, torch.Tensor) and not is_counter(it)]
+        for optimizer in self._optimizers:
             weights += [it for group in optimizer.param_groups for it in group["params"]]
         self._weights = [
             *{id(it): it for it in weights if it.requires_grad and it.is_leaf}.values()
         ]
         self._layers = [*{id(it): it for model in models for it in model.modules()}.values()]
-        groups = collections.defaultdict(list)
-        for it in {id(it): it for model in models for it in model.buffers()}.values():
-            is_plain = type(it) is torch.Tensor and it.layout == torch.strided and not it.is_meta
-            if is_plain and it.is_contiguous() and 0 < it.nbytes <= _LARGEST_BUFFER:
-                groups[it.device, it.dtype].append(it.data)  # Autograd does not see writes to it.
+        groups, copied = collections.defaultdict(list), self._small_buffers()
+        for it in copied.values():
+            groups[it.device, it.dtype].append(it.data)  # Autograd does not see writes to it.
         self._buffers = [(live, [*map(torch.empty_like, live)]) for live in groups.values()]
+        self._addresses = {it.data_ptr() for it in copied.values()}
+        self._is_untouched: Callable[[], bool] = lambda: True
+
+    def _small_buffers(self) -> dict[int, Any]:
+        """By their ids."""
+        found = (it for layer in self._layers for it in private_api.buffers(layer).values())
+        return {
+            id(it): it
+            for it in found
+            if type(it) is torch.Tensor and it.layout == torch.strided and not it.is_meta
+            if it.is_contiguous() and 0 < it.nbytes <= _LARGEST_BUFFER
+        }
+
+    def _tensors(self) -> list[Any]:
+        states = (it for each in self._optimizers for it in each.state.values())
+        slots = [it for each in states for it in walk(each)]
+        found = [*self._weights, *self._loose, *slots]
+        for layer in self._layers:
+            found += [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
+            # A hook, such as weight_norm's, works out its attribute again before each use.
+            found += () if private_api.forward_pre_hooks(layer) else vars(layer).values()
+        return [it for it in found if isinstance(it, torch.Tensor)]
 
     def note(self) -> None:
         for live, copies in self._buffers:
@@ -43,7 +66,16 @@ class ModelUndo(Undo):
         self._modes = [it.training for it in self._layers]
 
     def is_whole(self) -> bool:
-        return self._versions == private_api.versions_of(self._weights)
+        return (
+            self._versions == private_api.versions_of(self._weights)
+            and self._addresses == {it.data_ptr() for it in self._small_buffers().values()}
+            and self._is_untouched()
+        )
+
+    @contextlib.contextmanager
+    def watching_writes(self) -> Iterator[None]:
+        with writes.watching(self._tensors, self._small_buffers().keys()) as self._is_untouched:
+            yield
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
