@@ -123,12 +123,6 @@ def run_unchecked(session: Any, targets: list[Any], feeds: dict[Any, Any]) -> No
     _run_unchecked(session)(None, targets, [], feeds, None, None)
 
 
-def fetch(session: Any, variables: list[Any]) -> Any:
-    """In half the time of Session.run, which looks for structures among its fetches."""
-    tensors = [*map(session.graph.as_graph_element, variables)]
-    return _run_unchecked(session)(None, [], tensors, {}, None, None)
-
-
 def loops_around(op: Any) -> set[bytes]:
     """The frames of the v1 while loops that it lies in."""
     frames, context = set(), _flow_context(op)

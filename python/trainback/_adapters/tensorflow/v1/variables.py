@@ -30,7 +30,7 @@ def read(session: Any, variables: list[Any]) -> list[Any]:
     if private_api.is_closed(session):
         return [_last_values.get(session, {}).get(it.op.name) for it in variables]
     try:
-        return [np.asarray(it) for it in private_api.fetch(session, variables)] if variables else []
+        return [np.asarray(it) for it in session.run(variables)] if variables else []
     except tf.errors.FailedPreconditionError:
         if len(variables) == 1:
             return [None]
