@@ -9,6 +9,9 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
+from trainback import _core
 from trainback._base.script import is_library_class
 from trainback._base.values import instance_dict
 from trainback._interface import registry
@@ -19,6 +22,7 @@ _NUMBERS = frozenset({bool, int, float, type(None)})
 _TABLES = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 _DEEPEST, _MOST_VISITED, _LONGEST = 4, 512, 256
 _LARGEST_COUNTER, _MOST_COPIED = 1024, 16  # Bytes of one array, and arrays.
+_LARGEST_HASHED = 4 << 20  # Bytes.
 
 
 class GeneratorUndo(Undo):
@@ -65,6 +69,16 @@ def is_counter(value: Any) -> bool:
     )
 
 
+def _is_plain_counter(value: Any) -> bool:
+    return type(value) in _NUMBERS or (type(value) is np.ndarray and is_counter(value))
+
+
+def _hash_of(array: Any) -> int:
+    library = arrays.library_of(array)
+    assert library
+    return _core.hash_bytes(library.flatten(array).data)
+
+
 class ArrayCopies:
     """Of the small arrays among some values, since `correct += ...` changes one in place."""
 
@@ -76,60 +90,102 @@ class ArrayCopies:
             if (library := arrays.library_of(it))
         ]
 
+    def ids(self) -> set[int]:
+        return {id(live) for _, live, _ in self._copies}
+
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         with contextlib.ExitStack() as redo:
             for library, live, noted in self._copies:
-                if not library.equal(live, noted):
+                if _hash_of(live) != _hash_of(noted):
                     redo.callback(library.assign, live, library.copy(live))
                     library.assign(live, noted)
             yield
 
 
-class CounterUndo(Undo):
-    """For the numbers in the dicts and small objects near `roots`, and the ends of their lists."""
+class EntryUndo(Undo):
+    """For some entries of dicts, such as an object's attributes."""
+
+    def __init__(self) -> None:
+        self._tables: list[tuple[dict[Any, Any], list[Any], Callable[[Any], Any]]] = []
+        self._hashed: list[tuple[Any, int]] = []
+
+    def add(self, table: dict[Any, Any], is_noted: Callable[[Any], bool]) -> None:
+        """Of its other values, NumPy's arrays are hashed once, since a write leaves no mark."""
+        items = dict(table)
+        if keys := [key for key, it in items.items() if is_noted(it)]:
+            self._tables.append((table, keys, _reader_of(keys)))
+        for it in items.values():
+            is_plain = type(it) is np.ndarray and arrays.NUMPY.can_store(it) and not is_noted(it)
+            if is_plain and it.nbytes <= _LARGEST_HASHED and len(self._hashed) < _MOST_COPIED:
+                self._hashed.append((it, _hash_of(it)))
+
+    def note(self) -> None:
+        self._values = [read(table) for table, _, read in self._tables]
+        self.arrays = ArrayCopies(itertools.chain.from_iterable(self._values))
+
+    def is_whole(self) -> bool:
+        return all(_hash_of(it) == known for it, known in self._hashed)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with contextlib.ExitStack() as redo:
+            redo.enter_context(self.arrays.applied())
+            for (table, keys, _), values in zip(self._tables, self._values, strict=True):
+                for key, value in zip(keys, values, strict=True):
+                    redo.callback(table.__setitem__, key, table[key])
+                    table[key] = value
+            yield
+
+
+class CounterUndo(EntryUndo):
+    """For the numbers in the dicts and small objects near `roots`, and for what is added to their
+    lists and dicts."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        self._tables: list[tuple[dict[Any, Any], list[Any], Callable[[Any], Any]]] = []
-        self._lists: list[list[Any]] = []
+        super().__init__()
+        self._growing: list[Any] = []
         level, seen = [(it, True) for it in roots], set[int]()
         for _ in range(_DEEPEST):
             fresh = {id(it[0]): it for it in level if type(it[0]) not in _NUMBERS}
             level = [it for key, it in fresh.items() if key not in seen][:_MOST_VISITED]
             seen |= fresh.keys()
-            level = [inner for it in level for inner in self._add(*it)]
+            level = [inner for it in level for inner in self._visit(*it)]
 
-    def _add(self, value: Any, with_arrays: bool) -> list[tuple[Any, bool]]:
-        """Gives what lies within it. Arrays count only outside objects with a state_dict: an
+    def _visit(self, value: Any, with_tensors: bool) -> list[tuple[Any, bool]]:
+        """Gives what lies within it. Tensors count only outside objects with a state_dict: an
         optimizer's slots are many, and change only in the update."""
+        if type(value) in (list, set) or (type(value) in _TABLES and "__builtins__" not in value):
+            self._growing.append(value)
         if type(value) in (list, tuple):
-            self._lists += [value] if type(value) is list else []
-            return [(it, with_arrays) for it in value] if len(value) <= _LONGEST else []
+            return [(it, with_tensors) for it in value] if len(value) <= _LONGEST else []
         table = value if type(value) in _TABLES else _counters_of(value)
-        with_arrays = with_arrays and not hasattr(type(value), "state_dict")
-        items = dict(table) if len(table) <= _LONGEST or "__builtins__" in table else {}
-        items.pop("__builtins__", None)
-        counts = is_counter if with_arrays else lambda it: type(it) in _NUMBERS
-        if keys := [key for key, it in items.items() if counts(it)]:
-            self._tables.append((table, keys, _reader_of(keys)))
-        return [] if objects.is_model(value) else [(it, with_arrays) for it in items.values()]
+        if len(table) > _LONGEST and "__builtins__" not in table:
+            return []
+        with_tensors = with_tensors and not hasattr(type(value), "state_dict")
+        self.add(table, is_counter if with_tensors else _is_plain_counter)
+        inner = {} if objects.is_model(value) else dict(table)
+        inner.pop("__builtins__", None)
+        return [(it, with_tensors) for it in inner.values()]
 
     def note(self) -> None:
-        self._values = [read(table) for table, _, read in self._tables]
-        self._lengths = [*map(len, self._lists)]
-        self._arrays = ArrayCopies(itertools.chain.from_iterable(self._values))
+        super().note()
+        self._lengths = [*map(len, self._growing)]
+
+    def is_whole(self) -> bool:
+        """A set does not tell which member is new."""
+        pairs = zip(self._growing, self._lengths, strict=True)
+        return super().is_whole() and all(len(it) == n for it, n in pairs if type(it) is set)
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        with contextlib.ExitStack() as redo:
-            redo.enter_context(self._arrays.applied())
-            for (table, keys, _), values in zip(self._tables, self._values, strict=True):
-                for key, value in zip(keys, values, strict=True):
-                    redo.callback(table.__setitem__, key, table[key])
-                    table[key] = value
-            for items, length in zip(self._lists, self._lengths, strict=True):
-                redo.callback(items.extend, items[length:])
-                del items[length:]
+        with super().applied(), contextlib.ExitStack() as redo:
+            for items, length in zip(self._growing, self._lengths, strict=True):
+                if type(items) is list:
+                    redo.callback(items.extend, items[length:])
+                    del items[length:]
+                while type(items) in _TABLES and len(items) > length:
+                    redo.callback(items.__setitem__, *items.popitem())
             yield
 
 

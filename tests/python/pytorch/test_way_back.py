@@ -215,11 +215,13 @@ WITH_A_WRITE = """
 import numpy as np
 model.center, model.last = nn.Parameter(torch.ones(1), requires_grad=False), torch.ones(1)
 model.register_buffer("table", torch.ones(1 << 17))
-mean = np.ones(600)
+mean, huge, model.scores = np.ones(600), np.ones(600_000), np.zeros(4)
+members, table, flawed = set(), {}, torch.tensor([torch.nan])
 for step in range(20):
     x, y = points.x[step : step + 8], points.y[step : step + 8] + 7 * (step == 9)
-    seen = weight, model.center, model.last, model.table, mean
-    print("before", step, [it.sum().item() for it in seen], file=sys.stderr)
+    seen = weight, model.center, model.last, model.table, model.scores, mean, huge, flawed
+    others = model[2].p, model.center.requires_grad, len(members), len(table)
+    print("before", step, [it.sum().item() for it in seen], others, file=sys.stderr)
     WRITE
     optimizer.zero_grad()
     loss_of(x, y).backward()
@@ -235,8 +237,10 @@ for step in range(20):
         "model.center.data.fill_(step)",
         "model.center.data = x[0, :1].clone()",
         "model.table.data[step] = 0",
-        "model.last = x.mean()",
-        "mean += np.nan if step == 9 else 1",
+        "model.center.requires_grad_(step == 9)",
+        "members.add(step)",
+        "mean[step] = 0",
+        "huge += np.nan if step == 9 else 1",
     ],
 )
 def test_a_write_that_repeats_to_the_same_value_is_found_out(python, tmp_path, write):
@@ -246,9 +250,15 @@ def test_a_write_that_repeats_to_the_same_value_is_found_out(python, tmp_path, w
     assert re.findall("before 9 .*", script.err)[-1] == recorded
 
 
-def test_reading_through_data_still_takes_one_step(python, tmp_path):
-    script, _ = failed(python, tmp_path, WITH_A_WRITE.replace("WRITE", "weight.data.norm()"))
+def test_a_write_to_what_is_small_takes_one_step(python, tmp_path):
+    write = (
+        "model[2].p = step / 40; model.scores[:] = step; table[step] = weight.data.norm().item()"
+    )
+    write += "; model.last += 1; model.last = model.last * x.mean()"
+    script, _ = failed(python, tmp_path, WITH_A_WRITE.replace("WRITE", write))
+    recorded = re.findall("before 9 .*", script.err)
     result = script.command("replay", "run")
+    assert re.findall("before 9 .*", script.err) == recorded != []
     assert (result["reproduced"], result["verified_steps"]) == ("identical", 0), script.err
 
 

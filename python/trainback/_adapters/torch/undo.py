@@ -12,7 +12,7 @@ from trainback._adapters.torch import backward, private_api, writes
 from trainback._adapters.torch.state import modules_in
 from trainback._interface.state import Undo
 from trainback._state.objects import walk
-from trainback._state.undo import is_counter
+from trainback._state.undo import EntryUndo, is_counter
 
 _LARGEST_BUFFER = 256 << 10  # Bytes. A larger one is mostly a constant, such as a mask.
 
@@ -31,6 +31,11 @@ class ModelUndo(Undo):
             *{id(it): it for it in weights if it.requires_grad and it.is_leaf}.values()
         ]
         self._layers = [*{id(it): it for model in models for it in model.modules()}.values()]
+        self._attributes = EntryUndo()
+        for layer in self._layers:
+            self._attributes.add(vars(layer), _is_small)
+        self._parameters = [it for model in models for it in model.parameters()]
+        self._trainable = [it.requires_grad for it in self._parameters]
         groups, copied = collections.defaultdict(list), self._small_buffers()
         for it in copied.values():
             groups[it.device, it.dtype].append(it.data)  # Autograd does not see writes to it.
@@ -55,7 +60,8 @@ class ModelUndo(Undo):
         for layer in self._layers:
             found += [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
             # A hook, such as weight_norm's, works out its attribute again before each use.
-            found += () if private_api.forward_pre_hooks(layer) else vars(layer).values()
+            if not private_api.forward_pre_hooks(layer):
+                found += [it for it in vars(layer).values() if not _is_small(it)]
         return [it for it in found if isinstance(it, torch.Tensor)]
 
     def note(self) -> None:
@@ -63,18 +69,23 @@ class ModelUndo(Undo):
             private_api.copy_each()(copies, live)
         self._versions = private_api.versions_of(self._weights)
         self._without_gradient = [it for it in self._weights if it.grad is None]
-        self._modes = [it.training for it in self._layers]
+        self._attributes.note()
 
     def is_whole(self) -> bool:
         return (
             self._versions == private_api.versions_of(self._weights)
             and self._addresses == {it.data_ptr() for it in self._small_buffers().values()}
+            and self._trainable == [it.requires_grad for it in self._parameters]
+            and self._attributes.is_whole()
             and self._is_untouched()
         )
 
     @contextlib.contextmanager
     def watching_writes(self) -> Iterator[None]:
-        with writes.watching(self._tensors, self._small_buffers().keys()) as self._is_untouched:
+        held = [it for layer in self._layers for it in vars(layer).values() if _is_small(it)]
+        held = [it for it in held if isinstance(it, torch.Tensor)]  # These may be replaced.
+        copied = self._small_buffers().keys() | self._attributes.arrays.ids()
+        with writes.watching(lambda: self._tensors() + held, copied) as self._is_untouched:
             yield
 
     @contextlib.contextmanager
@@ -88,10 +99,15 @@ class ModelUndo(Undo):
             for weight in self._without_gradient:
                 redo.callback(setattr, weight, "grad", weight.grad)
                 weight.grad = None
-            for layer, mode in zip(self._layers, self._modes, strict=True):
-                redo.callback(setattr, layer, "training", layer.training)
-                layer.training = mode
+            redo.enter_context(self._attributes.applied())
             yield
+
+
+def _is_small(value: Any) -> bool:
+    """Whether an attribute can be held through a step that replaces it."""
+    if type(value) is torch.Tensor and value.layout == torch.strided:
+        return bool(value.nbytes <= _LARGEST_BUFFER)
+    return is_counter(value)
 
 
 def watching_losses(
