@@ -211,5 +211,9 @@ class ArrayLibrary(abc.ABC):
     def copy(self, array: Any) -> Any:
         return array
 
+    def unversioned(self, array: Any) -> Any:
+        """The same memory, to which a write does not count as a new version."""
+        return array
+
     def equal(self, a: Any, b: Any) -> bool:
         return a is b

@@ -98,8 +98,9 @@ class ArrayCopies:
         with contextlib.ExitStack() as redo:
             for library, live, noted in self._copies:
                 if _hash_of(live) != _hash_of(noted):
-                    redo.callback(library.assign, live, library.copy(live))
-                    library.assign(live, noted)
+                    memory = library.unversioned(live)  # A backward pass may yet need it.
+                    redo.callback(library.assign, memory, library.copy(live))
+                    library.assign(memory, noted)
             yield
 
 

@@ -264,9 +264,10 @@ def test_a_write_to_what_is_small_takes_one_step(python, tmp_path):
 
 def test_a_script_that_catches_failures_trains_to_its_own_bits(python, tmp_path):
     loop = """
+model.scale, decay = torch.ones(()), torch.ones(())
 for points.epoch in range(3):
     for x, y in loader:
-        loss = loss_of(x, y)
+        loss = loss_of(x, y) * model.scale.mul_(0.9) * decay.mul_(0.9)
         loss.backward()
         if loss.isfinite():
             optimizer.step()

@@ -193,6 +193,9 @@ class Tensors(ArrayLibrary):
     def copy(self, array: Any) -> Any:
         return array.detach().clone()
 
+    def unversioned(self, array: Any) -> Any:
+        return array.data
+
     def equal(self, a: Any, b: Any) -> bool:
         return bool(a.equal(b))
 
