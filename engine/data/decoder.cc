@@ -193,7 +193,8 @@ void Decoder::decode(std::span<RecordRef> records, uint64_t position, Batch& bat
     int64_t prefetched = begin;
     for (int64_t row = begin; row < end; ++row) {
       RecordRef& ref = records[row];
-      for (; prefetched < std::min(own.end, row + kPrefetchedRecords); ++prefetched)
+      // Past `end`, another thread may be reading a record in.
+      for (; prefetched < std::min(end, row + kPrefetchedRecords); ++prefetched)
         prefetch(records[prefetched].bytes);
       for (const Batch::Column& column : batch.columns) {
         const size_t bytes = column.spec.bytes();
