@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from trainback import _core
 from trainback._interface.arrays import ArrayLibrary
 from trainback._script.writes import Writes
 from trainback._state import arrays
@@ -77,6 +76,6 @@ def _hash_of(array: Any) -> int:
     if not _library_of(array).is_mutable:
         return 0
     try:
-        return _core.hash_bytes(_library_of(array).flatten(array).data)
+        return arrays.hash_of(array)
     except TypeError:
         return 0

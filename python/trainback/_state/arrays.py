@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trainback import _core
 from trainback._interface import registry
 from trainback._interface.arrays import STORED_DTYPES, ArrayLibrary, DeviceReader, Flattened
 
@@ -166,3 +167,10 @@ def as_numpy(name: str, shape: Sequence[int], data: NDArray[Any]) -> NDArray[Any
     if dtype.hasobject:
         raise TypeError("an array of objects")
     return np.frombuffer(data, dtype).reshape(shape)
+
+
+def hash_of(array: Any) -> int:
+    """Of all its bytes."""
+    library = library_of(array)
+    assert library
+    return _core.hash_bytes(library.flatten(array).data)

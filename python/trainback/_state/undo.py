@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from trainback import _core
 from trainback._base.script import is_library_class
 from trainback._base.values import instance_dict
 from trainback._interface import registry
@@ -73,12 +72,6 @@ def _is_plain_counter(value: Any) -> bool:
     return type(value) in _NUMBERS or (type(value) is np.ndarray and is_counter(value))
 
 
-def _hash_of(array: Any) -> int:
-    library = arrays.library_of(array)
-    assert library
-    return _core.hash_bytes(library.flatten(array).data)
-
-
 class ArrayCopies:
     """Of the small arrays among some values, since `correct += ...` changes one in place."""
 
@@ -97,7 +90,7 @@ class ArrayCopies:
     def applied(self) -> Iterator[None]:
         with contextlib.ExitStack() as redo:
             for library, live, noted in self._copies:
-                if _hash_of(live) != _hash_of(noted):
+                if arrays.hash_of(live) != arrays.hash_of(noted):
                     memory = library.unversioned(live)  # A backward pass may yet need it.
                     redo.callback(library.assign, memory, library.copy(live))
                     library.assign(memory, noted)
@@ -119,14 +112,14 @@ class EntryUndo(Undo):
         for it in items.values():
             is_plain = type(it) is np.ndarray and arrays.NUMPY.can_store(it) and not is_noted(it)
             if is_plain and it.nbytes <= _LARGEST_HASHED and len(self._hashed) < _MOST_COPIED:
-                self._hashed.append((it, _hash_of(it)))
+                self._hashed.append((it, arrays.hash_of(it)))
 
     def note(self) -> None:
         self._values = [read(table) for table, _, read in self._tables]
         self.arrays = ArrayCopies(itertools.chain.from_iterable(self._values))
 
     def is_whole(self) -> bool:
-        return all(_hash_of(it) == known for it, known in self._hashed)
+        return all(arrays.hash_of(it) == known for it, known in self._hashed)
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:

@@ -21,8 +21,10 @@ class ModelUndo(Undo):
     def __init__(self, tracked: Mapping[str, Any]) -> None:
         models = [it for _, it in modules_in(tracked)]
         parts = [part for it in tracked.values() for part in walk(it)]
-        weights = [it for model in models for it in model.parameters()]
-        weights += [it for it in parts if isinstance(it, torch.Tensor) and it.requires_grad]
+        self._parameters = [it for model in models for it in model.parameters()]
+        weights = self._parameters + [
+            it for it in parts if isinstance(it, torch.Tensor) and it.requires_grad
+        ]
         self._optimizers = [it for it in parts if isinstance(it, torch.optim.Optimizer)]
         self._loose = [it for it in parts if isinstance(it, torch.Tensor) and not is_counter(it)]
         for optimizer in self._optimizers:
@@ -34,7 +36,6 @@ class ModelUndo(Undo):
         self._attributes = EntryUndo()
         for layer in self._layers:
             self._attributes.add(vars(layer), _is_small)
-        self._parameters = [it for model in models for it in model.parameters()]
         self._trainable = [it.requires_grad for it in self._parameters]
         groups, copied = collections.defaultdict(list), self._small_buffers()
         for it in copied.values():
